@@ -1,0 +1,5 @@
+workspace(name = "tutti")
+
+load("//tools/bazel:dependencies.bzl", "tutti_dependencies")
+
+tutti_dependencies()

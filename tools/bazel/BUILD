@@ -1,0 +1,1 @@
+# Bazel rules and macros. They are loaded by label, so there is nothing to build here.

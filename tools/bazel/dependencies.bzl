@@ -1,0 +1,104 @@
+"""Finds the CUDA toolkit and the C libraries on this machine. Nothing is downloaded."""
+
+_CUDA_BUILD = """
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//visibility:public"])
+
+cc_library(
+    name = "headers",
+    hdrs = glob(["include/**"]),
+    includes = ["include"],
+)
+"""
+
+def _cuda_impl(ctx):
+    home = ctx.getenv("CUDA_HOME", "")
+    nvcc = ctx.path(home + "/bin/nvcc") if home else ctx.which("nvcc")
+    nvcc = nvcc or ctx.path("/usr/local/cuda/bin/nvcc")
+    if not nvcc.exists:
+        fail("%s does not exist: set CUDA_HOME to a CUDA toolkit, or run ./dev build" % nvcc)
+    root = nvcc.dirname.dirname
+    includes = [root.get_child("include")]
+    if root.get_child("targets").exists:
+        includes += [target.get_child("include") for target in root.get_child("targets").readdir()]
+    for header in ["cuda.h", "nccl.h", "nvtx3"]:
+        found = [path.get_child(header) for path in includes if path.get_child(header).exists]
+        if found:
+            ctx.symlink(found[0], "include/" + header)
+    ctx.file("BUILD", _CUDA_BUILD)
+    ctx.file("toolkit.bzl", "NVCC = %r\n" % str(nvcc))
+
+_cuda = repository_rule(implementation = _cuda_impl, local = True)
+
+# name: (Debian package, headers, library). Static archives keep libtutti.so free of dependencies.
+_LIBRARIES = {
+    "cmocka": ("libcmocka-dev", ["cmocka.h"], "libcmocka.so.0"),
+    "expat": ("libexpat1-dev", ["expat.h", "expat_external.h"], "libexpat.a"),
+    "hwloc": ("libhwloc-dev", ["hwloc.h", "hwloc"], None),
+    "liburing": ("liburing-dev", ["liburing.h", "liburing"], "liburing.a"),
+}
+
+_FOUND = """
+cc_library(
+    name = "{name}",
+    srcs = glob(["{name}/lib/*"], allow_empty = True),
+    hdrs = glob(["{name}/include*/**"]),
+    includes = ["{name}/include", "{name}/include-arch"],
+    visibility = ["//visibility:public"],
+)
+"""
+
+# A missing library fails only the targets that need it.
+_MISSING = """
+genrule(
+    name = "{name}_missing",
+    outs = ["{name}_missing.h"],
+    cmd = "echo '{name} was not found: install {package}, or set TUTTI_PREFIX_PATH'; false",
+)
+
+cc_library(
+    name = "{name}",
+    hdrs = ["{name}_missing.h"],
+    visibility = ["//visibility:public"],
+)
+"""
+
+def _link_library(ctx, prefix, name, headers, library):
+    """Links one library's files into the repository, if all of them are under the prefix."""
+    triple = ("aarch64" if ctx.os.arch == "aarch64" else "x86_64") + "-linux-gnu"
+    folders = ["lib/" + triple, "lib64", "lib"] if library else []
+    files = [ctx.path("/".join([prefix, folder, library])) for folder in folders]
+    files = [file for file in files if file.exists]
+    if not ctx.path(prefix + "/include/" + headers[0]).exists or (library and not files):
+        return False
+    if library:
+        ctx.symlink(files[0], name + "/lib/" + library)
+    for header in headers:
+        for source, target in [("include", "include"), ("include/" + triple, "include-arch")]:
+            path = ctx.path("/".join([prefix, source, header]))
+            if path.exists:
+                ctx.symlink(path, "/".join([name, target, header]))
+    return True
+
+def _system_impl(ctx):
+    prefixes = [path for path in ctx.getenv("TUTTI_PREFIX_PATH", "").split(":") if path]
+    build = 'load("@rules_cc//cc:defs.bzl", "cc_library")\n'
+    for name, (package, headers, library) in _LIBRARIES.items():
+        template = _MISSING
+        for prefix in prefixes + ["/usr/local", "/usr"]:
+            if _link_library(ctx, prefix, name, headers, library):
+                template = _FOUND
+                break
+        build += template.format(name = name, package = package)
+    ctx.file("BUILD", build)
+
+_system = repository_rule(implementation = _system_impl, local = True)
+
+# buildifier: disable=unnamed-macro
+def tutti_dependencies():
+    """Declares @tutti_cuda and @tutti_system. Call it from WORKSPACE."""
+    _cuda(name = "tutti_cuda")
+    _system(name = "tutti_system")
+
+local = module_extension(implementation = lambda _: tutti_dependencies())

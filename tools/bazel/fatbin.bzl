@@ -1,0 +1,36 @@
+"""Compiles CUDA source to a fatbin, and wraps it as a C array for cuModuleLoadData."""
+
+load("@tutti_cuda//:toolkit.bzl", "NVCC")
+
+def tutti_fatbin(name, src, hdrs, architectures, symbol):
+    """Makes NAME.fatbin and NAME_fatbin.c.
+
+    Args:
+      name: the base name of the outputs.
+      src: the .cu file.
+      hdrs: all that it includes from this repository.
+      architectures: compute capabilities, oldest first. The last one also gets PTX.
+      symbol: the name of the array.
+    """
+    targets = ["-gencode=arch=compute_{0},code=sm_{0}".format(arch) for arch in architectures]
+    targets.append("-gencode=arch=compute_{0},code=compute_{0}".format(architectures[-1]))
+    root = Label("//:BUILD").workspace_root or "."
+    native.genrule(
+        name = name + "_compile",
+        srcs = [src] + hdrs,
+        outs = [name + ".fatbin"],
+        cmd = " ".join(
+            [NVCC, "-fatbin -std=c++20 -O3 --fmad=false --threads 2 -I{0} -I{0}/include".format(root)] + targets +
+            ["-o $@ $(location %s)" % src],
+        ),
+    )
+    native.genrule(
+        name = name + "_embed",
+        srcs = [name + ".fatbin"],
+        outs = [name + "_fatbin.c"],
+        cmd = """
+            echo '_Alignas(16) const unsigned long long %s[] = {' >$@
+            od -An -v -tx8 $< | sed -E 's/([0-9a-f]{16})/0x\\1u,/g' >>$@
+            echo '};' >>$@
+        """ % symbol,
+    )

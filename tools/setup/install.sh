@@ -1,0 +1,89 @@
+# shellcheck shell=bash
+# Installs what the build needs and the machine lacks. Sourced by ./dev.
+# Everything but the C compiler goes under $CACHE, so none of it needs root.
+
+CACHE=${TUTTI_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tutti}
+
+say() { echo "dev: $*" >&2; }
+
+die() {
+  say "$*"
+  exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+# conda_environment NAME PACKAGE...: prints the prefix of an environment with those packages.
+conda_environment() {
+  local prefix=$CACHE/$1 tool
+  shift
+  if [[ $(cat "$prefix/.packages" 2>/dev/null) != "$*" ]]; then
+    tool=$(command -v micromamba || command -v mamba || command -v conda) ||
+      die "install micromamba, mamba or conda, which is needed to get: $*"
+    say "installing $* from conda-forge into $prefix"
+    rm -rf "$prefix"
+    MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$CACHE/mamba} \
+      "$tool" create -y -q -p "$prefix" --override-channels -c conda-forge "$@" >&2 ||
+      die "could not install $*"
+    echo "$*" >"$prefix/.packages"
+  fi
+  echo "$prefix"
+}
+
+need_compiler() {
+  have gcc && have g++ && return
+  if [[ $(id -u) != 0 ]] || ! have apt-get; then
+    die "install gcc and g++ (on Debian and Ubuntu: sudo apt-get install build-essential)"
+  fi
+  say "installing build-essential"
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq build-essential >/dev/null
+}
+
+# Sets BAZEL, and BAZEL_PREFIX if it came from conda-forge.
+need_bazel() {
+  if have bazel && [[ $(bazel --version 2>/dev/null) =~ ^bazel\ 7\.[1-9] ]]; then
+    BAZEL=$(command -v bazel)
+    BAZEL_PREFIX=
+  else
+    BAZEL_PREFIX=$(conda_environment bazel bazel=7.7.1)
+    BAZEL=$BAZEL_PREFIX/bin/bazel
+    export JAVA_HOME=$BAZEL_PREFIX/lib/jvm
+  fi
+  export BAZEL BAZEL_PREFIX
+}
+
+# Sets CUDA_HOME to a toolkit that can compile for sm_100.
+need_cuda() {
+  local nvcc
+  for nvcc in "${CUDA_HOME:-}/bin/nvcc" "$(command -v nvcc)" /usr/local/cuda/bin/nvcc; do
+    if [[ -x $nvcc && $("$nvcc" --list-gpu-arch) == *compute_100* ]]; then
+      CUDA_HOME=$(dirname "$(dirname "$(readlink -f "$nvcc")")")
+      return
+    fi
+  done
+  CUDA_HOME=$(conda_environment cuda cuda-version=13.0 cuda-nvcc-impl cuda-nvtx-dev)
+}
+
+# Unpacks Debian's or Ubuntu's packages of the C libraries into a private prefix, LIBRARY_PREFIX.
+# Where there is no apt, Bazel looks in /usr and names what it misses.
+need_libraries() {
+  local packages=(liburing-dev libhwloc-dev libhwloc15 libexpat1-dev libcmocka-dev libcmocka0)
+  local folder=$CACHE/libraries package
+  export LIBRARY_PREFIX=$folder/usr
+  have apt-get || return 0
+  [[ $(cat "$folder/.packages" 2>/dev/null) != "${packages[*]}" ]] || return 0
+  say "unpacking ${packages[*]} into $folder"
+  rm -rf "$folder"
+  mkdir -p "$folder"/apt/{lists/partial,cache}
+  local apt=(apt-get -qq -o "Dir::State::Lists=$folder/apt/lists" -o "Dir::Cache=$folder/apt/cache"
+    -o Debug::NoLocking=true -o "APT::Sandbox::User=$(id -un)")
+  "${apt[@]}" update 2>"$folder/apt/log" || cat "$folder/apt/log" >&2
+  (cd "$folder/apt" && "${apt[@]}" download "${packages[@]}") ||
+    die "could not download ${packages[*]}"
+  for package in "$folder"/apt/*.deb; do
+    dpkg-deb -x "$package" "$folder"
+  done
+  rm -rf "$folder/apt"
+  echo "${packages[*]}" >"$folder/.packages"
+}
