@@ -1,0 +1,55 @@
+#include "base/cuda.h"
+
+#include "base/settings.h"
+#include "base/system.h"
+
+struct tutti_cuda tutti_cuda;
+
+static struct tutti_error failure;
+static bool absent;
+
+void tutti_cuda_set_error(struct tutti_error *error, CUresult result, const char *function)
+{
+    const char *name = NULL;
+    tutti_cuda.cuGetErrorName(result, &name);
+    tutti_error_set(error, TUTTI_ERROR_CUDA, "%s failed with %s (%d)", function,
+                    name != NULL ? name : "an unknown error", (int)result);
+}
+
+static void load(void)
+{
+#define SYMBOL(function) {TUTTI_NAME_OF(function), (void *)&tutti_cuda.function},
+    static const struct tutti_symbol symbols[] = {TUTTI_CUDA_FUNCTIONS(SYMBOL)};
+    tutti_status status =
+        tutti_library_load("libcuda.so.1", symbols, TUTTI_COUNT(symbols), &failure);
+    if (status != TUTTI_OK) {
+        absent = status == TUTTI_ERROR_SYSTEM;
+        return;
+    }
+    CUresult result = tutti_cuda.cuInit(0);
+    absent = result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY;
+    if (result != CUDA_SUCCESS) {
+        tutti_cuda_set_error(&failure, result, "cuInit");
+    }
+}
+
+tutti_status tutti_cuda_load(bool *wanted, struct tutti_error *error)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    int64_t backend;
+    *wanted = false;
+    TUTTI_TRY(tutti_setting_number(TUTTI_SET_BACKEND, &backend, error));
+    if (backend == TUTTI_BACKEND_HOST) {
+        return TUTTI_OK;
+    }
+    pthread_once(&once, load);
+    if (absent && backend == TUTTI_BACKEND_AUTO) {
+        return TUTTI_OK;
+    }
+    if (failure.status != TUTTI_OK) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_CUDA, "the CUDA driver cannot be used: %.300s",
+                          failure.text);
+    }
+    *wanted = true;
+    return TUTTI_OK;
+}

@@ -1,0 +1,81 @@
+#include "base/environment.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/settings.h"
+
+enum {
+    NAME_LIMIT = 64
+};
+
+static size_t smallest(size_t a, size_t b, size_t c)
+{
+    return a < b ? (a < c ? a : c) : (b < c ? b : c);
+}
+
+/* The letters to add, drop or change to turn a name into a known one, whatever their case. */
+static size_t distance(const char *name, const char *known)
+{
+    size_t row[NAME_LIMIT + 1];
+    size_t length = strnlen(name, NAME_LIMIT);
+    for (size_t at = 0; at <= length; at++) {
+        row[at] = at;
+    }
+    for (; *known != '\0'; known++) {
+        size_t diagonal = row[0]++;
+        for (size_t at = 1; at <= length; at++) {
+            size_t change = diagonal + (toupper((unsigned char)name[at - 1]) != *known);
+            diagonal = row[at];
+            row[at] = smallest(row[at] + 1, row[at - 1] + 1, change);
+        }
+    }
+    return row[length];
+}
+
+static const char *nearest(const char *name)
+{
+    const char *best = tutti_setting_table[0].name;
+    for (int setting = 1; setting < TUTTI_SETTINGS; setting++) {
+        const char *known = tutti_setting_table[setting].name;
+        best = distance(name, known) < distance(name, best) ? known : best;
+    }
+    return best;
+}
+
+static bool is_known(const char *name)
+{
+    for (int setting = 0; setting < TUTTI_SETTINGS; setting++) {
+        const struct tutti_setting_entry *entry = &tutti_setting_table[setting];
+        if (strcmp(name, entry->name) == 0 ||
+            (entry->alias != NULL && strcmp(name, entry->alias) == 0)) {
+            return true;
+        }
+    }
+    /* These two are for the build. */
+    return strcmp(name, "TUTTI_CACHE") == 0 || strcmp(name, "TUTTI_PREFIX_PATH") == 0;
+}
+
+void tutti_environment_review(void)
+{
+    char ignored[900] = "";
+    for (char **entry = environ; entry != NULL && *entry != NULL; entry++) {
+        char name[NAME_LIMIT + 1];
+        size_t used = strlen(ignored);
+        snprintf(name, sizeof name, "%.*s", (int)strcspn(*entry, "="), *entry);
+        if (is_known(name)) {
+            continue;
+        }
+        if (strncmp(name, "TUTTI_", strlen("TUTTI_")) == 0) {
+            tutti_log(TUTTI_LOG_WARN, "%s is not a setting; did you mean %s?", name, nearest(name));
+        } else if (strncmp(name, "NCCL_", strlen("NCCL_")) == 0) {
+            snprintf(ignored + used, sizeof ignored - used, " %s", name);
+        }
+    }
+    if (ignored[0] != '\0') {
+        tutti_log(TUTTI_LOG_INFO, "these variables mean nothing to Tutti:%s", ignored);
+    }
+}

@@ -1,0 +1,44 @@
+/* A failure and its cause. A function that can fail takes one to fill in, and returns its status.
+ */
+#pragma once
+
+#include "tutti.h"
+
+#define TUTTI_MUST_CHECK __attribute__((warn_unused_result))
+#define TUTTI_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#define TUTTI_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+struct tutti_error {
+    tutti_status status;
+    char text[444];
+};
+
+TUTTI_PRINTF(3)
+void tutti_error_set(struct tutti_error *error, tutti_status status, const char *format, ...);
+
+/* Adds errno's meaning to the text and, where a limit was hit, the limit's name and value. */
+TUTTI_PRINTF(2) void tutti_error_set_errno(struct tutti_error *error, const char *format, ...);
+
+/* Puts "CONTEXT: " before the text, and returns the status. */
+TUTTI_PRINTF(2)
+tutti_status tutti_error_explain(struct tutti_error *error, const char *format, ...);
+
+/* These are macros so that the compiler and the analyser see which status comes back. */
+#define TUTTI_FAIL(error, status, ...) (tutti_error_set(error, status, __VA_ARGS__), (status))
+#define TUTTI_FAIL_ERRNO(error, ...) (tutti_error_set_errno(error, __VA_ARGS__), TUTTI_ERROR_SYSTEM)
+#define TUTTI_FAIL_MEMORY(error) TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "out of host memory")
+
+#define TUTTI_TRY(call)               \
+    do {                              \
+        tutti_status tried_ = (call); \
+        if (tried_ != TUTTI_OK) {     \
+            return tried_;            \
+        }                             \
+    } while (0)
+
+/* For the edge of the API: logs a failure and makes it the process's last error. Returns `status`.
+ */
+tutti_status tutti_report(tutti_status status, const struct tutti_error *error);
+
+/* The same, for a failure that is found at the edge itself. */
+TUTTI_PRINTF(2) tutti_status tutti_refuse(tutti_status status, const char *format, ...);

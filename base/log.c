@@ -1,0 +1,87 @@
+#include "base/log.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/settings.h"
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static int64_t debug;
+static int output = STDERR_FILENO;
+static char host[HOST_NAME_MAX + 1];
+
+/* %h becomes the host's name and %p the process id. */
+static void expand(const char *pattern, char *path, size_t capacity)
+{
+    size_t used = 0;
+    path[0] = '\0';
+    for (; *pattern != '\0' && used < capacity; pattern++) {
+        if (pattern[0] == '%' && pattern[1] == 'h') {
+            used += (size_t)snprintf(path + used, capacity - used, "%s", host);
+            pattern++;
+        } else if (pattern[0] == '%' && pattern[1] == 'p') {
+            used += (size_t)snprintf(path + used, capacity - used, "%d", getpid());
+            pattern++;
+        } else {
+            used += (size_t)snprintf(path + used, capacity - used, "%c", *pattern);
+        }
+    }
+}
+
+static void open_file(const char *pattern)
+{
+    char path[PATH_MAX];
+    expand(pattern, path, sizeof path);
+    int file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    if (file < 0) {
+        dprintf(output, "Tutti WARN cannot log to %s, so logging here: %m\n", path);
+        return;
+    }
+    output = file;
+    dprintf(output, "Tutti log, format version 1\n");
+}
+
+static void start(void)
+{
+    struct tutti_error ignored; /* creating a communicator reports a bad value */
+    const char *pattern = tutti_setting_text(TUTTI_SET_DEBUG_FILE);
+    if (tutti_setting_number(TUTTI_SET_DEBUG, &debug, &ignored) != TUTTI_OK) {
+        debug = TUTTI_DEBUG_DEFAULT;
+    }
+    gethostname(host, sizeof host - 1);
+    if (pattern != NULL) {
+        open_file(pattern);
+    }
+}
+
+bool tutti_log_enabled(enum tutti_log_level level)
+{
+    static const int64_t needed[] = {
+        [TUTTI_LOG_WARN] = TUTTI_DEBUG_DEFAULT,
+        [TUTTI_LOG_VERSION] = TUTTI_DEBUG_VERSION,
+        [TUTTI_LOG_INFO] = TUTTI_DEBUG_INFO,
+    };
+    pthread_once(&once, start);
+    return debug >= needed[level];
+}
+
+void tutti_log(enum tutti_log_level level, const char *format, ...)
+{
+    char text[1024];
+    int saved = errno;
+    if (tutti_log_enabled(level)) {
+        va_list arguments;
+        va_start(arguments, format);
+        vsnprintf(text, sizeof text, format, arguments);
+        va_end(arguments);
+        dprintf(output, "%s:%d Tutti %s %s\n", host, getpid(),
+                level == TUTTI_LOG_WARN ? "WARN" : "INFO", text);
+    }
+    errno = saved;
+}

@@ -1,0 +1,99 @@
+/* Every environment variable that the library reads. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/error.h"
+
+enum tutti_setting {
+    TUTTI_SET_BACKEND,
+    TUTTI_SET_DEBUG,
+    TUTTI_SET_DEBUG_FILE,
+    TUTTI_SET_MAX_BLOCKS,
+    TUTTI_SET_HEAP_BYTES,
+    TUTTI_SET_DETERMINISTIC,
+    TUTTI_SET_MULTICAST,
+    TUTTI_SET_P2P_DISABLE,
+    TUTTI_SET_PROTOCOL,
+    TUTTI_SET_ONE_HOP_BYTES,
+    TUTTI_SET_PACKET_BYTES,
+    TUTTI_SET_STEP_BYTES,
+    TUTTI_SET_INIT_TIMEOUT,
+    TUTTI_SET_BLOCKING,
+    TUTTI_SET_GRAPH_MIXING,
+    TUTTI_SET_IO_URING,
+    TUTTI_SET_TOPOLOGY_FILE,
+    TUTTI_SET_HOST_ID,
+    TUTTI_SET_COMM_ID,
+    TUTTI_SET_SOCKET_INTERFACES,
+    TUTTI_SET_PACKET_FLAG_BITS,
+    TUTTI_SET_FIRST_SEQUENCE,
+    TUTTI_SET_TUNE,
+    TUTTI_SETTINGS
+};
+
+enum {
+    TUTTI_UNSET = -1 /* the value of a setting whose default depends on the machine or the call */
+};
+
+enum {
+    TUTTI_BACKEND_AUTO,
+    TUTTI_BACKEND_GPU,
+    TUTTI_BACKEND_HOST
+};
+
+enum {
+    TUTTI_DEBUG_NONE,
+    TUTTI_DEBUG_DEFAULT,
+    TUTTI_DEBUG_VERSION,
+    TUTTI_DEBUG_WARN,
+    TUTTI_DEBUG_INFO
+};
+
+enum tutti_setting_kind {
+    TUTTI_SETTING_NUMBER,
+    TUTTI_SETTING_BYTES,
+    TUTTI_SETTING_SWITCH,
+    TUTTI_SETTING_CHOICE, /* the value is the word's place in the list */
+    TUTTI_SETTING_TEXT,
+};
+
+/* Which value the ranks of a communicator use when theirs differ. */
+enum tutti_agreement {
+    TUTTI_EACH_ITS_OWN,
+    TUTTI_LOWEST, /* of those that are set */
+    TUTTI_HIGHEST,
+};
+
+struct tutti_setting_entry {
+    const char *name;
+    const char *alias; /* NCCL's name for it, which the first name overrides */
+    enum tutti_setting_kind kind;
+    enum tutti_agreement agreement;
+    int64_t preset;
+    int64_t least;
+    int64_t most;
+    const char *choices; /* "a|b|c" */
+    const char *help;
+};
+
+extern const struct tutti_setting_entry tutti_setting_table[TUTTI_SETTINGS];
+
+/* The values of all but the texts. */
+struct tutti_settings {
+    int64_t of[TUTTI_SETTINGS];
+};
+
+/* A bad value is an error, and leaves the default in its place. */
+TUTTI_MUST_CHECK tutti_status tutti_setting_number(enum tutti_setting setting, int64_t *value,
+                                                   struct tutti_error *error);
+TUTTI_MUST_CHECK tutti_status tutti_settings_read(struct tutti_settings *settings,
+                                                  struct tutti_error *error);
+
+/* NULL if it is unset or empty. */
+const char *tutti_setting_text(enum tutti_setting setting);
+
+void tutti_settings_agree(struct tutti_settings *ours, const struct tutti_settings *theirs);
+
+/* Parses a whole number with an optional binary unit: "4096", "64K", "2MiB" or "1g". */
+bool tutti_parse_bytes(const char *text, int64_t *bytes);

@@ -1,0 +1,83 @@
+#include "base/settings.h"
+
+#define KIB ((int64_t)1 << 10)
+#define MIB ((int64_t)1 << 20)
+
+const struct tutti_setting_entry tutti_setting_table[TUTTI_SETTINGS] = {
+    [TUTTI_SET_BACKEND] = {"TUTTI_BACKEND", .kind = TUTTI_SETTING_CHOICE,
+                           .choices = "auto|gpu|host",
+                           .help = "Where buffers live. auto takes the GPU if there is one."},
+    [TUTTI_SET_DEBUG] = {"TUTTI_DEBUG", "NCCL_DEBUG", TUTTI_SETTING_CHOICE,
+                         .preset = TUTTI_DEBUG_DEFAULT,
+                         .choices = "none|error|version|warn|info|abort|trace",
+                         .help = "error logs failures and fallbacks. version and warn add the "
+                                 "version, and the rest add the paths taken."},
+    [TUTTI_SET_DEBUG_FILE] = {"TUTTI_DEBUG_FILE", "NCCL_DEBUG_FILE", TUTTI_SETTING_TEXT,
+                              .help = "Append the log to this file in place of standard error. %h "
+                                      "is the host's name and %p the process id."},
+    [TUTTI_SET_MAX_BLOCKS] = {"TUTTI_MAX_BLOCKS", "NCCL_MAX_CTAS", TUTTI_SETTING_NUMBER,
+                              TUTTI_LOWEST, TUTTI_UNSET, 1, INT32_MAX,
+                              .help = "The most thread blocks that a call uses; above 64 counts as "
+                                      "64. Unset, it is 32, or fewer for ranks that share a GPU."},
+    [TUTTI_SET_HEAP_BYTES] = {"TUTTI_HEAP_BYTES", NULL, TUTTI_SETTING_BYTES, TUTTI_LOWEST, 48 * MIB,
+                              2 * MIB, 1024 * MIB,
+                              .help = "The memory that each rank shares with its peers, for each "
+                                      "communicator."},
+    [TUTTI_SET_DETERMINISTIC] = {"TUTTI_DETERMINISTIC", NULL, TUTTI_SETTING_SWITCH, TUTTI_HIGHEST,
+                                 .help = "Never let an NVSwitch reduce, since it picks its own "
+                                         "order."},
+    [TUTTI_SET_MULTICAST] = {"TUTTI_MULTICAST", "NCCL_NVLS_ENABLE", TUTTI_SETTING_NUMBER,
+                             TUTTI_LOWEST, 2, 0, 2,
+                             .help = "0 turns NVSwitch multicast off. 2 uses it from 3 ranks up, "
+                                     "and 1 from 2 ranks up."},
+    [TUTTI_SET_P2P_DISABLE] = {"TUTTI_P2P_DISABLE", "NCCL_P2P_DISABLE", TUTTI_SETTING_SWITCH,
+                               TUTTI_HIGHEST,
+                               .help = "Talk through pinned host memory, never through a peer's "
+                                       "GPU memory."},
+    [TUTTI_SET_PROTOCOL] = {"TUTTI_PROTOCOL", NULL, TUTTI_SETTING_CHOICE, TUTTI_HIGHEST,
+                            .choices =
+                                "auto|packet|staged|direct|staged-multicast|direct-multicast",
+                            .help = "Use this protocol for every call that it can carry."},
+    [TUTTI_SET_ONE_HOP_BYTES] = {"TUTTI_ONE_HOP_BYTES", NULL, TUTTI_SETTING_BYTES, TUTTI_LOWEST,
+                                 TUTTI_UNSET, 0, 1024 * MIB,
+                                 .help = "The largest all-reduce, reduce or broadcast that packets "
+                                         "carry in one hop."},
+    [TUTTI_SET_PACKET_BYTES] = {"TUTTI_PACKET_BYTES", NULL, TUTTI_SETTING_BYTES, TUTTI_LOWEST,
+                                TUTTI_UNSET, 0, 1024 * MIB,
+                                .help = "The largest collective that packets carry."},
+    [TUTTI_SET_STEP_BYTES] = {"TUTTI_STEP_BYTES", NULL, TUTTI_SETTING_BYTES, TUTTI_LOWEST,
+                              TUTTI_UNSET, KIB, 16 * MIB,
+                              .help = "What one block stages for all ranks in one step."},
+    [TUTTI_SET_INIT_TIMEOUT] = {"TUTTI_INIT_TIMEOUT", NULL, TUTTI_SETTING_NUMBER, .preset = 3600,
+                                .least = 1, .most = INT32_MAX,
+                                .help = "Seconds to wait for a peer in a step of init, split or "
+                                        "registration. Late peers are named after 60."},
+    [TUTTI_SET_BLOCKING] = {"TUTTI_COMM_BLOCKING", "NCCL_COMM_BLOCKING", TUTTI_SETTING_SWITCH,
+                            .preset = TUTTI_UNSET,
+                            .help = "Overrides whether communicators are blocking."},
+    [TUTTI_SET_GRAPH_MIXING] = {"TUTTI_GRAPH_MIXING", "NCCL_GRAPH_MIXING_SUPPORT",
+                                TUTTI_SETTING_SWITCH, .preset = 1,
+                                .help =
+                                    "Order a communicator's graphs with each other and with its "
+                                    "eager calls. With 0 that is the program's job."},
+    [TUTTI_SET_IO_URING] = {"TUTTI_IO_URING", NULL, TUTTI_SETTING_SWITCH, .preset = 1,
+                            .help = "0 uses epoll even where io_uring is allowed."},
+    [TUTTI_SET_TOPOLOGY_FILE] = {"TUTTI_TOPO_FILE", "NCCL_TOPO_FILE", TUTTI_SETTING_TEXT,
+                                 .help = "The machine's layout, in hwloc's or NCCL's XML."},
+    [TUTTI_SET_HOST_ID] = {"TUTTI_HOSTID", "NCCL_HOSTID", TUTTI_SETTING_TEXT,
+                           .help = "Ranks whose values differ count as being on different nodes."},
+    [TUTTI_SET_COMM_ID] = {"TUTTI_COMM_ID", "NCCL_COMM_ID", TUTTI_SETTING_TEXT,
+                           .help = "HOST:PORT. Processes with the same value make the same unique "
+                                   "id, so they need not pass it on."},
+    [TUTTI_SET_SOCKET_INTERFACES] = {"TUTTI_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME",
+                                     TUTTI_SETTING_TEXT,
+                                     .help = "Accepted. One node uses no network interface."},
+    [TUTTI_SET_PACKET_FLAG_BITS] = {"TUTTI_PACKET_FLAG_BITS", NULL, TUTTI_SETTING_NUMBER,
+                                    TUTTI_LOWEST, 32, 3, 32,
+                                    .help = "For tests: narrow flags come round again sooner."},
+    [TUTTI_SET_FIRST_SEQUENCE] = {"TUTTI_FIRST_SEQUENCE", NULL, TUTTI_SETTING_NUMBER, TUTTI_HIGHEST,
+                                  0, INT64_MIN, INT64_MAX,
+                                  .help = "For tests: where the counters start."},
+    [TUTTI_SET_TUNE] = {"TUTTI_TUNE", NULL, TUTTI_SETTING_NUMBER, TUTTI_HIGHEST, 0, 0, INT64_MAX,
+                        .help = ""},
+};

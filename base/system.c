@@ -1,0 +1,126 @@
+#include "base/system.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/resource.h>
+#include <time.h>
+#include <unistd.h>
+
+static struct timespec timespec_of(double seconds)
+{
+    time_t whole = (time_t)seconds;
+    return (struct timespec){whole, (long)((seconds - (double)whole) * 1e9)};
+}
+
+double tutti_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+void tutti_sleep(double seconds)
+{
+    struct timespec left = timespec_of(seconds);
+    while (nanosleep(&left, &left) != 0 && errno == EINTR) {
+    }
+}
+
+void tutti_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, double deadline)
+{
+    struct timespec until = timespec_of(deadline);
+    pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &until);
+}
+
+tutti_status tutti_thread_start(pthread_t *thread, const char *name, void *(*body)(void *),
+                                void *argument, struct tutti_error *error)
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    sigdelset(&all, SIGSEGV); /* a fault should still reach the program's handler */
+    sigdelset(&all, SIGBUS);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int result = pthread_create(thread, NULL, body, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (result != 0) {
+        errno = result;
+        return TUTTI_FAIL_ERRNO(error, "starting the thread %s", name);
+    }
+    pthread_setname_np(*thread, name);
+    return TUTTI_OK;
+}
+
+tutti_status tutti_random(void *bytes, size_t count, struct tutti_error *error)
+{
+    return getentropy(bytes, count) == 0 ? TUTTI_OK : TUTTI_FAIL_ERRNO(error, "getentropy");
+}
+
+uint64_t tutti_hash(uint64_t seed, const void *bytes, size_t count)
+{
+    uint64_t hash = seed ^ 0xcbf29ce484222325;
+    for (size_t at = 0; at < count; at++) {
+        hash = (hash ^ ((const unsigned char *)bytes)[at]) * 0x100000001b3;
+    }
+    return hash;
+}
+
+static uint64_t identity;
+
+static void choose_identity(void)
+{
+    if (getentropy(&identity, sizeof identity) != 0) {
+        identity = (uint64_t)getpid() << 32 ^ (uint64_t)(tutti_seconds() * 1e9);
+    }
+}
+
+static void choose_first_identity(void)
+{
+    choose_identity();
+    pthread_atfork(NULL, NULL, choose_identity);
+}
+
+uint64_t tutti_process_identity(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, choose_first_identity);
+    return identity;
+}
+
+void tutti_raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur < limit.rlim_max) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+void tutti_close(int *descriptor)
+{
+    if (*descriptor >= 0) {
+        close(*descriptor);
+        *descriptor = -1;
+    }
+}
+
+tutti_status tutti_library_load(const char *file, const struct tutti_symbol *symbols, size_t count,
+                                struct tutti_error *error)
+{
+    void *library = dlopen(file, RTLD_NOW | RTLD_LOCAL);
+    if (library == NULL) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "%s", dlerror());
+    }
+    for (size_t index = 0; index < count; index++) {
+        void *address = dlsym(library, symbols[index].name);
+        if (address == NULL) {
+            return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "%s is too old: it has no %s", file,
+                              symbols[index].name);
+        }
+        memcpy(symbols[index].place, (const void *)&address, sizeof address);
+    }
+    return TUTTI_OK;
+}

@@ -1,0 +1,58 @@
+/* Small services of the operating system. */
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+
+#include "base/error.h"
+
+/* On the monotonic clock. */
+double tutti_seconds(void);
+
+void tutti_sleep(double seconds);
+
+/* Waits for the condition, but no later than `deadline` on the clock of tutti_seconds. */
+void tutti_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, double deadline);
+
+/* Starts a thread that takes none of the program's signals. */
+TUTTI_MUST_CHECK tutti_status tutti_thread_start(pthread_t *thread, const char *name,
+                                                 void *(*body)(void *), void *argument,
+                                                 struct tutti_error *error);
+
+TUTTI_MUST_CHECK tutti_status tutti_random(void *bytes, size_t count, struct tutti_error *error);
+
+/* FNV-1a, continued from `seed`. It is not meant to resist an attacker. */
+uint64_t tutti_hash(uint64_t seed, const void *bytes, size_t count);
+
+/* Tells this process from all others, even from one with the same id in another namespace. */
+uint64_t tutti_process_identity(void);
+
+/* Raises the soft limit on descriptors to the hard one, as programs written for NCCL expect. */
+void tutti_raise_descriptor_limit(void);
+
+/* Closes a descriptor unless it is -1, and sets it to -1. */
+void tutti_close(int *descriptor);
+
+/* An entry point of a library that is loaded at run time, and where to store its address. */
+struct tutti_symbol {
+    const char *name;
+    void *place;
+};
+
+TUTTI_MUST_CHECK tutti_status tutti_library_load(const char *file,
+                                                 const struct tutti_symbol *symbols, size_t count,
+                                                 struct tutti_error *error);
+
+/* The name that a header's macros give to a function, such as cuMemAlloc_v2. */
+#define TUTTI_NAME_OF(function) TUTTI_QUOTE(function)
+#define TUTTI_QUOTE(text) #text
+
+static inline uint64_t tutti_divide_up(uint64_t value, uint64_t unit)
+{
+    return (value + unit - 1) / unit;
+}
+
+static inline uint64_t tutti_round_up(uint64_t value, uint64_t unit)
+{
+    return tutti_divide_up(value, unit) * unit;
+}

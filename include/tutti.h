@@ -1,0 +1,248 @@
+/*
+ * Tutti: collective communication between the GPUs of one machine.
+ *
+ * Any thread may call any function, whatever CUDA context is current. The ranks of a communicator
+ * must issue the same collectives in the same order. A call that returns TUTTI_ERROR_ARGUMENT has
+ * done nothing, and its communicator is still usable.
+ *
+ * On a GPU a call queues its work on `stream` and returns; it may be captured in a CUDA graph. On
+ * the host back end buffers are ordinary memory, `stream` is ignored, and the work is finished when
+ * the call, or the outermost group, returns.
+ */
+#ifndef TUTTI_H
+#define TUTTI_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TUTTI_VERSION "0.1.0"
+#define TUTTI_MAX_RANKS 32
+
+/* ---- Errors ---- */
+
+typedef enum tutti_status {
+    TUTTI_OK = 0,
+    TUTTI_ERROR_CUDA = 1,     /* the CUDA driver refused a call */
+    TUTTI_ERROR_SYSTEM = 2,   /* the operating system refused a call */
+    TUTTI_ERROR_INTERNAL = 3, /* a bug in Tutti */
+    TUTTI_ERROR_ARGUMENT = 4, /* a bad argument or setting */
+    TUTTI_ERROR_USAGE = 5,    /* ranks disagree, or the call is not allowed in this state */
+    TUTTI_ERROR_REMOTE = 6,   /* another rank failed or is gone */
+    TUTTI_IN_PROGRESS = 7,    /* a non-blocking communicator is still being set up */
+    TUTTI_ERROR_TIMEOUT = 8,
+} tutti_status;
+
+/* The TUTTI_VERSION of the library that is loaded. */
+const char *tutti_version(void);
+
+const char *tutti_status_name(tutti_status status);
+
+/* The cause of the latest failure in this process, on any thread; "" before the first. */
+const char *tutti_last_error(void);
+
+/* For a layer on top of Tutti: reports its own refusal as the library does, and returns `status`.
+ */
+tutti_status tutti_reject(tutti_status status, const char *cause);
+
+/* ---- Communicators ---- */
+
+typedef struct tutti_comm tutti_comm;
+
+/* Names one communicator and admits to it. One process makes it, and copies it to every rank. */
+typedef struct tutti_id {
+    char bytes[128];
+} tutti_id;
+
+/* Start from TUTTI_CONFIG_INIT. Later versions add fields at the end. */
+typedef struct tutti_config {
+    size_t size;
+    int device;      /* a CUDA ordinal; -1 takes the current context's device, or else device 0 */
+    int max_blocks;  /* the most thread blocks that a call may use; 0 takes the default */
+    int nonblocking; /* create, split and shrink return TUTTI_IN_PROGRESS: poll tutti_comm_status */
+    int reserved;
+} tutti_config;
+
+#define TUTTI_CONFIG_INIT {sizeof(tutti_config), -1, 0, 0, 0}
+
+typedef enum tutti_protocol {
+    TUTTI_PACKET,
+    TUTTI_STAGED,
+    TUTTI_DIRECT,
+    TUTTI_STAGED_MULTICAST,
+    TUTTI_DIRECT_MULTICAST,
+    TUTTI_PROTOCOLS
+} tutti_protocol;
+
+typedef enum tutti_property {
+    TUTTI_RANK,
+    TUTTI_RANKS,
+    TUTTI_DEVICE,     /* the CUDA ordinal, or -1 on the host back end */
+    TUTTI_MAX_BLOCKS, /* as the ranks agreed */
+    TUTTI_MULTICAST,  /* 1 if NVSwitch multicast passed its test and is in use */
+    TUTTI_HOST_HEAP,  /* 1 if the ranks talk through host memory */
+    TUTTI_GPU_BYTES,  /* the GPU memory that this rank has allocated for the communicator */
+    TUTTI_HASH,       /* the same on all ranks, and different for each communicator */
+} tutti_property;
+
+tutti_status tutti_id_create(tutti_id *id);
+
+/* Collective. It succeeds on all ranks or on none. `config` may be NULL. */
+tutti_status tutti_comm_create(tutti_comm **comm, const tutti_id *id, int rank, int ranks,
+                               const tutti_config *config);
+
+#define TUTTI_NO_COLOR (-1)
+
+/* Collective. Ranks of one color form a child, ordered by key; TUTTI_NO_COLOR gives NULL. A NULL
+ * `config` inherits the parent's. A child is always on its parent's device. */
+tutti_status tutti_comm_split(tutti_comm *parent, int color, int key, const tutti_config *config,
+                              tutti_comm **child);
+
+/* Called by all ranks but the excluded ones, which may be dead. The parent may have failed. */
+tutti_status tutti_comm_shrink(tutti_comm *parent, const int *excluded, int count,
+                               const tutti_config *config, tutti_comm **child);
+
+/* Waits until the work issued so far is done. A non-blocking communicator does not wait: its status
+ * is TUTTI_IN_PROGRESS until then. */
+tutti_status tutti_comm_finalize(tutti_comm *comm);
+
+/* Ends the work in flight and refuses more. The communicator can still be split or shrunk. */
+tutti_status tutti_comm_revoke(tutti_comm *comm);
+
+/* Neither waits for a peer or a kernel: memory is freed once the kernels and graphs that use it are
+ * done. Destroy lets the work in flight finish, and abort ends it. */
+tutti_status tutti_comm_destroy(tutti_comm *comm);
+tutti_status tutti_comm_abort(tutti_comm *comm);
+
+/* TUTTI_OK, TUTTI_IN_PROGRESS, or the error of a call that failed on the GPU. That error sticks,
+ * and the bytes that the call would have changed are filled with 0xFF. */
+tutti_status tutti_comm_status(tutti_comm *comm);
+
+tutti_status tutti_comm_get(tutti_comm *comm, tutti_property property, int64_t *value);
+
+/* How many collectives have run by that protocol, as the kernels counted them. */
+tutti_status tutti_comm_tally(tutti_comm *comm, tutti_protocol protocol, uint64_t *calls);
+
+/* ---- Collectives ---- */
+
+/* A cudaStream_t or CUstream. */
+typedef void *tutti_stream;
+
+typedef enum tutti_type {
+    TUTTI_INT8,
+    TUTTI_UINT8,
+    TUTTI_INT32,
+    TUTTI_UINT32,
+    TUTTI_INT64,
+    TUTTI_UINT64,
+    TUTTI_FLOAT16,
+    TUTTI_FLOAT32,
+    TUTTI_FLOAT64,
+    TUTTI_BFLOAT16,
+    TUTTI_FLOAT8_E4M3,
+    TUTTI_FLOAT8_E5M2,
+    TUTTI_TYPES
+} tutti_type;
+
+/* One of the constants below, or the result of tutti_op_create_scaled_sum. Ranks are combined in
+ * rank order. Floats of 8 and 16 bits are accumulated in 32 bits and rounded once. */
+typedef int tutti_op;
+
+enum {
+    TUTTI_SUM,
+    TUTTI_PRODUCT,
+    TUTTI_MAX,
+    TUTTI_MIN,
+    TUTTI_AVERAGE,
+    TUTTI_BUILT_IN_OPS
+};
+
+/* A sum in which this rank's input is first multiplied by one element at `scalar`. That is read
+ * now or, if `on_device`, each time a collective runs. Destroy it any time after the last call. */
+tutti_status tutti_op_create_scaled_sum(tutti_comm *comm, const void *scalar, tutti_type type,
+                                        int on_device, tutti_op *op);
+tutti_status tutti_op_destroy(tutti_comm *comm, tutti_op op);
+
+/*
+ * Buffers need only the alignment of their elements. `count` is in elements, and may be 0.
+ *
+ *                   input             output            in place when
+ *   all_reduce      count             count             input == output
+ *   reduce          count             count, at root    input == output
+ *   broadcast       count, at root    count             input == output
+ *   all_gather      count             ranks x count     input == output + rank x count
+ *   gather          count             the same, at root input == output + root x count
+ *   reduce_scatter  ranks x count     count             output == input + rank x count
+ *   scatter         the same, at root count             output == input + root x count
+ *   all_to_all      ranks x count     ranks x count     input == output
+ */
+tutti_status tutti_all_reduce(tutti_comm *comm, const void *input, void *output, size_t count,
+                              tutti_type type, tutti_op op, tutti_stream stream);
+tutti_status tutti_reduce(tutti_comm *comm, const void *input, void *output, size_t count,
+                          tutti_type type, tutti_op op, int root, tutti_stream stream);
+tutti_status tutti_broadcast(tutti_comm *comm, const void *input, void *output, size_t count,
+                             tutti_type type, int root, tutti_stream stream);
+tutti_status tutti_all_gather(tutti_comm *comm, const void *input, void *output, size_t count,
+                              tutti_type type, tutti_stream stream);
+tutti_status tutti_gather(tutti_comm *comm, const void *input, void *output, size_t count,
+                          tutti_type type, int root, tutti_stream stream);
+tutti_status tutti_reduce_scatter(tutti_comm *comm, const void *input, void *output, size_t count,
+                                  tutti_type type, tutti_op op, tutti_stream stream);
+tutti_status tutti_scatter(tutti_comm *comm, const void *input, void *output, size_t count,
+                           tutti_type type, int root, tutti_stream stream);
+tutti_status tutti_all_to_all(tutti_comm *comm, const void *input, void *output, size_t count,
+                              tutti_type type, tutti_stream stream);
+tutti_status tutti_barrier(tutti_comm *comm, tutti_stream stream);
+
+/* ---- Send and receive ---- */
+
+/* Messages between two ranks arrive in order, and both ends must give the same number of bytes. A
+ * send may wait for its receive, so put calls that must progress together in one group. */
+tutti_status tutti_send(tutti_comm *comm, const void *input, size_t count, tutti_type type,
+                        int peer, tutti_stream stream);
+tutti_status tutti_receive(tutti_comm *comm, void *output, size_t count, tutti_type type, int peer,
+                           tutti_stream stream);
+
+/* ---- Groups ---- */
+
+/* The calls that a thread makes in a group start together at the outermost end, as one launch for
+ * each communicator, so one thread can drive many ranks. Create, split, shrink and window
+ * registration can be grouped too. If a call in the group is refused, none of them is run. */
+tutti_status tutti_group_begin(void);
+tutti_status tutti_group_end(void);
+
+/* Ends a group without running it, and estimates how long it would have taken. */
+tutti_status tutti_group_estimate(double *microseconds);
+
+/* Options for the next collective in this thread's group. Unless it is 0, `max_blocks` lowers the
+ * communicator's limit, and must be the same on all ranks. Unless it is NULL, the CUDA event is
+ * recorded just before the launch. */
+tutti_status tutti_group_set_options(int max_blocks, void *launch_event);
+
+/* ---- Memory ---- */
+
+/* Memory on the current device that peers can map and that multicast can bind. */
+tutti_status tutti_memory_allocate(void **memory, size_t bytes);
+tutti_status tutti_memory_free(void *memory);
+
+typedef struct tutti_window tutti_window;
+
+/* Collective. Large collectives on buffers inside a window read and write the peers' buffers in
+ * place. Memory that cannot be shared is accepted, and is staged like any other. */
+tutti_status tutti_window_register(tutti_comm *comm, void *memory, size_t bytes,
+                                   tutti_window **window);
+
+/* Waits for no peer. Destroying a communicator deregisters its windows. */
+tutti_status tutti_window_deregister(tutti_comm *comm, tutti_window *window);
+
+/* The `memory` that the window was registered with. */
+tutti_status tutti_window_memory(tutti_comm *comm, const tutti_window *window, void **memory);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
