@@ -1,0 +1,57 @@
+load("//tools/bazel:c.bzl", "tutti_library")
+load("//tools/bazel:fatbin.bzl", "tutti_fatbin")
+
+package(default_visibility = [
+    "//runtime:__subpackages__",
+    "//tests:__subpackages__",
+])
+
+INTERFACE = [
+    "entries.h",
+    "layout.h",
+    "route.h",
+]
+
+PROTOCOLS = glob(
+    ["*.h"],
+    exclude = INTERFACE,
+)
+
+tutti_library(
+    name = "interface",
+    hdrs = INTERFACE,
+    deps = ["//include"],
+)
+
+# The protocols' source with the CPU's primitives.
+tutti_library(
+    name = "cpu_protocols",
+    srcs = ["cpu/fold.c"],
+    copts = [
+        "-O3",
+        "-fno-trapping-math",
+    ],
+    textual_hdrs = PROTOCOLS + glob(["cpu/*.h"]),
+    deps = [":interface"],
+)
+
+tutti_fatbin(
+    name = "gpu",
+    src = "gpu/entries.cu",
+    hdrs = INTERFACE + PROTOCOLS + glob(["gpu/*.cuh"]) + ["//include:tutti.h"],
+    architectures = [
+        "80",
+        "90",
+        "100",
+    ],
+    symbol = "tutti_fatbin",
+)
+
+tutti_library(
+    name = "kernels",
+    srcs = [
+        "cpu/entries.c",
+        "gpu_fatbin.c",
+    ],
+    deps = [":cpu_protocols"],
+)

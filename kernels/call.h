@@ -1,0 +1,72 @@
+/* One thread's view of the call that its block is running. */
+#pragma once
+
+#include "kernels/primitives.h"
+#include "kernels/route.h"
+
+/* What the threads of a block share about their peers. On a GPU it is in shared memory. */
+struct tutti_roster {
+    uint64_t scalars[TUTTI_MAX_RANKS];
+    const char *inputs[TUTTI_MAX_RANKS];
+    char *outputs[TUTTI_MAX_RANKS];
+};
+
+struct tutti_call {
+    const struct tutti_world *world;
+    const struct tutti_work *work;
+    struct tutti_roster *roster;
+    struct tutti_places *places; /* this team's */
+    struct tutti_counters now;
+    bool ok; /* once false, this thread publishes nothing more */
+};
+
+TUTTI_INLINE char *tutti_heap_base(const struct tutti_world *world, uint32_t rank)
+{
+    return world->heaps + (uint64_t)rank * world->heap_bytes;
+}
+
+TUTTI_INLINE struct tutti_heap *tutti_heap_of(const struct tutti_world *world, uint32_t rank)
+{
+    return (struct tutti_heap *)tutti_heap_base(world, rank);
+}
+
+/* The first team is the usher: it signals and waits, so that the workers need not stop moving
+ * data. A block with one team does both jobs. */
+TUTTI_INLINE bool tutti_is_usher(void)
+{
+    return tutti_team() == 0;
+}
+
+TUTTI_INLINE uint32_t tutti_ushers(void)
+{
+    return tutti_teams() > 1 ? 1 : 0;
+}
+
+TUTTI_INLINE bool tutti_is_worker(void)
+{
+    return tutti_team() >= tutti_ushers();
+}
+
+TUTTI_INLINE struct tutti_reduction tutti_reduction_of(const struct tutti_call *call)
+{
+    struct tutti_reduction reduction = {call->work->type, call->work->op, call->world->ranks,
+                                        call->roster->scalars};
+    return reduction;
+}
+
+/* Moves a tile whose places the team's lanes have just listed. */
+TUTTI_INLINE void tutti_move_listed(const struct tutti_call *call, struct tutti_tile tile)
+{
+    tutti_team_sync();
+    if (tile.bytes > 0 && tile.targets > 0) {
+        tutti_move(call->places, tile, tutti_reduction_of(call), call->world->tune);
+    }
+    tutti_team_sync();
+}
+
+TUTTI_INLINE void tutti_tally(const struct tutti_call *call, uint32_t protocol)
+{
+    if (tutti_block() == 0 && tutti_thread() == 0) {
+        tutti_add(&call->world->state->tally[protocol], 1);
+    }
+}

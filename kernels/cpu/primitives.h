@@ -1,0 +1,165 @@
+/* The primitives on a CPU. A machine header supplies the threads and resolves the addresses. */
+#pragma once
+
+#include <string.h>
+
+#include "kernels/cpu/fold.h"
+
+#ifdef TUTTI_MACHINE
+#include TUTTI_MACHINE
+#else
+#include "kernels/cpu/machine.h"
+#endif
+
+#define TUTTI_LANES 1
+#define TUTTI_ROLLED
+#define TUTTI_UNROLLED
+
+TUTTI_INLINE void tutti_team_sync(void)
+{
+}
+
+TUTTI_INLINE bool tutti_team_all(bool value)
+{
+    return value;
+}
+
+TUTTI_INLINE uint32_t tutti_log2_ceiling(uint32_t value)
+{
+    return value <= 1 ? 0 : 32 - (uint32_t)__builtin_clz(value - 1);
+}
+
+TUTTI_INLINE uint64_t *tutti_word(const uint64_t *at, enum tutti_access access)
+{
+    return tutti_reach(at, sizeof *at, access);
+}
+
+/* On a CPU no kernel boundary separates two calls, so even the relaxed accesses acquire and
+ * release. That is free on x86. */
+TUTTI_INLINE uint64_t tutti_load(const uint64_t *at)
+{
+    return __atomic_load_n(tutti_word(at, TUTTI_READ), __ATOMIC_ACQUIRE);
+}
+
+TUTTI_INLINE void tutti_store(uint64_t *at, uint64_t word)
+{
+    __atomic_store_n(tutti_word(at, TUTTI_WRITE), word, __ATOMIC_RELEASE);
+}
+
+TUTTI_INLINE struct tutti_pair tutti_load_pair(const struct tutti_pair *at)
+{
+    uint64_t low = tutti_load(&at->low);
+    return (struct tutti_pair){low, tutti_load(&at->high)};
+}
+
+TUTTI_INLINE void tutti_store_pair(struct tutti_pair *at, struct tutti_pair pair)
+{
+    tutti_store(&at->low, pair.low);
+    tutti_store(&at->high, pair.high);
+}
+
+TUTTI_INLINE uint64_t tutti_load_acquire(const uint64_t *at)
+{
+    return __atomic_load_n(tutti_word(at, TUTTI_ACQUIRE), __ATOMIC_ACQUIRE);
+}
+
+TUTTI_INLINE void tutti_store_release(uint64_t *at, uint64_t word)
+{
+    __atomic_store_n(tutti_word(at, TUTTI_RELEASE), word, __ATOMIC_RELEASE);
+}
+
+TUTTI_INLINE void tutti_fence(void)
+{
+    __atomic_thread_fence(__ATOMIC_ACQ_REL);
+}
+
+TUTTI_INLINE uint64_t tutti_load_settled(const uint64_t *at)
+{
+    uint64_t word;
+    memcpy(&word, tutti_word(at, TUTTI_READ), sizeof word);
+    return word;
+}
+
+TUTTI_INLINE void tutti_add(uint64_t *at, uint64_t amount)
+{
+    __atomic_fetch_add(tutti_word(at, TUTTI_WRITE), amount, __ATOMIC_ACQ_REL);
+}
+
+TUTTI_INLINE uint64_t tutti_exchange(uint64_t *at, uint64_t word)
+{
+    return __atomic_exchange_n(tutti_word(at, TUTTI_WRITE), word, __ATOMIC_ACQ_REL);
+}
+
+TUTTI_INLINE uint64_t tutti_load_line(const char *at, uint32_t bytes)
+{
+    uint64_t line = 0;
+    memcpy(&line, tutti_reach(at, bytes, TUTTI_READ), bytes);
+    return line;
+}
+
+TUTTI_INLINE void tutti_store_line(char *at, uint64_t line, uint32_t bytes)
+{
+    memcpy(tutti_reach(at, bytes, TUTTI_WRITE), &line, bytes);
+}
+
+/* The lines so far. They are folded when the last batch has come. */
+struct tutti_partial {
+    uint64_t lines[TUTTI_MAX_RANKS];
+};
+
+TUTTI_INLINE uint64_t tutti_fold_lines(struct tutti_partial *partial, const uint64_t *lines,
+                                       uint32_t first, struct tutti_reduction reduction)
+{
+    const void *sources[TUTTI_MAX_RANKS];
+    uint64_t result = 0;
+    memcpy(partial->lines + first, lines, TUTTI_LINE_BATCH * sizeof *lines);
+    if (first + TUTTI_LINE_BATCH >= reduction.ranks) {
+        for (uint32_t rank = 0; rank < reduction.ranks; rank++) {
+            sources[rank] = &partial->lines[rank];
+        }
+        tutti_cpu_fold(&result, sources, reduction.ranks, sizeof result, reduction);
+    }
+    return result;
+}
+
+TUTTI_INLINE uint32_t tutti_tile_bytes(uint32_t fan)
+{
+    return TUTTI_CPU_TILE_BYTES >> tutti_log2_ceiling(fan);
+}
+
+/* Moves a part of a tile that is small enough to stay in the first-level cache. */
+TUTTI_INLINE void tutti_move_part(const struct tutti_places *places, struct tutti_tile tile,
+                                  struct tutti_reduction reduction, uint32_t offset, uint32_t bytes,
+                                  void *buffer)
+{
+    const void *sources[TUTTI_MAX_RANKS] = {buffer};
+    if (tile.multicast_source) {
+        tutti_switch_sum(buffer, places->sources[0] + offset, bytes, reduction.type);
+    }
+    for (uint32_t index = 0; index < tile.sources && !tile.multicast_source; index++) {
+        sources[index] = tutti_reach(places->sources[index] + offset, bytes, TUTTI_READ);
+    }
+    const void *result = sources[0];
+    if (tile.reduces) {
+        tutti_cpu_fold(buffer, sources, tile.sources, bytes, reduction);
+        result = buffer;
+    }
+    if (tile.multicast_target) {
+        tutti_switch_store(places->targets[0] + offset, result, bytes);
+    }
+    for (uint32_t index = tile.multicast_target; index < tile.targets; index++) {
+        memmove(tutti_reach(places->targets[index] + offset, bytes, TUTTI_WRITE), result, bytes);
+    }
+}
+
+TUTTI_INLINE void tutti_move(const struct tutti_places *places, struct tutti_tile tile,
+                             struct tutti_reduction reduction, uint32_t tune)
+{
+    (void)tune;
+    _Alignas(64) char buffer[8192];
+    for (uint32_t offset = 0; offset < tile.bytes; offset += sizeof buffer) {
+        uint32_t left = tile.bytes - offset;
+        tutti_move_part(places, tile, reduction, offset,
+                        left < sizeof buffer ? left : (uint32_t)sizeof buffer, buffer);
+    }
+}

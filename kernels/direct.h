@@ -1,0 +1,185 @@
+/*
+ * The direct protocol, for buffers in registered windows. Ranks read and write each other's buffers
+ * in place, between two barriers. The signatures are the first: a rank sends its own only when the
+ * earlier work on its stream is done.
+ */
+#pragma once
+
+#include "kernels/progress.h"
+#include "kernels/signature.h"
+
+TUTTI_INLINE char *tutti_window_base(struct tutti_view view, uint32_t rank)
+{
+    return view.window != 0 ? (char *)tutti_load_settled(view.bases + rank) : (char *)0;
+}
+
+/* What the ranks' offers allow. All ranks see all signatures, so they come to the same answer. */
+struct tutti_offers {
+    bool same_windows;
+    bool same_offsets;
+};
+
+/* Puts the peers' buffers on the roster. For the whole block, once the usher has the signatures. */
+TUTTI_INLINE struct tutti_offers tutti_direct_meet(struct tutti_call *call)
+{
+    const struct tutti_work *work = call->work;
+    struct tutti_offers offers = {true, true};
+    if (tutti_is_usher()) {
+        TUTTI_FOR_LANES(peer, call->world->ranks) {
+            char *inputs = tutti_window_base(work->input_view, peer);
+            char *outputs = tutti_window_base(work->output_view, peer);
+            struct tutti_pair input = tutti_await_part(call, peer, TUTTI_SIGNATURE_INPUT);
+            struct tutti_pair output = tutti_await_part(call, peer, TUTTI_SIGNATURE_OUTPUT);
+            call->roster->inputs[peer] = (const char *)((uintptr_t)inputs + input.high);
+            call->roster->outputs[peer] = (char *)((uintptr_t)outputs + output.high);
+            offers.same_windows &=
+                input.low == work->input_view.window && output.low == work->output_view.window;
+            offers.same_offsets &=
+                input.high == work->input_view.offset && output.high == work->output_view.offset;
+        }
+    }
+    offers.same_windows = tutti_block_all(offers.same_windows);
+    offers.same_offsets = work->direct_multicast && tutti_block_all(offers.same_offsets);
+    return offers;
+}
+
+/* Lists that offset in the outputs of all the span's ranks, but for one that is the source. */
+TUTTI_INLINE void tutti_target_outputs(const struct tutti_call *call, struct tutti_tile *tile,
+                                       struct tutti_span span, uint64_t offset, bool in_place)
+{
+    const struct tutti_world *world = call->world;
+    struct tutti_view view = call->work->output_view;
+    if (tile->multicast_target) {
+        call->places->targets[0] = tutti_window_base(view, world->ranks) + view.offset + offset;
+        tile->targets = 1;
+        return;
+    }
+    tile->targets = in_place ? tutti_span_peers(world, span) : span.count;
+    TUTTI_FOR_LANES(turn, tile->targets) {
+        uint32_t rank = tutti_span_visit(world, span, turn);
+        char *output = rank == world->rank ? call->work->output : call->roster->outputs[rank];
+        call->places->targets[turn] = output + offset;
+    }
+}
+
+TUTTI_INLINE struct tutti_span tutti_span_of_one(uint32_t rank)
+{
+    struct tutti_span span = {(uint16_t)rank, 1};
+    return span;
+}
+
+/* An owner reads its piece from the senders, and writes the result to all who want it. */
+TUTTI_INLINE void tutti_direct_combine(const struct tutti_call *call, struct tutti_tile *tile,
+                                       uint64_t offset, bool multicast)
+{
+    const struct tutti_world *world = call->world;
+    const struct tutti_work *work = call->work;
+    const struct tutti_route *route = &work->route;
+    uint32_t me = tutti_span_index(world, route->owners, world->rank);
+    uint64_t from = me * route->input_stride + offset;
+    struct tutti_span receivers =
+        tutti_route_has_two_hops(route) ? route->receivers : tutti_span_of_one(world->rank);
+
+    tile->reduces = work->op != TUTTI_NO_OP;
+    tile->multicast_source = multicast && tile->reduces;
+    tile->multicast_target = multicast && receivers.count == world->ranks;
+    if (tile->multicast_source) {
+        call->places->sources[0] =
+            tutti_window_base(work->input_view, world->ranks) + work->input_view.offset + from;
+    } else {
+        tile->sources = route->senders.count;
+        TUTTI_FOR_LANES(index, tile->sources) {
+            uint32_t sender = tutti_span_member(world, route->senders, index);
+            call->places->sources[index] = call->roster->inputs[sender] + from;
+        }
+    }
+    tutti_target_outputs(call, tile, receivers, tutti_output_offset(route, 0, me) + offset, false);
+}
+
+/* A sender writes a piece to its owner or owners. In two hops the owners fetch it, and the sender
+ * only makes its own copy. */
+TUTTI_INLINE void tutti_direct_push(const struct tutti_call *call, struct tutti_tile *tile,
+                                    uint32_t owner, uint64_t offset, bool multicast)
+{
+    const struct tutti_world *world = call->world;
+    const struct tutti_work *work = call->work;
+    const struct tutti_route *route = &work->route;
+    uint32_t me = tutti_span_index(world, route->senders, world->rank);
+    const char *source = work->input + owner * route->input_stride + offset;
+    uint64_t to = tutti_output_offset(route, me, owner) + offset;
+    struct tutti_span owners = route->owners;
+    if (tutti_route_has_two_hops(route)) {
+        owners = tutti_span_of_one(world->rank);
+    } else if (route->input_stride != 0) {
+        owners = tutti_span_of_one(tutti_span_member(world, route->owners, owner));
+    }
+    call->places->sources[0] = source;
+    tile->multicast_target = multicast && owners.count == world->ranks;
+    tutti_target_outputs(call, tile, owners, to, (uintptr_t)work->output + to == (uintptr_t)source);
+}
+
+TUTTI_INLINE void tutti_direct_move(const struct tutti_call *call, bool multicast)
+{
+    const struct tutti_world *world = call->world;
+    const struct tutti_work *work = call->work;
+    const struct tutti_route *route = &work->route;
+    bool reduces = work->op != TUTTI_NO_OP;
+    bool combines =
+        tutti_span_has_me(world, route->owners) && (reduces || tutti_route_has_two_hops(route));
+    if (!combines && (reduces || !tutti_span_has_me(world, route->senders))) {
+        return;
+    }
+    uint32_t columns = combines || route->input_stride == 0 ? 1 : route->owners.count;
+    uint32_t capacity = tutti_tile_bytes(multicast || columns > 1 ? 1 : world->ranks);
+    uint32_t teams = tutti_teams() * work->blocks;
+    uint32_t team = tutti_team() * work->blocks + tutti_block();
+    uint32_t column = team % columns;
+    uint64_t offset = (uint64_t)(team / columns) * capacity;
+    while (offset < route->piece_bytes) {
+        uint32_t owner = combines ? tutti_span_index(world, route->owners, world->rank)
+                                  : tutti_span_turn(world, route->owners, column);
+        uint32_t bytes = (uint32_t)tutti_clip(tutti_piece_bytes(route, owner), offset, capacity);
+        struct tutti_tile tile = {capacity, bytes, 1, 0, false, false, false, ~0U, ~0U};
+        if (combines) {
+            tutti_direct_combine(call, &tile, offset, multicast);
+        } else {
+            tutti_direct_push(call, &tile, owner, offset, multicast);
+        }
+        tutti_move_listed(call, tile);
+        column += teams % columns;
+        offset += (uint64_t)(teams / columns + (column >= columns ? 1 : 0)) * capacity;
+        column = tutti_wrap(column, columns);
+    }
+}
+
+/*
+ * A rank that gives up goes on to poison its buffer, which its peers may still be reading. It says
+ * that it has quit before it does, so whoever has read poison, or been given a result made of it,
+ * finds that word here. One that quit in a later call did no harm to this one.
+ */
+TUTTI_INLINE void tutti_direct_check_quitters(struct tutti_call *call)
+{
+    const struct tutti_world *world = call->world;
+    struct tutti_pair none = {0, 0};
+    TUTTI_FOR_LANES(peer, world->ranks) {
+        if (tutti_load(&tutti_heap_of(world, world->rank)->quit[peer]) ==
+            tutti_tagged(call->now.sequence, 1)) {
+            tutti_give_up(world, call->now.sequence, TUTTI_PEER_QUIT, peer, call->work->signature,
+                          none);
+            call->ok = false;
+        }
+    }
+}
+
+TUTTI_INLINE void tutti_direct_run(struct tutti_call *call, bool multicast)
+{
+    tutti_tally(call, multicast ? TUTTI_DIRECT_MULTICAST : TUTTI_DIRECT);
+    tutti_direct_move(call, multicast);
+    tutti_block_all(true);
+    if (tutti_is_usher()) {
+        tutti_publish(call, 1, multicast);
+        tutti_await_peers(call, 1, multicast);
+        tutti_team_sync();
+        tutti_direct_check_quitters(call);
+    }
+}

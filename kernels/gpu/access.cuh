@@ -1,0 +1,155 @@
+/* The GPU's threads, fences and word-sized accesses. */
+#pragma once
+
+#include <string.h>
+
+#define TUTTI_LANES 32
+#define TUTTI_ROLLED _Pragma("unroll 1")
+#define TUTTI_UNROLLED _Pragma("unroll")
+
+TUTTI_INLINE uint32_t tutti_block()
+{
+    return blockIdx.x;
+}
+
+TUTTI_INLINE uint32_t tutti_blocks()
+{
+    return gridDim.x;
+}
+
+TUTTI_INLINE uint32_t tutti_thread()
+{
+    return threadIdx.x;
+}
+
+TUTTI_INLINE uint32_t tutti_threads()
+{
+    return blockDim.x;
+}
+
+TUTTI_INLINE void tutti_team_sync()
+{
+    __syncwarp();
+}
+
+TUTTI_INLINE bool tutti_team_all(bool value)
+{
+    return __all_sync(~0U, value);
+}
+
+TUTTI_INLINE bool tutti_block_all(bool value)
+{
+    return __syncthreads_and(value);
+}
+
+/* Looking around reads host memory, so it happens only about once a millisecond. */
+TUTTI_INLINE bool tutti_pause(const tutti_world *, uint32_t polls)
+{
+    return __builtin_expect(polls % 4096 == 0, false);
+}
+
+TUTTI_INLINE uint32_t tutti_log2_ceiling(uint32_t value)
+{
+    return value <= 1 ? 0 : 32 - __clz(value - 1);
+}
+
+TUTTI_INLINE uint64_t tutti_load(const uint64_t *at)
+{
+    uint64_t word;
+    asm volatile("ld.relaxed.sys.global.b64 %0, [%1];" : "=l"(word) : "l"(at) : "memory");
+    return word;
+}
+
+TUTTI_INLINE void tutti_store(uint64_t *at, uint64_t word)
+{
+    asm volatile("st.relaxed.sys.global.b64 [%0], %1;" ::"l"(at), "l"(word) : "memory");
+}
+
+/* PTX makes each element of a vector one access, so .v2.b64 keeps a flag with its data. */
+TUTTI_INLINE tutti_pair tutti_load_pair(const tutti_pair *at)
+{
+    tutti_pair pair;
+    asm volatile("ld.relaxed.sys.global.v2.b64 {%0, %1}, [%2];"
+                 : "=l"(pair.low), "=l"(pair.high)
+                 : "l"(at)
+                 : "memory");
+    return pair;
+}
+
+TUTTI_INLINE void tutti_store_pair(tutti_pair *at, tutti_pair pair)
+{
+    asm volatile("st.relaxed.sys.global.v2.b64 [%0], {%1, %2};" ::"l"(at), "l"(pair.low),
+                 "l"(pair.high)
+                 : "memory");
+}
+
+TUTTI_INLINE uint64_t tutti_load_acquire(const uint64_t *at)
+{
+    uint64_t word;
+    asm volatile("ld.acquire.sys.global.b64 %0, [%1];" : "=l"(word) : "l"(at) : "memory");
+    return word;
+}
+
+TUTTI_INLINE void tutti_store_release(uint64_t *at, uint64_t word)
+{
+    asm volatile("st.release.sys.global.b64 [%0], %1;" ::"l"(at), "l"(word) : "memory");
+}
+
+TUTTI_INLINE void tutti_fence()
+{
+    asm volatile("fence.acq_rel.sys;" ::: "memory");
+}
+
+TUTTI_INLINE void tutti_fence_aliases()
+{
+    asm volatile("fence.proxy.alias;" ::: "memory");
+}
+
+TUTTI_INLINE uint64_t tutti_load_settled(const uint64_t *at)
+{
+    return *at;
+}
+
+TUTTI_INLINE void tutti_add(uint64_t *at, uint64_t amount)
+{
+    asm volatile("red.relaxed.gpu.global.add.u64 [%0], %1;" ::"l"(at), "l"(amount) : "memory");
+}
+
+TUTTI_INLINE uint64_t tutti_exchange(uint64_t *at, uint64_t word)
+{
+    return atomicExch(reinterpret_cast<unsigned long long *>(at), word);
+}
+
+TUTTI_INLINE bool tutti_is_whole_line(const char *at, uint32_t bytes)
+{
+    return __builtin_expect(bytes == 8 && reinterpret_cast<uintptr_t>(at) % 8 == 0, true);
+}
+
+TUTTI_INLINE uint64_t tutti_load_line(const char *at, uint32_t bytes)
+{
+    __builtin_assume(__isGlobal(at));
+    if (tutti_is_whole_line(at, bytes)) {
+        return *reinterpret_cast<const uint64_t *>(at);
+    }
+    uint64_t line = 0;
+    TUTTI_UNROLLED for (uint32_t index = 0; index < 8; index++)
+    {
+        line |= index < bytes ? uint64_t{static_cast<uint8_t>(at[index])} << 8 * index : 0;
+    }
+    return line;
+}
+
+TUTTI_INLINE void tutti_store_line(char *at, uint64_t line, uint32_t bytes)
+{
+    __builtin_assume(__isGlobal(at));
+    if (tutti_is_whole_line(at, bytes)) {
+        *reinterpret_cast<uint64_t *>(at) = line;
+        return;
+    }
+    TUTTI_UNROLLED for (uint32_t index = 0; index < 8; index++)
+    {
+        if (index < bytes) {
+            at[index] = static_cast<char>(line >> 8 * index);
+        }
+    }
+}

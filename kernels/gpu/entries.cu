@@ -1,0 +1,42 @@
+/* The kernels. Their names are what a profiler shows. */
+#include "kernels/run.h"
+
+/* A launch may start while the previous kernel on its stream is ending. This waits until that one
+ * is complete and its writes are visible. */
+TUTTI_INLINE void await_previous_kernel()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+extern "C" __global__ void __launch_bounds__(TUTTI_PACKET_THREADS, 1)
+    tutti_small_collective(const __grid_constant__ tutti_world world,
+                           const __grid_constant__ tutti_work work)
+{
+    __shared__ tutti_roster roster;
+    await_previous_kernel();
+    if (world.tune & 4) {
+#if __CUDA_ARCH__ >= 900
+        asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+    }
+    tutti_packet_kernel(&world, &work, &roster);
+}
+
+extern "C" __global__ void __launch_bounds__(TUTTI_BULK_THREADS, 1)
+    tutti_large_collective(const __grid_constant__ tutti_world world,
+                           const __grid_constant__ tutti_work work)
+{
+    __shared__ tutti_bulk_memory memory;
+    await_previous_kernel();
+    tutti_bulk_kernel(&world, &work, &memory);
+}
+
+extern "C" __global__ void __launch_bounds__(TUTTI_BULK_THREADS, 1)
+    tutti_group(const __grid_constant__ tutti_world world, const __grid_constant__ tutti_list list)
+{
+    __shared__ tutti_list_memory memory;
+    await_previous_kernel();
+    tutti_list_kernel(&world, &list, &memory);
+}

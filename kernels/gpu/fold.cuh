@@ -1,0 +1,257 @@
+/* The GPU's arithmetic: every type and operator, on the elements of a line or a vector. */
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_fp8.h>
+#include <type_traits>
+
+/* What a stored type is accumulated in. `Pair` converts two elements with one instruction. */
+template <typename Stored> struct tutti_number {
+    using Wide = Stored;
+};
+
+template <typename PairType> struct tutti_small_float {
+    using Wide = float;
+    using Pair = PairType;
+};
+
+template <> struct tutti_number<__half> : tutti_small_float<__half2> {
+};
+template <> struct tutti_number<__nv_bfloat16> : tutti_small_float<__nv_bfloat162> {
+};
+template <> struct tutti_number<__nv_fp8_e4m3> : tutti_small_float<__nv_fp8x2_e4m3> {
+};
+template <> struct tutti_number<__nv_fp8_e5m2> : tutti_small_float<__nv_fp8x2_e5m2> {
+};
+
+template <typename Pair> TUTTI_INLINE Pair tutti_round_pair(float2 values)
+{
+    if constexpr (std::is_same_v<Pair, __half2>) {
+        return __float22half2_rn(values);
+    } else if constexpr (std::is_same_v<Pair, __nv_bfloat162>) {
+        return __float22bfloat162_rn(values);
+    } else {
+        return Pair(values); /* saturates */
+    }
+}
+
+template <int op, typename Wide> TUTTI_INLINE Wide tutti_apply(Wide a, Wide b)
+{
+    if constexpr (std::is_floating_point_v<Wide>) {
+        return op == TUTTI_SUM       ? a + b
+               : op == TUTTI_PRODUCT ? a * b
+               : op == TUTTI_MAX     ? fmax(a, b)
+                                     : fmin(a, b);
+    } else {
+        using Unsigned = std::make_unsigned_t<Wide>; /* which wraps */
+        return op == TUTTI_SUM       ? Wide(Unsigned(a) + Unsigned(b))
+               : op == TUTTI_PRODUCT ? Wide(Unsigned(a) * Unsigned(b))
+               : op == TUTTI_MAX     ? (a > b ? a : b)
+                                     : (a < b ? a : b);
+    }
+}
+
+/* The elements in `Bits`, widened. */
+template <typename Stored, typename Bits> struct tutti_elements {
+    using Wide = typename tutti_number<Stored>::Wide;
+    static constexpr int count = sizeof(Bits) / sizeof(Stored);
+    Wide at[count];
+
+    __device__ __forceinline__ void widen(Bits bits)
+    {
+        Stored stored[count];
+        memcpy(stored, &bits, sizeof bits);
+        TUTTI_UNROLLED for (int index = 0; index < count; index++)
+        {
+            at[index] = static_cast<Wide>(stored[index]);
+        }
+    }
+
+    /* Widens the bits from one rank, and scales them if the operator says so. */
+    __device__ __forceinline__ void take(Bits bits, tutti_reduction reduction, uint32_t rank)
+    {
+        widen(bits);
+        if (reduction.op == TUTTI_SCALED_SUM) {
+            Stored scalar;
+            memcpy(&scalar, reduction.scalars + rank, sizeof scalar);
+            TUTTI_UNROLLED for (int index = 0; index < count; index++)
+            {
+                at[index] = tutti_apply<TUTTI_PRODUCT>(at[index], static_cast<Wide>(scalar));
+            }
+        }
+    }
+
+    template <int op> __device__ __forceinline__ void apply(const tutti_elements &other)
+    {
+        TUTTI_UNROLLED for (int index = 0; index < count; index++)
+        {
+            at[index] = tutti_apply<op>(at[index], other.at[index]);
+        }
+    }
+
+    __device__ __forceinline__ void apply(uint32_t op, const tutti_elements &other)
+    {
+        if (op == TUTTI_PRODUCT) {
+            apply<TUTTI_PRODUCT>(other);
+        } else if (op == TUTTI_MAX) {
+            apply<TUTTI_MAX>(other);
+        } else if (op == TUTTI_MIN) {
+            apply<TUTTI_MIN>(other);
+        } else {
+            apply<TUTTI_SUM>(other);
+        }
+    }
+
+    __device__ __forceinline__ void divide(uint32_t ranks)
+    {
+        if (std::is_floating_point_v<Wide> && (ranks & (ranks - 1)) == 0) {
+            Wide exact_inverse = __uint_as_float((127 - tutti_log2_ceiling(ranks)) << 23);
+            TUTTI_UNROLLED for (int index = 0; index < count; index++)
+            {
+                at[index] *= exact_inverse;
+            }
+        } else {
+            TUTTI_UNROLLED for (int index = 0; index < count; index++)
+            {
+                at[index] /= static_cast<Wide>(ranks);
+            }
+        }
+    }
+
+    __device__ __forceinline__ Bits finish(tutti_reduction reduction)
+    {
+        Bits bits;
+        if (reduction.op == TUTTI_AVERAGE) {
+            divide(reduction.ranks);
+        }
+        if constexpr (std::is_same_v<Wide, Stored>) {
+            memcpy(&bits, at, sizeof bits);
+        } else {
+            using Pair = typename tutti_number<Stored>::Pair;
+            Pair pairs[count / 2];
+            TUTTI_UNROLLED for (int index = 0; index < count / 2; index++)
+            {
+                pairs[index] =
+                    tutti_round_pair<Pair>(make_float2(at[2 * index], at[2 * index + 1]));
+            }
+            memcpy(&bits, pairs, sizeof bits);
+        }
+        return bits;
+    }
+};
+
+/* The types of training traffic, whose sums get unrolled loops of their own. */
+template <typename Stored>
+constexpr bool tutti_is_hot = std::is_same_v<Stored, float> || sizeof(Stored) == 2;
+
+TUTTI_INLINE bool tutti_is_plain_sum(uint32_t op)
+{
+    return op == TUTTI_SUM || op == TUTTI_AVERAGE;
+}
+
+/* Calls `body` with a value of the C++ type that stands for `type`. */
+template <typename Body> TUTTI_INLINE auto tutti_with_type(uint32_t type, Body body)
+{
+    if (type == TUTTI_FLOAT32) {
+        return body(float{});
+    }
+    if (type == TUTTI_BFLOAT16) {
+        return body(__nv_bfloat16{});
+    }
+    switch (type) {
+    case TUTTI_FLOAT16:
+        return body(__half{});
+    case TUTTI_INT8:
+        return body(int8_t{});
+    case TUTTI_UINT8:
+        return body(uint8_t{});
+    case TUTTI_INT32:
+        return body(int32_t{});
+    case TUTTI_UINT32:
+        return body(uint32_t{});
+    case TUTTI_INT64:
+        return body(int64_t{});
+    case TUTTI_UINT64:
+        return body(uint64_t{});
+    case TUTTI_FLOAT64:
+        return body(double{});
+    case TUTTI_FLOAT8_E4M3:
+        return body(__nv_fp8_e4m3{});
+    default:
+        return body(__nv_fp8_e5m2{});
+    }
+}
+
+/* The accumulators of one line, between two batches of ranks. */
+struct tutti_partial {
+    uint32_t words[TUTTI_LINE_BYTES];
+};
+
+/* Folds in the lines of the ranks from `first` on. After the last batch it returns the result. */
+TUTTI_INLINE uint64_t tutti_fold_lines(tutti_partial *partial, uint64_t *lines, uint32_t first,
+                                       tutti_reduction reduction)
+{
+    return tutti_with_type(reduction.type, [&](auto stored) {
+        using Stored = decltype(stored);
+        tutti_elements<Stored, uint64_t> total, next;
+        if (tutti_is_hot<Stored> && tutti_is_plain_sum(reduction.op) &&
+            reduction.ranks <= TUTTI_LINE_BATCH) {
+            total.widen(lines[0]);
+            TUTTI_UNROLLED for (uint32_t rank = 1; rank < TUTTI_LINE_BATCH; rank++)
+            {
+                if (rank < reduction.ranks) {
+                    next.widen(lines[rank]);
+                    total.template apply<TUTTI_SUM>(next);
+                }
+            }
+            return total.finish(reduction);
+        }
+        memcpy(&total, partial, sizeof total);
+        uint32_t end = min(first + TUTTI_LINE_BATCH, reduction.ranks);
+        TUTTI_ROLLED for (uint32_t rank = first; rank < end; rank++)
+        {
+            next.take(lines[0], reduction, rank);
+            if (rank == 0) {
+                total = next;
+            } else {
+                total.apply(reduction.op, next);
+            }
+            /* Shifting keeps the lines in registers, where an index could not reach them. */
+            TUTTI_UNROLLED for (uint32_t index = 1; index < TUTTI_LINE_BATCH; index++)
+            {
+                lines[index - 1] = lines[index];
+            }
+        }
+        memcpy(partial, &total, sizeof total);
+        return total.finish(reduction);
+    });
+}
+
+/* For a warp: folds rows of `stride` vectors in shared memory into the first row. */
+TUTTI_INLINE void tutti_fold_rows(uint4 *rows, uint32_t count, uint32_t stride, uint32_t vectors,
+                                  tutti_reduction reduction)
+{
+    tutti_with_type(reduction.type, [&](auto stored) {
+        using Stored = decltype(stored);
+        TUTTI_ROLLED for (uint32_t at = threadIdx.x % TUTTI_LANES; at < vectors; at += TUTTI_LANES)
+        {
+            tutti_elements<Stored, uint4> total, next;
+            total.take(rows[at], reduction, 0);
+            if (tutti_is_hot<Stored> && tutti_is_plain_sum(reduction.op)) {
+                _Pragma("unroll 4") for (uint32_t row = 1; row < count; row++)
+                {
+                    next.widen(rows[row * stride + at]);
+                    total.template apply<TUTTI_SUM>(next);
+                }
+            } else {
+                TUTTI_ROLLED for (uint32_t row = 1; row < count; row++)
+                {
+                    next.take(rows[row * stride + at], reduction, row);
+                    total.apply(reduction.op, next);
+                }
+            }
+            rows[at] = total.finish(reduction);
+        }
+    });
+}

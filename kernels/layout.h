@@ -1,0 +1,226 @@
+/* What the host and the kernels agree on: the work list, the heap, and a rank's private state. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "tutti.h"
+
+#ifdef __CUDACC__
+#define TUTTI_INLINE static __device__ __forceinline__
+#define TUTTI_COLD static __device__ __noinline__
+#else
+#define TUTTI_INLINE static inline
+#define TUTTI_COLD static __attribute__((cold, noinline, unused))
+#endif
+
+enum {
+    TUTTI_BLOCK_LIMIT = 64,
+    TUTTI_WARP_THREADS = 32,
+    TUTTI_PACKET_THREADS = 1024, /* at most */
+    TUTTI_BULK_THREADS = 512,
+    TUTTI_LANDING_BYTES = 4096, /* the shared memory that each warp of a bulk kernel needs */
+    TUTTI_LINE_BYTES = 8,       /* the data in a packet; its flags double that */
+    TUTTI_VECTOR_BYTES = 16,
+    TUTTI_SLOT_BYTES = 8192, /* of a send/receive ring */
+    TUTTI_SIGNATURE_WORDS = 8,
+};
+
+/* The one operator that tutti.h has no constant for. */
+enum {
+    TUTTI_SCALED_SUM = TUTTI_BUILT_IN_OPS,
+    TUTTI_NO_OP
+};
+
+/* Two words that are loaded or stored together. Each is atomic; the pair is not. */
+struct tutti_pair {
+    uint64_t low;
+    uint64_t high;
+} __attribute__((aligned(16)));
+
+/* ---- Work ---- */
+
+/* `count` consecutive ranks, which may wrap round from the last rank to rank 0. */
+struct tutti_span {
+    uint16_t first;
+    uint16_t count;
+};
+
+/*
+ * Every collective is this pattern. In the first hop each sender gives each owner a piece of its
+ * input. An owner reduces what it gets, or lays it side by side in its output. If there are
+ * receivers, the owner passes its result on to them in a second hop.
+ */
+struct tutti_route {
+    uint64_t piece_bytes;
+    uint64_t input_stride;  /* between the pieces for two owners; 0 if all get the same */
+    uint64_t output_stride; /* between the pieces from two senders or, in two hops, two owners */
+    uint64_t output_bytes;  /* in two hops this cuts the last pieces short */
+    struct tutti_span senders;
+    struct tutti_span owners;
+    struct tutti_span receivers;
+};
+
+/* Where a buffer lies in a registered window. */
+struct tutti_view {
+    const uint64_t *bases; /* the window's address for each rank, then its multicast address */
+    uint64_t window;       /* the same on all ranks; 0 if the buffer is in none */
+    uint64_t offset;
+};
+
+struct tutti_work {
+    const char *input;
+    char *output;
+    struct tutti_route route;
+    uint8_t type;
+    uint8_t op;
+    uint8_t blocks;
+    bool is_packet;
+    struct tutti_pair signature; /* all that the ranks must agree on */
+    uint64_t scalar;             /* of a scaled sum: its bits, or its address */
+    bool scalar_is_address;
+    bool staged_multicast;
+    bool direct_multicast;
+    bool offers_direct;
+    uint32_t lag;         /* the steps that a staged chunk takes for one hop */
+    uint32_t chunk_bytes; /* of one piece, for one block, in one round */
+    uint32_t rounds;
+    struct tutti_view input_view;
+    struct tutti_view output_view;
+};
+
+struct tutti_reduction {
+    uint32_t type;
+    uint32_t op;
+    uint32_t ranks;          /* the divisor of an average */
+    const uint64_t *scalars; /* of a scaled sum: one for each source, in the block's own memory */
+};
+
+struct tutti_message {
+    const char *source; /* unused by a receive */
+    char *target;       /* unused by a send */
+    uint64_t bytes;
+};
+
+/* A group's messages to one peer, or from one peer, or from a rank to itself. */
+struct tutti_flow {
+    uint64_t chunks;
+    uint32_t first_message;
+    uint32_t messages;
+    uint32_t peer;
+    uint32_t is_send;
+};
+
+enum {
+    TUTTI_FLOW_LIMIT = 2 * TUTTI_MAX_RANKS,
+    TUTTI_INLINE_LIST_WORDS = 256, /* a launch copies all of them, used or not */
+};
+
+/* Its items are the works, then the flows, then the messages. */
+struct tutti_list {
+    uint32_t works;
+    uint32_t flows;
+    uint32_t messages;
+    const uint64_t *items; /* in pinned memory; NULL if they fit below */
+    uint64_t inline_items[TUTTI_INLINE_LIST_WORDS] __attribute__((aligned(16)));
+};
+
+/* ---- Memory ---- */
+
+/* The start of a heap. Only peers write to a rank's heap, and only the rank itself polls it. */
+struct tutti_heap {
+    uint64_t signatures[2][TUTTI_MAX_RANKS][TUTTI_SIGNATURE_WORDS];
+    uint64_t progress[TUTTI_BLOCK_LIMIT][TUTTI_MAX_RANKS];
+    uint64_t probes[TUTTI_MAX_RANKS]; /* for the test at init that stores really arrive */
+    uint64_t quit[TUTTI_MAX_RANKS];   /* tagged with the call in which that rank gave up */
+};
+
+/* Equal on all ranks between calls, but for `arrivals`. All are compared modulo 2^64. */
+struct tutti_counters {
+    uint64_t sequence; /* collectives */
+    uint64_t packets;  /* those that used packets */
+    uint64_t clock;    /* steps of the staged and direct protocols */
+    uint64_t arrivals; /* blocks that have finished a work */
+} __attribute__((aligned(16)));
+
+/* In the rank's own GPU memory. It lives there so that a graph replays with no help from the host.
+ */
+struct tutti_state {
+    struct tutti_counters counters[TUTTI_BLOCK_LIMIT]; /* identical copies, one for each block */
+    uint64_t failed;
+    uint64_t arrived;  /* counts up to `arrivals` */
+    uint64_t poisoner; /* names the last work for which a block took on the poisoning */
+    uint64_t tally[TUTTI_PROTOCOLS];
+    uint64_t chunks[2][TUTTI_MAX_RANKS]; /* received from, and sent to, each peer */
+};
+
+enum tutti_cause {
+    TUTTI_HEALTHY,
+    TUTTI_ABORTED,
+    TUTTI_SIGNATURE_DIFFERS,
+    TUTTI_SIZE_DIFFERS,
+    TUTTI_PEER_GONE,
+    TUTTI_PEER_QUIT,
+};
+
+/* In host memory that the GPU has mapped, so that the host needs no CUDA call to use it. */
+struct tutti_mailbox {
+    uint64_t abort; /* set by the host */
+    uint64_t gone;  /* a bit for each rank whose socket has closed; set by the host */
+    uint64_t cause; /* set by a kernel, after the fields below */
+    uint64_t peer;
+    uint64_t sequence;
+    struct tutti_pair ours;
+    struct tutti_pair theirs;
+};
+
+/* Constant for the life of a communicator. Offsets are from the start of a heap. */
+struct tutti_world {
+    struct tutti_state *state;
+    char *heaps; /* of all ranks, in rank order */
+    uint32_t heap_bytes;
+    uint32_t rank;
+    uint32_t ranks;
+    uint32_t flag_mask;
+    uint32_t packet_offset;
+    uint32_t packet_lane_bytes; /* for one parity, hop and sender */
+    uint32_t staging_offset;
+    uint32_t staging_bytes; /* for one parity */
+    uint32_t ring_offset;
+    uint32_t ring_slots; /* for one sender; a power of two */
+    struct tutti_mailbox *mailbox;
+    char *multicast;     /* all the heaps at once, or NULL */
+    uint32_t spin_polls; /* before a rank on the CPU gives its core away */
+    uint32_t tune;
+};
+
+/* A ring holds, for one sender, the slots, a word for each that says it is full, and a word for
+ * each slot of the opposite ring that says it is empty. */
+TUTTI_INLINE uint32_t tutti_ring_bytes(uint32_t slots)
+{
+    return slots * (TUTTI_SLOT_BYTES + 2 * (uint32_t)sizeof(uint64_t));
+}
+
+/* An empty message takes a chunk too, which keeps both ends in step. */
+TUTTI_INLINE uint64_t tutti_message_chunks(uint64_t bytes)
+{
+    return bytes == 0 ? 1 : (bytes + TUTTI_SLOT_BYTES - 1) / TUTTI_SLOT_BYTES;
+}
+
+TUTTI_INLINE uint32_t tutti_type_bytes(uint32_t type)
+{
+    switch (type) {
+    case TUTTI_INT64:
+    case TUTTI_UINT64:
+    case TUTTI_FLOAT64:
+        return 8;
+    case TUTTI_INT32:
+    case TUTTI_UINT32:
+    case TUTTI_FLOAT32:
+        return 4;
+    case TUTTI_FLOAT16:
+    case TUTTI_BFLOAT16:
+        return 2;
+    default:
+        return 1;
+    }
+}

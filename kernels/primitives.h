@@ -1,0 +1,78 @@
+/*
+ * All that the protocols know of the machine that runs them. The GPU and the CPU each supply:
+ *
+ * Threads. A block is made of teams, and a team of TUTTI_LANES threads in step: a warp, or one
+ * thread on the CPU.
+ *   tutti_block, tutti_blocks, tutti_thread, tutti_threads
+ *   tutti_team_sync                     a barrier
+ *   tutti_team_all, tutti_block_all     barriers that return the AND of their argument
+ *   tutti_pause                         called between polls; true when it is time to look around
+ *
+ * Memory. The protocols dereference no pointer to global memory themselves.
+ *   tutti_load, tutti_store, and _pair    relaxed, system scope
+ *   tutti_load_acquire, tutti_store_release, tutti_fence, tutti_fence_aliases
+ *   tutti_load_settled                    for what was written before this launch
+ *   tutti_add, tutti_exchange             atomic, on the rank's own state
+ *   tutti_load_line, tutti_store_line     up to 8 bytes of a user's buffer, at any alignment
+ *
+ * Inner loops.
+ *   tutti_fold_lines                      reduces lines that are in registers
+ *   tutti_tile_bytes, tutti_move          copies or reduces one tile, by one team
+ */
+#pragma once
+
+#include "kernels/layout.h"
+
+enum {
+    TUTTI_LINE_BATCH = 8
+};
+
+/* A team's list of addresses, in the block's own memory. */
+struct tutti_places {
+    const char *sources[TUTTI_MAX_RANKS];
+    char *targets[TUTTI_MAX_RANKS];
+};
+
+/* The sources are reduced in order, or the only one is copied, and each target gets the result. A
+ * multicast address is aligned to a vector, and is accessed in whole vectors. */
+struct tutti_tile {
+    uint32_t capacity; /* from tutti_tile_bytes */
+    uint32_t bytes;
+    uint32_t sources;
+    uint32_t targets;
+    bool reduces;
+    bool multicast_source; /* the only source; the switch sums it */
+    bool multicast_target; /* the first target */
+    uint32_t user_sources; /* a bit for each place that is touched once, and not worth caching */
+    uint32_t user_targets;
+};
+
+#ifdef __CUDACC__
+#include "kernels/gpu/access.cuh"
+#include "kernels/gpu/fold.cuh"
+#include "kernels/gpu/move.cuh"
+#else
+#include "kernels/cpu/primitives.h"
+#endif
+
+TUTTI_INLINE uint32_t tutti_lane(void)
+{
+    return tutti_thread() % TUTTI_LANES;
+}
+
+TUTTI_INLINE uint32_t tutti_team(void)
+{
+    return tutti_thread() / TUTTI_LANES;
+}
+
+TUTTI_INLINE uint32_t tutti_teams(void)
+{
+    return tutti_threads() / TUTTI_LANES;
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define TUTTI_FOR_LANES(index, count) \
+    TUTTI_ROLLED for (uint32_t index = tutti_lane(); index < (count); index += TUTTI_LANES)
+#define TUTTI_FOR_THREADS(index, count) \
+    TUTTI_ROLLED for (uint32_t index = tutti_thread(); index < (count); index += tutti_threads())
+// NOLINTEND(bugprone-macro-parentheses)

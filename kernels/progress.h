@@ -1,0 +1,47 @@
+/*
+ * How a block keeps in step with the blocks of the same number on the other ranks. Each tells the
+ * others how many steps it has done, on a clock that all ranks advance alike and that never goes
+ * back, so a word from an earlier call, of whatever grid, is never taken for a new one.
+ */
+#pragma once
+
+#include "kernels/wait.h"
+
+/*
+ * For the usher, after a barrier. The barrier orders the workers' accesses before the usher's, and
+ * the release is cumulative, so a peer that acquires the word sees all their stores and cannot
+ * disturb their loads.
+ *
+ * A multicast address and a unicast one are different proxies of the same memory. Causality orders
+ * accesses through them only if an alias fence lies on the path, so there is one at each end.
+ */
+TUTTI_INLINE void tutti_publish(const struct tutti_call *call, uint32_t steps, bool multicast)
+{
+    const struct tutti_world *world = call->world;
+    if (multicast) {
+        tutti_fence_aliases();
+    }
+    TUTTI_FOR_LANES(peer, world->ranks) {
+        if (peer != world->rank) {
+            tutti_store_release(&tutti_heap_of(world, peer)->progress[tutti_block()][world->rank],
+                                call->now.clock + steps);
+        }
+    }
+}
+
+/* For the usher, before a barrier, which passes what it has acquired on to the workers. */
+TUTTI_INLINE void tutti_await_peers(struct tutti_call *call, uint32_t steps, bool multicast)
+{
+    const struct tutti_world *world = call->world;
+    TUTTI_FOR_LANES(peer, world->ranks) {
+        const uint64_t *word = &tutti_heap_of(world, world->rank)->progress[tutti_block()][peer];
+        struct tutti_patience patience = {0, 0};
+        while (peer != world->rank &&
+               (int64_t)(tutti_load_acquire(word) - (call->now.clock + steps)) < 0 &&
+               tutti_keep_waiting(call, &patience, 1U << peer)) {
+        }
+    }
+    if (multicast) {
+        tutti_fence_aliases();
+    }
+}

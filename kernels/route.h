@@ -1,0 +1,96 @@
+/* Questions about a route, for the planner and the protocols alike. */
+#pragma once
+
+#include "kernels/layout.h"
+
+TUTTI_INLINE uint64_t tutti_min(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+/* How much of [offset, offset + limit) lies below `total`. */
+TUTTI_INLINE uint64_t tutti_clip(uint64_t total, uint64_t offset, uint64_t limit)
+{
+    return offset < total ? tutti_min(total - offset, limit) : 0;
+}
+
+/* value modulo limit, for a value below twice the limit. */
+TUTTI_INLINE uint32_t tutti_wrap(uint32_t value, uint32_t limit)
+{
+    return value < limit ? value : value - limit;
+}
+
+TUTTI_INLINE uint32_t tutti_span_member(const struct tutti_world *world, struct tutti_span span,
+                                        uint32_t index)
+{
+    return tutti_wrap(span.first + index, world->ranks);
+}
+
+TUTTI_INLINE uint32_t tutti_span_index(const struct tutti_world *world, struct tutti_span span,
+                                       uint32_t rank)
+{
+    return tutti_wrap(rank + world->ranks - span.first, world->ranks);
+}
+
+TUTTI_INLINE bool tutti_span_has_me(const struct tutti_world *world, struct tutti_span span)
+{
+    return tutti_span_index(world, span, world->rank) < span.count;
+}
+
+/* How many of the span's ranks are not this one. */
+TUTTI_INLINE uint32_t tutti_span_peers(const struct tutti_world *world, struct tutti_span span)
+{
+    return span.count - (tutti_span_has_me(world, span) ? 1 : 0);
+}
+
+/* The index of the member to visit on a given turn. Each rank starts after itself, so that they do
+ * not all store to the same peer at once, and comes to itself last. */
+TUTTI_INLINE uint32_t tutti_span_turn(const struct tutti_world *world, struct tutti_span span,
+                                      uint32_t turn)
+{
+    uint32_t mine = tutti_span_index(world, span, world->rank);
+    return mine < span.count ? tutti_wrap(mine + 1 + turn, span.count) : turn;
+}
+
+TUTTI_INLINE uint32_t tutti_span_visit(const struct tutti_world *world, struct tutti_span span,
+                                       uint32_t turn)
+{
+    return tutti_span_member(world, span, tutti_span_turn(world, span, turn));
+}
+
+TUTTI_INLINE bool tutti_route_has_two_hops(const struct tutti_route *route)
+{
+    return route->receivers.count > 0;
+}
+
+/* How many ranks may stage a piece in one heap. */
+TUTTI_INLINE uint32_t tutti_route_lanes(const struct tutti_world *world,
+                                        const struct tutti_route *route)
+{
+    return tutti_route_has_two_hops(route) ? world->ranks : route->senders.count;
+}
+
+/* The size of the piece of the owner with that index. */
+TUTTI_INLINE uint64_t tutti_piece_bytes(const struct tutti_route *route, uint32_t owner)
+{
+    uint64_t offset = tutti_route_has_two_hops(route) ? owner * route->piece_bytes : 0;
+    return tutti_clip(route->output_bytes, offset, route->piece_bytes);
+}
+
+/* Where in an output the piece goes that passed from that sender to that owner, both by index. */
+TUTTI_INLINE uint64_t tutti_output_offset(const struct tutti_route *route, uint32_t sender,
+                                          uint32_t owner)
+{
+    return (tutti_route_has_two_hops(route) ? owner : sender) * route->output_stride;
+}
+
+/* Whether a sender also copies the piece for that owner to its own output: because it is the owner,
+ * or because it is the root of a broadcast, to which nothing comes back. */
+TUTTI_INLINE bool tutti_sender_keeps(const struct tutti_world *world, const struct tutti_work *work,
+                                     uint32_t owner)
+{
+    const struct tutti_route *route = &work->route;
+    return work->op == TUTTI_NO_OP &&
+           (tutti_route_has_two_hops(route) ||
+            tutti_span_member(world, route->owners, owner) == world->rank);
+}

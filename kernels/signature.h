@@ -1,0 +1,83 @@
+/*
+ * Every collective sends a signature to every peer, and does not end before all of theirs have come
+ * and agree with its own. A rank sends signature n + 1 only after finishing call n, so whoever has
+ * finished call n + 1 may reuse the buffers of call n.
+ */
+#pragma once
+
+#include "kernels/wait.h"
+
+/* The pairs of a signature slot. Only the first is compared. */
+enum {
+    TUTTI_SIGNATURE_SHAPE,
+    TUTTI_SIGNATURE_SCALAR,
+    TUTTI_SIGNATURE_INPUT,
+    TUTTI_SIGNATURE_OUTPUT
+};
+
+TUTTI_INLINE uint64_t tutti_own_scalar(const struct tutti_work *work)
+{
+    return work->scalar_is_address
+               ? tutti_load_line((const char *)work->scalar, tutti_type_bytes(work->type))
+               : work->scalar;
+}
+
+TUTTI_INLINE void tutti_send_part(const struct tutti_call *call, uint32_t peer, uint32_t part,
+                                  uint64_t low, uint64_t high)
+{
+    uint64_t sequence = call->now.sequence;
+    struct tutti_pair pair = {tutti_tagged(sequence, low), tutti_tagged(sequence, high)};
+    tutti_store_pair(tutti_signature_slot(call->world, peer, sequence, call->world->rank) + part,
+                     pair);
+}
+
+/* For the usher of the first block. A rank sends to itself too, which spares a special case. */
+TUTTI_INLINE void tutti_send_signature(const struct tutti_call *call)
+{
+    const struct tutti_work *work = call->work;
+    TUTTI_FOR_LANES(peer, call->world->ranks) {
+        tutti_send_part(call, peer, TUTTI_SIGNATURE_SHAPE, work->signature.low,
+                        work->signature.high);
+        uint64_t scalar = tutti_own_scalar(work);
+        tutti_send_part(call, peer, TUTTI_SIGNATURE_SCALAR, (uint32_t)scalar, scalar >> 32);
+        tutti_send_part(call, peer, TUTTI_SIGNATURE_INPUT, work->input_view.window,
+                        work->input_view.offset);
+        tutti_send_part(call, peer, TUTTI_SIGNATURE_OUTPUT, work->output_view.window,
+                        work->output_view.offset);
+    }
+}
+
+TUTTI_INLINE struct tutti_pair tutti_await_part(struct tutti_call *call, uint32_t peer,
+                                                uint32_t part)
+{
+    const struct tutti_world *world = call->world;
+    const struct tutti_pair *slot =
+        tutti_signature_slot(world, world->rank, call->now.sequence, peer) + part;
+    struct tutti_patience patience = {0, 0};
+    struct tutti_pair pair;
+    do {
+        pair = tutti_load_pair(slot);
+    } while (!tutti_has_tag(call->now.sequence, pair) &&
+             tutti_keep_waiting(call, &patience, 1U << peer));
+    pair.low = tutti_untagged(pair.low);
+    pair.high = tutti_untagged(pair.high);
+    return pair;
+}
+
+/* For the usher of every block. It also puts the scalars of a scaled sum on the roster. */
+TUTTI_INLINE void tutti_check_signatures(struct tutti_call *call)
+{
+    const struct tutti_work *work = call->work;
+    TUTTI_FOR_LANES(peer, call->world->ranks) {
+        struct tutti_pair theirs = tutti_await_part(call, peer, TUTTI_SIGNATURE_SHAPE);
+        if (call->ok && !tutti_same_signature(work->signature, theirs)) {
+            tutti_give_up(call->world, call->now.sequence, TUTTI_SIGNATURE_DIFFERS, peer,
+                          work->signature, theirs);
+            call->ok = false;
+        }
+        if (call->ok && work->op == TUTTI_SCALED_SUM) {
+            struct tutti_pair scalar = tutti_await_part(call, peer, TUTTI_SIGNATURE_SCALAR);
+            call->roster->scalars[peer] = scalar.high << 32 | scalar.low;
+        }
+    }
+}

@@ -1,0 +1,292 @@
+/*
+ * The staged protocol, for large messages at any address. Each block streams its share of every
+ * piece, a chunk a round, through rings in the peers' heaps. In step t it pushes round t, combines
+ * round t - lag and collects round t - 2 lag.
+ *
+ * Step t starts once every peer has done step t - lag. That brings the data to read, and frees the
+ * slots to write, which were last read in step t - lag since a ring has 2 lag of them. With a lag
+ * of 2 the signal for one step travels while the next one runs.
+ */
+#pragma once
+
+#include "kernels/progress.h"
+#include "kernels/signature.h"
+
+/* One phase of a step: `columns` chunks, each cut into tiles. */
+struct tutti_phase {
+    uint32_t columns;
+    uint32_t tile_bytes;
+    uint32_t tiles; /* of all columns */
+};
+
+/* One tile of a phase. */
+struct tutti_spot {
+    uint32_t round;
+    uint32_t column;
+    uint32_t offset; /* in the chunk */
+    uint32_t capacity;
+};
+
+TUTTI_INLINE uint32_t tutti_staged_steps(const struct tutti_work *work)
+{
+    return work->rounds + (tutti_route_has_two_hops(&work->route) ? 2 : 1) * work->lag;
+}
+
+/* The offset in a heap of a spot in the ring of that hop and lane. */
+TUTTI_INLINE uint32_t tutti_slot(const struct tutti_call *call, struct tutti_spot spot,
+                                 uint32_t hop, uint32_t lane)
+{
+    const struct tutti_world *world = call->world;
+    const struct tutti_work *work = call->work;
+    uint32_t slot = spot.round & (2 * work->lag - 1);
+    uint32_t ring = tutti_route_has_two_hops(&work->route) ? 2 * slot + hop : slot;
+    uint32_t lanes = tutti_route_lanes(world, &work->route);
+    uint32_t chunk = (ring * work->blocks + tutti_block()) * lanes + (lanes > 1 ? lane : 0);
+    return world->staging_offset + (uint32_t)(call->now.sequence & 1) * world->staging_bytes +
+           chunk * work->chunk_bytes + spot.offset;
+}
+
+TUTTI_INLINE uint64_t tutti_piece_offset(const struct tutti_work *work, struct tutti_spot spot)
+{
+    return ((uint64_t)spot.round * work->blocks + tutti_block()) * work->chunk_bytes + spot.offset;
+}
+
+/* A copy from one source to no target yet, at a spot of that owner's piece. */
+TUTTI_INLINE struct tutti_tile tutti_tile_at(const struct tutti_work *work, struct tutti_spot spot,
+                                             uint32_t owner)
+{
+    uint64_t limit = tutti_min(spot.capacity, work->chunk_bytes - spot.offset);
+    uint64_t piece = tutti_piece_bytes(&work->route, owner);
+    uint32_t bytes = (uint32_t)tutti_clip(piece, tutti_piece_offset(work, spot), limit);
+    struct tutti_tile tile = {spot.capacity, bytes, 1, 0, false, false, false, 0, 0};
+    return tile;
+}
+
+/* Lists the slot at that offset in the heaps of all the span's other ranks. */
+TUTTI_INLINE void tutti_target_heaps(const struct tutti_call *call, struct tutti_tile *tile,
+                                     struct tutti_span span, uint32_t slot)
+{
+    const struct tutti_world *world = call->world;
+    tile->multicast_target = call->work->staged_multicast && span.count == world->ranks;
+    tile->targets = tile->multicast_target ? 1 : tutti_span_peers(world, span);
+    TUTTI_FOR_LANES(turn, tile->targets) {
+        char *heap = tutti_heap_base(world, tutti_span_visit(world, span, turn));
+        call->places->targets[turn] = (tile->multicast_target ? world->multicast : heap) + slot;
+    }
+}
+
+TUTTI_INLINE void tutti_target_output(const struct tutti_call *call, struct tutti_tile *tile,
+                                      char *output)
+{
+    tile->user_targets = 1U << tile->targets;
+    call->places->targets[tile->targets++] = output;
+}
+
+/* From the input to an owner's ring. If the switch is to reduce it, it stays in this rank's heap.
+ */
+TUTTI_INLINE struct tutti_tile tutti_staged_push(const struct tutti_call *call,
+                                                 struct tutti_spot spot)
+{
+    const struct tutti_world *world = call->world;
+    const struct tutti_work *work = call->work;
+    const struct tutti_route *route = &work->route;
+    bool to_all = route->input_stride == 0;
+    uint32_t owner = to_all && tutti_span_has_me(world, route->owners)
+                         ? tutti_span_index(world, route->owners, world->rank)
+                         : tutti_span_turn(world, route->owners, spot.column);
+    uint32_t peer = tutti_span_member(world, route->owners, owner);
+    uint64_t offset = tutti_piece_offset(work, spot);
+    const char *source = work->input + owner * route->input_stride + offset;
+    struct tutti_tile tile = tutti_tile_at(work, spot, owner);
+
+    call->places->sources[0] = source;
+    tile.user_sources = 1;
+    if (work->staged_multicast && work->op != TUTTI_NO_OP) {
+        call->places->targets[tile.targets++] =
+            tutti_heap_base(world, world->rank) + tutti_slot(call, spot, 0, peer);
+    } else if (to_all) {
+        tutti_target_heaps(call, &tile, route->owners, tutti_slot(call, spot, 0, world->rank));
+    } else if (peer != world->rank) {
+        call->places->targets[tile.targets++] =
+            tutti_heap_base(world, peer) + tutti_slot(call, spot, 0, world->rank);
+    }
+    if (tutti_sender_keeps(world, work, owner)) {
+        uint32_t me = tutti_span_index(world, route->senders, world->rank);
+        char *kept = work->output + tutti_output_offset(route, me, owner) + offset;
+        if (kept != source) {
+            tutti_target_output(call, &tile, kept);
+        }
+    }
+    return tile;
+}
+
+/* An owner makes one piece of all that it got, and keeps it or passes it on. */
+TUTTI_INLINE struct tutti_tile tutti_staged_combine(const struct tutti_call *call,
+                                                    struct tutti_spot spot)
+{
+    const struct tutti_world *world = call->world;
+    const struct tutti_work *work = call->work;
+    const struct tutti_route *route = &work->route;
+    uint32_t me = tutti_span_index(world, route->owners, world->rank);
+    uint64_t offset = tutti_piece_offset(work, spot);
+    struct tutti_tile tile = tutti_tile_at(work, spot, me);
+
+    tile.reduces = work->op != TUTTI_NO_OP;
+    tile.multicast_source = tile.reduces && work->staged_multicast;
+    if (tile.multicast_source) {
+        call->places->sources[0] = world->multicast + tutti_slot(call, spot, 0, world->rank);
+    } else {
+        tile.sources = route->senders.count;
+        tile.user_sources = tile.reduces ? 1U << world->rank : 0;
+        TUTTI_FOR_LANES(index, tile.sources) {
+            uint32_t sender = tutti_span_member(world, route->senders, index);
+            call->places->sources[index] =
+                sender == world->rank
+                    ? work->input + me * route->input_stride + offset
+                    : tutti_heap_base(world, world->rank) + tutti_slot(call, spot, 0, sender);
+        }
+    }
+    tutti_target_heaps(call, &tile, route->receivers, tutti_slot(call, spot, 1, world->rank));
+    if (!tutti_route_has_two_hops(route) || tutti_span_has_me(world, route->receivers)) {
+        tutti_target_output(call, &tile, work->output + tutti_output_offset(route, 0, me) + offset);
+    }
+    return tile;
+}
+
+/* From the ring of the last hop to the output. */
+TUTTI_INLINE struct tutti_tile tutti_staged_collect(const struct tutti_call *call,
+                                                    struct tutti_spot spot)
+{
+    const struct tutti_world *world = call->world;
+    const struct tutti_work *work = call->work;
+    const struct tutti_route *route = &work->route;
+    uint32_t hop = tutti_route_has_two_hops(route) ? 1 : 0;
+    struct tutti_span span = hop == 1 ? route->owners : route->senders;
+    uint32_t index = tutti_span_turn(world, span, spot.column);
+    struct tutti_tile tile = tutti_tile_at(work, spot, index);
+
+    call->places->sources[0] = tutti_heap_base(world, world->rank) +
+                               tutti_slot(call, spot, hop, tutti_span_member(world, span, index));
+    tutti_target_output(
+        call, &tile, work->output + index * route->output_stride + tutti_piece_offset(work, spot));
+    return tile;
+}
+
+TUTTI_INLINE struct tutti_phase tutti_phase_of(const struct tutti_work *work, uint32_t columns,
+                                               uint32_t fan)
+{
+    uint32_t tile_bytes = tutti_tile_bytes(fan);
+    uint32_t tiles = (work->chunk_bytes + tile_bytes - 1) / tile_bytes;
+    struct tutti_phase phase = {columns, tile_bytes, columns * tiles};
+    return phase;
+}
+
+struct tutti_phases {
+    struct tutti_phase push;
+    struct tutti_phase combine;
+    struct tutti_phase collect;
+};
+
+/* This rank's part in the route. */
+TUTTI_INLINE struct tutti_phases tutti_phases_of(const struct tutti_world *world,
+                                                 const struct tutti_work *work)
+{
+    const struct tutti_route *route = &work->route;
+    bool two_hops = tutti_route_has_two_hops(route);
+    bool reduces = work->op != TUTTI_NO_OP;
+    bool owns = tutti_span_has_me(world, route->owners);
+    bool to_all = route->input_stride == 0;
+    uint32_t pushes = reduces && !work->staged_multicast ? tutti_span_peers(world, route->owners)
+                                                         : route->owners.count;
+    uint32_t collects = 0;
+    if (two_hops && tutti_span_has_me(world, route->receivers)) {
+        collects = tutti_span_peers(world, route->owners);
+    } else if (!two_hops && !reduces && owns) {
+        collects = tutti_span_peers(world, route->senders);
+    }
+    if (!tutti_span_has_me(world, route->senders)) {
+        pushes = 0;
+    } else if (to_all) {
+        pushes = 1;
+    }
+    uint32_t fan = work->staged_multicast ? 2 : world->ranks;
+    struct tutti_phases phases = {
+        tutti_phase_of(work, pushes,
+                       to_all                 ? fan
+                       : two_hops && !reduces ? 2
+                                              : 1),
+        tutti_phase_of(work, owns && (two_hops || reduces) ? 1 : 0, fan),
+        tutti_phase_of(work, collects, 1),
+    };
+    return phases;
+}
+
+TUTTI_INLINE struct tutti_spot tutti_spot_of(struct tutti_phase phase, uint32_t round,
+                                             uint32_t tile)
+{
+    uint32_t row = tile / phase.columns;
+    struct tutti_spot spot = {round, tile - row * phase.columns, row * phase.tile_bytes,
+                              phase.tile_bytes};
+    return spot;
+}
+
+/* The tiles of all three phases are dealt out to the workers in turn, the slowest kind first. */
+TUTTI_INLINE void tutti_staged_step(const struct tutti_call *call, struct tutti_phases phases,
+                                    uint32_t step)
+{
+    const struct tutti_work *work = call->work;
+    uint32_t combined = step - work->lag;
+    uint32_t collected = step - (tutti_staged_steps(work) - work->rounds);
+    uint32_t combines = combined < work->rounds ? phases.combine.tiles : 0;
+    uint32_t pushes = step < work->rounds ? phases.push.tiles : 0;
+    uint32_t collects = collected < work->rounds ? phases.collect.tiles : 0;
+    TUTTI_ROLLED for (uint32_t job = tutti_team() - tutti_ushers();
+                      job < combines + pushes + collects; job += tutti_teams() - tutti_ushers())
+    {
+        struct tutti_tile tile;
+        if (job < combines) {
+            tile = tutti_staged_combine(call, tutti_spot_of(phases.combine, combined, job));
+        } else if (job < combines + pushes) {
+            tile = tutti_staged_push(call, tutti_spot_of(phases.push, step, job - combines));
+        } else {
+            tile = tutti_staged_collect(
+                call, tutti_spot_of(phases.collect, collected, job - combines - pushes));
+        }
+        tutti_move_listed(call, tile);
+    }
+}
+
+/* The first `lag` steps only push, so they need not wait for the peers' signatures. */
+TUTTI_INLINE void tutti_staged_run(struct tutti_call *call, bool signatures_checked)
+{
+    const struct tutti_work *work = call->work;
+    struct tutti_phases phases = tutti_phases_of(call->world, work);
+    uint32_t steps = tutti_staged_steps(work);
+    bool multicast = work->staged_multicast;
+    tutti_tally(call, multicast ? TUTTI_STAGED_MULTICAST : TUTTI_STAGED);
+    TUTTI_ROLLED for (uint32_t step = 0; step < steps; step++)
+    {
+        if (step > 0 && work->lag == 1) {
+            tutti_block_all(true);
+            if (tutti_is_usher()) {
+                tutti_publish(call, step, multicast);
+            }
+        }
+        if (tutti_is_usher() && step == work->lag && !signatures_checked) {
+            tutti_check_signatures(call);
+        }
+        if (tutti_is_usher() && step >= work->lag && call->ok) {
+            tutti_await_peers(call, step + 1 - work->lag, multicast);
+        }
+        call->ok = tutti_block_all(call->ok);
+        if (!call->ok) {
+            return;
+        }
+        if (tutti_is_usher() && work->lag == 2 && step > 0 && step + 1 < steps) {
+            tutti_publish(call, step, multicast);
+        }
+        if (tutti_is_worker()) {
+            tutti_staged_step(call, phases, step);
+        }
+    }
+}

@@ -1,0 +1,118 @@
+/* Waiting for a peer, and the ways in which a wait can end without it. */
+#pragma once
+
+#include "kernels/call.h"
+
+/* A signature word is 56 bits under a tag from the sequence number. Every word is rewritten by
+ * every second collective, so a short tag tells new from old. It is never zero. */
+TUTTI_INLINE uint64_t tutti_tagged(uint64_t sequence, uint64_t value)
+{
+    return (sequence | 0x80) << 56 | value;
+}
+
+TUTTI_INLINE uint64_t tutti_untagged(uint64_t word)
+{
+    return word << 8 >> 8;
+}
+
+TUTTI_INLINE bool tutti_has_tag(uint64_t sequence, struct tutti_pair pair)
+{
+    uint64_t tag = tutti_tagged(sequence, 0);
+    return ((pair.low ^ tag) | (pair.high ^ tag)) >> 56 == 0;
+}
+
+TUTTI_INLINE struct tutti_pair *tutti_signature_slot(const struct tutti_world *world,
+                                                     uint32_t holder, uint64_t sequence,
+                                                     uint32_t sender)
+{
+    return (struct tutti_pair *)tutti_heap_of(world, holder)->signatures[sequence & 1][sender];
+}
+
+TUTTI_INLINE bool tutti_same_signature(struct tutti_pair ours, struct tutti_pair theirs)
+{
+    return ours.low == tutti_untagged(theirs.low) && ours.high == tutti_untagged(theirs.high);
+}
+
+/* Records the rank's first failure, and tells the host and the peers. */
+TUTTI_COLD void tutti_give_up(const struct tutti_world *world, uint64_t sequence, uint32_t cause,
+                              uint32_t peer, struct tutti_pair ours, struct tutti_pair theirs)
+{
+    struct tutti_mailbox *mailbox = world->mailbox;
+    if (tutti_exchange(&world->state->failed, 1) != 0) {
+        return;
+    }
+    theirs.low = tutti_untagged(theirs.low);
+    theirs.high = tutti_untagged(theirs.high);
+    tutti_store(&mailbox->peer, peer);
+    tutti_store(&mailbox->sequence, sequence);
+    tutti_store_pair(&mailbox->ours, ours);
+    tutti_store_pair(&mailbox->theirs, theirs);
+    tutti_store_release(&mailbox->cause, cause);
+    for (uint32_t rank = 0; rank < world->ranks; rank++) {
+        tutti_store(&tutti_heap_of(world, rank)->quit[world->rank], tutti_tagged(sequence, 1));
+    }
+}
+
+#define TUTTI_STOP_WAITING UINT64_MAX
+
+/*
+ * The slow path of every wait. `awaited` has a bit for each peer that is still being waited for.
+ * Returns the peers that will send nothing more, or TUTTI_STOP_WAITING. Such a peer may have done
+ * its part before it left, so it is a failure only if `absent`, the previous result, had it too and
+ * the poll in between found nothing.
+ */
+TUTTI_COLD uint64_t tutti_look_around(const struct tutti_world *world, uint64_t sequence,
+                                      struct tutti_pair ours, uint32_t awaited, uint64_t absent)
+{
+    struct tutti_pair none = {0, 0};
+    uint64_t quit = 0;
+    if (tutti_load(&world->state->failed) != 0) {
+        return TUTTI_STOP_WAITING;
+    }
+    for (uint32_t rank = 0; rank < world->ranks; rank++) {
+        struct tutti_pair theirs =
+            tutti_load_pair(tutti_signature_slot(world, world->rank, sequence, rank));
+        if (ours.low != 0 && tutti_has_tag(sequence, theirs) &&
+            !tutti_same_signature(ours, theirs)) {
+            tutti_give_up(world, sequence, TUTTI_SIGNATURE_DIFFERS, rank, ours, theirs);
+            return TUTTI_STOP_WAITING;
+        }
+        if (tutti_load(&tutti_heap_of(world, world->rank)->quit[rank]) != 0) {
+            quit |= (uint64_t)1 << rank;
+        }
+    }
+    struct tutti_pair host = tutti_load_pair((struct tutti_pair *)&world->mailbox->abort);
+    if (host.low != 0) {
+        tutti_give_up(world, sequence, TUTTI_ABORTED, world->rank, ours, none);
+        return TUTTI_STOP_WAITING;
+    }
+    for (uint32_t rank = 0; rank < world->ranks; rank++) {
+        if ((awaited & absent) >> rank & 1) {
+            uint32_t cause = quit >> rank & 1 ? TUTTI_PEER_QUIT : TUTTI_PEER_GONE;
+            tutti_give_up(world, sequence, cause, rank, ours, none);
+            return TUTTI_STOP_WAITING;
+        }
+    }
+    if ((quit | host.high) != 0) {
+        tutti_fence(); /* the next poll sees all that an absent peer wrote */
+    }
+    return quit | host.high;
+}
+
+struct tutti_patience {
+    uint32_t polls;
+    uint32_t absent;
+};
+
+/* Call it after each poll that found nothing. Returns false if the wait has failed. */
+TUTTI_INLINE bool tutti_keep_waiting(struct tutti_call *call, struct tutti_patience *patience,
+                                     uint32_t awaited)
+{
+    if (tutti_pause(call->world, ++patience->polls)) {
+        uint64_t absent = tutti_look_around(call->world, call->now.sequence, call->work->signature,
+                                            awaited, patience->absent);
+        patience->absent = (uint32_t)absent;
+        call->ok = call->ok && absent != TUTTI_STOP_WAITING;
+    }
+    return call->ok;
+}
