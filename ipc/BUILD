@@ -1,0 +1,15 @@
+load("//tools/bazel:c.bzl", "tutti_library")
+
+tutti_library(
+    name = "ipc",
+    srcs = glob(
+        ["*.c"],
+        exclude = ["*_test.c"],
+    ),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//runtime:__pkg__",
+        "//tests:__subpackages__",
+    ],
+    deps = ["//base"],
+)

@@ -1,0 +1,189 @@
+#include "ipc/control.h"
+
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+#include "base/log.h"
+#include "base/loop.h"
+#include "base/system.h"
+
+static pthread_mutex_t lifetime = PTHREAD_MUTEX_INITIALIZER; /* guards the next two */
+static int holders;
+static pthread_t thread;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static struct tutti_loop *loop;
+static struct tutti_watch *watches;
+static struct tutti_watch doorbell;
+static bool stopping;
+
+static bool answer_doorbell(struct tutti_watch *watch)
+{
+    eventfd_t rings;
+    eventfd_read(watch->descriptor, &rings);
+    return !stopping;
+}
+
+static void end_watch(struct tutti_watch *watch)
+{
+    struct tutti_watch **link = &watches;
+    while (*link != watch) {
+        link = &(*link)->next;
+    }
+    *link = watch->next;
+    tutti_loop_forget(loop, watch->descriptor);
+    tutti_close(&watch->descriptor);
+}
+
+/* Only this thread arms, since io_uring cancels the requests of a thread that exits. */
+static void arm_watches(void)
+{
+    struct tutti_error error;
+    struct tutti_watch *next;
+    for (struct tutti_watch *watch = watches; watch != NULL; watch = next) {
+        next = watch->next;
+        if (!watch->armed && tutti_loop_arm(loop, watch->descriptor, watch, &error) != TUTTI_OK) {
+            tutti_log(TUTTI_LOG_WARN, "dropping a connection: %s", error.text);
+            shutdown(watch->descriptor, SHUT_RDWR);
+            watch->on_readable(watch);
+            end_watch(watch);
+            tutti_control_notify();
+        }
+        watch->armed = true;
+    }
+}
+
+static void *run(void *unused)
+{
+    pthread_mutex_lock(&lock);
+    for (arm_watches(); watches != NULL; arm_watches()) {
+        pthread_mutex_unlock(&lock);
+        struct tutti_watch *watch = tutti_loop_wait(loop);
+        pthread_mutex_lock(&lock);
+        if (watch != NULL) {
+            watch->armed = false;
+            if (!watch->on_readable(watch)) {
+                end_watch(watch);
+            }
+            tutti_control_notify();
+        }
+    }
+    pthread_mutex_unlock(&lock);
+    return unused;
+}
+
+static void before_fork(void)
+{
+    pthread_mutex_lock(&lifetime);
+    pthread_mutex_lock(&lock);
+}
+
+static void after_fork(void)
+{
+    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&lifetime);
+}
+
+/* A child that kept the sockets open would hide its parent's death from the peers. */
+static void after_fork_in_child(void)
+{
+    for (; watches != NULL; watches = watches->next) {
+        tutti_close(&watches->descriptor);
+    }
+    if (holders > 0) {
+        tutti_loop_destroy(loop);
+    }
+    holders = 0;
+    changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    after_fork();
+}
+
+static void prepare_process(void)
+{
+    pthread_atfork(before_fork, after_fork, after_fork_in_child);
+    tutti_raise_descriptor_limit();
+}
+
+static tutti_status start(struct tutti_error *error)
+{
+    TUTTI_TRY(tutti_loop_create(&loop, error));
+    doorbell = (struct tutti_watch){eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+                                    .on_readable = answer_doorbell};
+    watches = &doorbell;
+    stopping = false;
+    tutti_status status = doorbell.descriptor < 0
+                              ? TUTTI_FAIL_ERRNO(error, "creating an eventfd")
+                              : tutti_thread_start(&thread, "tutti-control", run, NULL, error);
+    if (status != TUTTI_OK) {
+        watches = NULL;
+        tutti_close(&doorbell.descriptor);
+        tutti_loop_destroy(loop);
+        return status;
+    }
+    tutti_log(TUTTI_LOG_INFO, "the control thread waits on %s",
+              tutti_loop_uses_io_uring(loop) ? "io_uring" : "epoll");
+    return TUTTI_OK;
+}
+
+tutti_status tutti_control_hold(struct tutti_error *error)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, prepare_process);
+    pthread_mutex_lock(&lifetime);
+    tutti_status status = holders == 0 ? start(error) : TUTTI_OK;
+    holders += status == TUTTI_OK;
+    pthread_mutex_unlock(&lifetime);
+    return status;
+}
+
+void tutti_control_release(void)
+{
+    pthread_mutex_lock(&lifetime);
+    if (--holders == 0) {
+        pthread_mutex_lock(&lock);
+        stopping = true;
+        eventfd_write(doorbell.descriptor, 1);
+        pthread_mutex_unlock(&lock);
+        pthread_join(thread, NULL);
+        tutti_loop_destroy(loop);
+    }
+    pthread_mutex_unlock(&lifetime);
+}
+
+void tutti_control_bind(const cpu_set_t *cpus)
+{
+    pthread_mutex_lock(&lifetime);
+    if (holders > 0) {
+        pthread_setaffinity_np(thread, sizeof *cpus, cpus);
+    }
+    pthread_mutex_unlock(&lifetime);
+}
+
+void tutti_control_lock(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+void tutti_control_unlock(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+void tutti_control_watch(struct tutti_watch *watch)
+{
+    watch->armed = false;
+    watch->next = watches;
+    watches = watch;
+    eventfd_write(doorbell.descriptor, 1);
+}
+
+void tutti_control_wait(double deadline)
+{
+    tutti_wait_until(&changed, &lock, deadline);
+}
+
+void tutti_control_notify(void)
+{
+    pthread_cond_broadcast(&changed);
+}

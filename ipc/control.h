@@ -1,0 +1,37 @@
+/*
+ * The process's one control thread. It sleeps until a watched socket is readable, never calls CUDA,
+ * and lives while anyone holds it. One lock guards the watches and all that their callbacks touch.
+ */
+#pragma once
+
+#include <sched.h>
+#include <stdbool.h>
+
+#include "base/error.h"
+
+struct tutti_watch {
+    int descriptor; /* owned by the watch; -1 once it has ended */
+    /* Runs on the control thread, under the lock. Returns false to end the watch. */
+    bool (*on_readable)(struct tutti_watch *watch);
+    bool armed;
+    struct tutti_watch *next;
+};
+
+/* Call these two without the lock. */
+TUTTI_MUST_CHECK tutti_status tutti_control_hold(struct tutti_error *error);
+void tutti_control_release(void);
+
+/* Keeps the control thread on those CPUs. */
+void tutti_control_bind(const cpu_set_t *cpus);
+
+void tutti_control_lock(void);
+void tutti_control_unlock(void);
+
+/* The rest need the lock. */
+
+/* The watch must stay in place until it has ended. To end it, shut its socket down. */
+void tutti_control_watch(struct tutti_watch *watch);
+
+/* Sleeps until a callback has run, tutti_control_notify is called or the deadline passes. */
+void tutti_control_wait(double deadline);
+void tutti_control_notify(void);

@@ -1,0 +1,187 @@
+#include "ipc/links.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/system.h"
+
+bool tutti_link_send(const struct tutti_link *link, enum tutti_topic topic, const void *payload,
+                     size_t bytes, int descriptor)
+{
+    const struct tutti_identity *identity = &link->mesh->identity;
+    struct tutti_frame_header header = {
+        identity->name,        {identity->token[0], identity->token[1]},
+        TUTTI_WIRE_VERSION,    topic,
+        link->mesh->exchanges, (uint32_t)bytes,
+    };
+    errno = EPIPE;
+    return link->watch.descriptor >= 0 &&
+           tutti_frame_send(link->watch.descriptor, header, payload, descriptor);
+}
+
+void tutti_link_shut(const struct tutti_link *link)
+{
+    if (link->watch.descriptor >= 0) {
+        shutdown(link->watch.descriptor, SHUT_RDWR);
+    }
+}
+
+/* If this fails the peer has gone, which the next read shows. */
+static void send_hello(const struct tutti_link *link)
+{
+    struct tutti_hello hello = {link->mesh->rank, link->mesh->ranks, getpid(), ""};
+    gethostname(hello.host, sizeof hello.host - 1);
+    tutti_link_send(link, TUTTI_TOPIC_HELLO, &hello, sizeof hello, -1);
+}
+
+/* A higher rank connects and speaks first. The lower one answers even if they disagree, so that
+ * both can say what is wrong. */
+static bool take_hello(struct tutti_link *link, const struct tutti_frame *frame)
+{
+    struct tutti_mesh *mesh = link->mesh;
+    struct tutti_hello hello;
+    if (frame->header.wire_version != TUTTI_WIRE_VERSION) {
+        send_hello(link);
+        tutti_error_set(&mesh->trouble, TUTTI_ERROR_USAGE,
+                        "a peer speaks wire version %u and rank %d version %u: all ranks must load "
+                        "the same release",
+                        frame->header.wire_version, mesh->rank, TUTTI_WIRE_VERSION);
+        return false;
+    }
+    if (frame->header.type != TUTTI_TOPIC_HELLO || frame->header.length != sizeof hello) {
+        return false;
+    }
+    memcpy(&hello, frame->payload, sizeof hello);
+    hello.host[sizeof hello.host - 1] = '\0';
+    if (hello.rank > mesh->rank) {
+        send_hello(link);
+    }
+    if (hello.ranks != mesh->ranks) {
+        tutti_error_set(&mesh->trouble, TUTTI_ERROR_USAGE,
+                        "rank %d counts %d ranks, but rank %d counts %d", hello.rank, hello.ranks,
+                        mesh->rank, mesh->ranks);
+        return false;
+    }
+    if (hello.rank < 0 || hello.rank >= mesh->ranks || hello.rank == mesh->rank ||
+        mesh->peers[hello.rank].link != NULL) {
+        return false;
+    }
+    link->rank = hello.rank;
+    mesh->peers[hello.rank].link = link;
+    mesh->peers[hello.rank].hello = hello;
+    return true;
+}
+
+/* Returns false if the link is to end. */
+static bool take_frame(struct tutti_link *link, struct tutti_frame *frame)
+{
+    struct tutti_mesh *mesh = link->mesh;
+    if (frame->header.communicator != mesh->identity.name ||
+        memcmp(frame->header.token, mesh->identity.token, sizeof frame->header.token) != 0) {
+        return false;
+    }
+    if (link->rank < 0) {
+        return take_hello(link, frame);
+    }
+    struct tutti_peer *peer = &mesh->peers[link->rank];
+    if (frame->header.type == TUTTI_TOPIC_FAREWELL) {
+        snprintf(peer->farewell, sizeof peer->farewell, "%.*s", (int)frame->header.length,
+                 (const char *)frame->payload);
+        return false;
+    }
+    struct tutti_letter *letter = malloc(sizeof *letter);
+    if (letter == NULL) {
+        tutti_error_set(&mesh->trouble, TUTTI_ERROR_SYSTEM, "out of host memory");
+        return false;
+    }
+    *letter = (struct tutti_letter){*frame, peer->inbox};
+    peer->inbox = letter;
+    frame->descriptor = -1;
+    return true;
+}
+
+static bool read_link(struct tutti_watch *watch)
+{
+    struct tutti_link *link = (struct tutti_link *)watch;
+    struct tutti_mesh *mesh = link->mesh;
+    struct tutti_frame frame;
+    enum tutti_reception got;
+    bool open = true;
+    while (open && (got = tutti_frame_receive(watch->descriptor, &frame)) == TUTTI_GOT_FRAME) {
+        open = take_frame(link, &frame);
+        tutti_close(&frame.descriptor);
+    }
+    if (open && got == TUTTI_GOT_NOTHING && !mesh->left) {
+        return true;
+    }
+    if (link->rank >= 0 && !mesh->left) {
+        mesh->peers[link->rank].gone = true;
+        if (mesh->departures != NULL) {
+            __atomic_fetch_or(mesh->departures, (uint64_t)1 << link->rank, __ATOMIC_RELEASE);
+        }
+    }
+    return false;
+}
+
+/* Frees the links that ended with no hello, so that strangers cannot pile up. */
+static void sweep_strangers(struct tutti_mesh *mesh)
+{
+    for (struct tutti_link **place = &mesh->links; *place != NULL;) {
+        struct tutti_link *link = *place;
+        if (link->rank < 0 && link->watch.descriptor < 0) {
+            *place = link->next;
+            free(link);
+        } else {
+            place = &link->next;
+        }
+    }
+}
+
+tutti_status tutti_link_add(struct tutti_mesh *mesh, int connection, bool greet,
+                            struct tutti_error *error)
+{
+    struct tutti_link *link = malloc(sizeof *link);
+    if (link == NULL) {
+        close(connection);
+        return TUTTI_FAIL_MEMORY(error);
+    }
+    sweep_strangers(mesh);
+    *link = (struct tutti_link){{connection, .on_readable = read_link}, mesh, -1, mesh->links};
+    mesh->links = link;
+    tutti_control_watch(&link->watch);
+    if (greet) {
+        send_hello(link);
+    }
+    return TUTTI_OK;
+}
+
+/* The listener's `rank` turns from -1 to the mesh's own once nobody more is expected. */
+static bool accept_links(struct tutti_watch *watch)
+{
+    struct tutti_link *listener = (struct tutti_link *)watch;
+    struct tutti_mesh *mesh = listener->mesh;
+    int connection;
+    while (listener->rank < 0 && !mesh->left &&
+           tutti_socket_accept(watch->descriptor, &connection, &mesh->trouble) == TUTTI_OK) {
+        if (connection < 0) {
+            return true;
+        }
+        if (tutti_link_add(mesh, connection, false, &mesh->trouble) != TUTTI_OK) {
+            break;
+        }
+    }
+    return false;
+}
+
+tutti_status tutti_link_listen(struct tutti_mesh *mesh, struct tutti_error *error)
+{
+    int listener;
+    TUTTI_TRY(tutti_socket_listen(mesh->identity.name, mesh->rank, &listener, error));
+    mesh->listener = (struct tutti_link){{listener, .on_readable = accept_links}, mesh, -1, NULL};
+    tutti_control_watch(&mesh->listener.watch);
+    return TUTTI_OK;
+}

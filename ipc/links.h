@@ -1,0 +1,63 @@
+/* The inside of a mesh: its connections, and what the control thread does with their frames. All of
+ * it is under the control lock. */
+#pragma once
+
+#include <limits.h>
+
+#include "ipc/control.h"
+#include "ipc/mesh.h"
+#include "ipc/socket.h"
+
+struct tutti_link {
+    struct tutti_watch watch;
+    struct tutti_mesh *mesh;
+    int rank; /* -1 until its hello has come */
+    struct tutti_link *next;
+};
+
+struct tutti_letter {
+    struct tutti_frame frame;
+    struct tutti_letter *next;
+};
+
+struct tutti_hello {
+    int32_t rank;
+    int32_t ranks;
+    int32_t process;
+    char host[HOST_NAME_MAX + 4];
+};
+
+struct tutti_peer {
+    struct tutti_link *link; /* set once its hello has come */
+    struct tutti_hello hello;
+    struct tutti_letter *inbox;
+    bool gone;
+    char farewell[400];
+};
+
+struct tutti_mesh {
+    struct tutti_identity identity;
+    int rank;
+    int ranks;
+    double timeout;
+    uint32_t exchanges;
+    bool left;
+    struct tutti_error trouble; /* what the control thread has found wrong */
+    uint64_t *departures;
+    struct tutti_link listener;
+    struct tutti_link *links;
+    struct tutti_peer peers[TUTTI_MAX_RANKS];
+};
+
+/* Takes the connection over, and greets whoever is at its other end if `greet`. */
+TUTTI_MUST_CHECK tutti_status tutti_link_add(struct tutti_mesh *mesh, int connection, bool greet,
+                                             struct tutti_error *error);
+
+TUTTI_MUST_CHECK tutti_status tutti_link_listen(struct tutti_mesh *mesh, struct tutti_error *error);
+
+/* Returns false, with errno set, on failure. */
+bool tutti_link_send(const struct tutti_link *link, enum tutti_topic topic, const void *payload,
+                     size_t bytes, int descriptor);
+
+/* Asks the control thread to close it. */
+void tutti_link_shut(const struct tutti_link *link);

@@ -1,0 +1,350 @@
+#include "ipc/mesh.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/system.h"
+#include "ipc/links.h"
+
+#define COMPLAINT_SECONDS 60.0
+
+static const char *const topic_names[TUTTI_TOPICS] = {
+    [TUTTI_TOPIC_HELLO] = "init",  [TUTTI_TOPIC_FAREWELL] = "destroy",
+    [TUTTI_TOPIC_INIT] = "init",   [TUTTI_TOPIC_MULTICAST] = "multicast set-up",
+    [TUTTI_TOPIC_SPLIT] = "split", [TUTTI_TOPIC_WINDOW] = "window registration",
+};
+
+tutti_status tutti_mesh_create(struct tutti_mesh **mesh, struct tutti_error *error)
+{
+    struct tutti_mesh *made = calloc(1, sizeof *made);
+    if (made == NULL) {
+        return TUTTI_FAIL_MEMORY(error);
+    }
+    if (tutti_control_hold(error) != TUTTI_OK) {
+        free(made);
+        return error->status;
+    }
+    made->listener.watch.descriptor = -1;
+    *mesh = made;
+    return TUTTI_OK;
+}
+
+void tutti_mesh_leave(struct tutti_mesh *mesh, const char *reason)
+{
+    tutti_control_lock();
+    for (struct tutti_link *link = mesh->links; link != NULL && !mesh->left; link = link->next) {
+        if (link->rank >= 0) {
+            tutti_link_send(link, TUTTI_TOPIC_FAREWELL, reason,
+                            strnlen(reason, TUTTI_PAYLOAD_LIMIT), -1);
+        }
+        tutti_link_shut(link);
+    }
+    tutti_link_shut(&mesh->listener);
+    mesh->left = true;
+    if (mesh->departures != NULL) {
+        __atomic_store_n(mesh->departures, UINT32_MAX, __ATOMIC_RELEASE);
+    }
+    tutti_control_notify();
+    tutti_control_unlock();
+}
+
+static void await_end(const struct tutti_link *link)
+{
+    while (link->watch.descriptor >= 0) {
+        tutti_control_wait(tutti_seconds() + 1);
+    }
+}
+
+static void discard(struct tutti_letter **place)
+{
+    struct tutti_letter *letter = *place;
+    *place = letter->next;
+    tutti_close(&letter->frame.descriptor);
+    free(letter);
+}
+
+void tutti_mesh_destroy(struct tutti_mesh *mesh)
+{
+    tutti_mesh_leave(mesh, "destroyed its communicator");
+    tutti_control_lock();
+    await_end(&mesh->listener);
+    while (mesh->links != NULL) {
+        struct tutti_link *link = mesh->links;
+        await_end(link);
+        mesh->links = link->next;
+        free(link);
+    }
+    tutti_control_unlock();
+    for (int rank = 0; rank < mesh->ranks; rank++) {
+        while (mesh->peers[rank].inbox != NULL) {
+            discard(&mesh->peers[rank].inbox);
+        }
+    }
+    free(mesh);
+    tutti_control_release();
+}
+
+int tutti_mesh_rank(const struct tutti_mesh *mesh)
+{
+    return mesh->rank;
+}
+
+int tutti_mesh_ranks(const struct tutti_mesh *mesh)
+{
+    return mesh->ranks;
+}
+
+static void describe(const struct tutti_mesh *mesh, int rank, char *text, size_t capacity)
+{
+    const struct tutti_peer *peer = &mesh->peers[rank];
+    const char *fate = peer->farewell[0] != '\0' ? peer->farewell : "exited or was killed";
+    snprintf(text, capacity, "rank %d (pid %d on %s)%s%s", rank, peer->hello.process,
+             peer->hello.host, peer->gone ? " " : "", peer->gone ? fate : "");
+}
+
+void tutti_mesh_describe(struct tutti_mesh *mesh, int rank, char *text, size_t capacity)
+{
+    tutti_control_lock();
+    describe(mesh, rank, text, capacity);
+    tutti_control_unlock();
+}
+
+void tutti_mesh_report_departures(struct tutti_mesh *mesh, uint64_t *word)
+{
+    tutti_control_lock();
+    mesh->departures = word;
+    for (int rank = 0; rank < mesh->ranks && word != NULL; rank++) {
+        __atomic_fetch_or(word, (uint64_t)(mesh->left || mesh->peers[rank].gone) << rank,
+                          __ATOMIC_RELEASE);
+    }
+    tutti_control_unlock();
+}
+
+struct vigil {
+    enum tutti_topic topic;
+    double start;
+    bool complained;
+};
+
+static tutti_status fail_on_departure(const struct tutti_mesh *mesh, uint32_t ranks,
+                                      struct tutti_error *error)
+{
+    for (int rank = 0; rank < mesh->ranks; rank++) {
+        if (ranks >> rank & 1 && mesh->peers[rank].gone) {
+            describe(mesh, rank, error->text, sizeof error->text);
+            return error->status = TUTTI_ERROR_REMOTE;
+        }
+    }
+    return TUTTI_OK;
+}
+
+/* Sleeps for at most `nap` seconds, unless the wait for the missing ranks has failed. */
+static tutti_status await_ranks(struct tutti_mesh *mesh, struct vigil *vigil, uint32_t missing,
+                                double nap, struct tutti_error *error)
+{
+    char names[4 * TUTTI_MAX_RANKS] = "";
+    double waited = tutti_seconds() - vigil->start;
+    if (mesh->trouble.status != TUTTI_OK) {
+        *error = mesh->trouble;
+        return error->status;
+    }
+    if (mesh->left) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "the communicator was aborted");
+    }
+    TUTTI_TRY(fail_on_departure(mesh, missing, error));
+    for (int rank = 0; rank < mesh->ranks; rank++) {
+        size_t used = strlen(names);
+        if (missing >> rank & 1) {
+            snprintf(names + used, sizeof names - used, "%s%d", used > 0 ? ", " : "", rank);
+        }
+    }
+    if (waited >= mesh->timeout) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_TIMEOUT,
+                          "rank %s did not come to %s within %.0f s (TUTTI_INIT_TIMEOUT)", names,
+                          topic_names[vigil->topic], mesh->timeout);
+    }
+    if (waited >= COMPLAINT_SECONDS && !vigil->complained) {
+        vigil->complained = true;
+        tutti_log(TUTTI_LOG_WARN,
+                  "rank %d has waited %.0f s in %s for rank %s. Ranks must run as one user, in one "
+                  "network namespace of one machine.",
+                  mesh->rank, waited, topic_names[vigil->topic], names);
+    }
+    tutti_control_wait(tutti_seconds() + nap);
+    return TUTTI_OK;
+}
+
+static uint32_t all_peers(const struct tutti_mesh *mesh)
+{
+    return (uint32_t)(((uint64_t)1 << mesh->ranks) - 1) & ~(1U << mesh->rank);
+}
+
+/* Calls each lower rank that has not been reached yet. */
+static tutti_status call_lower_ranks(struct tutti_mesh *mesh, uint32_t *uncalled,
+                                     struct tutti_error *error)
+{
+    for (int rank = 0; rank < mesh->rank && !mesh->left; rank++) {
+        int connection = -1;
+        if (*uncalled >> rank & 1) {
+            TUTTI_TRY(tutti_socket_connect(mesh->identity.name, rank, &connection, error));
+        }
+        if (connection >= 0) {
+            *uncalled &= ~(1U << rank);
+            TUTTI_TRY(tutti_link_add(mesh, connection, true, error));
+        }
+    }
+    return TUTTI_OK;
+}
+
+static tutti_status join(struct tutti_mesh *mesh, struct tutti_error *error)
+{
+    struct vigil vigil = {TUTTI_TOPIC_HELLO, tutti_seconds(), false};
+    uint32_t uncalled = (1U << mesh->rank) - 1;
+    if (!mesh->left) {
+        TUTTI_TRY(tutti_link_listen(mesh, error));
+    }
+    for (;;) {
+        uint32_t missing = all_peers(mesh);
+        TUTTI_TRY(call_lower_ranks(mesh, &uncalled, error));
+        for (int rank = 0; rank < mesh->ranks; rank++) {
+            missing &= ~((uint32_t)(mesh->peers[rank].link != NULL) << rank);
+        }
+        if (missing == 0) {
+            return TUTTI_OK;
+        }
+        /* Nobody can have finished init without this rank, so any departure is a failure. */
+        TUTTI_TRY(fail_on_departure(mesh, all_peers(mesh), error));
+        /* Nothing announces that a socket has begun to listen, so calls are tried again. */
+        double nap = 0.0002 + (tutti_seconds() - vigil.start) / 50;
+        TUTTI_TRY(
+            await_ranks(mesh, &vigil, missing, uncalled != 0 && nap < 0.1 ? nap : 0.1, error));
+    }
+}
+
+tutti_status tutti_mesh_join(struct tutti_mesh *mesh, struct tutti_identity identity, int rank,
+                             int ranks, double timeout, struct tutti_error *error)
+{
+    tutti_control_lock();
+    mesh->identity = identity;
+    mesh->rank = rank;
+    mesh->ranks = ranks;
+    mesh->timeout = timeout;
+    tutti_status status = join(mesh, error);
+    mesh->listener.rank = rank;
+    tutti_link_shut(&mesh->listener);
+    await_end(&mesh->listener); /* frees the name for the next communicator with this id */
+    for (struct tutti_link *link = mesh->links; link != NULL; link = link->next) {
+        if (link->rank < 0) {
+            tutti_link_shut(link);
+        }
+    }
+    tutti_control_unlock();
+    return status;
+}
+
+/* The place in the peer's inbox of its frame for the current exchange, or NULL. */
+static struct tutti_letter **find_letter(struct tutti_mesh *mesh, int rank)
+{
+    struct tutti_letter **place = &mesh->peers[rank].inbox;
+    while (*place != NULL && (*place)->frame.header.sequence != mesh->exchanges) {
+        place = &(*place)->next;
+    }
+    return *place != NULL ? place : NULL;
+}
+
+static tutti_status check_letter(const struct tutti_frame *frame, int rank, enum tutti_topic topic,
+                                 size_t bytes, struct tutti_error *error)
+{
+    uint32_t theirs = frame->header.type;
+    if (theirs != topic || frame->header.length != bytes) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "rank %d is in %s while this rank is in %s",
+                          rank, theirs < TUTTI_TOPICS ? topic_names[theirs] : "an unknown call",
+                          topic_names[topic]);
+    }
+    errno = EMFILE;
+    return frame->lost_descriptor ? TUTTI_FAIL_ERRNO(error, "receiving rank %d's memory", rank)
+                                  : TUTTI_OK;
+}
+
+static tutti_status await_letters(struct tutti_mesh *mesh, enum tutti_topic topic, size_t bytes,
+                                  struct tutti_error *error)
+{
+    struct vigil vigil = {topic, tutti_seconds(), false};
+    uint32_t missing = all_peers(mesh);
+    for (;;) {
+        for (int rank = 0; rank < mesh->ranks; rank++) {
+            struct tutti_letter **place = find_letter(mesh, rank);
+            if (place != NULL) {
+                TUTTI_TRY(check_letter(&(*place)->frame, rank, topic, bytes, error));
+                missing &= ~(1U << rank);
+            }
+        }
+        if (missing == 0) {
+            return TUTTI_OK;
+        }
+        TUTTI_TRY(await_ranks(mesh, &vigil, missing, 0.25, error));
+    }
+}
+
+/* No rank gets more than one exchange ahead of another, so a socket is never full. */
+static tutti_status send_letters(struct tutti_mesh *mesh, enum tutti_topic topic, const void *mine,
+                                 size_t bytes, int descriptor, struct tutti_error *error)
+{
+    for (int rank = 0; rank < mesh->ranks; rank++) {
+        const struct tutti_link *link = mesh->peers[rank].link;
+        if (link != NULL && !tutti_link_send(link, topic, mine, bytes, descriptor) &&
+            errno != EPIPE && errno != ECONNRESET && errno != ENOTCONN) {
+            return TUTTI_FAIL_ERRNO(error, "sending to rank %d", rank);
+        }
+    }
+    return TUTTI_OK;
+}
+
+tutti_status tutti_mesh_exchange(struct tutti_mesh *mesh, enum tutti_topic topic, const void *mine,
+                                 void *all, size_t bytes, int descriptor, int *descriptors,
+                                 struct tutti_error *error)
+{
+    for (int rank = 0; rank < mesh->ranks && descriptors != NULL; rank++) {
+        descriptors[rank] = -1;
+    }
+    tutti_control_lock();
+    mesh->exchanges++;
+    tutti_status status = send_letters(mesh, topic, mine, bytes, descriptor, error);
+    if (status == TUTTI_OK) {
+        status = await_letters(mesh, topic, bytes, error);
+    }
+    for (int rank = 0; rank < mesh->ranks && status == TUTTI_OK; rank++) {
+        struct tutti_letter **place = find_letter(mesh, rank);
+        memcpy((char *)all + rank * bytes, place != NULL ? (*place)->frame.payload : mine, bytes);
+        if (place != NULL && descriptors != NULL) {
+            descriptors[rank] = (*place)->frame.descriptor;
+            (*place)->frame.descriptor = -1;
+        }
+        if (place != NULL) {
+            discard(place);
+        }
+    }
+    tutti_control_unlock();
+    return status;
+}
+
+tutti_status tutti_mesh_vote(struct tutti_mesh *mesh, enum tutti_topic topic,
+                             struct tutti_error *ballot, struct tutti_error *error)
+{
+    struct tutti_error all[TUTTI_MAX_RANKS];
+    struct tutti_error mine = {.status = ballot->status};
+    if (ballot->status != TUTTI_OK) {
+        tutti_error_set(&mine, ballot->status, "rank %d: %s", mesh->rank, ballot->text);
+    }
+    TUTTI_TRY(tutti_mesh_exchange(mesh, topic, &mine, all, sizeof mine, -1, NULL, error));
+    for (int rank = mesh->ranks - 1; rank >= 0; rank--) {
+        if (all[rank].status != TUTTI_OK) {
+            *ballot = all[rank];
+            ballot->text[sizeof ballot->text - 1] = '\0';
+        }
+    }
+    return TUTTI_OK;
+}

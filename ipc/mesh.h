@@ -1,0 +1,59 @@
+/*
+ * A connection between every two ranks of a communicator, for set-up and for noticing who is gone.
+ * One thread at a time may join, exchange or vote; any thread may leave.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "ipc/id.h"
+
+struct tutti_mesh;
+
+/* What an exchange is about. Frames are matched by this and by their number. */
+enum tutti_topic {
+    TUTTI_TOPIC_HELLO,
+    TUTTI_TOPIC_FAREWELL,
+    TUTTI_TOPIC_INIT,
+    TUTTI_TOPIC_MULTICAST,
+    TUTTI_TOPIC_SPLIT,
+    TUTTI_TOPIC_WINDOW,
+    TUTTI_TOPICS
+};
+
+TUTTI_MUST_CHECK tutti_status tutti_mesh_create(struct tutti_mesh **mesh,
+                                                struct tutti_error *error);
+
+/* Leaves, if that has not been done, and frees the mesh. */
+void tutti_mesh_destroy(struct tutti_mesh *mesh);
+
+/* Connects to all the other ranks. `timeout`, in seconds, also bounds each later exchange. */
+TUTTI_MUST_CHECK tutti_status tutti_mesh_join(struct tutti_mesh *mesh,
+                                              struct tutti_identity identity, int rank, int ranks,
+                                              double timeout, struct tutti_error *error);
+
+/* Tells the peers why, as in "rank 3 ...", and closes the connections. It ends a join or an
+ * exchange that another thread is in. */
+void tutti_mesh_leave(struct tutti_mesh *mesh, const char *reason);
+
+int tutti_mesh_rank(const struct tutti_mesh *mesh);
+int tutti_mesh_ranks(const struct tutti_mesh *mesh);
+
+/* Gives every rank the `bytes` of every rank, in rank order. If `descriptors` is not NULL it also
+ * gets each peer's descriptor, or -1, and the caller closes them. This rank's place holds -1. */
+TUTTI_MUST_CHECK tutti_status tutti_mesh_exchange(struct tutti_mesh *mesh, enum tutti_topic topic,
+                                                  const void *mine, void *all, size_t bytes,
+                                                  int descriptor, int *descriptors,
+                                                  struct tutti_error *error);
+
+/* `ballot` holds this rank's objection, or the status TUTTI_OK. Afterwards it holds the objection
+ * of the lowest rank that had one, the same on all ranks. */
+TUTTI_MUST_CHECK tutti_status tutti_mesh_vote(struct tutti_mesh *mesh, enum tutti_topic topic,
+                                              struct tutti_error *ballot,
+                                              struct tutti_error *error);
+
+/* From now on, sets a peer's bit in the word when either of the two goes. NULL stops it. */
+void tutti_mesh_report_departures(struct tutti_mesh *mesh, uint64_t *word);
+
+/* Writes "rank 3 (pid 77 on HOST)", and then why it left if it has. */
+void tutti_mesh_describe(struct tutti_mesh *mesh, int rank, char *text, size_t capacity);

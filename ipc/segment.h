@@ -1,0 +1,71 @@
+/*
+ * Memory that can be handed to a peer as a descriptor: a cuMem allocation on a GPU, or a memfd.
+ * These objects start zeroed, and releasing one undoes as much of it as was made. GPU ones need a
+ * current context.
+ */
+#pragma once
+
+#include "base/cuda.h"
+
+enum {
+    TUTTI_HOST = -1 /* in place of a CUDA device */
+};
+
+struct tutti_segment {
+    size_t bytes; /* 0 if there is none */
+    int device;
+    int memfd;
+    CUmemGenericAllocationHandle handle;
+};
+
+/* Equal parts in one range of addresses, so that a rank's number gives its part. */
+struct tutti_mapping {
+    char *base;
+    size_t part_bytes;
+    uint32_t parts;
+    uint32_t mapped; /* a bit for each part */
+    int device;
+};
+
+/* What the size of a segment must be a multiple of. */
+TUTTI_MUST_CHECK tutti_status tutti_segment_granularity(int device, size_t *bytes,
+                                                        struct tutti_error *error);
+
+TUTTI_MUST_CHECK tutti_status tutti_segment_create(struct tutti_segment *segment, int device,
+                                                   size_t bytes, struct tutti_error *error);
+
+/* The caller closes the descriptor. */
+TUTTI_MUST_CHECK tutti_status tutti_segment_export(const struct tutti_segment *segment,
+                                                   int *descriptor, struct tutti_error *error);
+
+/* `device` is any GPU if the memory is on one. The caller keeps its descriptor. */
+TUTTI_MUST_CHECK tutti_status tutti_segment_import(struct tutti_segment *segment, int device,
+                                                   size_t bytes, int descriptor,
+                                                   struct tutti_error *error);
+
+/* The memory lives on while it is mapped, here or in a peer. */
+void tutti_segment_release(struct tutti_segment *segment);
+
+TUTTI_MUST_CHECK tutti_status tutti_mapping_reserve(struct tutti_mapping *mapping, int device,
+                                                    uint32_t parts, size_t part_bytes,
+                                                    struct tutti_error *error);
+
+/* Maps a segment as that part. Once all parts are there, the mapping's device may use them. */
+TUTTI_MUST_CHECK tutti_status tutti_mapping_place(struct tutti_mapping *mapping, uint32_t part,
+                                                  const struct tutti_segment *segment,
+                                                  struct tutti_error *error);
+
+/* The same, for a peer's descriptor. */
+TUTTI_MUST_CHECK tutti_status tutti_mapping_import(struct tutti_mapping *mapping, uint32_t part,
+                                                   int descriptor, struct tutti_error *error);
+
+/* Lets one more GPU use a complete mapping. */
+TUTTI_MUST_CHECK tutti_status tutti_mapping_grant(const struct tutti_mapping *mapping, int device,
+                                                  struct tutti_error *error);
+
+void tutti_mapping_release(struct tutti_mapping *mapping);
+
+/* A new segment, mapped by itself. */
+TUTTI_MUST_CHECK tutti_status tutti_segment_allocate(struct tutti_segment *segment,
+                                                     struct tutti_mapping *mapping, int device,
+                                                     size_t bytes, struct tutti_error *error);
