@@ -1,0 +1,20 @@
+load("//tools/bazel:c.bzl", "tutti_library")
+
+tutti_library(
+    name = "topology",
+    srcs = glob(
+        ["*.c"],
+        exclude = ["*_test.c"],
+    ) + ["sources.h"],
+    hdrs = ["machine.h"],
+    visibility = [
+        "//runtime:__pkg__",
+        "//tests:__subpackages__",
+        "//tools:__subpackages__",
+    ],
+    deps = [
+        "//base",
+        "@tutti_system//:expat",
+        "@tutti_system//:hwloc",
+    ],
+)

@@ -1,0 +1,179 @@
+#include "topology/machine.h"
+
+#include <string.h>
+
+#include "base/log.h"
+#include "topology/sources.h"
+
+void tutti_format_bus_id(struct tutti_pci *pci, unsigned domain, unsigned bus, unsigned device,
+                         unsigned function)
+{
+    snprintf(pci->bus_id, sizeof pci->bus_id, "%04x:%02x:%02x.%x", domain, bus & 0xff,
+             device & 0xff, function & 0xf);
+}
+
+int tutti_machine_gpu_at(const struct tutti_machine *machine, const char *bus_id)
+{
+    for (int gpu = 0; gpu < machine->gpu_count; gpu++) {
+        if (strcmp(machine->gpus[gpu].pci.bus_id, bus_id) == 0) {
+            return gpu;
+        }
+    }
+    return TUTTI_NONE;
+}
+
+static tutti_status check_room(int count, int limit, const char *what, struct tutti_error *error)
+{
+    return count < limit ? TUTTI_OK
+                         : TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
+                                      "there are more than %d %s, which is the limit", limit, what);
+}
+
+tutti_status tutti_machine_add_device(struct tutti_machine *machine, const struct tutti_pci *pci,
+                                      unsigned class, unsigned vendor, struct tutti_error *error)
+{
+    if (class >> 8 == 0x03 && vendor == TUTTI_NVIDIA) {
+        if (tutti_machine_gpu_at(machine, pci->bus_id) != TUTTI_NONE) {
+            return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT, "GPU %s is listed twice", pci->bus_id);
+        }
+        TUTTI_TRY(check_room(machine->gpu_count, TUTTI_GPU_LIMIT, "GPUs", error));
+        machine->gpus[machine->gpu_count++] = (struct tutti_gpu){.pci = *pci};
+    } else if (class >> 8 == 0x02 || class == 0x0c06) {
+        TUTTI_TRY(check_room(machine->nic_count, TUTTI_NIC_LIMIT, "NICs", error));
+        machine->nics[machine->nic_count++] =
+            (struct tutti_nic){*pci, class == TUTTI_CLASS_INFINIBAND || class == 0x0c06};
+    } else if (class == TUTTI_CLASS_NVSWITCH && vendor == TUTTI_NVIDIA) {
+        machine->switch_count++;
+    }
+    return TUTTI_OK;
+}
+
+tutti_status tutti_machine_add_numa(struct tutti_machine *machine, struct tutti_numa numa,
+                                    struct tutti_error *error)
+{
+    TUTTI_TRY(check_room(machine->numa_count, TUTTI_NUMA_LIMIT, "NUMA nodes", error));
+    machine->numas[machine->numa_count++] = numa;
+    return TUTTI_OK;
+}
+
+static int shared_bridges(const struct tutti_pci *a, const struct tutti_pci *b)
+{
+    int shared = 0;
+    while (shared < a->depth && shared < b->depth && a->bridges[shared] == b->bridges[shared]) {
+        shared++;
+    }
+    return shared;
+}
+
+/* RDMA comes first, however far away, since the alternative is TCP. */
+static int nearness(const struct tutti_gpu *gpu, const struct tutti_nic *nic)
+{
+    return (nic->rdma ? 4 * TUTTI_BRIDGE_LIMIT : 0) + 2 * shared_bridges(&gpu->pci, &nic->pci) +
+           (gpu->pci.numa == nic->pci.numa);
+}
+
+/* Among NICs that are equally near, a GPU gets the one with the fewest GPUs so far. */
+static void assign_nics(struct tutti_machine *machine)
+{
+    int users[TUTTI_NIC_LIMIT] = {0};
+    for (struct tutti_gpu *gpu = machine->gpus; gpu < machine->gpus + machine->gpu_count; gpu++) {
+        int best = -1;
+        gpu->nic = TUTTI_NONE;
+        for (int nic = 0; nic < machine->nic_count; nic++) {
+            int score = (nearness(gpu, &machine->nics[nic]) + 1) * TUTTI_GPU_LIMIT - users[nic];
+            if (score > best) {
+                best = score;
+                gpu->nic = nic;
+            }
+        }
+        if (gpu->nic != TUTTI_NONE) {
+            users[gpu->nic]++;
+        }
+    }
+}
+
+tutti_status tutti_machine_read(struct tutti_machine *machine, const char *file,
+                                struct tutti_error *error)
+{
+    memset(machine, 0, sizeof *machine);
+    TUTTI_TRY(tutti_source_file(machine, file, error));
+    assign_nics(machine);
+    return TUTTI_OK;
+}
+
+tutti_status tutti_machine_discover(struct tutti_machine *machine, const char *file,
+                                    struct tutti_error *error)
+{
+    memset(machine, 0, sizeof *machine);
+    if (file != NULL) {
+        TUTTI_TRY(tutti_source_file(machine, file, error));
+    } else if (tutti_source_hwloc(machine, NULL, error) != TUTTI_OK) {
+        tutti_log(TUTTI_LOG_INFO, "NUMA nodes and NICs are unknown: %s", error->text);
+        memset(machine, 0, sizeof *machine);
+    }
+    if (tutti_source_nvml(machine, error) != TUTTI_OK) {
+        tutti_log(TUTTI_LOG_INFO, "NVLinks are unknown: %s", error->text);
+    }
+    assign_nics(machine);
+    return TUTTI_OK;
+}
+
+enum tutti_path tutti_machine_path(const struct tutti_machine *machine, int from, int to)
+{
+    const struct tutti_gpu *a = &machine->gpus[from];
+    const struct tutti_gpu *b = &machine->gpus[to];
+    if (from == to) {
+        return TUTTI_PATH_SELF;
+    }
+    if (a->unreachable >> to & 1) {
+        return TUTTI_PATH_HOST_MEMORY;
+    }
+    /* All the switches of a machine are one fabric, though no source lists the links between them.
+     */
+    if (a->on_switch && b->on_switch) {
+        return TUTTI_PATH_NVSWITCH;
+    }
+    if (a->nvlinks >> to & 1) {
+        return TUTTI_PATH_NVLINK;
+    }
+    if (shared_bridges(&a->pci, &b->pci) > 0) {
+        return TUTTI_PATH_PCIE;
+    }
+    return a->pci.numa == b->pci.numa ? TUTTI_PATH_CPU : TUTTI_PATH_NUMA;
+}
+
+const char *tutti_path_name(enum tutti_path path)
+{
+    static const char *const names[] = {"self", "nvswitch", "nvlink", "pcie",
+                                        "cpu",  "numa",     "host"};
+    return names[path];
+}
+
+int tutti_machine_find_gpu(const struct tutti_machine *machine, const char *uuid)
+{
+    char text[48] = "GPU";
+    size_t used = strlen(text);
+    for (int at = 0; at < 16; at++) {
+        bool dash = at == 0 || at == 4 || at == 6 || at == 8 || at == 10;
+        used += (size_t)snprintf(text + used, sizeof text - used, "%s%02x", dash ? "-" : "",
+                                 (unsigned char)uuid[at]);
+    }
+    for (int gpu = 0; gpu < machine->gpu_count; gpu++) {
+        if (strcmp(machine->gpus[gpu].uuid, text) == 0) {
+            return gpu;
+        }
+    }
+    return TUTTI_NONE;
+}
+
+bool tutti_machine_cpus_near(const struct tutti_machine *machine, int gpu, const cpu_set_t *allowed,
+                             cpu_set_t *near)
+{
+    CPU_ZERO(near);
+    for (int index = 0; index < machine->numa_count; index++) {
+        if (machine->numas[index].number == machine->gpus[gpu].pci.numa) {
+            CPU_AND(near, allowed, &machine->numas[index].cpus);
+        }
+    }
+    return CPU_COUNT(near) > 0;
+}

@@ -1,0 +1,55 @@
+/* The sources of a machine's description, and the calls by which they add to it. */
+#pragma once
+
+#include <stdio.h>
+
+#include "topology/machine.h"
+
+enum {
+    TUTTI_NVIDIA = 0x10de,
+    TUTTI_CLASS_INFINIBAND = 0x0207,
+    TUTTI_CLASS_BRIDGE = 0x0604,
+    TUTTI_CLASS_NVSWITCH = 0x0680,
+};
+
+void tutti_format_bus_id(struct tutti_pci *pci, unsigned domain, unsigned bus, unsigned device,
+                         unsigned function);
+
+/* The index of the GPU at that address, or TUTTI_NONE. */
+int tutti_machine_gpu_at(const struct tutti_machine *machine, const char *bus_id);
+
+/* Files a PCI device as a GPU, NIC or NVSwitch, by its 16-bit class, or passes it over. */
+TUTTI_MUST_CHECK tutti_status tutti_machine_add_device(struct tutti_machine *machine,
+                                                       const struct tutti_pci *pci, unsigned class,
+                                                       unsigned vendor, struct tutti_error *error);
+
+TUTTI_MUST_CHECK tutti_status tutti_machine_add_numa(struct tutti_machine *machine,
+                                                     struct tutti_numa numa,
+                                                     struct tutti_error *error);
+
+/* `xml` is hwloc's, or NULL for the machine that this runs on. */
+TUTTI_MUST_CHECK tutti_status tutti_source_hwloc(struct tutti_machine *machine, const char *xml,
+                                                 struct tutti_error *error);
+
+TUTTI_MUST_CHECK tutti_status tutti_source_file(struct tutti_machine *machine, const char *path,
+                                                struct tutti_error *error);
+
+TUTTI_MUST_CHECK tutti_status tutti_source_nvml(struct tutti_machine *machine,
+                                                struct tutti_error *error);
+
+/* Takes NCCL's format an element at a time. It starts zeroed but for the machine. */
+struct tutti_nccl_reader {
+    struct tutti_machine *machine;
+    struct tutti_pci pci; /* of the innermost open element */
+    uint32_t elements;
+    int link_count;
+    struct {
+        int gpu;
+        char target[20];
+    } links[TUTTI_GPU_LIMIT * 36];
+};
+
+TUTTI_MUST_CHECK tutti_status tutti_nccl_reader_open(struct tutti_nccl_reader *reader,
+                                                     const char *element, const char **attributes,
+                                                     struct tutti_error *error);
+void tutti_nccl_reader_close(struct tutti_nccl_reader *reader, const char *element);
