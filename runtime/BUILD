@@ -1,0 +1,32 @@
+load("//tools/bazel:c.bzl", "tutti_library", "tutti_shared_library")
+
+tutti_library(
+    name = "runtime",
+    srcs = glob(
+        ["*.c"],
+        exclude = ["*_test.c"],
+    ),
+    hdrs = glob(["*.h"]),
+    deps = [
+        "//base",
+        "//ipc",
+        "//kernels",
+        "//topology",
+    ],
+    alwayslink = True,
+)
+
+tutti_shared_library(
+    name = "libtutti.so",
+    exports = "exports.lds",
+    visibility = ["//visibility:public"],
+    deps = [":runtime"],
+)
+
+# What programs depend on.
+tutti_library(
+    name = "tutti",
+    srcs = [":libtutti.so"],
+    visibility = ["//visibility:public"],
+    deps = ["//include"],
+)

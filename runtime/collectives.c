@@ -1,0 +1,102 @@
+/* The API's collectives, sends and receives. Each is checked here and then handed to the group. */
+#include "runtime/arguments.h"
+#include "runtime/comm.h"
+#include "runtime/group.h"
+
+static tutti_status check(tutti_comm *comm, struct tutti_request *request,
+                          struct tutti_error *error)
+{
+    TUTTI_TRY(tutti_check_request(comm->device, comm->rank, comm->ranks, request, error));
+    if (tutti_shapes[request->kind].reduces) {
+        TUTTI_TRY(tutti_ops_resolve(&comm->ops, request, error));
+    }
+    return TUTTI_OK;
+}
+
+static tutti_status submit(enum tutti_kind kind, tutti_comm *comm, const void *input, void *output,
+                           size_t count, tutti_type type, tutti_op op, int root,
+                           tutti_stream stream)
+{
+    struct tutti_request request = {
+        comm, stream, kind,         {.start = (char *)input}, {.start = output}, count,
+        type, op,     .root = root,
+    };
+    struct tutti_error error;
+    tutti_status status = tutti_comm_enter(comm, &error);
+    if (status == TUTTI_OK) {
+        status = check(comm, &request, &error);
+        if (status == TUTTI_OK) {
+            status = tutti_group_add_request(&request, &error);
+        }
+        tutti_comm_release(comm);
+    }
+    if (status != TUTTI_OK) {
+        tutti_error_explain(&error, "%s", tutti_shapes[kind].name);
+    }
+    return tutti_group_report(status, &error);
+}
+
+tutti_status tutti_all_reduce(tutti_comm *comm, const void *input, void *output, size_t count,
+                              tutti_type type, tutti_op op, tutti_stream stream)
+{
+    return submit(TUTTI_ALL_REDUCE, comm, input, output, count, type, op, 0, stream);
+}
+
+tutti_status tutti_reduce(tutti_comm *comm, const void *input, void *output, size_t count,
+                          tutti_type type, tutti_op op, int root, tutti_stream stream)
+{
+    return submit(TUTTI_REDUCE, comm, input, output, count, type, op, root, stream);
+}
+
+tutti_status tutti_broadcast(tutti_comm *comm, const void *input, void *output, size_t count,
+                             tutti_type type, int root, tutti_stream stream)
+{
+    return submit(TUTTI_BROADCAST, comm, input, output, count, type, TUTTI_NO_OP, root, stream);
+}
+
+tutti_status tutti_all_gather(tutti_comm *comm, const void *input, void *output, size_t count,
+                              tutti_type type, tutti_stream stream)
+{
+    return submit(TUTTI_ALL_GATHER, comm, input, output, count, type, TUTTI_NO_OP, 0, stream);
+}
+
+tutti_status tutti_gather(tutti_comm *comm, const void *input, void *output, size_t count,
+                          tutti_type type, int root, tutti_stream stream)
+{
+    return submit(TUTTI_GATHER, comm, input, output, count, type, TUTTI_NO_OP, root, stream);
+}
+
+tutti_status tutti_reduce_scatter(tutti_comm *comm, const void *input, void *output, size_t count,
+                                  tutti_type type, tutti_op op, tutti_stream stream)
+{
+    return submit(TUTTI_REDUCE_SCATTER, comm, input, output, count, type, op, 0, stream);
+}
+
+tutti_status tutti_scatter(tutti_comm *comm, const void *input, void *output, size_t count,
+                           tutti_type type, int root, tutti_stream stream)
+{
+    return submit(TUTTI_SCATTER, comm, input, output, count, type, TUTTI_NO_OP, root, stream);
+}
+
+tutti_status tutti_all_to_all(tutti_comm *comm, const void *input, void *output, size_t count,
+                              tutti_type type, tutti_stream stream)
+{
+    return submit(TUTTI_ALL_TO_ALL, comm, input, output, count, type, TUTTI_NO_OP, 0, stream);
+}
+
+tutti_status tutti_barrier(tutti_comm *comm, tutti_stream stream)
+{
+    return submit(TUTTI_BARRIER, comm, NULL, NULL, 0, TUTTI_UINT8, TUTTI_NO_OP, 0, stream);
+}
+
+tutti_status tutti_send(tutti_comm *comm, const void *input, size_t count, tutti_type type,
+                        int peer, tutti_stream stream)
+{
+    return submit(TUTTI_SEND, comm, input, NULL, count, type, TUTTI_NO_OP, peer, stream);
+}
+
+tutti_status tutti_receive(tutti_comm *comm, void *output, size_t count, tutti_type type, int peer,
+                           tutti_stream stream)
+{
+    return submit(TUTTI_RECEIVE, comm, NULL, output, count, type, TUTTI_NO_OP, peer, stream);
+}

@@ -1,0 +1,138 @@
+#include "runtime/comm.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/system.h"
+#include "runtime/failure.h"
+
+/* A handle is kept for a while after its communicator is freed, so that a thread that still polls
+ * it gets an error and not a crash. */
+static tutti_comm *_Atomic graveyard[256];
+static atomic_uint burials;
+
+static enum tutti_chore_state tear_down(struct tutti_chore *chore)
+{
+    tutti_comm *comm = (tutti_comm *)chore;
+    if (comm->users > 0 || !tutti_queue_is_idle(&comm->queue, false)) {
+        return TUTTI_CHORE_AWAITS_KERNELS;
+    }
+    tutti_mesh_leave(comm->mesh, "destroyed its communicator");
+    if (!tutti_queue_is_idle(&comm->queue, true)) {
+        return TUTTI_CHORE_AWAITS_USER;
+    }
+    if (!tutti_windows_close(&comm->windows)) {
+        return TUTTI_CHORE_AWAITS_KERNELS;
+    }
+    tutti_mesh_destroy(comm->mesh);
+    if (comm->device != NULL) {
+        struct tutti_visit visit = tutti_device_enter_relaxed(comm->device);
+        tutti_queue_close(&comm->queue);
+        tutti_heaps_release(&comm->heaps, comm->device);
+        tutti_device_leave(visit);
+    }
+    tutti_ops_release(&comm->ops);
+    free(atomic_exchange(&graveyard[burials++ % TUTTI_COUNT(graveyard)], comm));
+    return TUTTI_CHORE_DONE;
+}
+
+tutti_status tutti_comm_allocate(tutti_comm **comm, struct tutti_error *error)
+{
+    tutti_comm *made = calloc(1, sizeof *made);
+    if (made == NULL) {
+        return TUTTI_FAIL_MEMORY(error);
+    }
+    tutti_status status = tutti_mesh_create(&made->mesh, error);
+    if (status != TUTTI_OK) {
+        free(made);
+        return status;
+    }
+    made->teardown.attempt = tear_down;
+    pthread_mutex_init(&made->lock, NULL);
+    pthread_cond_init(&made->settled, NULL);
+    pthread_mutex_init(&made->queue.lock, NULL);
+    pthread_mutex_init(&made->windows.lock, NULL);
+    pthread_mutex_init(&made->ops.lock, NULL);
+    *comm = made;
+    return TUTTI_OK;
+}
+
+tutti_status tutti_comm_hold(tutti_comm *comm, struct tutti_error *error)
+{
+    if (comm == NULL) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT, "comm is NULL, expected a communicator");
+    }
+    comm->users++;
+    if (comm->closed) {
+        comm->users--;
+        return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
+                          "comm is %p, which has been destroyed or aborted", (void *)comm);
+    }
+    return TUTTI_OK;
+}
+
+void tutti_comm_release(tutti_comm *comm)
+{
+    comm->users--;
+}
+
+tutti_status tutti_comm_enter(tutti_comm *comm, struct tutti_error *error)
+{
+    TUTTI_TRY(tutti_comm_hold(comm, error));
+    if (comm->busy == 0 && comm->phase == TUTTI_READY) {
+        return TUTTI_OK;
+    }
+    pthread_mutex_lock(&comm->lock);
+    while (comm->busy > 0) {
+        pthread_cond_wait(&comm->settled, &comm->lock);
+    }
+    *error = comm->failure;
+    if (comm->phase == TUTTI_STARTING) {
+        tutti_error_set(error, TUTTI_ERROR_USAGE,
+                        "the communicator cannot be used before the group that creates it ends");
+    }
+    pthread_mutex_unlock(&comm->lock);
+    if (error->status != TUTTI_OK) {
+        tutti_comm_release(comm);
+    }
+    return error->status;
+}
+
+void tutti_comm_mark_busy(tutti_comm *comm, int change)
+{
+    pthread_mutex_lock(&comm->lock);
+    comm->busy += change;
+    pthread_cond_broadcast(&comm->settled);
+    pthread_mutex_unlock(&comm->lock);
+}
+
+void tutti_comm_conclude(tutti_comm *comm, const struct tutti_error *failure)
+{
+    char reason[sizeof failure->text + 16];
+    pthread_mutex_lock(&comm->lock);
+    if (comm->phase != TUTTI_BROKEN && failure != NULL) {
+        comm->failure = *failure;
+    }
+    comm->phase = comm->failure.status == TUTTI_OK ? TUTTI_READY : TUTTI_BROKEN;
+    pthread_mutex_unlock(&comm->lock);
+    if (failure != NULL) {
+        snprintf(reason, sizeof reason, "failed: %s", failure->text);
+        tutti_mesh_leave(comm->mesh, reason);
+    }
+}
+
+void tutti_comm_close(tutti_comm *comm)
+{
+    if (!atomic_exchange(&comm->closed, true)) {
+        tutti_reaper_add(&comm->teardown);
+    }
+}
+
+tutti_status tutti_comm_check(tutti_comm *comm, struct tutti_error *error)
+{
+    if (comm->stopped) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "the communicator was %s",
+                          comm->closed ? "aborted" : "revoked");
+    }
+    return tutti_failure_read(&comm->heaps.world, comm->mesh, comm->first_sequence, error);
+}

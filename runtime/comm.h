@@ -1,0 +1,70 @@
+/* A communicator: its parts, and who may use it when. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "runtime/heaps.h"
+#include "runtime/ops.h"
+#include "runtime/plan.h"
+#include "runtime/queue.h"
+#include "runtime/reaper.h"
+#include "runtime/windows.h"
+
+enum tutti_phase_of_life {
+    TUTTI_STARTING,
+    TUTTI_READY,
+    TUTTI_BROKEN, /* by `failure` */
+};
+
+struct tutti_comm {
+    struct tutti_chore teardown;
+    atomic_int users;    /* calls and tasks in progress */
+    atomic_bool closed;  /* by destroy or abort */
+    atomic_bool stopped; /* by revoke or abort */
+    atomic_bool draining;
+
+    pthread_mutex_t lock; /* for changes to the next three */
+    _Atomic enum tutti_phase_of_life phase;
+    atomic_int busy; /* tasks that are running */
+    struct tutti_error failure;
+    pthread_cond_t settled;
+
+    tutti_config config;
+    struct tutti_settings settings;
+    struct tutti_identity identity;
+    int rank;
+    int ranks;
+    uint32_t splits;
+    uint64_t first_sequence; /* of the user's first collective */
+    struct tutti_device *device;
+    struct tutti_mesh *mesh;
+    struct tutti_heaps heaps;
+    struct tutti_planner planner;
+    struct tutti_queue queue;
+    struct tutti_windows windows;
+    struct tutti_ops ops;
+};
+
+/* A communicator that is yet to be started. */
+TUTTI_MUST_CHECK tutti_status tutti_comm_allocate(tutti_comm **comm, struct tutti_error *error);
+
+/* Keeps the communicator from being freed until tutti_comm_release. */
+TUTTI_MUST_CHECK tutti_status tutti_comm_hold(tutti_comm *comm, struct tutti_error *error);
+
+/* The same, but it first waits for tasks in the background, and fails if init has failed. */
+TUTTI_MUST_CHECK tutti_status tutti_comm_enter(tutti_comm *comm, struct tutti_error *error);
+
+void tutti_comm_release(tutti_comm *comm);
+
+/* Counts a task in or, with -1, out. */
+void tutti_comm_mark_busy(tutti_comm *comm, int change);
+
+/* Ends the STARTING phase, with a failure or without one. A failure can also come later. The peers
+ * are told of it. */
+void tutti_comm_conclude(tutti_comm *comm, const struct tutti_error *failure);
+
+/* Hands the communicator to the reaper. */
+void tutti_comm_close(tutti_comm *comm);
+
+/* The sticky error, if a kernel has failed or the communicator was stopped. */
+TUTTI_MUST_CHECK tutti_status tutti_comm_check(tutti_comm *comm, struct tutti_error *error);

@@ -1,0 +1,42 @@
+{
+global:
+    tutti_all_gather;
+    tutti_all_reduce;
+    tutti_all_to_all;
+    tutti_barrier;
+    tutti_broadcast;
+    tutti_comm_abort;
+    tutti_comm_create;
+    tutti_comm_destroy;
+    tutti_comm_finalize;
+    tutti_comm_get;
+    tutti_comm_revoke;
+    tutti_comm_shrink;
+    tutti_comm_split;
+    tutti_comm_status;
+    tutti_comm_tally;
+    tutti_gather;
+    tutti_group_begin;
+    tutti_group_end;
+    tutti_group_estimate;
+    tutti_group_set_options;
+    tutti_id_create;
+    tutti_last_error;
+    tutti_memory_allocate;
+    tutti_memory_free;
+    tutti_op_create_scaled_sum;
+    tutti_op_destroy;
+    tutti_receive;
+    tutti_reduce;
+    tutti_reduce_scatter;
+    tutti_reject;
+    tutti_scatter;
+    tutti_send;
+    tutti_status_name;
+    tutti_version;
+    tutti_window_deregister;
+    tutti_window_memory;
+    tutti_window_register;
+local:
+    *;
+};

@@ -1,0 +1,250 @@
+#include "runtime/heaps.h"
+
+#include <sched.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/system.h"
+#include "runtime/placement.h"
+
+enum {
+    HEAP_UNIT = 2 << 20,
+    LANE_ALIGNMENT = 512,
+    RING_SLOT_LIMIT = 512
+};
+
+/* A sixth of the heap is for packets, at most a third for the send/receive rings, and the rest for
+ * staging. */
+static void lay_out(struct tutti_world *world)
+{
+    uint32_t peers = world->ranks - 1;
+    world->packet_offset = (uint32_t)tutti_round_up(sizeof(struct tutti_heap), 4096);
+    world->packet_lane_bytes = world->heap_bytes / 6 / (4 * world->ranks) & -LANE_ALIGNMENT;
+    world->ring_offset = world->packet_offset + 4 * world->ranks * world->packet_lane_bytes;
+    world->ring_slots = RING_SLOT_LIMIT;
+    while (peers * tutti_ring_bytes(world->ring_slots) > world->heap_bytes / 3) {
+        world->ring_slots /= 2;
+    }
+    world->staging_offset = (uint32_t)tutti_round_up(
+        world->ring_offset + peers * tutti_ring_bytes(world->ring_slots), 4096);
+    world->staging_bytes = (world->heap_bytes - world->staging_offset) / 2 & -LANE_ALIGNMENT;
+}
+
+/* A rank that has a core to itself keeps it for about a millisecond. */
+static uint32_t spin_polls(uint32_t ranks)
+{
+    cpu_set_t cpus;
+    int allowed = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 0;
+    bool bound_to_one = allowed == 1 && sysconf(_SC_NPROCESSORS_ONLN) >= ranks;
+    return (uint32_t)allowed >= ranks || bound_to_one ? 40000 : 20;
+}
+
+static tutti_status create_state(struct tutti_heaps *heaps, struct tutti_device *device,
+                                 uint64_t first, struct tutti_error *error)
+{
+    struct tutti_state state = {.failed = 0};
+    for (int block = 0; block < TUTTI_BLOCK_LIMIT; block++) {
+        state.counters[block] = (struct tutti_counters){first, first, first, 0};
+    }
+    TUTTI_TRY(
+        tutti_pool_take(&device->pinned, sizeof(struct tutti_mailbox), &heaps->mailbox, error));
+    heaps->world.mailbox = memset(heaps->mailbox->memory, 0, sizeof(struct tutti_mailbox));
+    TUTTI_TRY(tutti_pool_take(&device->local, sizeof state, &heaps->state, error));
+    heaps->world.state = (struct tutti_state *)heaps->state->memory;
+    return tutti_device_copy(device, heaps->world.state, &state, sizeof state, error);
+}
+
+static char *heap_of(const struct tutti_heaps *heaps, uint32_t rank)
+{
+    return heaps->world.heaps + rank * heaps->all.part_bytes;
+}
+
+static tutti_status create_own(struct tutti_heaps *heaps, int location, int *descriptor,
+                               struct tutti_error *error)
+{
+    const struct tutti_world *world = &heaps->world;
+    TUTTI_TRY(tutti_segment_create(&heaps->own, location, world->heap_bytes, error));
+    TUTTI_TRY(tutti_mapping_reserve(&heaps->all, location, world->ranks, world->heap_bytes, error));
+    TUTTI_TRY(tutti_mapping_place(&heaps->all, world->rank, &heaps->own, error));
+    heaps->world.heaps = heaps->all.base;
+    return tutti_segment_export(&heaps->own, descriptor, error);
+}
+
+static tutti_status pin(struct tutti_heaps *heaps, struct tutti_error *error)
+{
+    size_t bytes = heaps->all.parts * heaps->all.part_bytes;
+    CUdeviceptr address;
+    if (TUTTI_CUDA(error, cuMemHostRegister, heaps->all.base, bytes,
+                   CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP) != TUTTI_OK) {
+        return tutti_error_explain(error, "pinning %zu bytes of host memory", bytes);
+    }
+    heaps->pinned = true;
+    TUTTI_TRY_CUDA(error, cuMemHostGetDevicePointer, &address, heaps->all.base, 0);
+    heaps->world.heaps = (char *)address;
+    return TUTTI_OK;
+}
+
+/* A progress word starts where the clock does. All else that is polled starts at zero. */
+static tutti_status initialise_own(struct tutti_heaps *heaps, const struct tutti_device *device,
+                                   uint64_t first, struct tutti_error *error)
+{
+    char *own = heap_of(heaps, heaps->world.rank);
+    uint64_t progress[TUTTI_BLOCK_LIMIT * TUTTI_MAX_RANKS];
+    if (!tutti_heaps_are_on_host(heaps)) {
+        TUTTI_TRY(tutti_device_clear(device, own, heaps->world.heap_bytes, error));
+    }
+    for (size_t index = 0; index < TUTTI_COUNT(progress); index++) {
+        progress[index] = first;
+    }
+    return first == 0 ? TUTTI_OK
+                      : tutti_device_copy(device, own + offsetof(struct tutti_heap, progress),
+                                          progress, sizeof progress, error);
+}
+
+/* A peer that sent no descriptor has an objection of its own, which the vote brings. */
+static tutti_status map_peers(struct tutti_heaps *heaps, const struct tutti_device *device,
+                              const int *descriptors, uint64_t first, struct tutti_error *error)
+{
+    for (uint32_t rank = 0; rank < heaps->world.ranks; rank++) {
+        if (rank != heaps->world.rank && descriptors[rank] < 0) {
+            return TUTTI_OK;
+        }
+    }
+    for (uint32_t rank = 0; rank < heaps->world.ranks; rank++) {
+        if (rank != heaps->world.rank) {
+            TUTTI_TRY(tutti_mapping_import(&heaps->all, rank, descriptors[rank], error));
+        }
+    }
+    if (tutti_device_is_gpu(device) && tutti_heaps_are_on_host(heaps)) {
+        TUTTI_TRY(pin(heaps, error));
+    }
+    return initialise_own(heaps, device, first, error);
+}
+
+static tutti_status share(struct tutti_heaps *heaps, const struct tutti_device *device,
+                          struct tutti_mesh *mesh, int location, uint64_t first,
+                          struct tutti_error *objection, struct tutti_error *error)
+{
+    char nothing = 0;
+    int descriptor = -1;
+    int descriptors[TUTTI_MAX_RANKS];
+    objection->status = create_own(heaps, location, &descriptor, objection);
+    if (objection->status == TUTTI_OK && location == TUTTI_HOST) {
+        tutti_place_memory(device, heap_of(heaps, heaps->world.rank), heaps->world.heap_bytes);
+    }
+    tutti_status status = tutti_mesh_exchange(mesh, TUTTI_TOPIC_INIT, &nothing, &nothing, 0,
+                                              descriptor, descriptors, error);
+    if (status == TUTTI_OK && objection->status == TUTTI_OK) {
+        objection->status = map_peers(heaps, device, descriptors, first, objection);
+    }
+    tutti_close(&descriptor);
+    for (uint32_t rank = 0; rank < heaps->world.ranks; rank++) {
+        tutti_close(&descriptors[rank]);
+    }
+    TUTTI_TRY(status);
+    return tutti_mesh_vote(mesh, TUTTI_TOPIC_INIT, objection, error);
+}
+
+static uint64_t probe_word(uint32_t writer, uint32_t holder)
+{
+    return 0x7475747469000000 | writer << 8 | holder;
+}
+
+static tutti_status write_probes(const struct tutti_heaps *heaps, const struct tutti_device *device,
+                                 struct tutti_error *error)
+{
+    uint32_t me = heaps->world.rank;
+    for (uint32_t rank = 0; rank < heaps->world.ranks; rank++) {
+        uint64_t word = probe_word(me, rank);
+        struct tutti_heap *heap = (struct tutti_heap *)heap_of(heaps, rank);
+        TUTTI_TRY(tutti_device_copy(device, &heap->probes[me], &word, sizeof word, error));
+    }
+    return TUTTI_OK;
+}
+
+static tutti_status read_probes(const struct tutti_heaps *heaps, const struct tutti_device *device,
+                                struct tutti_error *error)
+{
+    uint32_t me = heaps->world.rank;
+    const struct tutti_heap *heap = (const struct tutti_heap *)heap_of(heaps, me);
+    uint64_t words[TUTTI_MAX_RANKS];
+    TUTTI_TRY(tutti_device_copy(device, words, heap->probes, sizeof words, error));
+    for (uint32_t rank = 0; rank < heaps->world.ranks; rank++) {
+        if (words[rank] != probe_word(rank, me)) {
+            return TUTTI_FAIL(error, TUTTI_ERROR_CUDA, "a test write from rank %u did not arrive",
+                              rank);
+        }
+    }
+    return TUTTI_OK;
+}
+
+/* Peer access can be granted and still not work, when an IOMMU or a PCIe switch drops the writes.
+ */
+static tutti_status probe(const struct tutti_heaps *heaps, const struct tutti_device *device,
+                          struct tutti_mesh *mesh, struct tutti_error *objection,
+                          struct tutti_error *error)
+{
+    objection->status = write_probes(heaps, device, objection);
+    TUTTI_TRY(tutti_mesh_vote(mesh, TUTTI_TOPIC_INIT, objection, error));
+    if (objection->status == TUTTI_OK) {
+        objection->status = read_probes(heaps, device, objection);
+        TUTTI_TRY(tutti_mesh_vote(mesh, TUTTI_TOPIC_INIT, objection, error));
+    }
+    return TUTTI_OK;
+}
+
+static void release_heaps(struct tutti_heaps *heaps)
+{
+    tutti_multicast_release(&heaps->multicast);
+    if (heaps->pinned) {
+        tutti_cuda.cuMemHostUnregister(heaps->all.base);
+    }
+    heaps->pinned = false;
+    tutti_mapping_release(&heaps->all);
+    tutti_segment_release(&heaps->own);
+}
+
+tutti_status tutti_heaps_create(struct tutti_heaps *heaps, struct tutti_device *device,
+                                struct tutti_mesh *mesh, const struct tutti_settings *settings,
+                                bool on_gpus, struct tutti_error *error)
+{
+    struct tutti_world *world = &heaps->world;
+    struct tutti_error objection;
+    uint64_t first = (uint64_t)settings->of[TUTTI_SET_FIRST_SEQUENCE];
+    world->rank = (uint32_t)tutti_mesh_rank(mesh);
+    world->ranks = (uint32_t)tutti_mesh_ranks(mesh);
+    world->heap_bytes = (uint32_t)tutti_round_up(settings->of[TUTTI_SET_HEAP_BYTES], HEAP_UNIT);
+    world->flag_mask = (1U << (settings->of[TUTTI_SET_PACKET_FLAG_BITS] - 1)) - 1;
+    world->spin_polls = spin_polls(world->ranks);
+    world->tune = (uint32_t)settings->of[TUTTI_SET_TUNE];
+    lay_out(world);
+    TUTTI_TRY(create_state(heaps, device, first, error));
+    tutti_mesh_report_departures(mesh, &world->mailbox->gone);
+
+    if (on_gpus) {
+        TUTTI_TRY(share(heaps, device, mesh, device->ordinal, first, &objection, error));
+        if (objection.status == TUTTI_OK) {
+            TUTTI_TRY(probe(heaps, device, mesh, &objection, error));
+        }
+        if (objection.status == TUTTI_OK) {
+            return TUTTI_OK;
+        }
+        if (world->rank == 0) {
+            tutti_log(TUTTI_LOG_WARN, "talking through host memory, which is much slower: %s",
+                      objection.text);
+        }
+        release_heaps(heaps);
+    }
+    TUTTI_TRY(share(heaps, device, mesh, TUTTI_HOST, first, &objection, error));
+    *error = objection;
+    return objection.status;
+}
+
+void tutti_heaps_release(struct tutti_heaps *heaps, struct tutti_device *device)
+{
+    release_heaps(heaps);
+    tutti_pool_give(&device->local, heaps->state);
+    tutti_pool_give(&device->pinned, heaps->mailbox);
+    *heaps = (struct tutti_heaps){0};
+}

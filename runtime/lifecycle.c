@@ -1,0 +1,153 @@
+/* The API's questions about a communicator, and its ways of ending one. */
+#include "base/system.h"
+#include "runtime/comm.h"
+
+/* Takes no lock that a launch can hold, and makes no driver call. */
+static void stop(tutti_comm *comm)
+{
+    comm->stopped = true;
+    if (comm->phase != TUTTI_STARTING && comm->heaps.world.mailbox != NULL) {
+        __atomic_store_n(&comm->heaps.world.mailbox->abort, 1, __ATOMIC_RELEASE);
+    }
+}
+
+static tutti_status drain(tutti_comm *comm)
+{
+    double start = tutti_seconds();
+    if (comm->config.nonblocking) {
+        comm->draining = !tutti_queue_is_idle(&comm->queue, false);
+        return comm->draining ? TUTTI_IN_PROGRESS : TUTTI_OK;
+    }
+    while (!tutti_queue_is_idle(&comm->queue, false)) {
+        tutti_sleep(tutti_seconds() - start < 0.1 ? 50e-6 : 2e-3);
+    }
+    return TUTTI_OK;
+}
+
+tutti_status tutti_comm_finalize(tutti_comm *comm)
+{
+    struct tutti_error error;
+    TUTTI_TRY(tutti_report(tutti_comm_enter(comm, &error), &error));
+    tutti_status status = drain(comm);
+    if (status == TUTTI_OK) {
+        status = tutti_comm_check(comm, &error);
+    }
+    tutti_comm_release(comm);
+    return tutti_report(status, &error);
+}
+
+tutti_status tutti_comm_revoke(tutti_comm *comm)
+{
+    struct tutti_error error;
+    TUTTI_TRY(tutti_report(tutti_comm_enter(comm, &error), &error));
+    stop(comm);
+    tutti_status status = drain(comm);
+    tutti_comm_release(comm);
+    return status;
+}
+
+static tutti_status end(tutti_comm *comm, bool aborts)
+{
+    struct tutti_error error;
+    if (comm == NULL) {
+        return TUTTI_OK;
+    }
+    TUTTI_TRY(tutti_report(tutti_comm_hold(comm, &error), &error));
+    if (aborts || comm->phase == TUTTI_STARTING) {
+        stop(comm);
+        tutti_mesh_leave(comm->mesh, "aborted its communicator");
+    }
+    tutti_comm_release(comm);
+    tutti_comm_close(comm);
+    return TUTTI_OK;
+}
+
+tutti_status tutti_comm_destroy(tutti_comm *comm)
+{
+    return end(comm, false);
+}
+
+tutti_status tutti_comm_abort(tutti_comm *comm)
+{
+    return end(comm, true);
+}
+
+static tutti_status status_of(tutti_comm *comm, struct tutti_error *error)
+{
+    if (comm->phase == TUTTI_BROKEN) {
+        *error = comm->failure;
+        return error->status;
+    }
+    if (comm->busy > 0 || comm->phase != TUTTI_READY) {
+        return TUTTI_IN_PROGRESS;
+    }
+    if (comm->draining && !tutti_queue_is_idle(&comm->queue, false)) {
+        return TUTTI_IN_PROGRESS;
+    }
+    comm->draining = false;
+    /* What a revoke has cut short is no news to the caller. */
+    return comm->stopped ? TUTTI_OK : tutti_comm_check(comm, error);
+}
+
+tutti_status tutti_comm_status(tutti_comm *comm)
+{
+    struct tutti_error error;
+    TUTTI_TRY(tutti_report(tutti_comm_hold(comm, &error), &error));
+    tutti_status status = status_of(comm, &error);
+    tutti_comm_release(comm);
+    return tutti_report(status, &error);
+}
+
+static tutti_status property_of(const tutti_comm *comm, tutti_property property, int64_t *value,
+                                struct tutti_error *error)
+{
+    const struct tutti_heaps *heaps = &comm->heaps;
+    bool on_host = tutti_heaps_are_on_host(heaps);
+    size_t state = tutti_device_is_gpu(comm->device) ? heaps->state->bytes : 0;
+    const int64_t values[] = {
+        [TUTTI_RANK] = comm->rank,
+        [TUTTI_RANKS] = comm->ranks,
+        [TUTTI_DEVICE] = comm->device->ordinal,
+        [TUTTI_MAX_BLOCKS] = comm->planner.max_blocks,
+        [TUTTI_MULTICAST] = heaps->world.multicast != NULL,
+        [TUTTI_HOST_HEAP] = on_host,
+        [TUTTI_GPU_BYTES] = (int64_t)(state + (on_host ? 0 : heaps->own.bytes)),
+        [TUTTI_HASH] = (int64_t)comm->identity.name,
+    };
+    if ((size_t)property >= TUTTI_COUNT(values)) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT, "property is %d, expected 0 to %zu",
+                          (int)property, TUTTI_COUNT(values) - 1);
+    }
+    *value = values[property];
+    return TUTTI_OK;
+}
+
+tutti_status tutti_comm_get(tutti_comm *comm, tutti_property property, int64_t *value)
+{
+    struct tutti_error error;
+    if (value == NULL) {
+        return tutti_refuse(TUTTI_ERROR_ARGUMENT, "value is NULL, expected a place for the answer");
+    }
+    TUTTI_TRY(tutti_report(tutti_comm_enter(comm, &error), &error));
+    tutti_status status = property_of(comm, property, value, &error);
+    tutti_comm_release(comm);
+    return tutti_report(status, &error);
+}
+
+tutti_status tutti_comm_tally(tutti_comm *comm, tutti_protocol protocol, uint64_t *calls)
+{
+    struct tutti_error error;
+    if ((size_t)protocol >= TUTTI_PROTOCOLS || calls == NULL) {
+        return tutti_refuse(TUTTI_ERROR_ARGUMENT,
+                            "protocol is %d and calls is %p, expected 0 to %d and a place for the "
+                            "answer",
+                            (int)protocol, (void *)calls, TUTTI_PROTOCOLS - 1);
+    }
+    TUTTI_TRY(tutti_report(tutti_comm_enter(comm, &error), &error));
+    struct tutti_visit visit = tutti_device_enter_relaxed(comm->device);
+    tutti_status status = tutti_device_copy(
+        comm->device, calls, &comm->heaps.world.state->tally[protocol], sizeof *calls, &error);
+    tutti_device_leave(visit);
+    tutti_comm_release(comm);
+    return tutti_report(status, &error);
+}

@@ -1,0 +1,14 @@
+load("//tools/bazel:c.bzl", "tutti_shared_library")
+
+# An adapter on the public API, and on nothing else.
+tutti_shared_library(
+    name = "libnccl.so.2",
+    srcs = glob([
+        "*.c",
+        "*.h",
+    ]),
+    exports = "exports.lds",
+    linkopts = ["-Wl,-rpath,$$ORIGIN"],
+    visibility = ["//visibility:public"],
+    deps = ["//runtime:tutti"],
+)

@@ -1,0 +1,87 @@
+/*
+ * NCCL's binary interface, in Tutti's terms. Its results, data types and built-in operators have
+ * the same numbers as Tutti's, a communicator and a window are opaque pointers, and a unique id is
+ * 128 bytes passed by value, so most functions only reorder their arguments.
+ */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+
+#include "tutti.h"
+
+enum {
+    NCCL_VERSION = 23203,
+    NCCL_UNSET = INT_MIN,
+};
+
+#define NCCL_MAGIC 0xcafebeef
+#define NCCL_SIMULATION_MAGIC 0x74685283
+
+/* Defines a function and the alias that profilers call it by. */
+#define NCCL_FUNCTION(Result, name, ...)                       \
+    Result name(__VA_ARGS__);                                  \
+    Result p##name(__VA_ARGS__) __attribute__((alias(#name))); \
+    Result name(__VA_ARGS__)
+
+#define NCCL_API(name, ...) NCCL_FUNCTION(tutti_status, name, __VA_ARGS__)
+
+/* Each of NCCL's structs starts with this and grows at its end. Only the fields up to the last that
+ * Tutti uses are declared. */
+struct nccl_header {
+    size_t size;
+    unsigned magic;
+    unsigned version;
+};
+
+struct nccl_config {
+    struct nccl_header header;
+    int blocking;
+    int cluster_size;
+    int min_blocks;
+    int max_blocks;
+};
+
+struct nccl_call_config {
+    struct nccl_header header;
+    void *extensions;
+    int min_blocks;
+    int max_blocks;
+    int multicast_blocks;
+    int cluster_size;
+    const char *algorithms;
+    int insists_on_algorithms;
+    int block_policy;
+    uint64_t profiler_tag;
+    void *launch_event;
+};
+
+struct nccl_simulation {
+    struct nccl_header header;
+    float microseconds;
+};
+
+struct nccl_properties {
+    struct nccl_header header;
+    int rank;
+    int ranks;
+    int cuda_device;
+    int nvml_device;
+    bool device_api;
+    bool multimem;
+    int gpu_networking;
+    int load_store_teams;
+    bool host_rma;
+    int railed_gpu_networking;
+    uint64_t hash;
+};
+
+__attribute__((format(printf, 2, 3))) tutti_status nccl_reject(tutti_status status,
+                                                               const char *format, ...);
+
+/* Copies as much of the caller's struct as both sides know over the defaults in `ours`. */
+tutti_status nccl_read_struct(const char *name, const struct nccl_header *theirs, unsigned magic,
+                              void *ours, size_t bytes);
+
+/* From minCTAs and maxCTAs, a limit for Tutti, or 0. */
+tutti_status nccl_read_blocks(int least, int most, int *max_blocks);

@@ -1,0 +1,112 @@
+/* NCCL's collectives, sends, receives, operators and groups. */
+#include "runtime/nccl/abi.h"
+
+NCCL_API(ncclGroupStart, void)
+{
+    return tutti_group_begin();
+}
+
+NCCL_API(ncclGroupEnd, void)
+{
+    return tutti_group_end();
+}
+
+NCCL_API(ncclGroupSimulateEnd, struct nccl_simulation *theirs)
+{
+    struct nccl_simulation read = {.microseconds = 0};
+    double microseconds = 0;
+    tutti_status given = nccl_read_struct("simInfo", (struct nccl_header *)theirs,
+                                          NCCL_SIMULATION_MAGIC, &read, sizeof read);
+    tutti_status status = tutti_group_estimate(&microseconds);
+    if (given == TUTTI_OK && read.header.size >= sizeof read) {
+        theirs->microseconds = (float)microseconds;
+    }
+    return given != TUTTI_OK ? given : status;
+}
+
+NCCL_API(ncclRedOpCreatePreMulSum, tutti_op *op, const void *scalar, tutti_type type, int residence,
+         tutti_comm *comm)
+{
+    enum {
+        ON_DEVICE,
+        ON_HOST
+    };
+    if (residence != ON_DEVICE && residence != ON_HOST) {
+        return nccl_reject(TUTTI_ERROR_ARGUMENT, "residence is %d, expected 0 or 1", residence);
+    }
+    return tutti_op_create_scaled_sum(comm, scalar, type, residence == ON_DEVICE, op);
+}
+
+NCCL_API(ncclRedOpDestroy, tutti_op op, tutti_comm *comm)
+{
+    return tutti_op_destroy(comm, op);
+}
+
+/* Opens a group for one call. A bad config fails that group, which the end of it reports. */
+static void begin_with(const struct nccl_call_config *theirs)
+{
+    struct nccl_call_config read = {.min_blocks = NCCL_UNSET, .max_blocks = NCCL_UNSET};
+    int max_blocks;
+    tutti_group_begin();
+    if (theirs == NULL ||
+        nccl_read_struct("config", &theirs->header, NCCL_MAGIC, &read, sizeof read) != TUTTI_OK ||
+        nccl_read_blocks(read.min_blocks, read.max_blocks, &max_blocks) != TUTTI_OK) {
+        return;
+    }
+    if (read.algorithms != NULL && read.algorithms[0] != '\0' && read.insists_on_algorithms) {
+        nccl_reject(TUTTI_ERROR_ARGUMENT,
+                    "config.algSelection is \"%.80s\", expected none, or forceAlgSelection 0: "
+                    "Tutti has none of NCCL's algorithms",
+                    read.algorithms);
+        return;
+    }
+    tutti_group_set_options(max_blocks, read.launch_event);
+}
+
+static tutti_status end_after(tutti_status status)
+{
+    tutti_status ended = tutti_group_end();
+    return status != TUTTI_OK ? status : ended;
+}
+
+/* Defines a collective and its Config form. Both take `parameters`, and pass on `arguments`. */
+#define COLLECTIVE(name, function, parameters, arguments)                                    \
+    NCCL_API(name, const void *input, void *output, size_t count, UNWRAP parameters,         \
+             tutti_comm *comm, tutti_stream stream)                                          \
+    {                                                                                        \
+        return function(comm, input, output, count, UNWRAP arguments, stream);               \
+    }                                                                                        \
+    NCCL_API(name##Config, const void *input, void *output, size_t count, UNWRAP parameters, \
+             tutti_comm *comm, tutti_stream stream, const struct nccl_call_config *config)   \
+    {                                                                                        \
+        begin_with(config);                                                                  \
+        return end_after(function(comm, input, output, count, UNWRAP arguments, stream));    \
+    }
+#define UNWRAP(...) __VA_ARGS__
+
+COLLECTIVE(ncclAllReduce, tutti_all_reduce, (tutti_type type, tutti_op op), (type, op))
+COLLECTIVE(ncclReduce, tutti_reduce, (tutti_type type, tutti_op op, int root), (type, op, root))
+COLLECTIVE(ncclBroadcast, tutti_broadcast, (tutti_type type, int root), (type, root))
+COLLECTIVE(ncclAllGather, tutti_all_gather, (tutti_type type), (type))
+COLLECTIVE(ncclGather, tutti_gather, (tutti_type type, int root), (type, root))
+COLLECTIVE(ncclReduceScatter, tutti_reduce_scatter, (tutti_type type, tutti_op op), (type, op))
+COLLECTIVE(ncclScatter, tutti_scatter, (tutti_type type, int root), (type, root))
+COLLECTIVE(ncclAlltoAll, tutti_all_to_all, (tutti_type type), (type))
+
+NCCL_API(ncclBcast, void *buffer, size_t count, tutti_type type, int root, tutti_comm *comm,
+         tutti_stream stream)
+{
+    return tutti_broadcast(comm, buffer, buffer, count, type, root, stream);
+}
+
+NCCL_API(ncclSend, const void *input, size_t count, tutti_type type, int peer, tutti_comm *comm,
+         tutti_stream stream)
+{
+    return tutti_send(comm, input, count, type, peer, stream);
+}
+
+NCCL_API(ncclRecv, void *output, size_t count, tutti_type type, int peer, tutti_comm *comm,
+         tutti_stream stream)
+{
+    return tutti_receive(comm, output, count, type, peer, stream);
+}

@@ -1,0 +1,270 @@
+/* NCCL's functions that make, question and end communicators. */
+#include <string.h>
+
+#include "runtime/nccl/abi.h"
+
+#define TRY(call)                    \
+    do {                             \
+        tutti_status tried = (call); \
+        if (tried != TUTTI_OK) {     \
+            return tried;            \
+        }                            \
+    } while (0)
+
+enum {
+    SHRINK_ABORT = 1
+};
+
+static tutti_status given(const char *name, const void *pointer)
+{
+    return pointer != NULL
+               ? TUTTI_OK
+               : (nccl_reject(TUTTI_ERROR_ARGUMENT, "%s is NULL, expected a pointer", name),
+                  TUTTI_ERROR_ARGUMENT);
+}
+
+/* Leaves `*config` pointing to `room`, or NULL if the caller gave none. */
+static tutti_status translate(const struct nccl_config *theirs, tutti_config *room,
+                              const tutti_config **config)
+{
+    struct nccl_config read = {{0}, NCCL_UNSET, NCCL_UNSET, NCCL_UNSET, NCCL_UNSET};
+    *room = (tutti_config)TUTTI_CONFIG_INIT;
+    *config = theirs != NULL ? room : NULL;
+    if (theirs == NULL) {
+        return TUTTI_OK;
+    }
+    TRY(nccl_read_struct("config", &theirs->header, NCCL_MAGIC, &read, sizeof read));
+    if (read.blocking != NCCL_UNSET && read.blocking != 0 && read.blocking != 1) {
+        return nccl_reject(TUTTI_ERROR_ARGUMENT, "config.blocking is %d, expected 0 or 1",
+                           read.blocking);
+    }
+    room->nonblocking = read.blocking == 0;
+    return nccl_read_blocks(read.min_blocks, read.max_blocks, &room->max_blocks);
+}
+
+NCCL_API(ncclGetVersion, int *version)
+{
+    TRY(given("version", version));
+    *version = NCCL_VERSION;
+    return TUTTI_OK;
+}
+
+NCCL_FUNCTION(const char *, ncclGetErrorString, tutti_status status)
+{
+    return tutti_status_name(status);
+}
+
+NCCL_FUNCTION(const char *, ncclGetLastError, tutti_comm *comm)
+{
+    (void)comm;
+    return tutti_last_error();
+}
+
+NCCL_API(ncclGetUniqueId, tutti_id *id)
+{
+    return tutti_id_create(id);
+}
+
+NCCL_API(ncclCommInitRankConfig, tutti_comm **comm, int ranks, tutti_id id, int rank,
+         const struct nccl_config *theirs)
+{
+    const tutti_config *config;
+    tutti_config room;
+    TRY(translate(theirs, &room, &config));
+    return tutti_comm_create(comm, &id, rank, ranks, config);
+}
+
+NCCL_API(ncclCommInitRank, tutti_comm **comm, int ranks, tutti_id id, int rank)
+{
+    return tutti_comm_create(comm, &id, rank, ranks, NULL);
+}
+
+/* Ranks meet each other and no root, so one id is all that they need. */
+NCCL_API(ncclCommInitRankScalable, tutti_comm **comm, int ranks, int rank, int count,
+         const tutti_id *ids, const struct nccl_config *config)
+{
+    TRY(given("commIds", ids));
+    if (count < 1 || count > ranks) {
+        return nccl_reject(TUTTI_ERROR_ARGUMENT, "nId is %d, expected 1 to %d", count, ranks);
+    }
+    return ncclCommInitRankConfig(comm, ranks, ids[0], rank, config);
+}
+
+NCCL_API(ncclCommInitAll, tutti_comm **comms, int count, const int *devices)
+{
+    tutti_config config = TUTTI_CONFIG_INIT;
+    tutti_status status = TUTTI_OK;
+    tutti_id id;
+    TRY(given("comms", (void *)comms));
+    if (count < 1 || count > TUTTI_MAX_RANKS) {
+        return nccl_reject(TUTTI_ERROR_ARGUMENT, "ndev is %d, expected 1 to %d", count,
+                           TUTTI_MAX_RANKS);
+    }
+    TRY(tutti_id_create(&id));
+    tutti_group_begin();
+    for (int rank = 0; rank < count && status == TUTTI_OK; rank++) {
+        config.device = devices != NULL ? devices[rank] : rank;
+        status = config.device < 0
+                     ? nccl_reject(TUTTI_ERROR_ARGUMENT, "devlist[%d] is %d, expected a device",
+                                   rank, config.device)
+                     : tutti_comm_create(&comms[rank], &id, rank, count, &config);
+    }
+    tutti_status ended = tutti_group_end();
+    return status != TUTTI_OK ? status : ended;
+}
+
+NCCL_API(ncclCommSplit, tutti_comm *comm, int color, int key, tutti_comm **child,
+         const struct nccl_config *theirs)
+{
+    const tutti_config *config;
+    tutti_config room;
+    TRY(translate(theirs, &room, &config));
+    return tutti_comm_split(comm, color, key, config, child);
+}
+
+NCCL_API(ncclCommShrink, tutti_comm *comm, const int *excluded, int count, tutti_comm **child,
+         const struct nccl_config *theirs, int flags)
+{
+    const tutti_config *config;
+    tutti_config room;
+    TRY(translate(theirs, &room, &config));
+    if (flags != 0 && flags != SHRINK_ABORT) {
+        return nccl_reject(TUTTI_ERROR_ARGUMENT, "shrinkFlags is %d, expected 0 or 1", flags);
+    }
+    if (flags == SHRINK_ABORT) {
+        tutti_comm_revoke(comm); /* a parent that has failed has nothing left to end */
+    }
+    return tutti_comm_shrink(comm, excluded, count, config, child);
+}
+
+NCCL_API(ncclCommFinalize, tutti_comm *comm)
+{
+    return comm != NULL ? tutti_comm_finalize(comm) : TUTTI_OK;
+}
+
+NCCL_API(ncclCommDestroy, tutti_comm *comm)
+{
+    return tutti_comm_destroy(comm);
+}
+
+NCCL_API(ncclCommAbort, tutti_comm *comm)
+{
+    return tutti_comm_abort(comm);
+}
+
+NCCL_API(ncclCommRevoke, tutti_comm *comm, int flags)
+{
+    return flags == 0 ? tutti_comm_revoke(comm)
+                      : nccl_reject(TUTTI_ERROR_ARGUMENT, "revokeFlags is %d, expected 0", flags);
+}
+
+NCCL_API(ncclCommGetAsyncError, tutti_comm *comm, tutti_status *status)
+{
+    TRY(given("comm", comm));
+    TRY(given("asyncError", status));
+    *status = tutti_comm_status(comm);
+    return TUTTI_OK;
+}
+
+/* The host back end counts as device 0. */
+static tutti_status get(tutti_comm *comm, tutti_property property, const char *name, int *answer)
+{
+    int64_t value;
+    TRY(given(name, answer));
+    TRY(tutti_comm_get(comm, property, &value));
+    *answer = value > 0 ? (int)value : 0;
+    return TUTTI_OK;
+}
+
+NCCL_API(ncclCommCount, tutti_comm *comm, int *count)
+{
+    return get(comm, TUTTI_RANKS, "count", count);
+}
+
+NCCL_API(ncclCommCuDevice, tutti_comm *comm, int *device)
+{
+    return get(comm, TUTTI_DEVICE, "device", device);
+}
+
+NCCL_API(ncclCommUserRank, tutti_comm *comm, int *rank)
+{
+    return get(comm, TUTTI_RANK, "rank", rank);
+}
+
+/* The fields that are not named here all say that a feature is absent when they are zero. */
+NCCL_API(ncclCommQueryProperties, tutti_comm *comm, struct nccl_properties *theirs)
+{
+    struct nccl_properties ours = {.nvml_device = -1, .load_store_teams = 1};
+    int64_t hash;
+    TRY(nccl_read_struct("props", (struct nccl_header *)theirs, NCCL_MAGIC, &ours.header,
+                         sizeof ours.header));
+    TRY(get(comm, TUTTI_RANK, "props", &ours.rank));
+    TRY(get(comm, TUTTI_RANKS, "props", &ours.ranks));
+    TRY(get(comm, TUTTI_DEVICE, "props", &ours.cuda_device));
+    TRY(tutti_comm_get(comm, TUTTI_HASH, &hash));
+    ours.hash = (uint64_t)hash;
+    memset(theirs, 0, ours.header.size);
+    memcpy(theirs, &ours, ours.header.size < sizeof ours ? ours.header.size : sizeof ours);
+    return TUTTI_OK;
+}
+
+/* Nothing can be suspended, so all of it persists. */
+NCCL_API(ncclCommMemStats, tutti_comm *comm, int statistic, uint64_t *value)
+{
+    enum {
+        PERSISTENT = 2,
+        TOTAL = 3
+    };
+    int64_t bytes;
+    TRY(given("value", value));
+    if (statistic < 0 || statistic > TOTAL) {
+        return nccl_reject(TUTTI_ERROR_ARGUMENT, "stat is %d, expected 0 to %d", statistic, TOTAL);
+    }
+    TRY(tutti_comm_get(comm, TUTTI_GPU_BYTES, &bytes));
+    *value = statistic >= PERSISTENT ? (uint64_t)bytes : 0;
+    return TUTTI_OK;
+}
+
+NCCL_API(ncclMemAlloc, void **memory, size_t bytes)
+{
+    return tutti_memory_allocate(memory, bytes);
+}
+
+NCCL_API(ncclMemFree, void *memory)
+{
+    return tutti_memory_free(memory);
+}
+
+/* Peers take no part in this call, so they cannot map the buffer, and it stays staged. */
+NCCL_API(ncclCommRegister, tutti_comm *comm, void *buffer, size_t bytes, void **handle)
+{
+    (void)bytes;
+    TRY(given("comm", comm));
+    TRY(given("handle", (void *)handle));
+    *handle = buffer;
+    return TUTTI_OK;
+}
+
+NCCL_API(ncclCommDeregister, tutti_comm *comm, void *handle)
+{
+    (void)handle;
+    return given("comm", comm);
+}
+
+/* The flags are promises and hints, and Tutti needs none of them. */
+NCCL_API(ncclCommWindowRegister, tutti_comm *comm, void *memory, size_t bytes,
+         tutti_window **window, int flags)
+{
+    (void)flags;
+    return tutti_window_register(comm, memory, bytes, window);
+}
+
+NCCL_API(ncclCommWindowDeregister, tutti_comm *comm, tutti_window *window)
+{
+    return tutti_window_deregister(comm, window);
+}
+
+NCCL_API(ncclWinGetUserPtr, tutti_comm *comm, const tutti_window *window, void **memory)
+{
+    return tutti_window_memory(comm, window, memory);
+}

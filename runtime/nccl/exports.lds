@@ -1,0 +1,7 @@
+{
+global:
+    nccl[A-Z]*;
+    pnccl[A-Z]*;
+local:
+    *;
+};

@@ -1,0 +1,66 @@
+#include "runtime/placement.h"
+
+#include <linux/mempolicy.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/settings.h"
+#include "ipc/control.h"
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static struct tutti_machine machine;
+static struct tutti_error failure;
+
+static void discover(void)
+{
+    failure.status =
+        tutti_machine_discover(&machine, tutti_setting_text(TUTTI_SET_TOPOLOGY_FILE), &failure);
+}
+
+static int find(const CUuuid *uuid)
+{
+    pthread_once(&once, discover);
+    return failure.status == TUTTI_OK ? tutti_machine_find_gpu(&machine, uuid->bytes) : TUTTI_NONE;
+}
+
+tutti_status tutti_place_thread(const struct tutti_device *device, struct tutti_error *error)
+{
+    cpu_set_t allowed;
+    cpu_set_t near;
+    if (!tutti_device_is_gpu(device)) {
+        return TUTTI_OK;
+    }
+    int gpu = find(&device->uuid);
+    if (gpu != TUTTI_NONE && sched_getaffinity(0, sizeof allowed, &allowed) == 0 &&
+        tutti_machine_cpus_near(&machine, gpu, &allowed, &near)) {
+        tutti_control_bind(&near);
+        tutti_log(TUTTI_LOG_INFO, "GPU %d is %s on NUMA node %d, where %d CPUs are allowed",
+                  device->ordinal, machine.gpus[gpu].pci.bus_id, machine.gpus[gpu].pci.numa,
+                  CPU_COUNT(&near));
+    }
+    *error = failure;
+    return failure.status;
+}
+
+/* Only a preference: where the node is full or not allowed, the kernel takes another. */
+void tutti_place_memory(const struct tutti_device *device, void *memory, size_t bytes)
+{
+    int gpu = tutti_device_is_gpu(device) ? find(&device->uuid) : TUTTI_NONE;
+    int node = gpu != TUTTI_NONE ? machine.gpus[gpu].pci.numa : TUTTI_NONE;
+    if (node >= 0 && node < 64) {
+        unsigned long nodes = 1UL << node;
+        syscall(SYS_mbind, memory, bytes, MPOL_PREFERRED, &nodes, 64 + 1, 0);
+    }
+}
+
+bool tutti_path_between(const CUuuid *from, const CUuuid *to, enum tutti_path *path)
+{
+    int first = find(from);
+    int second = find(to);
+    if (first == TUTTI_NONE || second == TUTTI_NONE || !machine.links_known) {
+        return false;
+    }
+    *path = tutti_machine_path(&machine, first, second);
+    return true;
+}

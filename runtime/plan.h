@@ -1,0 +1,36 @@
+/* Turns a request into a work: its route, its protocol and its grid. Every rank must come to the
+ * same plan, so a plan depends on nothing but the request's shape and what the ranks have agreed.
+ */
+#pragma once
+
+#include "base/settings.h"
+#include "runtime/request.h"
+
+struct tutti_planner {
+    const struct tutti_world *world;
+    bool on_gpu;
+    uint32_t max_blocks;
+    int forced; /* a tutti_protocol, or TUTTI_UNSET */
+    bool switch_reduces;
+    uint64_t one_hop_bytes;
+    uint64_t packet_bytes;
+    uint64_t step_bytes;
+};
+
+struct tutti_planner tutti_planner_make(const struct tutti_world *world,
+                                        const struct tutti_settings *settings, bool on_gpu,
+                                        uint32_t max_blocks);
+
+/* The work has no views yet. It has `offers_direct` and `direct_multicast` set if its buffers are
+ * all that could stand in the way of them. */
+struct tutti_work tutti_plan(const struct tutti_planner *planner,
+                             const struct tutti_request *request);
+
+/* The threads in each block of a packet kernel. Ranks need not agree on it. */
+uint32_t tutti_plan_packet_threads(const struct tutti_work *work);
+
+uint32_t tutti_plan_transfer_blocks(const struct tutti_planner *planner, uint64_t chunks);
+
+/* From a model of NVLink's latency and bandwidth, not from a measurement. */
+double tutti_plan_microseconds(const struct tutti_planner *planner,
+                               const struct tutti_request *request);

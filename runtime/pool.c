@@ -1,0 +1,90 @@
+#include "runtime/pool.h"
+
+#include <stdlib.h>
+
+#include "base/cuda.h"
+
+enum {
+    SMALLEST_BLOCK = 512,
+    SMALLEST_SLAB = 1 << 20
+};
+
+static tutti_status grow(struct tutti_pool *pool, size_t bytes, struct tutti_error *error)
+{
+    CUdeviceptr address;
+    void *memory;
+    if (pool->kind == TUTTI_POOL_GPU) {
+        TUTTI_TRY_CUDA(error, cuMemAlloc, &address, bytes);
+        memory = (void *)address;
+    } else {
+        TUTTI_TRY_CUDA(error, cuMemHostAlloc, &memory, bytes,
+                       CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+    }
+    pool->slab = memory;
+    pool->slab_bytes = bytes;
+    return TUTTI_OK;
+}
+
+static tutti_status carve(struct tutti_pool *pool, size_t bytes, char **memory,
+                          struct tutti_error *error)
+{
+    if (pool->kind == TUTTI_POOL_HOST) {
+        *memory = aligned_alloc(SMALLEST_BLOCK, bytes);
+        return *memory != NULL ? TUTTI_OK : TUTTI_FAIL_MEMORY(error);
+    }
+    if (pool->slab_bytes < bytes) {
+        TUTTI_TRY(grow(pool, bytes > SMALLEST_SLAB ? bytes : SMALLEST_SLAB, error));
+    }
+    *memory = pool->slab;
+    pool->slab += bytes;
+    pool->slab_bytes -= bytes;
+    return TUTTI_OK;
+}
+
+static tutti_status take(struct tutti_pool *pool, size_t bytes, struct tutti_block **block,
+                         struct tutti_error *error)
+{
+    for (struct tutti_block **place = &pool->spare; *place != NULL; place = &(*place)->next) {
+        if ((*place)->bytes == bytes) {
+            *block = *place;
+            *place = (*block)->next;
+            (*block)->next = NULL;
+            return TUTTI_OK;
+        }
+    }
+    struct tutti_block *made = calloc(1, sizeof *made);
+    if (made == NULL) {
+        return TUTTI_FAIL_MEMORY(error);
+    }
+    made->bytes = bytes;
+    tutti_status status = carve(pool, bytes, &made->memory, error);
+    if (status != TUTTI_OK) {
+        free(made);
+        return status;
+    }
+    *block = made;
+    return TUTTI_OK;
+}
+
+tutti_status tutti_pool_take(struct tutti_pool *pool, size_t bytes, struct tutti_block **block,
+                             struct tutti_error *error)
+{
+    size_t rounded = SMALLEST_BLOCK;
+    while (rounded < bytes) {
+        rounded *= 2;
+    }
+    pthread_mutex_lock(&pool->lock);
+    tutti_status status = take(pool, rounded, block, error);
+    pthread_mutex_unlock(&pool->lock);
+    return status;
+}
+
+void tutti_pool_give(struct tutti_pool *pool, struct tutti_block *block)
+{
+    if (block != NULL) {
+        pthread_mutex_lock(&pool->lock);
+        block->next = pool->spare;
+        pool->spare = block;
+        pthread_mutex_unlock(&pool->lock);
+    }
+}

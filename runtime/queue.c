@@ -1,0 +1,202 @@
+#include "runtime/queue.h"
+
+#include <stdlib.h>
+
+#include "runtime/capture.h"
+
+/* Pinned memory that an eager kernel may still be reading. A loan with no items is spare. */
+struct tutti_loan {
+    struct tutti_block *items;
+    CUevent done;
+    struct tutti_loan *next;
+};
+
+tutti_status tutti_queue_open(struct tutti_queue *queue, struct tutti_device *device,
+                              const struct tutti_world *world, bool orders_graphs,
+                              struct tutti_error *error)
+{
+    queue->device = device;
+    queue->world = world;
+    queue->orders_graphs = orders_graphs;
+    if (tutti_device_is_gpu(device)) {
+        TUTTI_TRY_CUDA(error, cuEventCreate, &queue->latest, CU_EVENT_DISABLE_TIMING);
+        TUTTI_TRY_CUDA(error, cuEventCreate, &queue->junction, CU_EVENT_DISABLE_TIMING);
+    }
+    return TUTTI_OK;
+}
+
+static void destroy_event(CUevent event)
+{
+    if (event != NULL) {
+        tutti_cuda.cuEventDestroy(event);
+    }
+}
+
+void tutti_queue_close(struct tutti_queue *queue)
+{
+    while (queue->loans != NULL) {
+        struct tutti_loan *loan = queue->loans;
+        queue->loans = loan->next;
+        tutti_pool_give(&queue->device->pinned, loan->items);
+        destroy_event(loan->done);
+        free(loan);
+    }
+    destroy_event(queue->latest);
+    destroy_event(queue->junction);
+}
+
+/* An error means that the context is dead, and then nothing runs either. */
+static bool has_passed(CUevent event)
+{
+    return event == NULL || tutti_cuda.cuEventQuery(event) != CUDA_ERROR_NOT_READY;
+}
+
+tutti_status tutti_queue_borrow(struct tutti_queue *queue, size_t bytes, struct tutti_block **items,
+                                struct tutti_error *error)
+{
+    struct tutti_visit visit = tutti_device_enter_relaxed(queue->device);
+    for (struct tutti_loan *loan = queue->loans; loan != NULL; loan = loan->next) {
+        if (loan->items != NULL && has_passed(loan->done)) {
+            tutti_pool_give(&queue->device->pinned, loan->items);
+            loan->items = NULL;
+        }
+    }
+    tutti_status status = tutti_pool_take(&queue->device->pinned, bytes, items, error);
+    tutti_device_leave(visit);
+    return status;
+}
+
+static tutti_status find_spare_loan(struct tutti_queue *queue, struct tutti_loan **spare,
+                                    struct tutti_error *error)
+{
+    struct tutti_loan *loan = queue->loans;
+    while (loan != NULL && loan->items != NULL) {
+        loan = loan->next;
+    }
+    if (loan == NULL) {
+        loan = calloc(1, sizeof *loan);
+        if (loan == NULL) {
+            return TUTTI_FAIL_MEMORY(error);
+        }
+        loan->next = queue->loans;
+        queue->loans = loan;
+    }
+    if (loan->done == NULL) {
+        TUTTI_TRY_CUDA(error, cuEventCreate, &loan->done, CU_EVENT_DISABLE_TIMING);
+    }
+    *spare = loan;
+    return TUTTI_OK;
+}
+
+/* From Hopper on, a kernel may be set up while the one before it ends; it waits for that one
+ * itself. */
+static tutti_status start_kernel(const struct tutti_queue *queue, const struct tutti_launch *launch,
+                                 struct tutti_error *error)
+{
+    void *arguments[] = {(void *)queue->world, (void *)launch->argument};
+    CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                               .value.programmaticStreamSerializationAllowed = 1};
+    CUlaunchConfig config = {
+        launch->blocks,
+        1,
+        1,
+        launch->threads,
+        1,
+        1,
+        tutti_kernel_shared_bytes(launch->kernel),
+        launch->stream,
+        &early,
+        queue->device->generation >= 9 && !(queue->world->tune & 2) ? 1 : 0,
+    };
+    return TUTTI_CUDA(error, cuLaunchKernelEx, &config, queue->device->kernels[launch->kernel],
+                      arguments, NULL);
+}
+
+/* Sets `*items` to NULL once the kernel may be reading them. */
+static tutti_status launch_eagerly(struct tutti_queue *queue, const struct tutti_launch *launch,
+                                   unsigned long long stream_id, struct tutti_block **items,
+                                   struct tutti_error *error)
+{
+    struct tutti_loan *loan = NULL;
+    if (*items != NULL) {
+        TUTTI_TRY(find_spare_loan(queue, &loan, error));
+    }
+    /* A graph may have been launched since, which the library does not see. */
+    if (queue->has_captured || (queue->has_launched && stream_id != queue->latest_stream)) {
+        TUTTI_TRY_CUDA(error, cuStreamWaitEvent, launch->stream, queue->latest, 0);
+    }
+    TUTTI_TRY(start_kernel(queue, launch, error));
+    queue->has_launched = true;
+    queue->latest_stream = stream_id;
+    if (loan != NULL) {
+        loan->items = *items;
+        *items = NULL;
+        TUTTI_TRY_CUDA(error, cuEventRecord, loan->done, launch->stream);
+    }
+    return TUTTI_CUDA(error, cuEventRecord, queue->latest, launch->stream);
+}
+
+static tutti_status launch_on_gpu(struct tutti_queue *queue, const struct tutti_launch *launch,
+                                  struct tutti_block **items, struct tutti_error *error)
+{
+    CUstreamCaptureStatus status;
+    cuuint64_t id;
+    CUgraph graph;
+    unsigned long long stream_id = (uintptr_t)launch->stream;
+    struct tutti_capture *capture;
+    TUTTI_TRY_CUDA(error, cuStreamGetCaptureInfo, launch->stream, &status, &id, &graph, NULL, NULL,
+                   NULL);
+    if (status == CU_STREAM_CAPTURE_STATUS_NONE) {
+        TUTTI_TRY_CUDA(error, cuStreamGetId, launch->stream, &stream_id);
+        return launch_eagerly(queue, launch, stream_id, items, error);
+    }
+    if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
+                          "the stream's graph capture has already failed");
+    }
+    TUTTI_TRY(tutti_capture_begin(queue, launch->stream, stream_id, id, graph, &capture, error));
+    if (*items != NULL) {
+        (*items)->next = capture->items;
+        capture->items = *items;
+        *items = NULL;
+    }
+    TUTTI_TRY(start_kernel(queue, launch, error));
+    return tutti_capture_end(queue, capture, launch->stream, error);
+}
+
+tutti_status tutti_queue_launch(struct tutti_queue *queue, const struct tutti_launch *launch,
+                                struct tutti_error *error)
+{
+    struct tutti_block *items = launch->items;
+    tutti_status status = TUTTI_OK;
+    if (tutti_device_is_gpu(queue->device)) {
+        status = launch_on_gpu(queue, launch, &items, error);
+    } else {
+        tutti_run_on_host(launch->kernel, queue->world, launch->argument);
+    }
+    tutti_pool_give(&queue->device->pinned, items);
+    return status;
+}
+
+tutti_status tutti_queue_join(struct tutti_queue *queue, CUstream waiter, CUstream stream,
+                              struct tutti_error *error)
+{
+    TUTTI_TRY_CUDA(error, cuEventRecord, queue->junction, stream);
+    return TUTTI_CUDA(error, cuStreamWaitEvent, waiter, queue->junction, 0);
+}
+
+bool tutti_queue_is_idle(struct tutti_queue *queue, bool graphs)
+{
+    if (pthread_mutex_trylock(&queue->lock) != 0) {
+        return false;
+    }
+    bool idle = true;
+    if (queue->latest != NULL) {
+        struct tutti_visit visit = tutti_device_enter_relaxed(queue->device);
+        tutti_capture_sweep(queue);
+        idle = (!graphs || queue->captures == NULL) && has_passed(queue->latest);
+        tutti_device_leave(visit);
+    }
+    pthread_mutex_unlock(&queue->lock);
+    return idle;
+}

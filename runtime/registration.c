@@ -1,0 +1,219 @@
+/* The API's windows. Registration shares the memory with all ranks, or agrees that it stays staged.
+ */
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "base/system.h"
+#include "runtime/arguments.h"
+#include "runtime/comm.h"
+#include "runtime/group.h"
+#include "runtime/memory.h"
+
+struct registration {
+    struct tutti_task task;
+    struct tutti_window *window;
+    tutti_window **handle;
+    struct tutti_segment segment;
+    struct tutti_offer offers[TUTTI_MAX_RANKS];
+    int descriptors[TUTTI_MAX_RANKS];
+};
+
+static tutti_status make_offer(struct registration *job, struct tutti_offer *offer, int *descriptor,
+                               struct tutti_error *error)
+{
+    const tutti_comm *comm = job->task.comm;
+    struct tutti_buffer buffer = job->window->buffer;
+    char *base;
+    if (buffer.bytes == 0) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "it is empty");
+    }
+    if (!tutti_device_is_gpu(comm->device)) {
+        TUTTI_TRY(tutti_memory_find(buffer.start, &base, &job->segment, error));
+        TUTTI_TRY(tutti_offer_segment(offer, &job->segment, (size_t)(buffer.start - base),
+                                      buffer.bytes, error));
+    } else if (tutti_heaps_are_on_host(&comm->heaps)) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "the GPUs do not reach each other's memory");
+    } else {
+        TUTTI_TRY(tutti_offer_gpu_memory(offer, &job->segment, comm->device->ordinal, buffer.start,
+                                         buffer.bytes, error));
+    }
+    return offer->kind == TUTTI_SHARED_SEGMENT
+               ? tutti_segment_export(&job->segment, descriptor, error)
+               : TUTTI_OK;
+}
+
+static int count_offers(const struct registration *job, enum tutti_share_kind kind)
+{
+    int count = 0;
+    for (int rank = 0; rank < job->task.comm->ranks; rank++) {
+        count += job->offers[rank].kind == kind;
+    }
+    return count;
+}
+
+static tutti_status open_peers(struct registration *job, struct tutti_error *error)
+{
+    const tutti_comm *comm = job->task.comm;
+    for (int rank = 0; rank < comm->ranks; rank++) {
+        if (rank != comm->rank) {
+            TUTTI_TRY(tutti_share_open(&job->window->peers[rank], comm->device->ordinal,
+                                       &job->offers[rank], job->descriptors[rank], error));
+        }
+    }
+    return TUTTI_OK;
+}
+
+static tutti_status share(struct registration *job, struct tutti_error *objection,
+                          struct tutti_error *error)
+{
+    const tutti_comm *comm = job->task.comm;
+    struct tutti_offer offer = {.kind = TUTTI_NOT_SHARED};
+    int descriptor = -1;
+    objection->status = make_offer(job, &offer, &descriptor, objection);
+    offer.kind = objection->status == TUTTI_OK ? offer.kind : TUTTI_NOT_SHARED;
+    tutti_status status = tutti_mesh_exchange(comm->mesh, TUTTI_TOPIC_WINDOW, &offer, job->offers,
+                                              sizeof offer, descriptor, job->descriptors, error);
+    if (status == TUTTI_OK && count_offers(job, TUTTI_NOT_SHARED) == 0) {
+        objection->status = open_peers(job, objection);
+    }
+    tutti_close(&descriptor);
+    for (int rank = 0; rank < comm->ranks; rank++) {
+        tutti_close(&job->descriptors[rank]);
+    }
+    TUTTI_TRY(status);
+    return tutti_mesh_vote(comm->mesh, TUTTI_TOPIC_WINDOW, objection, error);
+}
+
+static tutti_status bind_multicast(struct registration *job, struct tutti_error *error)
+{
+    const tutti_comm *comm = job->task.comm;
+    struct tutti_error objection;
+    if (comm->heaps.world.multicast == NULL ||
+        count_offers(job, TUTTI_SHARED_SEGMENT) != comm->ranks) {
+        return TUTTI_OK;
+    }
+    TUTTI_TRY(tutti_multicast_create(&job->window->multicast, comm->mesh, &job->segment,
+                                     job->offers[comm->rank].offset, job->window->buffer.bytes,
+                                     &objection, error));
+    if (objection.status != TUTTI_OK && comm->rank == 0) {
+        tutti_log(TUTTI_LOG_WARN, "not using NVSwitch multicast on a window: %s", objection.text);
+    }
+    return TUTTI_OK;
+}
+
+static tutti_status upload_bases(const tutti_comm *comm, struct tutti_window *window,
+                                 struct tutti_error *error)
+{
+    uint64_t bases[TUTTI_MAX_RANKS + 1] = {0};
+    for (int rank = 0; rank < comm->ranks; rank++) {
+        bases[rank] = (uintptr_t)window->peers[rank].address;
+    }
+    bases[comm->rank] = (uintptr_t)window->buffer.start;
+    bases[comm->ranks] = (uintptr_t)window->multicast.address;
+    TUTTI_TRY(tutti_pool_take(&comm->device->local, sizeof bases, &window->bases, error));
+    return tutti_device_copy(comm->device, window->bases->memory, bases, sizeof bases, error);
+}
+
+static tutti_status set_up(struct registration *job, struct tutti_error *error)
+{
+    tutti_comm *comm = job->task.comm;
+    struct tutti_window *window = job->window;
+    struct tutti_error objection;
+    window->number = ++comm->windows.registrations;
+    TUTTI_TRY(share(job, &objection, error));
+    if (objection.status == TUTTI_OK) {
+        TUTTI_TRY(bind_multicast(job, error));
+        objection.status = upload_bases(comm, window, &objection);
+        TUTTI_TRY(tutti_mesh_vote(comm->mesh, TUTTI_TOPIC_WINDOW, &objection, error));
+    }
+    if (objection.status != TUTTI_OK) {
+        tutti_log(TUTTI_LOG_INFO, "the window at %p stays staged: %s", (void *)window->buffer.start,
+                  objection.text);
+        tutti_window_unshare(window);
+    } else {
+        tutti_log(TUTTI_LOG_INFO, "the window at %p is direct; multicast %s",
+                  (void *)window->buffer.start, window->multicast.address != NULL ? "on" : "off");
+    }
+    return TUTTI_OK;
+}
+
+/* A rank that drops out half way leaves its peers in an exchange, so the communicator ends. */
+static tutti_status run(struct tutti_task *task, struct tutti_error *error)
+{
+    struct registration *job = (struct registration *)task;
+    struct tutti_visit visit = tutti_device_enter_relaxed(task->comm->device);
+    tutti_status status = set_up(job, error);
+    tutti_segment_release(&job->segment);
+    if (status != TUTTI_OK) {
+        tutti_comm_conclude(task->comm, error);
+        tutti_window_unshare(job->window);
+    }
+    tutti_device_leave(visit);
+    return status;
+}
+
+static void finish(struct tutti_task *task, const struct tutti_error *failure)
+{
+    struct registration *job = (struct registration *)task;
+    if (failure == NULL) {
+        tutti_windows_add(&task->comm->windows, job->window);
+    } else {
+        *job->handle = NULL;
+        free(job->window);
+    }
+    free(job);
+}
+
+static tutti_status submit(tutti_comm *comm, struct tutti_buffer buffer, tutti_window **handle,
+                           struct tutti_error *error)
+{
+    TUTTI_TRY(tutti_check_given("window", (void *)handle, error));
+    TUTTI_TRY(tutti_check_buffer(comm->device, "the window's memory", &buffer, NULL, error));
+    struct registration *job = calloc(1, sizeof *job);
+    struct tutti_window *window = calloc(1, sizeof *window);
+    if (job == NULL || window == NULL) {
+        free(job);
+        free(window);
+        return TUTTI_FAIL_MEMORY(error);
+    }
+    window->queue = &comm->queue;
+    window->buffer = buffer;
+    comm->users++;
+    job->task = (struct tutti_task){comm, run, .finish = finish};
+    job->window = window;
+    job->handle = handle;
+    *handle = window;
+    return tutti_group_add_task(&job->task, error);
+}
+
+tutti_status tutti_window_register(tutti_comm *comm, void *memory, size_t bytes,
+                                   tutti_window **window)
+{
+    struct tutti_error error;
+    TUTTI_TRY(tutti_group_report(tutti_comm_enter(comm, &error), &error));
+    tutti_status status = submit(comm, (struct tutti_buffer){memory, bytes, 0}, window, &error);
+    tutti_comm_release(comm);
+    return tutti_group_report(status, &error);
+}
+
+static tutti_status look_up(tutti_comm *comm, const tutti_window *window, bool retires,
+                            void **memory)
+{
+    struct tutti_error error;
+    TUTTI_TRY(tutti_report(tutti_check_given("memory", (void *)memory, &error), &error));
+    TUTTI_TRY(tutti_report(tutti_comm_hold(comm, &error), &error));
+    tutti_status status = tutti_windows_find(&comm->windows, window, retires, memory, &error);
+    tutti_comm_release(comm);
+    return tutti_report(status, &error);
+}
+
+tutti_status tutti_window_deregister(tutti_comm *comm, tutti_window *window)
+{
+    void *memory;
+    return window != NULL ? look_up(comm, window, true, &memory) : TUTTI_OK;
+}
+
+tutti_status tutti_window_memory(tutti_comm *comm, const tutti_window *window, void **memory)
+{
+    return look_up(comm, window, false, memory);
+}

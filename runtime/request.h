@@ -1,0 +1,88 @@
+/* A call whose arguments have been checked, and what each kind of call is. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "kernels/layout.h"
+
+#define TUTTI_BYTES_LIMIT ((uint64_t)1 << 48) /* of one buffer */
+
+enum tutti_kind {
+    TUTTI_ALL_REDUCE,
+    TUTTI_REDUCE,
+    TUTTI_BROADCAST,
+    TUTTI_ALL_GATHER,
+    TUTTI_GATHER,
+    TUTTI_REDUCE_SCATTER,
+    TUTTI_SCATTER,
+    TUTTI_ALL_TO_ALL,
+    TUTTI_BARRIER,
+    TUTTI_SEND,
+    TUTTI_RECEIVE,
+    TUTTI_KINDS
+};
+
+enum tutti_holders {
+    TUTTI_NO_RANK,
+    TUTTI_EVERY_RANK,
+    TUTTI_ROOT_ONLY
+};
+
+struct tutti_shape {
+    const char *name;
+    const char *range; /* what a profiler shows */
+    enum tutti_holders input;
+    enum tutti_holders output;
+    bool input_per_rank; /* it holds `count` elements for each rank */
+    bool output_per_rank;
+    bool reduces;
+};
+
+extern const struct tutti_shape tutti_shapes[TUTTI_KINDS];
+
+/* A user's buffer. It has no bytes on a rank that does not hold it. */
+struct tutti_buffer {
+    char *start;
+    uint64_t bytes;
+    uint64_t allocation; /* tells its memory from earlier memory at the same address */
+};
+
+struct tutti_request {
+    tutti_comm *comm;
+    tutti_stream stream;
+    enum tutti_kind kind;
+    struct tutti_buffer input;
+    struct tutti_buffer output;
+    uint64_t count;
+    tutti_type type;
+    int op;   /* a built-in one, TUTTI_SCALED_SUM or TUTTI_NO_OP */
+    int root; /* or the peer of a send or receive */
+    uint64_t scalar;
+    bool scalar_is_address;
+    int max_blocks; /* or 0 */
+    void *launch_event;
+};
+
+static inline bool tutti_is_message(enum tutti_kind kind)
+{
+    return kind == TUTTI_SEND || kind == TUTTI_RECEIVE;
+}
+
+static inline bool tutti_has_root(const struct tutti_shape *shape)
+{
+    return shape->input == TUTTI_ROOT_ONLY || shape->output == TUTTI_ROOT_ONLY;
+}
+
+static inline uint64_t tutti_request_bytes(const struct tutti_request *request)
+{
+    return request->count * tutti_type_bytes(request->type);
+}
+
+const char *tutti_type_name(uint32_t type);
+
+/* All that ranks must agree on about a planned collective. */
+struct tutti_pair tutti_signature_of(const struct tutti_request *request,
+                                     const struct tutti_work *work);
+
+/* Such as "all_reduce(count 8, float32, sum)". With `plan`, also how it was to be carried. */
+void tutti_signature_describe(struct tutti_pair signature, bool plan, char *text, size_t capacity);

@@ -1,0 +1,82 @@
+#include "runtime/selftest.h"
+
+#include <string.h>
+
+#include "runtime/failure.h"
+
+enum {
+    ELEMENTS = 128 * TUTTI_MAX_RANKS, /* so that every rank owns a piece */
+    BYTES = ELEMENTS * sizeof(float)
+};
+
+/* Small integers, whose sums are exact in any order. */
+static float input_of(uint32_t rank, uint32_t index)
+{
+    return (float)((index * 7 + rank * 131) % 1021 + 1);
+}
+
+/* One all-reduce has the switch both sum and replicate. Its signals go by unicast, so a switch that
+ * loses data gives a wrong answer and not a hang. */
+static tutti_status run_all_reduce(struct tutti_queue *queue, struct tutti_planner planner,
+                                   char *buffers, struct tutti_error *error)
+{
+    struct tutti_request request = {
+        .kind = TUTTI_ALL_REDUCE,
+        .input = {buffers, BYTES, 0},
+        .output = {buffers + BYTES, BYTES, 0},
+        .count = ELEMENTS,
+        .type = TUTTI_FLOAT32,
+        .op = TUTTI_SUM,
+    };
+    planner.forced = TUTTI_STAGED_MULTICAST;
+    planner.switch_reduces = true;
+    struct tutti_work work = tutti_plan(&planner, &request);
+    struct tutti_launch launch = {TUTTI_BULK_KERNEL,     &work, work.blocks, TUTTI_BULK_THREADS,
+                                  queue->device->stream, NULL};
+    return tutti_queue_launch(queue, &launch, error);
+}
+
+static tutti_status compare(const float *sums, uint32_t ranks, struct tutti_error *error)
+{
+    for (uint32_t index = 0; index < ELEMENTS; index++) {
+        float expected = 0;
+        for (uint32_t rank = 0; rank < ranks; rank++) {
+            expected += input_of(rank, index);
+        }
+        if (sums[index] != expected) {
+            return TUTTI_FAIL(error, TUTTI_ERROR_CUDA, "a test sum came out as %g in place of %g",
+                              sums[index], expected);
+        }
+    }
+    return TUTTI_OK;
+}
+
+/* The buffers are pinned memory, so that no copy has to queue up beside the waiting kernel. */
+static tutti_status run(struct tutti_queue *queue, struct tutti_planner planner,
+                        struct tutti_mesh *mesh, float *buffers, struct tutti_error *objection,
+                        struct tutti_error *error)
+{
+    const struct tutti_world *world = queue->world;
+    for (uint32_t index = 0; index < ELEMENTS; index++) {
+        buffers[index] = input_of(world->rank, index);
+        buffers[ELEMENTS + index] = 0;
+    }
+    TUTTI_TRY(run_all_reduce(queue, planner, (char *)buffers, error));
+    TUTTI_TRY_CUDA(error, cuStreamSynchronize, queue->device->stream);
+    TUTTI_TRY(tutti_failure_read(world, mesh, 0, error));
+    TUTTI_TRY(
+        tutti_device_clear(queue->device, world->state->tally, sizeof world->state->tally, error));
+    objection->status = compare(buffers + ELEMENTS, world->ranks, objection);
+    return tutti_mesh_vote(mesh, TUTTI_TOPIC_MULTICAST, objection, error);
+}
+
+tutti_status tutti_selftest_multicast(struct tutti_queue *queue, struct tutti_planner planner,
+                                      struct tutti_mesh *mesh, struct tutti_error *objection,
+                                      struct tutti_error *error)
+{
+    struct tutti_block *buffers;
+    TUTTI_TRY(tutti_pool_take(&queue->device->pinned, 2 * BYTES, &buffers, error));
+    tutti_status status = run(queue, planner, mesh, (float *)buffers->memory, objection, error);
+    tutti_pool_give(&queue->device->pinned, buffers);
+    return status;
+}

@@ -1,0 +1,228 @@
+#include "runtime/startup.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/environment.h"
+#include "base/log.h"
+#include "base/system.h"
+#include "kernels/route.h"
+#include "runtime/comm.h"
+#include "runtime/placement.h"
+#include "runtime/selftest.h"
+
+enum {
+    DEFAULT_BLOCKS = 32
+};
+
+/* What each rank tells the others of itself. */
+struct card {
+    struct tutti_settings settings;
+    uint64_t node;
+    CUuuid gpu;
+    int32_t on_gpu;
+    int32_t processors;
+    int32_t has_multicast;
+    int32_t max_blocks; /* from its config */
+};
+
+/* What follows from all the cards. */
+struct accord {
+    uint32_t max_blocks;
+    bool all_have_multicast;
+    bool gpus_differ;
+    enum tutti_path worst_path; /* TUTTI_PATH_SELF if nothing is known */
+};
+
+static void announce(void)
+{
+    tutti_log(TUTTI_LOG_VERSION, "Tutti version %s is serving this process's collectives",
+              TUTTI_VERSION);
+    tutti_environment_review();
+}
+
+static struct card card_of(const tutti_comm *comm)
+{
+    const char *node = tutti_setting_text(TUTTI_SET_HOST_ID);
+    return (struct card){
+        .settings = comm->settings,
+        .node = node != NULL ? tutti_hash(0, node, strlen(node)) : 0,
+        .gpu = comm->device->uuid,
+        .on_gpu = tutti_device_is_gpu(comm->device),
+        .processors = comm->device->processors,
+        .has_multicast = comm->device->has_multicast,
+        .max_blocks = comm->config.max_blocks,
+    };
+}
+
+static uint32_t sharers_of(const struct card *cards, int ranks, int rank)
+{
+    uint32_t sharers = 1;
+    for (int other = 0; other < ranks; other++) {
+        sharers +=
+            other != rank && memcmp(&cards[other].gpu, &cards[rank].gpu, sizeof(CUuuid)) == 0;
+    }
+    return sharers;
+}
+
+/* Blocks wait for their peers' blocks, so those of all the ranks on a GPU must fit on it together.
+ * By default they leave room for a second communicator as well. */
+static uint32_t block_limit(const struct card *card, uint32_t sharers, int64_t setting)
+{
+    uint64_t wanted = setting != TUTTI_UNSET ? (uint64_t)setting : (uint64_t)card->max_blocks;
+    uint64_t fit = (uint64_t)card->processors / sharers;
+    if (wanted == 0) {
+        wanted = tutti_min(DEFAULT_BLOCKS, fit / 2);
+    }
+    wanted = tutti_min(tutti_min(wanted, fit), TUTTI_BLOCK_LIMIT);
+    return wanted > 0 ? (uint32_t)wanted : 1;
+}
+
+/* Ranks in different containers may each see another part of the machine. */
+static tutti_status agree_on_path(tutti_comm *comm, const struct card *cards,
+                                  enum tutti_path *worst, struct tutti_error *error)
+{
+    enum tutti_path all[TUTTI_MAX_RANKS];
+    enum tutti_path path;
+    for (int rank = 0; rank < comm->ranks; rank++) {
+        if (tutti_path_between(&comm->device->uuid, &cards[rank].gpu, &path) && path > *worst) {
+            *worst = path;
+        }
+    }
+    TUTTI_TRY(tutti_mesh_exchange(comm->mesh, TUTTI_TOPIC_INIT, worst, all, sizeof *worst, -1, NULL,
+                                  error));
+    for (int rank = 0; rank < comm->ranks; rank++) {
+        *worst = all[rank] > *worst ? all[rank] : *worst;
+    }
+    return TUTTI_OK;
+}
+
+static tutti_status agree(tutti_comm *comm, struct accord *accord, struct tutti_error *error)
+{
+    struct card cards[TUTTI_MAX_RANKS];
+    struct card mine = card_of(comm);
+    TUTTI_TRY(tutti_mesh_exchange(comm->mesh, TUTTI_TOPIC_INIT, &mine, cards, sizeof mine, -1, NULL,
+                                  error));
+    for (int rank = 0; rank < comm->ranks; rank++) {
+        if (cards[rank].on_gpu != cards[0].on_gpu) {
+            return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
+                              "rank %d is on a GPU, but rank %d is on the host back end",
+                              cards[0].on_gpu ? 0 : rank, cards[0].on_gpu ? rank : 0);
+        }
+        if (cards[rank].node != cards[0].node) {
+            return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
+                              "NCCL_HOSTID puts ranks 0 and %d on different nodes, and Tutti runs "
+                              "on one node only",
+                              rank);
+        }
+        tutti_settings_agree(&comm->settings, &cards[rank].settings);
+    }
+    *accord = (struct accord){TUTTI_BLOCK_LIMIT, true, true, TUTTI_PATH_SELF};
+    for (int rank = 0; rank < comm->ranks; rank++) {
+        uint32_t sharers = sharers_of(cards, comm->ranks, rank);
+        uint32_t limit =
+            block_limit(&cards[rank], sharers, comm->settings.of[TUTTI_SET_MAX_BLOCKS]);
+        accord->max_blocks = limit < accord->max_blocks ? limit : accord->max_blocks;
+        accord->all_have_multicast &= cards[rank].has_multicast != 0;
+        accord->gpus_differ &= sharers == 1;
+    }
+    return mine.on_gpu ? agree_on_path(comm, cards, &accord->worst_path, error) : TUTTI_OK;
+}
+
+/* A machine has few multicast objects, and between two GPUs one saves nothing. */
+static bool wants_multicast(const tutti_comm *comm, struct accord accord)
+{
+    int64_t setting = comm->settings.of[TUTTI_SET_MULTICAST];
+    return accord.all_have_multicast && accord.gpus_differ &&
+           accord.worst_path <= TUTTI_PATH_NVSWITCH && !tutti_heaps_are_on_host(&comm->heaps) &&
+           setting != 0 && comm->ranks > setting;
+}
+
+static tutti_status start_multicast(tutti_comm *comm, struct tutti_error *error)
+{
+    struct tutti_heaps *heaps = &comm->heaps;
+    struct tutti_error objection;
+    TUTTI_TRY(tutti_multicast_create(&heaps->multicast, comm->mesh, &heaps->own, 0,
+                                     heaps->own.bytes, &objection, error));
+    heaps->world.multicast = heaps->multicast.address;
+    if (objection.status == TUTTI_OK) {
+        TUTTI_TRY(
+            tutti_selftest_multicast(&comm->queue, comm->planner, comm->mesh, &objection, error));
+        comm->first_sequence++;
+    }
+    if (objection.status != TUTTI_OK) {
+        heaps->world.multicast = NULL;
+        tutti_multicast_release(&heaps->multicast);
+        if (comm->rank == 0) {
+            tutti_log(TUTTI_LOG_WARN, "not using NVSwitch multicast: %s", objection.text);
+        }
+    }
+    return TUTTI_OK;
+}
+
+static void describe(const tutti_comm *comm, struct accord accord)
+{
+    const struct tutti_planner *planner = &comm->planner;
+    bool on_host = tutti_heaps_are_on_host(&comm->heaps);
+    char place[64] = "the host back end";
+    if (planner->on_gpu) {
+        snprintf(place, sizeof place, "GPU %d (path: %s)", comm->device->ordinal,
+                 tutti_path_name(accord.worst_path));
+    }
+    tutti_log(TUTTI_LOG_INFO,
+              "communicator %016" PRIx64
+              ", rank %d of %d on %s: %u MiB heap in %s memory, at most %u "
+              "blocks; packets up to %" PRIu64 " bytes, then staged%s; multicast %s",
+              comm->identity.name, comm->rank, comm->ranks, place,
+              comm->heaps.world.heap_bytes >> 20, on_host ? "host" : "GPU", planner->max_blocks,
+              planner->packet_bytes, on_host && planner->on_gpu ? "" : ", or direct in windows",
+              comm->heaps.world.multicast != NULL ? "on" : "off");
+}
+
+static tutti_status start_on_device(tutti_comm *comm, struct tutti_error *error)
+{
+    const int64_t *settings = comm->settings.of;
+    bool on_gpu = tutti_device_is_gpu(comm->device);
+    struct tutti_error ballot = {TUTTI_OK, ""};
+    struct accord accord;
+    TUTTI_TRY(tutti_device_prepare(comm->device, error));
+    TUTTI_TRY(tutti_place_thread(comm->device, error));
+    TUTTI_TRY(tutti_queue_open(&comm->queue, comm->device, &comm->heaps.world,
+                               settings[TUTTI_SET_GRAPH_MIXING], error));
+    TUTTI_TRY(agree(comm, &accord, error));
+    bool peers =
+        on_gpu && !settings[TUTTI_SET_P2P_DISABLE] && accord.worst_path != TUTTI_PATH_HOST_MEMORY;
+    TUTTI_TRY(
+        tutti_heaps_create(&comm->heaps, comm->device, comm->mesh, &comm->settings, peers, error));
+    comm->first_sequence = (uint64_t)settings[TUTTI_SET_FIRST_SEQUENCE];
+    comm->planner =
+        tutti_planner_make(&comm->heaps.world, &comm->settings, on_gpu, accord.max_blocks);
+    if (wants_multicast(comm, accord)) {
+        TUTTI_TRY(start_multicast(comm, error));
+    }
+    describe(comm, accord);
+    /* Nothing after this can fail, so init ends alike on all ranks. */
+    return tutti_mesh_vote(comm->mesh, TUTTI_TOPIC_INIT, &ballot, error);
+}
+
+tutti_status tutti_startup(tutti_comm *comm, const struct tutti_error *trouble,
+                           struct tutti_error *error)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, announce);
+    if (trouble->status != TUTTI_OK && comm->ranks > 1) {
+        tutti_log(TUTTI_LOG_WARN, "waiting to tell the other ranks that %s", trouble->text);
+    }
+    tutti_status status = tutti_mesh_join(comm->mesh, comm->identity, comm->rank, comm->ranks,
+                                          (double)comm->settings.of[TUTTI_SET_INIT_TIMEOUT], error);
+    if (trouble->status != TUTTI_OK) {
+        *error = *trouble;
+        return error->status;
+    }
+    TUTTI_TRY(status);
+    struct tutti_visit visit = tutti_device_enter_relaxed(comm->device);
+    status = start_on_device(comm, error);
+    tutti_device_leave(visit);
+    return status;
+}

@@ -1,0 +1,149 @@
+#include "runtime/windows.h"
+
+#include <stdlib.h>
+
+#include "kernels/route.h"
+
+void tutti_windows_add(struct tutti_windows *windows, struct tutti_window *window)
+{
+    pthread_mutex_lock(&windows->lock);
+    window->next = windows->first;
+    windows->first = window;
+    pthread_mutex_unlock(&windows->lock);
+}
+
+/* New memory at a window's address is not that window's. A buffer that this rank does not hold has
+ * no bytes and is not touched: its address only tells which window the others mean. */
+static const struct tutti_window *window_around(const struct tutti_windows *windows,
+                                                struct tutti_buffer buffer)
+{
+    for (const struct tutti_window *window = windows->first; window != NULL;
+         window = window->next) {
+        uint64_t offset = (uintptr_t)buffer.start - (uintptr_t)window->buffer.start;
+        if (window->number != 0 && offset < window->buffer.bytes &&
+            buffer.bytes <= window->buffer.bytes - offset &&
+            (buffer.bytes == 0 || buffer.allocation == window->buffer.allocation)) {
+            return window;
+        }
+    }
+    return NULL;
+}
+
+/* `other` stands in for a buffer that this rank does not hold. Returns whether there is a window.
+ */
+static bool view(const struct tutti_windows *windows, struct tutti_buffer buffer,
+                 struct tutti_buffer other, struct tutti_view *found, bool *multicast)
+{
+    const struct tutti_window *window = window_around(windows, buffer);
+    if (window == NULL && buffer.bytes == 0) {
+        buffer = other;
+        window = window_around(windows, buffer);
+    }
+    if (window == NULL) {
+        return false;
+    }
+    *found = (struct tutti_view){(const uint64_t *)window->bases->memory, window->number,
+                                 (uint64_t)(buffer.start - window->buffer.start)};
+    *multicast &= window->multicast.address != NULL &&
+                  ((uintptr_t)window->multicast.address + found->offset) % TUTTI_VECTOR_BYTES == 0;
+    return true;
+}
+
+void tutti_windows_view(struct tutti_windows *windows, const struct tutti_request *request,
+                        struct tutti_work *work)
+{
+    bool two_hops = tutti_route_has_two_hops(&work->route);
+    bool reduces = work->op != TUTTI_NO_OP;
+    bool multicast = work->direct_multicast;
+    struct tutti_view input = {0};
+    struct tutti_view output = {0};
+    /* An all-to-all in place would overwrite what a peer has yet to send. */
+    bool direct = request->kind != TUTTI_ALL_TO_ALL || work->input != work->output;
+    pthread_mutex_lock(&windows->lock);
+    if (direct && (two_hops || reduces)) {
+        direct = view(windows, request->input, request->output, &input, &multicast);
+    }
+    if (direct && (two_hops || !reduces)) {
+        direct = view(windows, request->output, request->input, &output, &multicast);
+    }
+    pthread_mutex_unlock(&windows->lock);
+    /* A broadcast that was planned for the switch would send every copy over the root's link. */
+    if (request->kind == TUTTI_BROADCAST && work->staged_multicast && !multicast) {
+        direct = false;
+    }
+    work->offers_direct = direct;
+    work->direct_multicast = direct && multicast;
+    if (direct) {
+        work->input_view = input;
+        work->output_view = output;
+    }
+}
+
+void tutti_window_unshare(struct tutti_window *window)
+{
+    tutti_multicast_release(&window->multicast);
+    for (int rank = 0; rank < TUTTI_MAX_RANKS; rank++) {
+        tutti_share_close(&window->peers[rank]);
+    }
+    tutti_pool_give(&window->queue->device->local, window->bases);
+    window->bases = NULL;
+    window->number = 0;
+}
+
+static void destroy(struct tutti_window *window)
+{
+    struct tutti_visit visit = tutti_device_enter_relaxed(window->queue->device);
+    tutti_window_unshare(window);
+    tutti_device_leave(visit);
+    free(window);
+}
+
+static enum tutti_chore_state retire(struct tutti_chore *chore)
+{
+    struct tutti_window *window = (struct tutti_window *)chore;
+    struct tutti_windows *windows = window->windows;
+    if (window->number != 0 && !tutti_queue_is_idle(window->queue, true)) {
+        return TUTTI_CHORE_AWAITS_USER;
+    }
+    destroy(window);
+    windows->retiring--;
+    return TUTTI_CHORE_DONE;
+}
+
+tutti_status tutti_windows_find(struct tutti_windows *windows, const struct tutti_window *window,
+                                bool retires, void **memory, struct tutti_error *error)
+{
+    pthread_mutex_lock(&windows->lock);
+    struct tutti_window **place = &windows->first;
+    while (*place != NULL && *place != window) {
+        place = &(*place)->next;
+    }
+    struct tutti_window *found = *place;
+    if (found != NULL) {
+        *memory = found->buffer.start;
+        *place = retires ? found->next : found;
+    }
+    pthread_mutex_unlock(&windows->lock);
+    if (found == NULL) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
+                          "window is %p, expected one that is registered with this communicator",
+                          (const void *)window);
+    }
+    if (retires) {
+        windows->retiring++;
+        found->windows = windows;
+        found->retirement.attempt = retire;
+        tutti_reaper_add(&found->retirement);
+    }
+    return TUTTI_OK;
+}
+
+bool tutti_windows_close(struct tutti_windows *windows)
+{
+    while (windows->first != NULL) {
+        struct tutti_window *window = windows->first;
+        windows->first = window->next;
+        destroy(window);
+    }
+    return windows->retiring == 0;
+}

@@ -1,0 +1,46 @@
+/* A communicator's windows: which one a buffer is in, and when one can be freed. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "ipc/multicast.h"
+#include "ipc/share.h"
+#include "runtime/queue.h"
+#include "runtime/reaper.h"
+#include "runtime/request.h"
+
+struct tutti_windows {
+    pthread_mutex_t lock;
+    struct tutti_window *first;
+    uint64_t registrations;
+    atomic_int retiring; /* those that the reaper has */
+};
+
+struct tutti_window {
+    struct tutti_chore retirement;
+    struct tutti_windows *windows;
+    struct tutti_queue *queue;
+    struct tutti_buffer buffer;
+    uint64_t number; /* the same on all ranks; 0 if its memory is staged */
+    struct tutti_share peers[TUTTI_MAX_RANKS];
+    struct tutti_multicast multicast;
+    struct tutti_block *bases; /* for a tutti_view */
+    struct tutti_window *next;
+};
+
+void tutti_windows_add(struct tutti_windows *windows, struct tutti_window *window);
+
+/* Gives a work that may go direct its views, or takes that offer back. */
+void tutti_windows_view(struct tutti_windows *windows, const struct tutti_request *request,
+                        struct tutti_work *work);
+
+/* Fails if it is not one of these windows. With `retires`, it is then handed to the reaper. */
+TUTTI_MUST_CHECK tutti_status tutti_windows_find(struct tutti_windows *windows,
+                                                 const struct tutti_window *window, bool retires,
+                                                 void **memory, struct tutti_error *error);
+
+/* Lets go of the peers' memory, on an entered device. No kernel may be using it. */
+void tutti_window_unshare(struct tutti_window *window);
+
+/* Frees all windows once the queue is idle for good. Returns false if some are still retiring. */
+bool tutti_windows_close(struct tutti_windows *windows);
