@@ -1,0 +1,50 @@
+/* Any library with NCCL's ABI. Tutti goes through this code too. A failure ends the process. */
+#pragma once
+
+#include "tools/bench/agenda.h"
+
+#define LIBRARY_FUNCTIONS(X)                                                       \
+    X(ncclGetVersion, (int *))                                                     \
+    X(ncclGetUniqueId, (tutti_id *))                                               \
+    X(ncclCommInitRank, (void **, int, tutti_id, int))                             \
+    X(ncclCommDestroy, (void *))                                                   \
+    X(ncclMemAlloc, (void **, size_t))                                             \
+    X(ncclCommWindowRegister, (void *, void *, size_t, void **, int))              \
+    X(ncclGroupStart, (void))                                                      \
+    X(ncclGroupEnd, (void))                                                        \
+    X(ncclAllReduce, (const void *, void *, size_t, int, int, void *, void *))     \
+    X(ncclReduceScatter, (const void *, void *, size_t, int, int, void *, void *)) \
+    X(ncclReduce, (const void *, void *, size_t, int, int, int, void *, void *))   \
+    X(ncclAllGather, (const void *, void *, size_t, int, void *, void *))          \
+    X(ncclAlltoAll, (const void *, void *, size_t, int, void *, void *))           \
+    X(ncclBroadcast, (const void *, void *, size_t, int, int, void *, void *))     \
+    X(ncclGather, (const void *, void *, size_t, int, int, void *, void *))        \
+    X(ncclScatter, (const void *, void *, size_t, int, int, void *, void *))       \
+    X(ncclSend, (const void *, size_t, int, int, void *, void *))                  \
+    X(ncclRecv, (void *, size_t, int, int, void *, void *))
+
+struct library {
+    const char *path;
+    const char *(*ncclGetLastError)(void *);
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define LIBRARY_POINTER(function, parameters) int(*function) parameters;
+    LIBRARY_FUNCTIONS(LIBRARY_POINTER)
+#undef LIBRARY_POINTER
+    void *comm;
+    int rank;
+    int ranks;
+    char *input;
+    char *output;
+};
+
+/* An old library lacks some functions, which matters only if they are called. */
+#define LIBRARY_CALL(library, function, ...) \
+    library_check(library, #function,        \
+                  (library)->function != NULL ? (library)->function(__VA_ARGS__) : -1)
+
+struct library library_open(const char *path, int rank, int ranks);
+void library_check(const struct library *library, const char *function, int result);
+
+/* Issues one call on the library's buffers. The root is rank 0, and the operator is the sum. */
+void library_issue(const struct library *library, const struct bench_case *call, size_t offset,
+                   void *stream);

@@ -1,0 +1,231 @@
+#include "tools/bench/measure.h"
+
+#include <math.h>
+#include <sched.h>
+#include <stdlib.h>
+
+#include "base/system.h"
+#include "tools/bench/data.h"
+#include "tools/bench/report.h"
+
+#define TRIAL_MICROSECONDS 4000.0
+
+enum {
+    FEWEST_CALLS = 3,
+    MOST_CALLS = 100,
+    SYMMETRIC_WINDOW = 1
+};
+
+struct rank {
+    const struct agenda *agenda;
+    struct board *board;
+    int number;
+    size_t buffer_bytes;
+    struct machine machine;
+    struct library libraries[LIBRARY_LIMIT];
+    struct data data;
+};
+
+static void barrier(const struct rank *rank)
+{
+    struct board *board = rank->board;
+    int round = board->round;
+    if (++board->arrived == rank->agenda->ranks) {
+        board->arrived = 0;
+        board->round++;
+    }
+    while (board->round == round) {
+        sched_yield();
+    }
+}
+
+static double highest(const struct rank *rank, double value)
+{
+    rank->board->values[rank->number] = value;
+    barrier(rank);
+    for (int other = 0; other < rank->agenda->ranks; other++) {
+        value = fmax(value, rank->board->values[other]);
+    }
+    barrier(rank);
+    return value;
+}
+
+/* Times init and the first call, and sees how much GPU memory they take. */
+static void start_library(struct rank *rank, int index, char *input, char *output)
+{
+    const struct bench_case first = {ALL_REDUCE, FLOAT32, .count = 1};
+    struct library *library = &rank->libraries[index];
+    struct board *board = rank->board;
+    int ranks = rank->agenda->ranks;
+    *library = library_open(rank->agenda->paths[index], rank->number, ranks);
+    library->input = input;
+    library->output = output;
+    if (rank->number == 0) {
+        LIBRARY_CALL(library, ncclGetVersion, &board->versions[index]);
+        LIBRARY_CALL(library, ncclGetUniqueId, &board->id);
+    }
+    barrier(rank);
+    double free_bytes = highest(rank, (double)machine_free_bytes(&rank->machine));
+    double start = tutti_seconds();
+    LIBRARY_CALL(library, ncclCommInitRank, &library->comm, ranks, board->id, rank->number);
+    library_issue(library, &first, 0, rank->machine.stream);
+    machine_synchronize(&rank->machine);
+    double seconds = highest(rank, tutti_seconds() - start);
+    free_bytes -= highest(rank, (double)machine_free_bytes(&rank->machine));
+    if (rank->number == 0) {
+        int sharers = board->gpus > 0 ? (ranks + board->gpus - 1) / board->gpus : 1;
+        board->init_milliseconds[index] = seconds * 1e3;
+        board->gpu_mebibytes[index] = free_bytes / sharers / (1 << 20);
+    }
+}
+
+static char *make_window(const struct library *library, size_t bytes)
+{
+    void *memory = NULL;
+    void *window;
+    LIBRARY_CALL(library, ncclMemAlloc, &memory, bytes);
+    LIBRARY_CALL(library, ncclCommWindowRegister, library->comm, memory, bytes, &window,
+                 SYMMETRIC_WINDOW);
+    return memory;
+}
+
+static size_t offset_of(const struct rank *rank, enum element element)
+{
+    return rank->agenda->offset * element_bytes(element);
+}
+
+static void issue(const struct rank *rank, const struct library *library,
+                  const struct bench_case *call, int times)
+{
+    for (int time = 0; time < times; time++) {
+        library_issue(library, call, offset_of(rank, call->element), rank->machine.stream);
+    }
+}
+
+/* An untimed lead-in lines the ranks up, and keeps the GPU busy while the timed work is launched.
+ */
+static double time_calls(struct rank *rank, const struct library *library,
+                         const struct bench_case *call, CUgraphExec graph, int calls)
+{
+    barrier(rank);
+    if (graph != NULL) {
+        machine_replay(&rank->machine, graph);
+        machine_start_clock(&rank->machine);
+        machine_replay(&rank->machine, graph);
+    } else {
+        issue(rank, library, call, 1);
+        machine_start_clock(&rank->machine);
+        issue(rank, library, call, calls);
+    }
+    return highest(rank, machine_stop_clock(&rank->machine)) / calls;
+}
+
+static int compare_times(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* The median of the trials, each of which counts its slowest rank. The output is poisoned before
+ * them and checked after. */
+static double measure(struct rank *rank, const struct library *library,
+                      const struct bench_case *call, enum mode mode, int calls)
+{
+    char *output = library->output + offset_of(rank, call->element);
+    CUgraphExec graph = NULL;
+    double times[TRIALS];
+    if (mode == IN_GRAPH) {
+        machine_begin_capture(&rank->machine);
+        issue(rank, library, call, calls);
+        graph = machine_end_capture(&rank->machine);
+    }
+    machine_poison(&rank->machine, output, call->bytes);
+    for (int trial = 0; trial < TRIALS; trial++) {
+        times[trial] = time_calls(rank, library, call, graph, calls);
+    }
+    data_check(&rank->data, &rank->machine, library, call, output);
+    if (graph != NULL) {
+        tutti_cuda.cuGraphExecDestroy(graph);
+    }
+    qsort(times, TRIALS, sizeof *times, compare_times);
+    return times[TRIALS / 2];
+}
+
+/* Both libraries make the same number of calls in a trial. */
+static void measure_case(struct rank *rank, struct bench_case *call, enum mode mode)
+{
+    double slowest = 0;
+    for (int index = 0; index < rank->agenda->libraries; index++) {
+        slowest = fmax(slowest, time_calls(rank, &rank->libraries[index], call, NULL, 1));
+    }
+    int calls = (int)fmax(FEWEST_CALLS, fmin(MOST_CALLS, TRIAL_MICROSECONDS / slowest));
+    for (int index = 0; index < rank->agenda->libraries; index++) {
+        double time = measure(rank, &rank->libraries[index], call, mode, calls);
+        if (rank->number == 0) {
+            call->microseconds[index][mode] = time;
+        }
+    }
+}
+
+static void change_data(struct rank *rank, enum element element)
+{
+    size_t offset = offset_of(rank, element);
+    data_make(&rank->data, element, rank->agenda->ranks);
+    for (int index = 0; index < (rank->agenda->windows ? rank->agenda->libraries : 1); index++) {
+        data_fill(&rank->data, &rank->machine, rank->number, rank->libraries[index].input + offset,
+                  rank->buffer_bytes - offset);
+    }
+}
+
+/* A library that has been captured in a graph does more work in each eager call, so all the eager
+ * calls come first. */
+static void measure_all(struct rank *rank)
+{
+    const struct agenda *agenda = rank->agenda;
+    struct board *board = rank->board;
+    for (int mode = MODES - 1; mode >= 0; mode--) {
+        bool prints =
+            rank->number == 0 && !agenda->json && (agenda->modes & ((1U << mode) - 1)) == 0;
+        for (int index = 0; index < board->case_count && agenda->modes >> mode & 1; index++) {
+            struct bench_case *call = &board->cases[index];
+            if (index == 0 || call->element != rank->data.element) {
+                change_data(rank, call->element);
+            }
+            measure_case(rank, call, mode);
+            if (prints) {
+                report_row(agenda, call);
+            }
+        }
+    }
+}
+
+void measure_rank(const struct agenda *agenda, struct board *board, int number)
+{
+    static struct rank rank;
+    rank = (struct rank){agenda, board, number, .machine = machine_open(board, number)};
+    for (int index = 0; index < board->case_count; index++) {
+        size_t bytes = tutti_round_up(board->cases[index].bytes + offset_of(&rank, FLOAT32), 4096);
+        rank.buffer_bytes = bytes > rank.buffer_bytes ? bytes : rank.buffer_bytes;
+    }
+    size_t plain_bytes = agenda->windows ? 4096 : rank.buffer_bytes;
+    char *input = machine_allocate(&rank.machine, plain_bytes);
+    char *output = machine_allocate(&rank.machine, plain_bytes);
+    machine_poison(&rank.machine, input, plain_bytes);
+    for (int index = 0; index < agenda->libraries; index++) {
+        struct library *library = &rank.libraries[index];
+        start_library(&rank, index, input, output);
+        if (agenda->windows) {
+            library->input = make_window(library, rank.buffer_bytes);
+            library->output = make_window(library, rank.buffer_bytes);
+        }
+    }
+    if (number == 0 && !agenda->json) {
+        report_heading(agenda, board);
+    }
+    measure_all(&rank);
+    barrier(&rank);
+    for (int index = 0; index < agenda->libraries; index++) {
+        LIBRARY_CALL(&rank.libraries[index], ncclCommDestroy, rank.libraries[index].comm);
+    }
+    machine_free(&rank.machine, input);
+    machine_free(&rank.machine, output);
+}

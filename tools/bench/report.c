@@ -1,0 +1,112 @@
+#include "tools/bench/report.h"
+
+#include <stdlib.h>
+
+#include "tools/cli/support.h"
+
+/* The rate on the busiest link of an ideal algorithm, in GB/s, as nccl-tests defines it. */
+static double bus_bandwidth(const struct bench_case *call, int ranks, double microseconds)
+{
+    double others = (ranks - 1.0) / ranks;
+    double factor = call->collective == ALL_REDUCE   ? 2 * others
+                    : is_piecewise(call->collective) ? others
+                                                     : 1;
+    return factor * (double)call->bytes / microseconds / 1e3;
+}
+
+static void print_library(const struct agenda *agenda, const struct board *board, int index)
+{
+    int version = board->versions[index];
+    if (index == 0) {
+        printf("Tutti " TUTTI_VERSION);
+    } else {
+        printf("other: %s, version %d.%d.%d", agenda->paths[index], version / 10000,
+               version / 100 % 100, version % 100);
+    }
+    printf(": init and first call %.0f ms", board->init_milliseconds[index]);
+    printf(board->gpus > 0 ? ", %.0f MiB of GPU memory a rank\n" : "\n",
+           board->gpu_mebibytes[index]);
+}
+
+void report_heading(const struct agenda *agenda, const struct board *board)
+{
+    const char *blocks = getenv("NCCL_MAX_CTAS");
+    printf("%d ranks on ", agenda->ranks);
+    if (board->gpus > 0) {
+        printf("%d x ", board->gpus < agenda->ranks ? board->gpus : agenda->ranks);
+    }
+    printf("%s%s, %s%s%s\n", board->device, agenda->mps ? " under MPS" : "",
+           agenda->windows ? "windows" : "ordinary buffers",
+           blocks != NULL ? ", NCCL_MAX_CTAS=" : "", blocks != NULL ? blocks : "");
+    for (int index = 0; index < agenda->libraries; index++) {
+        print_library(agenda, board, index);
+    }
+    printf("\n%-15s%-9s%10s", "collective", "type", "bytes");
+    for (int mode = 0; mode < MODES; mode++) {
+        if (agenda->modes >> mode & 1) {
+            printf(" |%7s us%9s", mode_names[mode], "bus GB/s");
+            printf(agenda->libraries > 1 ? "%10s%7s" : "", "other us", "ratio");
+        }
+    }
+    putchar('\n');
+}
+
+void report_row(const struct agenda *agenda, const struct bench_case *call)
+{
+    printf("%-15s%-9s%10zu", collective_names[call->collective], element_names[call->element],
+           call->bytes);
+    for (int mode = 0; mode < MODES; mode++) {
+        double ours = call->microseconds[0][mode];
+        double theirs = call->microseconds[1][mode];
+        if (agenda->modes >> mode & 1) {
+            printf(" |%10.2f%9.2f", ours, bus_bandwidth(call, agenda->ranks, ours));
+            printf(agenda->libraries > 1 ? "%10.2f%6.2fx" : "", theirs, theirs / ours);
+        }
+    }
+    putchar('\n');
+    fflush(stdout);
+}
+
+static void print_json_result(const struct agenda *agenda, const struct bench_case *call, int mode)
+{
+    double ours = call->microseconds[0][mode];
+    double theirs = call->microseconds[1][mode];
+    printf("    {\"collective\": \"%s\", \"type\": \"%s\", \"bytes\": %zu, \"mode\": \"%s\", "
+           "\"microseconds\": %.3f, \"bus_gb_per_second\": %.3f",
+           collective_names[call->collective], element_names[call->element], call->bytes,
+           mode_names[mode], ours, bus_bandwidth(call, agenda->ranks, ours));
+    if (agenda->libraries > 1) {
+        printf(", \"other_microseconds\": %.3f, \"ratio\": %.3f", theirs, theirs / ours);
+    }
+    putchar('}');
+}
+
+void report_json(const struct agenda *agenda, const struct board *board)
+{
+    const char *blocks = getenv("NCCL_MAX_CTAS");
+    const char *separator = "\n";
+    printf("{\n  \"version\": 1,\n  \"device\": ");
+    print_json_string(stdout, board->device);
+    printf(",\n  \"gpus\": %d,\n  \"ranks\": %d,\n  \"mps\": %s,\n  \"windows\": %s,\n"
+           "  \"offset\": %zu,\n  \"max_blocks\": ",
+           board->gpus, agenda->ranks, agenda->mps ? "true" : "false",
+           agenda->windows ? "true" : "false", agenda->offset);
+    printf(blocks != NULL ? "%ld" : "null", blocks != NULL ? strtol(blocks, NULL, 10) : 0);
+    printf(",\n  \"libraries\": [");
+    for (int index = 0; index < agenda->libraries; index++) {
+        printf("%s\n    {\"path\": ", index > 0 ? "," : "");
+        print_json_string(stdout, agenda->paths[index]);
+        printf(", \"nccl_version\": %d, \"init_milliseconds\": %.1f, \"gpu_mebibytes\": %.1f}",
+               board->versions[index], board->init_milliseconds[index],
+               board->gpu_mebibytes[index]);
+    }
+    printf("\n  ],\n  \"results\": [");
+    for (int index = 0; index < board->case_count * MODES; index++) {
+        if (agenda->modes >> index % MODES & 1) {
+            fputs(separator, stdout);
+            print_json_result(agenda, &board->cases[index / MODES], index % MODES);
+            separator = ",\n";
+        }
+    }
+    puts("\n  ]\n}");
+}

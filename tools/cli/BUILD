@@ -1,0 +1,30 @@
+load("//tools/bazel:c.bzl", "tutti_binary", "tutti_library")
+
+tutti_library(
+    name = "support",
+    srcs = [
+        "mps.c",
+        "support.c",
+    ],
+    hdrs = ["support.h"],
+    visibility = ["//tools:__subpackages__"],
+    deps = ["//base"],
+)
+
+tutti_binary(
+    name = "tutti",
+    srcs = [
+        "commands.h",
+        "main.c",
+        "run.c",
+        "settings.c",
+        "topo.c",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":support",
+        "//base",
+        "//tools/bench",
+        "//topology",
+    ],
+)

@@ -1,0 +1,6 @@
+/* Each takes the arguments from its own name on, and returns the exit status. */
+#pragma once
+
+int run_command(int argc, char **argv);
+int settings_command(int argc, char **argv);
+int topo_command(int argc, char **argv);

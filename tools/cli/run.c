@@ -1,0 +1,124 @@
+/* tutti run: starts a program with Tutti's libnccl.so.2 preloaded. */
+#include <errno.h>
+#include <getopt.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tools/cli/commands.h"
+#include "tools/cli/support.h"
+
+static const char usage[] =
+    "usage: tutti run [--mps] [--] PROGRAM [ARGUMENT...]\n"
+    "\n"
+    "Runs a program, and all that it starts, with Tutti in place of NCCL. Signals and the exit\n"
+    "status pass through. NCCL_DEBUG=VERSION or INFO shows that Tutti serves the calls.\n"
+    "\n"
+    "  --mps   start a private CUDA MPS daemon, for ranks that share a GPU\n"
+    "\n"
+    "example: tutti run -- torchrun --nproc-per-node 8 train.py\n";
+
+static void prepend(const char *variable, const char *entry)
+{
+    const char *rest = getenv(variable);
+    bool alone = rest == NULL || rest[0] == '\0';
+    char *value;
+    if (asprintf(&value, "%s%s%s", entry, alone ? "" : ":", alone ? "" : rest) < 0) {
+        die(EXIT_FAILURE, "out of memory");
+    }
+    setenv(variable, value, 1);
+    free(value);
+}
+
+static void preload(void)
+{
+    char path[PATH_MAX + 32];
+    snprintf(path, sizeof path, "%s", own_nccl_path());
+    if (strchr(path, ':') != NULL) {
+        die(EXIT_FAILURE, "%s cannot be preloaded, since it has a colon in it", path);
+    }
+    setenv("VLLM_NCCL_SO_PATH", path, 1);
+    if (strchr(path, ' ') == NULL) {
+        prepend("LD_PRELOAD", path);
+        return;
+    }
+    /* The loader splits LD_PRELOAD at spaces, but not LD_LIBRARY_PATH. */
+    char *slash = strrchr(path, '/');
+    *slash = '\0';
+    prepend("LD_LIBRARY_PATH", path);
+    prepend("LD_PRELOAD", slash + 1);
+}
+
+static _Noreturn void become(char **program)
+{
+    preload();
+    execvp(program[0], program);
+    die(errno == ENOENT ? 127 : 126, "cannot run %s: %m", program[0]);
+}
+
+/* Stays alive beside the program, in order to stop the daemon after it. */
+static int supervise(char **program)
+{
+    const int passed[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGCHLD};
+    sigset_t signals;
+    sigset_t before;
+    siginfo_t got;
+    int status;
+    sigemptyset(&signals);
+    for (size_t index = 0; index < TUTTI_COUNT(passed); index++) {
+        sigaddset(&signals, passed[index]);
+    }
+    mps_start();
+    sigprocmask(SIG_BLOCK, &signals, &before);
+    pid_t child = fork();
+    if (child < 0) {
+        die(EXIT_FAILURE, "cannot start a process: %m");
+    }
+    if (child == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        sigprocmask(SIG_SETMASK, &before, NULL);
+        become(program);
+    }
+    while (waitpid(child, &status, WNOHANG) != child) {
+        /* What the terminal sends has reached the child already. */
+        if (sigwaitinfo(&signals, &got) > 0 && got.si_signo != SIGCHLD &&
+            got.si_code != SI_KERNEL) {
+            kill(child, got.si_signo);
+        }
+    }
+    mps_stop();
+    if (WIFSIGNALED(status)) {
+        sigprocmask(SIG_SETMASK, &before, NULL);
+        raise(WTERMSIG(status));
+        return 128 + WTERMSIG(status);
+    }
+    return WEXITSTATUS(status);
+}
+
+int run_command(int argc, char **argv)
+{
+    const struct option options[] = {
+        {"mps", no_argument, NULL, 'm'}, {"help", no_argument, NULL, 'h'}, {0}};
+    bool mps = false;
+    for (int option; (option = getopt_long(argc, argv, "+:h", options, NULL)) != -1;) {
+        if (option == 'h') {
+            fputs(usage, stdout);
+            return 0;
+        }
+        if (option != 'm') {
+            die_of_option("run", option, argv);
+        }
+        mps = true;
+    }
+    if (optind == argc) {
+        die(EXIT_USAGE, "there is no program to run; see tutti run --help");
+    }
+    if (!mps) {
+        become(argv + optind);
+    }
+    return supervise(argv + optind);
+}
