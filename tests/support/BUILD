@@ -1,0 +1,21 @@
+load("//tools/bazel:c.bzl", "tutti_library")
+
+package(default_visibility = ["//:__subpackages__"])
+
+alias(
+    name = "cmocka",
+    actual = "@tutti_system//:cmocka",
+)
+
+tutti_library(
+    name = "support",
+    testonly = True,
+    srcs = glob(["*.c"]),
+    hdrs = glob(["*.h"]),
+    linkopts = ["-lm"],
+    deps = [
+        ":cmocka",
+        "//base",
+        "//runtime:tutti",
+    ],
+)

@@ -1,0 +1,275 @@
+#include "tests/support/job.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/system.h"
+
+struct job_board {
+    atomic_int arrived;
+    atomic_int round;
+    int64_t values[TUTTI_MAX_RANKS];
+    tutti_id id;
+};
+
+static _Thread_local int own_number = -1;
+static char log_text[1 << 20];
+
+void check_failed(const char *file, int line, const char *format, ...)
+{
+    char text[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "%s:%d: rank %d: %s\n", file, line, own_number, text);
+    _exit(1);
+}
+
+void check_status(const char *file, int line, const char *call, int status, int expected,
+                  const char *text)
+{
+    if (status != expected || (text[0] != '\0' && strstr(tutti_last_error(), text) == NULL)) {
+        check_failed(file, line, "%s gave %d \"%s\", expected %d \"%s\"", call, status,
+                     tutti_last_error(), expected, text);
+    }
+}
+
+void check_cuda(const char *file, int line, const char *call, CUresult result)
+{
+    if (result != CUDA_SUCCESS) {
+        check_failed(file, line, "%s gave CUDA error %d", call, (int)result);
+    }
+}
+
+void rank_barrier(const struct rank *rank)
+{
+    struct job_board *board = rank->board;
+    int round = board->round;
+    if (++board->arrived == rank->ranks) {
+        board->arrived = 0;
+        board->round++;
+    }
+    while (board->round == round) {
+        tutti_sleep(100e-6);
+    }
+}
+
+int64_t rank_highest(const struct rank *rank, int64_t value)
+{
+    rank->board->values[rank->number] = value;
+    rank_barrier(rank);
+    for (int other = 0; other < rank->ranks; other++) {
+        value = rank->board->values[other] > value ? rank->board->values[other] : value;
+    }
+    rank_barrier(rank);
+    return value;
+}
+
+int64_t rank_lowest(const struct rank *rank, int64_t value)
+{
+    return ~rank_highest(rank, ~value);
+}
+
+tutti_id rank_share_id(const struct rank *rank)
+{
+    if (rank->number == 0) {
+        CHECK_OK(tutti_id_create(&rank->board->id));
+    }
+    rank_barrier(rank);
+    tutti_id id = rank->board->id;
+    rank_barrier(rank);
+    return id;
+}
+
+tutti_comm *rank_create_comm(const struct rank *rank, const tutti_config *config)
+{
+    tutti_id id = rank_share_id(rank);
+    tutti_comm *comm;
+    CHECK_OK(tutti_comm_create(&comm, &id, rank->number, rank->ranks, config));
+    return comm;
+}
+
+int64_t comm_property(tutti_comm *comm, tutti_property property)
+{
+    int64_t value = 0;
+    CHECK_OK(tutti_comm_get(comm, property, &value));
+    return value;
+}
+
+uint64_t comm_tally(tutti_comm *comm, tutti_protocol protocol)
+{
+    uint64_t calls = 0;
+    CHECK_OK(tutti_comm_tally(comm, protocol, &calls));
+    return calls;
+}
+
+tutti_status comm_await(tutti_comm *comm)
+{
+    tutti_status status;
+    while ((status = tutti_comm_status(comm)) == TUTTI_IN_PROGRESS) {
+        tutti_sleep(200e-6);
+    }
+    return status;
+}
+
+static bool load_driver(void)
+{
+    struct tutti_error error;
+    bool on_gpu;
+    if (tutti_cuda_load(&on_gpu, &error) != TUTTI_OK) {
+        check_failed(__FILE__, __LINE__, "%s", error.text);
+    }
+    return on_gpu;
+}
+
+enum backend test_backend(void)
+{
+    static int status = -1;
+    if (getenv("SIM_MACHINE") != NULL) {
+        return ON_SIMULATOR;
+    }
+    if (status < 0) {
+        pid_t child = fork();
+        if (child == 0) {
+            _exit(load_driver() ? 3 : 0);
+        }
+        assert_int_equal(waitpid(child, &status, 0), child);
+    }
+    return status == 0 ? ON_HOST : ON_GPU;
+}
+
+struct start {
+    const struct job *job;
+    struct rank rank;
+};
+
+static void *run_rank(void *argument)
+{
+    const struct job *job = ((struct start *)argument)->job;
+    struct rank *rank = &((struct start *)argument)->rank;
+    CUcontext context;
+    int gpus = 1;
+    own_number = rank->number;
+    if (!job->no_context && load_driver()) {
+        CHECK_CUDA(cuDeviceGetCount, &gpus);
+        rank->device = rank->number % gpus;
+        CHECK_CUDA(cuDevicePrimaryCtxRetain, &context, rank->device);
+        CHECK_CUDA(cuCtxSetCurrent, context);
+        CHECK_CUDA(cuStreamCreate, &rank->stream, CU_STREAM_NON_BLOCKING);
+    }
+    if (!job->bare) {
+        rank->comm = rank_create_comm(rank, NULL);
+    }
+    job->body(rank);
+    if (rank->comm != NULL) {
+        CHECK_OK(tutti_comm_finalize(rank->comm));
+        CHECK_OK(tutti_comm_destroy(rank->comm));
+    }
+    if (rank->stream != NULL) {
+        CHECK_CUDA(cuStreamDestroy, rank->stream);
+    }
+    return NULL;
+}
+
+static _Noreturn void run_process(const struct job *job, struct job_board *board, int first,
+                                  int log)
+{
+    struct start starts[TUTTI_MAX_RANKS];
+    pthread_t threads[TUTTI_MAX_RANKS];
+    int count = job->threads ? job->ranks : 1;
+    const char *patience = getenv("TEST_SECONDS");
+    const int caught_by_cmocka[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGSYS};
+    for (size_t index = 0; index < TUTTI_COUNT(caught_by_cmocka); index++) {
+        signal(caught_by_cmocka[index], SIG_DFL);
+    }
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    alarm(patience != NULL ? (unsigned)strtoul(patience, NULL, 10) : 300);
+    dup2(log, STDERR_FILENO);
+    for (size_t index = 0; index < TUTTI_COUNT(job->settings) && job->settings[index]; index++) {
+        putenv((char *)job->settings[index]);
+    }
+    for (int index = 0; index < count; index++) {
+        starts[index] = (struct start){
+            job, {first + index, job->ranks, -1, .argument = job->argument, .board = board}};
+        if (index > 0) {
+            CHECK(pthread_create(&threads[index], NULL, run_rank, &starts[index]) == 0);
+        }
+    }
+    run_rank(&starts[0]);
+    for (int index = 1; index < count; index++) {
+        pthread_join(threads[index], NULL);
+    }
+    exit(0);
+}
+
+/* Returns the first rank that ended as it should not, or -1. The others are then killed. */
+static int await_ranks(const struct job *job, pid_t *children, int count, int *status)
+{
+    int culprit = -1;
+    for (int left = count; left > 0 && culprit < 0; left--) {
+        pid_t ended = wait(status);
+        for (int rank = 0; rank < count; rank++) {
+            if (children[rank] == ended) {
+                children[rank] = 0;
+                culprit = *status == (job->doomed >> rank & 1 ? SIGKILL : 0) ? -1 : rank;
+            }
+        }
+    }
+    for (int rank = 0; rank < count; rank++) {
+        if (children[rank] > 0) {
+            kill(children[rank], SIGKILL);
+            waitpid(children[rank], NULL, 0);
+        }
+    }
+    return culprit;
+}
+
+void job_run(struct job job)
+{
+    struct job_board *board =
+        mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    FILE *log = tmpfile();
+    pid_t children[TUTTI_MAX_RANKS] = {0};
+    int count = job.threads ? 1 : job.ranks;
+    int status = 0;
+    assert_true(board != MAP_FAILED && log != NULL);
+    fflush(NULL);
+    for (int rank = 0; rank < count; rank++) {
+        children[rank] = fork();
+        if (children[rank] == 0) {
+            run_process(&job, board, rank, fileno(log));
+        }
+        assert_true(children[rank] > 0);
+    }
+    int culprit = await_ranks(&job, children, count, &status);
+    ssize_t length = pread(fileno(log), log_text, sizeof log_text - 1, 0);
+    log_text[length > 0 ? length : 0] = '\0';
+    fclose(log);
+    munmap(board, sizeof *board);
+
+    bool warned_rightly = job.warning != NULL ? strstr(log_text, job.warning) != NULL
+                                              : strstr(log_text, "Tutti WARN") == NULL;
+    if (culprit >= 0 || !warned_rightly) {
+        fputs(strlen(log_text) > 6000 ? log_text + strlen(log_text) - 6000 : log_text, stderr);
+    }
+    if (culprit >= 0) {
+        fail_msg("rank %d of %d %s", culprit, job.ranks,
+                 WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "failed");
+    }
+    if (!warned_rightly) {
+        fail_msg("expected %s in the log", job.warning != NULL ? job.warning : "no warning");
+    }
+}
+
+const char *job_log(void)
+{
+    return log_text;
+}

@@ -1,0 +1,114 @@
+/*
+ * Runs a test's body on several ranks. The back end is whatever the environment gives: the host, a
+ * real GPU, or the simulated driver. The test's own process never starts CUDA, so that it can fork.
+ */
+#pragma once
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "base/cuda.h"
+#include "tutti.h"
+
+struct job_board;
+
+struct rank {
+    int number;
+    int ranks;
+    int device; /* -1 on the host */
+    tutti_comm *comm;
+    CUstream stream;
+    const void *argument;
+    struct job_board *board;
+};
+
+struct job {
+    int ranks;
+    void (*body)(struct rank *rank);
+    const void *argument;
+    const char *settings[6]; /* "NAME=value" */
+    bool threads;            /* one process for all the ranks */
+    bool bare;               /* the body makes its own communicators */
+    bool no_context;         /* and its own CUDA context */
+    uint32_t doomed;         /* a bit for each rank that is to die by SIGKILL */
+    const char *warning;     /* must be logged; without it no warning may be. "" allows any. */
+};
+
+/* Fails the test if a rank does, if one is still running after five minutes, or on a stray warning.
+ */
+void job_run(struct job job);
+
+/* What the ranks of the last job wrote to standard error. */
+const char *job_log(void);
+
+enum backend {
+    ON_HOST,
+    ON_GPU,
+    ON_SIMULATOR
+};
+
+enum backend test_backend(void);
+
+/* Says why on a line that starts with "skipped: ", and leaves the test. */
+#define SKIP_UNLESS(condition, reason)                            \
+    do {                                                          \
+        if (!(condition)) {                                       \
+            print_message("skipped: %s: %s\n", __func__, reason); \
+            skip();                                               \
+            return;                                               \
+        }                                                         \
+    } while (0)
+
+#define TEST(name) static void name(void **state __attribute__((unused)))
+
+/* A main function. Its one argument, if given, is a pattern for the names of the tests to run. */
+#define TEST_MAIN(...)                                    \
+    int main(int argc, char **argv)                       \
+    {                                                     \
+        const struct CMUnitTest tests[] = {__VA_ARGS__};  \
+        cmocka_set_test_filter(argc > 1 ? argv[1] : "*"); \
+        return cmocka_run_group_tests(tests, NULL, NULL); \
+    }
+
+/* ---- Inside a rank, where a failed check ends the process ---- */
+
+TUTTI_PRINTF(3) _Noreturn void check_failed(const char *file, int line, const char *format, ...);
+
+#define CHECK(condition) \
+    ((condition) ? (void)0 : check_failed(__FILE__, __LINE__, "%s", #condition))
+
+#define CHECK_STATUS(call, expected, text) \
+    check_status(__FILE__, __LINE__, #call, call, expected, text)
+#define CHECK_OK(call) CHECK_STATUS(call, TUTTI_OK, "")
+
+#define CHECK_CUDA(function, ...) \
+    check_cuda(__FILE__, __LINE__, #function, tutti_cuda.function(__VA_ARGS__))
+
+/* The last error must also contain `text`. */
+void check_status(const char *file, int line, const char *call, int status, int expected,
+                  const char *text);
+void check_cuda(const char *file, int line, const char *call, CUresult result);
+
+/* Needs no communicator. */
+void rank_barrier(const struct rank *rank);
+
+/* Collective: the lowest and the highest of the ranks' values. */
+int64_t rank_lowest(const struct rank *rank, int64_t value);
+int64_t rank_highest(const struct rank *rank, int64_t value);
+
+/* Collective: a new id, the same on all ranks. */
+tutti_id rank_share_id(const struct rank *rank);
+
+/* Collective. `config` may be NULL. */
+tutti_comm *rank_create_comm(const struct rank *rank, const tutti_config *config);
+
+int64_t comm_property(tutti_comm *comm, tutti_property property);
+uint64_t comm_tally(tutti_comm *comm, tutti_protocol protocol);
+
+/* Polls until the status is no longer TUTTI_IN_PROGRESS. */
+tutti_status comm_await(tutti_comm *comm);
