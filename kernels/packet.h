@@ -2,61 +2,66 @@
  * The packet protocol, for small messages. Each 8-byte word that is stored in a peer's heap holds 4
  * bytes of data and a flag, so the data is there when the flag is: no fence, and no barrier.
  *
- * One thread sends and later overwrites any given line of a buffer, which makes in-place calls
- * safe.
+ * Here time goes by instructions, not by bytes, so there are no special cases: every span is one
+ * rank or all of them, and a rank sends to itself as to any other. A line of the input is read before it
+ * can be overwritten, by the same thread or by the sender of the packet that this waits for, so calls can be in place.
  */
 #pragma once
 
 #include "kernels/signature.h"
 
-struct tutti_packets {
-    uint32_t flag;
-    uint32_t buffer; /* the offset in a heap of this call's half of the packet region */
-    uint32_t worker; /* among the workers of all blocks */
+/* How the workers of all blocks share out the items. An item is a turn << shift | a line. */
+struct tutti_crew {
+    uint32_t worker;
     uint32_t workers;
-    uint32_t shift; /* an item is a turn << shift | a line */
+    uint32_t shift;
 };
 
-TUTTI_INLINE uint32_t tutti_packet_buffer(const struct tutti_world *world, uint64_t packets)
+/* One line of the piece for, or from, one rank. */
+struct tutti_line {
+    uint32_t rank;
+    uint32_t number;
+    uint32_t offset; /* in the user's buffer */
+    int32_t bytes;   /* 8, fewer at the end of a piece, and none beyond it */
+};
+
+TUTTI_INLINE uint32_t tutti_packet_flag(const struct tutti_call *call)
 {
-    return world->packet_offset +
-           (uint32_t)(packets & 1) * 2 * world->ranks * world->packet_lane_bytes;
+    return ((uint32_t)call->now.packets & call->world->flag_mask) + call->world->flag_mask + 1;
 }
 
-TUTTI_INLINE struct tutti_pair *tutti_packet_at(const struct tutti_world *world,
-                                                const struct tutti_packets *packets,
-                                                uint32_t holder, uint32_t hop, uint32_t sender,
-                                                uint32_t line)
+/* The offset in a heap of a sender's lane. Calls use the two halves of the region in turn. */
+TUTTI_INLINE uint32_t tutti_packet_lane(const struct tutti_world *world, uint64_t packets,
+                                        uint32_t hop, uint32_t sender)
 {
-    uint32_t lane = packets->buffer + (hop * world->ranks + sender) * world->packet_lane_bytes;
-    return (struct tutti_pair *)(tutti_heap_base(world, holder) + lane) + line;
+    uint32_t lane = (((uint32_t)packets & 1) * 2 + hop) * world->ranks + sender;
+    return world->packet_offset + lane * world->packet_lane_bytes;
 }
 
-TUTTI_INLINE void tutti_packet_put(const struct tutti_call *call,
-                                   const struct tutti_packets *packets, uint32_t peer, uint32_t hop,
-                                   uint32_t line, uint64_t data)
+TUTTI_INLINE char *tutti_packet_at(const struct tutti_call *call, uint32_t holder, uint32_t hop,
+                                   uint32_t sender, uint32_t line)
 {
-    uint64_t flag = (uint64_t)packets->flag << 32;
+    uint32_t lane = tutti_packet_lane(call->world, call->now.packets, hop, sender);
+    return tutti_heap_base(call->world, holder) + (lane + line * (uint32_t)sizeof(struct tutti_pair));
+}
+
+/* Stores a line in the heaps of `count` ranks from `first` on. */
+TUTTI_INLINE void tutti_packet_put(const struct tutti_call *call, uint32_t first, uint32_t count,
+                                   uint32_t hop, uint32_t line, uint64_t data)
+{
+    uint64_t flag = (uint64_t)tutti_packet_flag(call) << 32;
     struct tutti_pair packet = {flag | (uint32_t)data, flag | data >> 32};
-    if (call->ok) {
-        tutti_store_pair(tutti_packet_at(call->world, packets, peer, hop, call->world->rank, line),
-                         packet);
+    char *at = tutti_packet_at(call, first, hop, call->world->rank, line);
+    TUTTI_ROLLED for (uint32_t left = call->ok ? count : 0; left > 0; left--) {
+        tutti_store_pair((struct tutti_pair *)at, packet);
+        at += call->world->heap_bytes;
     }
 }
 
-TUTTI_INLINE void tutti_packet_put_all(const struct tutti_call *call,
-                                       const struct tutti_packets *packets, struct tutti_span span,
-                                       uint32_t hop, uint32_t line, uint64_t data)
+/* Zero if both words of the packet are from this call. */
+TUTTI_INLINE uint32_t tutti_packet_age(struct tutti_pair packet, uint32_t flag)
 {
-    TUTTI_ROLLED for (uint32_t turn = 0; turn < tutti_span_peers(call->world, span); turn++)
-    {
-        tutti_packet_put(call, packets, tutti_span_visit(call->world, span, turn), hop, line, data);
-    }
-}
-
-TUTTI_INLINE bool tutti_packet_is_new(const struct tutti_packets *packets, struct tutti_pair packet)
-{
-    return packet.low >> 32 == packets->flag && packet.high >> 32 == packets->flag;
+    return ((uint32_t)(packet.low >> 32) ^ flag) | ((uint32_t)(packet.high >> 32) ^ flag);
 }
 
 TUTTI_INLINE uint64_t tutti_packet_data(struct tutti_pair packet)
@@ -64,177 +69,137 @@ TUTTI_INLINE uint64_t tutti_packet_data(struct tutti_pair packet)
     return packet.high << 32 | (uint32_t)packet.low;
 }
 
-TUTTI_INLINE uint64_t tutti_packet_get(struct tutti_call *call, const struct tutti_packets *packets,
-                                       uint32_t peer, uint32_t hop, uint32_t line)
+TUTTI_INLINE uint64_t tutti_packet_get(struct tutti_call *call, uint32_t sender, uint32_t hop,
+                                       uint32_t line)
 {
-    const struct tutti_pair *at =
-        tutti_packet_at(call->world, packets, call->world->rank, hop, peer, line);
+    const char *at = tutti_packet_at(call, call->world->rank, hop, sender, line);
     struct tutti_patience patience = {0, 0};
     struct tutti_pair packet;
     do {
-        packet = tutti_load_pair(at);
-    } while (!tutti_packet_is_new(packets, packet) &&
-             tutti_keep_waiting(call, &patience, 1U << peer));
+        packet = tutti_load_pair((const struct tutti_pair *)at);
+    } while (tutti_packet_age(packet, tutti_packet_flag(call)) != 0 &&
+             tutti_keep_waiting(call, &patience, 1U << sender));
     return tutti_packet_data(packet);
 }
 
-/* Polls a batch of ranks together, so that their loads share one round trip. */
-TUTTI_INLINE void tutti_packet_get_batch(struct tutti_call *call,
-                                         const struct tutti_packets *packets, uint32_t first,
-                                         uint32_t line, uint64_t own, uint64_t *data)
+/* Polls a batch of senders together, so that their loads share one round trip. If that takes long
+ * it waits for each in turn, to know whom it is waiting for. */
+TUTTI_INLINE void tutti_packet_get_batch(struct tutti_call *call, uint32_t first, uint32_t line,
+                                         uint64_t *data)
 {
     const struct tutti_world *world = call->world;
-    const char *at = (const char *)tutti_packet_at(world, packets, world->rank, 0, first, line);
-    uint32_t peers = (uint32_t)(((uint64_t)1 << world->ranks) - 1) & ~(1U << world->rank);
-    struct tutti_patience patience = {0, 0};
-    uint32_t missing;
-    peers >>= first;
-    do {
+    const char *at = tutti_packet_at(call, world->rank, 0, first, line);
+    uint32_t count = (uint32_t)tutti_min(world->ranks - first, TUTTI_LINE_BATCH);
+    uint32_t flag = tutti_packet_flag(call);
+    for (uint32_t polls = 1;; polls++) {
         struct tutti_pair batch[TUTTI_LINE_BATCH];
-        TUTTI_UNROLLED for (uint32_t index = 0; index < TUTTI_LINE_BATCH; index++)
-        {
-            batch[index].low = (uint64_t)packets->flag << 32;
+        uint32_t age = 0;
+        TUTTI_UNROLLED for (uint32_t index = 0; index < TUTTI_LINE_BATCH; index++) {
+            batch[index].low = (uint64_t)flag << 32;
             batch[index].high = batch[index].low;
-            if (peers >> index & 1) {
-                batch[index] = tutti_load_pair(
-                    (const struct tutti_pair *)(at + index * world->packet_lane_bytes));
+            if (index < count) {
+                batch[index] = tutti_load_pair((const struct tutti_pair *)(at + index * world->packet_lane_bytes));
             }
         }
-        missing = 0;
-        TUTTI_UNROLLED for (uint32_t index = 0; index < TUTTI_LINE_BATCH; index++)
-        {
-            missing |= tutti_packet_is_new(packets, batch[index]) ? 0 : 1U << index;
-            data[index] = peers >> index & 1 ? tutti_packet_data(batch[index]) : own;
+        TUTTI_UNROLLED for (uint32_t index = 0; index < TUTTI_LINE_BATCH; index++) {
+            age |= tutti_packet_age(batch[index], flag);
+            data[index] = tutti_packet_data(batch[index]);
         }
-    } while (missing != 0 && tutti_keep_waiting(call, &patience, missing << first));
-}
-
-/* The bytes of a line of that owner's piece: 8, fewer at its end, and 0 beyond. */
-TUTTI_INLINE uint32_t tutti_line_bytes(const struct tutti_route *route, uint32_t owner,
-                                       uint32_t line)
-{
-    int32_t left = (int32_t)route->piece_bytes;
-    if (tutti_route_has_two_hops(route)) {
-        int32_t rest = (int32_t)route->output_bytes - (int32_t)owner * left;
-        left = rest < left ? rest : left;
+        if (age == 0 || !call->ok) {
+            return;
+        }
+        TUTTI_ROLLED for (uint32_t index = 0; polls >= TUTTI_BATCH_POLLS && index < count; index++) {
+            tutti_packet_get(call, first + index, 0, line);
+        }
     }
-    left -= (int32_t)line * TUTTI_LINE_BYTES;
-    return left < 0 ? 0 : left < TUTTI_LINE_BYTES ? (uint32_t)left : TUTTI_LINE_BYTES;
 }
 
-TUTTI_INLINE const char *tutti_input_line(const struct tutti_work *work, uint32_t owner,
-                                          uint32_t line)
+TUTTI_INLINE struct tutti_line tutti_line_of(const struct tutti_route *route, uint32_t rank,
+                                             uint32_t number, uint32_t stride)
 {
-    return work->input + (owner * (uint32_t)work->route.input_stride + line * TUTTI_LINE_BYTES);
+    uint32_t start = number * TUTTI_LINE_BYTES;
+    struct tutti_line line = {rank, number, rank * stride + start, TUTTI_LINE_BYTES};
+    int32_t in_piece = (int32_t)((uint32_t)route->piece_bytes - start);
+    int32_t in_buffer = (int32_t)((uint32_t)route->output_bytes - line.offset);
+    line.bytes = in_piece < line.bytes ? in_piece : line.bytes;
+    line.bytes = tutti_route_has_two_hops(route) && in_buffer < line.bytes ? in_buffer : line.bytes;
+    return line;
 }
 
-TUTTI_INLINE char *tutti_output_line(const struct tutti_work *work, uint32_t sender, uint32_t owner,
-                                     uint32_t line)
-{
-    uint32_t piece = (uint32_t)tutti_output_offset(&work->route, sender, owner);
-    return work->output + (piece + line * TUTTI_LINE_BYTES);
-}
-
-TUTTI_INLINE uint32_t tutti_item_line(const struct tutti_packets *packets, uint32_t item)
-{
-    return item & ((1U << packets->shift) - 1);
-}
-
-/* The first hop. A one-hop reduction gives a thread a line for all the owners, since that thread
- * overwrites it later. Otherwise a thread has a line for one owner. */
-TUTTI_INLINE void tutti_packet_send(struct tutti_call *call, const struct tutti_packets *packets)
+/* Each rank starts after itself, so that they do not all store to the same peer at once. */
+TUTTI_INLINE struct tutti_line tutti_item_line(const struct tutti_call *call, struct tutti_crew crew,
+                                               struct tutti_span span, uint32_t item, uint32_t stride)
 {
     const struct tutti_world *world = call->world;
-    const struct tutti_work *work = call->work;
-    const struct tutti_route *route = &work->route;
-    bool reduces = work->op != TUTTI_NO_OP;
-    bool to_all = reduces && route->input_stride == 0;
-    uint32_t turns = to_all    ? 1
-                     : reduces ? tutti_span_peers(world, route->owners)
-                               : route->owners.count;
-    uint32_t me = tutti_span_index(world, route->senders, world->rank);
-    TUTTI_ROLLED for (uint32_t item = packets->worker; item < turns << packets->shift;
-                      item += packets->workers)
-    {
-        uint32_t owner = tutti_span_turn(world, route->owners, item >> packets->shift);
-        uint32_t line = tutti_item_line(packets, item);
-        uint32_t bytes = tutti_line_bytes(route, owner, line);
-        if (bytes == 0) {
-            continue;
-        }
-        uint64_t data = tutti_load_line(tutti_input_line(work, owner, line), bytes);
-        uint32_t peer = tutti_span_member(world, route->owners, owner);
-        if (to_all) {
-            tutti_packet_put_all(call, packets, route->owners, 0, line, data);
-        } else if (peer != world->rank) {
-            tutti_packet_put(call, packets, peer, 0, line, data);
-        }
-        char *kept = tutti_output_line(work, me, owner, line);
-        if (tutti_sender_keeps(world, work, owner) && kept != tutti_input_line(work, owner, line)) {
-            tutti_store_line(kept, data, bytes);
+    uint32_t first = span.count == 1 ? span.first : world->rank + 1;
+    uint32_t turn = item >> crew.shift;
+    return tutti_line_of(&call->work->route, tutti_wrap(first + turn, world->ranks),
+                         item - (turn << crew.shift), stride);
+}
+
+TUTTI_INLINE bool tutti_is_among(const struct tutti_world *world, struct tutti_span span)
+{
+    return span.count == world->ranks || (span.count == 1 && span.first == world->rank);
+}
+
+/* The first hop. Where all owners get the same piece, a line is loaded once for all of them. */
+TUTTI_INLINE void tutti_packet_send(struct tutti_call *call, struct tutti_crew crew)
+{
+    const struct tutti_route *route = &call->work->route;
+    uint32_t stride = (uint32_t)route->input_stride;
+    uint32_t items = (stride == 0 ? 1U : route->owners.count) << crew.shift;
+    TUTTI_ROLLED for (uint32_t item = crew.worker; item < items; item += crew.workers) {
+        struct tutti_line line = tutti_item_line(call, crew, route->owners, item, stride);
+        if (line.bytes > 0) {
+            uint64_t data = tutti_load_line(call->work->input + line.offset, (uint32_t)line.bytes);
+            tutti_packet_put(call, stride == 0 ? route->owners.first : line.rank,
+                             stride == 0 ? route->owners.count : 1, 0, line.number, data);
         }
     }
 }
 
-TUTTI_INLINE uint64_t tutti_packet_reduce_line(struct tutti_call *call,
-                                               const struct tutti_packets *packets, uint32_t line,
-                                               uint64_t own)
+TUTTI_INLINE uint64_t tutti_packet_reduce(struct tutti_call *call, uint32_t line)
 {
     struct tutti_partial partial = {{0}};
     uint64_t result = 0;
-    TUTTI_ROLLED for (uint32_t first = 0; first < call->world->ranks; first += TUTTI_LINE_BATCH)
-    {
+    TUTTI_ROLLED for (uint32_t first = 0; first < call->world->ranks; first += TUTTI_LINE_BATCH) {
         uint64_t data[TUTTI_LINE_BATCH];
-        tutti_packet_get_batch(call, packets, first, line, own, data);
+        tutti_packet_get_batch(call, first, line, data);
         result = tutti_fold_lines(&partial, data, first, tutti_reduction_of(call));
     }
     return result;
 }
 
 /* An owner makes one piece of all that it gets, and keeps it or passes it on. */
-TUTTI_INLINE void tutti_packet_combine(struct tutti_call *call, const struct tutti_packets *packets)
+TUTTI_INLINE void tutti_packet_combine(struct tutti_call *call, struct tutti_crew crew)
 {
-    const struct tutti_world *world = call->world;
     const struct tutti_work *work = call->work;
     const struct tutti_route *route = &work->route;
-    uint32_t me = tutti_span_index(world, route->owners, world->rank);
-    bool keeps = !tutti_route_has_two_hops(route) || tutti_span_has_me(world, route->receivers);
-    TUTTI_ROLLED for (uint32_t line = packets->worker; call->ok; line += packets->workers)
-    {
-        uint32_t bytes = tutti_line_bytes(route, me, line);
-        if (bytes == 0) {
+    TUTTI_ROLLED for (uint32_t number = crew.worker; call->ok; number += crew.workers) {
+        struct tutti_line line = tutti_line_of(route, call->world->rank, number, (uint32_t)route->output_stride);
+        if (line.bytes <= 0) {
             break;
         }
-        uint64_t data;
-        if (work->op == TUTTI_NO_OP) {
-            data = tutti_packet_get(call, packets, route->senders.first, 0, line);
-        } else {
-            uint64_t own = tutti_load_line(tutti_input_line(work, me, line), bytes);
-            data = tutti_packet_reduce_line(call, packets, line, own);
-        }
-        tutti_packet_put_all(call, packets, route->receivers, 1, line, data);
-        if (keeps) {
-            tutti_store_line(tutti_output_line(work, 0, me, line), data, bytes);
+        uint64_t data = work->op == TUTTI_NO_OP ? tutti_packet_get(call, route->senders.first, 0, number)
+                                                : tutti_packet_reduce(call, number);
+        if (tutti_route_has_two_hops(route)) {
+            tutti_packet_put(call, route->receivers.first, route->receivers.count, 1, number, data);
+        } else if (call->ok) {
+            tutti_store_line(work->output + line.offset, data, (uint32_t)line.bytes);
         }
     }
 }
 
 /* Lays the pieces that the span's ranks sent in that hop side by side in the output. */
-TUTTI_INLINE void tutti_packet_collect(struct tutti_call *call, const struct tutti_packets *packets,
+TUTTI_INLINE void tutti_packet_collect(struct tutti_call *call, struct tutti_crew crew,
                                        struct tutti_span span, uint32_t hop)
 {
-    const struct tutti_world *world = call->world;
-    uint32_t items = tutti_span_peers(world, span) << packets->shift;
-    TUTTI_ROLLED for (uint32_t item = packets->worker; item < items && call->ok;
-                      item += packets->workers)
-    {
-        uint32_t index = tutti_span_turn(world, span, item >> packets->shift);
-        uint32_t line = tutti_item_line(packets, item);
-        uint32_t bytes = tutti_line_bytes(&call->work->route, index, line);
-        if (bytes > 0) {
-            uint32_t peer = tutti_span_member(world, span, index);
-            uint64_t data = tutti_packet_get(call, packets, peer, hop, line);
-            tutti_store_line(tutti_output_line(call->work, index, index, line), data, bytes);
+    uint32_t stride = (uint32_t)call->work->route.output_stride;
+    TUTTI_ROLLED for (uint32_t item = crew.worker; item < (uint32_t)span.count << crew.shift && call->ok; item += crew.workers) {
+        struct tutti_line line = tutti_item_line(call, crew, span, item, stride);
+        uint64_t data = line.bytes > 0 ? tutti_packet_get(call, line.rank, hop, line.number) : 0;
+        if (line.bytes > 0 && call->ok) {
+            tutti_store_line(call->work->output + line.offset, data, (uint32_t)line.bytes);
         }
     }
 }
@@ -244,25 +209,20 @@ TUTTI_INLINE void tutti_packet_collect(struct tutti_call *call, const struct tut
 TUTTI_COLD void tutti_packet_scrub(const struct tutti_world *world, uint64_t packets)
 {
     struct tutti_pair zero = {0, 0};
-    char *half = tutti_heap_base(world, world->rank) + tutti_packet_buffer(world, packets - 1);
+    char *half = tutti_heap_base(world, world->rank) + tutti_packet_lane(world, packets - 1, 0, 0);
     TUTTI_FOR_THREADS(index, 2 * world->ranks * (world->packet_lane_bytes / sizeof zero)) {
         tutti_store_pair((struct tutti_pair *)half + index, zero);
     }
     tutti_fence();
 }
 
-TUTTI_INLINE struct tutti_packets tutti_packets_of(const struct tutti_call *call)
+TUTTI_INLINE struct tutti_crew tutti_crew_of(const struct tutti_work *work)
 {
-    const struct tutti_world *world = call->world;
     uint32_t idle = tutti_ushers() * TUTTI_LANES;
-    uint32_t lines = ((uint32_t)call->work->route.piece_bytes + 7) / TUTTI_LINE_BYTES;
-    struct tutti_packets packets;
-    packets.flag = ((uint32_t)call->now.packets & world->flag_mask) + world->flag_mask + 1;
-    packets.buffer = tutti_packet_buffer(world, call->now.packets);
-    packets.workers = (tutti_threads() - idle) * call->work->blocks;
-    packets.worker = (tutti_threads() - idle) * tutti_block() + tutti_thread() - idle;
-    packets.shift = tutti_log2_ceiling(lines);
-    return packets;
+    uint32_t lines = ((uint32_t)work->route.piece_bytes + TUTTI_LINE_BYTES - 1) / TUTTI_LINE_BYTES;
+    struct tutti_crew crew = {(tutti_threads() - idle) * tutti_block() + tutti_thread() - idle,
+                              (tutti_threads() - idle) * work->blocks, tutti_log2_ceiling(lines)};
+    return crew;
 }
 
 TUTTI_INLINE void tutti_packet_run(struct tutti_call *call)
@@ -270,13 +230,12 @@ TUTTI_INLINE void tutti_packet_run(struct tutti_call *call)
     const struct tutti_world *world = call->world;
     const struct tutti_work *work = call->work;
     const struct tutti_route *route = &work->route;
-    struct tutti_packets packets = tutti_packets_of(call);
+    struct tutti_crew crew = tutti_crew_of(work);
     bool two_hops = tutti_route_has_two_hops(route);
-    bool owns = tutti_span_has_me(world, route->owners);
-    bool combines = owns && (two_hops || work->op != TUTTI_NO_OP);
+    bool combines = two_hops || work->op != TUTTI_NO_OP;
 
-    if (tutti_is_worker() && tutti_span_has_me(world, route->senders)) {
-        tutti_packet_send(call, &packets);
+    if (tutti_is_worker() && tutti_is_among(world, route->senders)) {
+        tutti_packet_send(call, crew);
     }
     if (tutti_block() == 0 && (call->now.packets & world->flag_mask) < 2) {
         tutti_packet_scrub(world, call->now.packets);
@@ -292,11 +251,11 @@ TUTTI_INLINE void tutti_packet_run(struct tutti_call *call)
     if (work->op == TUTTI_SCALED_SUM) {
         call->ok = tutti_block_all(call->ok);
     }
-    if (tutti_is_worker() && combines) {
-        tutti_packet_combine(call, &packets);
+    if (tutti_is_worker() && combines && tutti_is_among(world, route->owners)) {
+        tutti_packet_combine(call, crew);
     }
-    if (tutti_is_worker() &&
-        (two_hops ? tutti_span_has_me(world, route->receivers) : owns && !combines)) {
-        tutti_packet_collect(call, &packets, two_hops ? route->owners : route->senders, two_hops);
+    if (tutti_is_worker() && (two_hops || !combines) &&
+        tutti_is_among(world, two_hops ? route->receivers : route->owners)) {
+        tutti_packet_collect(call, crew, two_hops ? route->owners : route->senders, two_hops);
     }
 }

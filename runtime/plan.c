@@ -59,11 +59,11 @@ static struct tutti_route route_in_one_hop(const struct tutti_request *request, 
     };
 }
 
-/* Cuts the buffer into a piece for each owner. A root owns none, so that its link carries the data
- * only once. Returns the route as it is if it gains nothing by a second hop. */
+/* Cuts the buffer into a piece for each owner. In bulk a root owns none, so that its link carries
+ * the data only once. Returns the route as it is if it gains nothing by a second hop. */
 static struct tutti_route route_in_two_hops(struct tutti_route route,
                                             const struct tutti_request *request, uint32_t ranks,
-                                            uint32_t alignment)
+                                            bool in_bulk)
 {
     const struct tutti_shape *shape = &tutti_shapes[request->kind];
     bool rooted = tutti_has_root(shape);
@@ -72,13 +72,13 @@ static struct tutti_route route_in_two_hops(struct tutti_route route,
         return route;
     }
     route.receivers = route.owners;
-    if (rooted) {
-        route.owners =
-            (struct tutti_span){(uint16_t)((request->root + 1) % ranks), (uint16_t)(ranks - 1)};
+    route.owners = (struct tutti_span){0, (uint16_t)ranks};
+    if (rooted && in_bulk) {
+        route.owners = (struct tutti_span){(uint16_t)((request->root + 1) % ranks), (uint16_t)(ranks - 1)};
         route.receivers = shape->reduces ? route.receivers : route.owners;
     }
-    route.piece_bytes =
-        tutti_round_up(tutti_divide_up(route.output_bytes, route.owners.count), alignment);
+    route.piece_bytes = tutti_round_up(tutti_divide_up(route.output_bytes, route.owners.count),
+                                       in_bulk ? PIECE_ALIGNMENT : TUTTI_VECTOR_BYTES);
     route.input_stride = route.piece_bytes;
     route.output_stride = route.piece_bytes;
     return route;
@@ -116,7 +116,7 @@ static bool plan_packets(const struct tutti_planner *planner, const struct tutti
     bool wanted = planner->forced == TUTTI_UNSET ? size_of(&route) <= planner->packet_bytes
                                                  : planner->forced == TUTTI_PACKET;
     if (route.piece_bytes > tutti_min(planner->one_hop_bytes, room)) {
-        route = route_in_two_hops(route, request, planner->world->ranks, TUTTI_VECTOR_BYTES);
+        route = route_in_two_hops(route, request, planner->world->ranks, false);
     }
     if (route.piece_bytes > 0 && (!wanted || route.piece_bytes > room)) {
         return false;
@@ -189,7 +189,7 @@ static void plan_bulk(const struct tutti_planner *planner, const struct tutti_re
     work->staged_multicast = wants_multicast(planner, request, size);
     if (!work->staged_multicast || request->kind != TUTTI_BROADCAST) {
         work->route =
-            route_in_two_hops(work->route, request, planner->world->ranks, PIECE_ALIGNMENT);
+            route_in_two_hops(work->route, request, planner->world->ranks, true);
     }
     work->blocks = (uint8_t)clamp(tutti_divide_up(size, BULK_BLOCK_BYTES), max_blocks);
     work->offers_direct = planner->forced == TUTTI_UNSET || planner->forced == TUTTI_DIRECT ||

@@ -12,6 +12,7 @@
 #endif
 
 #define TUTTI_LANES 1
+#define TUTTI_BATCH_POLLS 1
 #define TUTTI_ROLLED
 #define TUTTI_UNROLLED
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #define TUTTI_LANES 32
+#define TUTTI_BATCH_POLLS 64 /* of several peers at once, before a wait turns to each in turn */
 #define TUTTI_ROLLED _Pragma("unroll 1")
 #define TUTTI_UNROLLED _Pragma("unroll")
 
