@@ -33,7 +33,6 @@
     X(cuGetErrorName)                    \
     X(cuGraphAddDependencies)            \
     X(cuGraphAddEventRecordNode)         \
-    X(cuGraphAddEventWaitNode)           \
     X(cuGraphDestroy)                    \
     X(cuGraphExecDestroy)                \
     X(cuGraphInstantiateWithFlags)       \

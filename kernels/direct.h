@@ -175,10 +175,8 @@ TUTTI_INLINE void tutti_direct_run(struct tutti_call *call, bool multicast)
 {
     tutti_tally(call, multicast ? TUTTI_DIRECT_MULTICAST : TUTTI_DIRECT);
     tutti_direct_move(call, multicast);
-    tutti_block_all(true);
+    tutti_meet_peers(call, 1, multicast);
     if (tutti_is_usher()) {
-        tutti_publish(call, 1, multicast);
-        tutti_await_peers(call, 1, multicast);
         tutti_team_sync();
         tutti_direct_check_quitters(call);
     }

@@ -45,3 +45,13 @@ TUTTI_INLINE void tutti_await_peers(struct tutti_call *call, uint32_t steps, boo
         tutti_fence_aliases();
     }
 }
+
+/* For the whole block. When it has returned in the usher, all peers have done those steps. */
+TUTTI_INLINE void tutti_meet_peers(struct tutti_call *call, uint32_t steps, bool multicast)
+{
+    tutti_block_all(true);
+    if (tutti_is_usher()) {
+        tutti_publish(call, steps, multicast);
+        tutti_await_peers(call, steps, multicast);
+    }
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/direct.h"
+#include "kernels/entries.h"
 #include "kernels/packet.h"
 #include "kernels/poison.h"
 #include "kernels/staged.h"
@@ -228,4 +229,17 @@ TUTTI_INLINE void tutti_list_kernel(const struct tutti_world *world, const struc
         tutti_list_transfers(&call, list, &transfers);
     }
     tutti_call_save(&call);
+}
+
+/* For a machine on which a kernel's choice costs nothing. */
+TUTTI_INLINE void tutti_run_kernel(enum tutti_kernel kernel, const struct tutti_world *world,
+                                   const void *argument, struct tutti_list_memory *memory)
+{
+    if (kernel == TUTTI_PACKET_KERNEL) {
+        tutti_packet_kernel(world, (const struct tutti_work *)argument, &memory->bulk.roster);
+    } else if (kernel == TUTTI_BULK_KERNEL) {
+        tutti_bulk_kernel(world, (const struct tutti_work *)argument, &memory->bulk);
+    } else {
+        tutti_list_kernel(world, (const struct tutti_list *)argument, memory);
+    }
 }

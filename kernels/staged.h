@@ -264,6 +264,9 @@ TUTTI_INLINE void tutti_staged_run(struct tutti_call *call, bool signatures_chec
     uint32_t steps = tutti_staged_steps(work);
     bool multicast = work->staged_multicast;
     tutti_tally(call, multicast ? TUTTI_STAGED_MULTICAST : TUTTI_STAGED);
+    if (multicast) {
+        tutti_fence_aliases(); /* earlier calls read these slots through unicast addresses */
+    }
     TUTTI_ROLLED for (uint32_t step = 0; step < steps; step++)
     {
         if (step > 0 && work->lag == 1) {
@@ -288,5 +291,10 @@ TUTTI_INLINE void tutti_staged_run(struct tutti_call *call, bool signatures_chec
         if (tutti_is_worker()) {
             tutti_staged_step(call, phases, step);
         }
+    }
+    /* The last step of this route has the switch read the peers' heaps. A peer that had finished
+     * could be destroying its communicator, and its heap would drop out of the sum. */
+    if (multicast && work->op != TUTTI_NO_OP && !tutti_route_has_two_hops(&work->route)) {
+        tutti_meet_peers(call, steps, multicast);
     }
 }

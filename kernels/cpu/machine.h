@@ -55,7 +55,8 @@ TUTTI_INLINE bool tutti_pause(const struct tutti_world *world, uint32_t polls)
     return true;
 }
 
-TUTTI_INLINE void *tutti_reach(const void *address, size_t bytes, enum tutti_access access)
+/* Where the bytes really are. A machine may shorten `*bytes` to what lies there in one piece. */
+TUTTI_INLINE void *tutti_reach(const void *address, size_t *bytes, enum tutti_access access)
 {
     (void)bytes;
     (void)access;

@@ -32,7 +32,8 @@ TUTTI_INLINE uint32_t tutti_log2_ceiling(uint32_t value)
 
 TUTTI_INLINE uint64_t *tutti_word(const uint64_t *at, enum tutti_access access)
 {
-    return tutti_reach(at, sizeof *at, access);
+    size_t bytes = sizeof *at;
+    return tutti_reach(at, &bytes, access);
 }
 
 /* On a CPU no kernel boundary separates two calls, so even the relaxed accesses acquire and
@@ -91,16 +92,32 @@ TUTTI_INLINE uint64_t tutti_exchange(uint64_t *at, uint64_t word)
     return __atomic_exchange_n(tutti_word(at, TUTTI_WRITE), word, __ATOMIC_ACQ_REL);
 }
 
+TUTTI_INLINE void tutti_read(void *to, const char *from, size_t bytes)
+{
+    for (size_t done = 0, part; (part = bytes - done) > 0; done += part) {
+        const void *source = tutti_reach(from + done, &part, TUTTI_READ);
+        memcpy((char *)to + done, source, part);
+    }
+}
+
+TUTTI_INLINE void tutti_write(char *to, const void *from, size_t bytes)
+{
+    for (size_t done = 0, part; (part = bytes - done) > 0; done += part) {
+        void *target = tutti_reach(to + done, &part, TUTTI_WRITE);
+        memmove(target, (const char *)from + done, part);
+    }
+}
+
 TUTTI_INLINE uint64_t tutti_load_line(const char *at, uint32_t bytes)
 {
     uint64_t line = 0;
-    memcpy(&line, tutti_reach(at, bytes, TUTTI_READ), bytes);
+    tutti_read(&line, at, bytes);
     return line;
 }
 
 TUTTI_INLINE void tutti_store_line(char *at, uint64_t line, uint32_t bytes)
 {
-    memcpy(tutti_reach(at, bytes, TUTTI_WRITE), &line, bytes);
+    tutti_write(at, &line, bytes);
 }
 
 /* The lines so far. They are folded when the last batch has come. */
@@ -128,17 +145,17 @@ TUTTI_INLINE uint32_t tutti_tile_bytes(uint32_t fan)
     return TUTTI_CPU_TILE_BYTES >> tutti_log2_ceiling(fan);
 }
 
-/* Moves a part of a tile that is small enough to stay in the first-level cache. */
-TUTTI_INLINE void tutti_move_part(const struct tutti_places *places, struct tutti_tile tile,
-                                  struct tutti_reduction reduction, uint32_t offset, uint32_t bytes,
-                                  void *buffer)
+/* Moves at most `bytes` of a tile, which stay in the first-level cache, and returns how many. */
+TUTTI_INLINE size_t tutti_move_part(const struct tutti_places *places, struct tutti_tile tile,
+                                    struct tutti_reduction reduction, size_t offset, size_t bytes,
+                                    void *buffer)
 {
     const void *sources[TUTTI_MAX_RANKS] = {buffer};
     if (tile.multicast_source) {
         tutti_switch_sum(buffer, places->sources[0] + offset, bytes, reduction.type);
     }
     for (uint32_t index = 0; index < tile.sources && !tile.multicast_source; index++) {
-        sources[index] = tutti_reach(places->sources[index] + offset, bytes, TUTTI_READ);
+        sources[index] = tutti_reach(places->sources[index] + offset, &bytes, TUTTI_READ);
     }
     const void *result = sources[0];
     if (tile.reduces) {
@@ -149,8 +166,9 @@ TUTTI_INLINE void tutti_move_part(const struct tutti_places *places, struct tutt
         tutti_switch_store(places->targets[0] + offset, result, bytes);
     }
     for (uint32_t index = tile.multicast_target; index < tile.targets; index++) {
-        memmove(tutti_reach(places->targets[index] + offset, bytes, TUTTI_WRITE), result, bytes);
+        tutti_write(places->targets[index] + offset, result, bytes);
     }
+    return bytes;
 }
 
 TUTTI_INLINE void tutti_move(const struct tutti_places *places, struct tutti_tile tile,
@@ -158,9 +176,9 @@ TUTTI_INLINE void tutti_move(const struct tutti_places *places, struct tutti_til
 {
     (void)tune;
     _Alignas(64) char buffer[8192];
-    for (uint32_t offset = 0; offset < tile.bytes; offset += sizeof buffer) {
-        uint32_t left = tile.bytes - offset;
-        tutti_move_part(places, tile, reduction, offset,
-                        left < sizeof buffer ? left : (uint32_t)sizeof buffer, buffer);
+    for (size_t offset = 0; offset < tile.bytes;) {
+        size_t left = tile.bytes - offset;
+        offset += tutti_move_part(places, tile, reduction, offset,
+                                  left < sizeof buffer ? left : sizeof buffer, buffer);
     }
 }

@@ -1,0 +1,130 @@
+/* A kernel's accesses to memory: who may make them, which links they cross, and the switch. */
+#include "kernels/cpu/fold.h"
+#include "tests/sim/machine.h"
+#include "tests/sim/threads.h"
+
+/* Copies of the regions that this thread's kernels have touched, so that an access needs no lock. */
+static _Thread_local struct cached {
+    unsigned long epoch;
+    CUcontext context;
+    struct sim_region region;
+} cache[64];
+
+static void look_up(struct cached *entry, CUcontext context, uintptr_t address)
+{
+    sim_lock();
+    const struct sim_region *region = sim_region_at(address, false);
+    SIM_REQUIRE(region != NULL, "GPU %d touched %#lx, where nothing is mapped", context->gpu, address);
+    SIM_REQUIRE(sim_may_touch(context, region), "GPU %d was not given access to %#lx", context->gpu, address);
+    *entry = (struct cached){sim_region_epoch, context, *region};
+    sim_unlock(NULL);
+}
+
+static const struct sim_region *region_of(uintptr_t address)
+{
+    CUcontext context = sim_self()->kernel->context;
+    struct cached *entry = &cache[address / SIM_GRANULARITY % 61];
+    if (entry->epoch != sim_region_epoch || entry->context != context ||
+        address - entry->region.start >= entry->region.bytes) {
+        look_up(entry, context, address);
+    }
+    return &entry->region;
+}
+
+static void count(int from, int to, size_t bytes)
+{
+    if (from != SIM_HOST) {
+        atomic_fetch_add_explicit(&sim_control.sent[from], (long long)bytes, memory_order_relaxed);
+    }
+    if (to != SIM_HOST) {
+        atomic_fetch_add_explicit(&sim_control.received[to], (long long)bytes, memory_order_relaxed);
+    }
+}
+
+void *tutti_reach(const void *address, size_t *bytes, enum tutti_access access)
+{
+    struct sim_thread *self = sim_self();
+    int gpu = self->kernel->context->gpu;
+    bool writes = access == TUTTI_WRITE || access == TUTTI_RELEASE;
+    if (!writes && (uintptr_t)address - (uintptr_t)self->kernel->arguments < sizeof self->kernel->arguments) {
+        return (void *)address;
+    }
+    if (writes) {
+        sim_preempt();
+    }
+    const struct sim_region *region = region_of((uintptr_t)address);
+    size_t offset = (uintptr_t)address - region->start;
+    SIM_REQUIRE(region->data != NULL, "a plain access was made to the multicast address %p", address);
+    *bytes = *bytes < region->bytes - offset ? *bytes : region->bytes - offset;
+    SIM_REQUIRE(access != TUTTI_RELEASE || !(self->unfenced_store || self->block->unfenced_store),
+                "multicast stores were released with no alias fence after them");
+    self->acquired |= access == TUTTI_ACQUIRE;
+    if (region->gpu != gpu) {
+        count(writes ? gpu : region->gpu, writes ? region->gpu : gpu, *bytes);
+    }
+    return region->data + offset;
+}
+
+void tutti_fence_aliases(void)
+{
+    struct sim_thread *self = sim_self();
+    self->acquired = false;
+    self->unfenced_store = false;
+    self->block->unfenced_store = false;
+}
+
+static void resolve(const void *address, size_t bytes, char **places)
+{
+    sim_preempt();
+    const struct sim_region *region = region_of((uintptr_t)address);
+    SIM_REQUIRE(region->data == NULL, "%p is not a multicast address", address);
+    SIM_REQUIRE((uintptr_t)address % TUTTI_VECTOR_BYTES == 0, "the multicast address %p is misaligned", address);
+    SIM_REQUIRE(!sim_self()->acquired, "a multicast address was used with no alias fence after an acquire");
+    sim_lock();
+    sim_multicast_resolve(region->memory, (uintptr_t)address - region->start, bytes, places);
+    sim_unlock(NULL);
+}
+
+static size_t whole_vectors(size_t bytes)
+{
+    return (bytes + TUTTI_VECTOR_BYTES - 1) / TUTTI_VECTOR_BYTES * TUTTI_VECTOR_BYTES;
+}
+
+void tutti_switch_sum(void *sum, const void *address, size_t bytes, uint32_t type)
+{
+    struct sim_thread *self = sim_self();
+    const void *sources[SIM_GPUS] = {NULL};
+    char *places[SIM_GPUS];
+    uint32_t members = 0;
+    SIM_REQUIRE(type == TUTTI_FLOAT32 || type == TUTTI_FLOAT16 || type == TUTTI_BFLOAT16,
+                "the switch cannot sum vectors of type %u", type);
+    resolve(address, whole_vectors(bytes), places);
+    for (int gpu = 0; gpu < SIM_GPUS; gpu++) {
+        if (places[gpu] != NULL) {
+            uint64_t slot = sim_random(self->random) % (members + 1);
+            sources[members++] = sources[slot];
+            sources[slot] = places[gpu];
+            count(gpu, SIM_HOST, whole_vectors(bytes));
+        }
+    }
+    count(SIM_HOST, self->kernel->context->gpu, whole_vectors(bytes));
+    tutti_cpu_fold(sum, sources, members - sim_control.miscounts, bytes,
+                   (struct tutti_reduction){type, TUTTI_SUM, members, NULL});
+}
+
+/* As on the GPU, the last vector is stored whole, with whatever follows the data. */
+void tutti_switch_store(void *address, const void *data, size_t bytes)
+{
+    struct sim_thread *self = sim_self();
+    char *places[SIM_GPUS];
+    resolve(address, whole_vectors(bytes), places);
+    for (int gpu = 0; gpu < SIM_GPUS; gpu++) {
+        if (places[gpu] != NULL) {
+            memmove(places[gpu], data, bytes);
+            memset(places[gpu] + bytes, 0x81, whole_vectors(bytes) - bytes);
+            count(SIM_HOST, gpu, whole_vectors(bytes));
+        }
+    }
+    count(self->kernel->context->gpu, SIM_HOST, whole_vectors(bytes));
+    self->unfenced_store = true;
+}

@@ -1,0 +1,8 @@
+{
+global:
+    cu[A-Z]*;
+    nvml[A-Z]*;
+    sim_control;
+local:
+    *;
+};

@@ -1,0 +1,25 @@
+/* A simulated GPU as a machine for the CPU's primitives. kernels/cpu/machine.h is the host's. */
+#pragma once
+
+#include "kernels/cpu/access.h"
+#include "kernels/entries.h"
+
+enum {
+    TUTTI_CPU_TILE_BYTES = 16384
+};
+
+uint32_t tutti_block(void);
+uint32_t tutti_blocks(void);
+uint32_t tutti_thread(void);
+uint32_t tutti_threads(void);
+bool tutti_block_all(bool value);
+bool tutti_pause(const struct tutti_world *world, uint32_t polls);
+
+void *tutti_reach(const void *address, size_t *bytes, enum tutti_access access);
+void tutti_fence_aliases(void);
+void tutti_switch_sum(void *sum, const void *address, size_t bytes, uint32_t type);
+void tutti_switch_store(void *address, const void *data, size_t bytes);
+
+/* The protocols, compiled for this machine. `memory` is the block's own. */
+extern const size_t sim_block_bytes;
+void sim_run_thread(enum tutti_kernel kernel, const void *world, const void *argument, void *memory);

@@ -1,0 +1,86 @@
+/* Modules and launches. The fatbin is not read: its kernels are linked in, compiled for the CPU. */
+#include "kernels/entries.h"
+#include "tests/sim/driver.h"
+
+#define FATBIN_MAGIC 0xba55ed50
+
+struct CUfunc_st {
+    CUcontext context;
+    enum tutti_kernel entry;
+    bool loaded;
+    int shared_limit;
+};
+
+struct CUmod_st {
+    struct CUfunc_st functions[TUTTI_KERNELS];
+    CUmodule next;
+};
+
+static CUmodule modules;
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image)
+{
+    SIM_CALL(SIM_NEEDS_CONTEXT | SIM_UNSAFE_IN_CAPTURE);
+    if (*(const uint32_t *)image != FATBIN_MAGIC) {
+        return CUDA_ERROR_INVALID_IMAGE;
+    }
+    *module = sim_new(sizeof **module);
+    for (int entry = 0; entry < TUTTI_KERNELS; entry++) {
+        (*module)->functions[entry] = (struct CUfunc_st){sim_current(), entry, false, 48 << 10};
+    }
+    (*module)->next = modules;
+    modules = *module;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name)
+{
+    static const char *const names[] = TUTTI_KERNEL_NAMES;
+    SIM_CALL(SIM_NEEDS_CONTEXT);
+    for (int entry = 0; entry < TUTTI_KERNELS; entry++) {
+        if (strcmp(name, names[entry]) == 0) {
+            *hfunc = &hmod->functions[entry];
+            return CUDA_SUCCESS;
+        }
+    }
+    return CUDA_ERROR_NOT_FOUND;
+}
+
+CUresult cuFuncLoad(CUfunction function)
+{
+    SIM_CALL(SIM_NEEDS_CONTEXT);
+    function->loaded = true;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuFuncSetAttribute(CUfunction hfunc, CUfunction_attribute attrib, int value)
+{
+    SIM_CALL(SIM_NEEDS_CONTEXT);
+    SIM_REQUIRE(attrib == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, "that attribute is not simulated");
+    hfunc->shared_limit = value;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f, void **kernelParams, void **extra)
+{
+    SIM_CALL(SIM_NEEDS_CONTEXT);
+    CUstream stream = sim_stream(config->hStream);
+    struct sim_kernel kernel = {(int)f->entry, config->gridDimX, .context = f->context};
+    struct sim_step step = {SIM_KERNEL, .kernel = &kernel};
+    unsigned most = f->entry == TUTTI_PACKET_KERNEL ? TUTTI_PACKET_THREADS : TUTTI_BULK_THREADS;
+    SIM_REQUIRE(f->context == sim_current(), "a kernel was launched in the wrong context");
+    SIM_REQUIRE(f->loaded, "a kernel was loaded by its first launch, which can deadlock");
+    if (extra != NULL || config->gridDimX == 0 || config->blockDimX == 0 || config->blockDimX > most ||
+        config->sharedMemBytes > (unsigned)f->shared_limit) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    memcpy(kernel.arguments[0], kernelParams[0], sizeof(struct tutti_world));
+    memcpy(kernel.arguments[1], kernelParams[1],
+           f->entry == TUTTI_LIST_KERNEL ? sizeof(struct tutti_list) : sizeof(struct tutti_work));
+    if (stream->capture != NULL) {
+        sim_capture_step(stream, step);
+    } else {
+        sim_stream_push(stream, step);
+    }
+    return CUDA_SUCCESS;
+}

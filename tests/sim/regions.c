@@ -1,0 +1,235 @@
+/* Physical memory, the address space, and the calls that ask about or copy through it. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "tests/sim/driver.h"
+
+#define MAGIC 0x73696d756c617465
+#define PAGE ((size_t)4096)
+
+atomic_ulong sim_region_epoch;
+static struct sim_region *regions;
+static unsigned long long buffer_ids;
+
+static size_t file_bytes(const struct sim_label *label)
+{
+    return PAGE + (label->is_multicast ? 0 : label->bytes);
+}
+
+struct sim_memory *sim_memory_open(int descriptor)
+{
+    struct sim_label label;
+    if (pread(descriptor, &label, sizeof label, 0) != sizeof label || label.magic != MAGIC) {
+        return NULL;
+    }
+    int own = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+    char *file = own < 0 ? MAP_FAILED : mmap(NULL, file_bytes(&label), PROT_READ | PROT_WRITE, MAP_SHARED, own, 0);
+    if (file == MAP_FAILED) {
+        close(own);
+        return NULL;
+    }
+    struct sim_memory *memory = sim_new(sizeof *memory);
+    *memory = (struct sim_memory){1, own, (struct sim_label *)file, .data = file + PAGE};
+    return memory;
+}
+
+struct sim_memory *sim_memory_open_at(int process, int descriptor)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", process, descriptor);
+    int file = open(path, O_RDWR | O_CLOEXEC);
+    struct sim_memory *memory = sim_memory_open(file);
+    close(file);
+    return memory;
+}
+
+/* New GPU memory holds whatever was there. Filling all of it would be slow, so only its start is. */
+struct sim_memory *sim_memory_create(struct sim_label label)
+{
+    struct sim_memory *memory = NULL;
+    int file = memfd_create("simulated GPU memory", MFD_CLOEXEC);
+    label.magic = MAGIC;
+    if (label.bytes <= (size_t)80 << 30 && ftruncate(file, (off_t)file_bytes(&label)) == 0 &&
+        pwrite(file, &label, sizeof label, 0) == sizeof label) {
+        memory = sim_memory_open(file);
+    }
+    close(file);
+    if (memory != NULL) {
+        memory->created_here = true;
+        memset(memory->data, 0x81, label.is_multicast ? 0 : label.bytes < 8 * PAGE ? label.bytes : 8 * PAGE);
+    }
+    return memory;
+}
+
+void sim_memory_release(struct sim_memory *memory)
+{
+    if (memory != NULL && --memory->references == 0) {
+        if (memory->label->is_multicast) {
+            sim_multicast_free(memory);
+        }
+        munmap(memory->label, file_bytes(memory->label));
+        close(memory->descriptor);
+        free(memory);
+    }
+}
+
+uintptr_t sim_reserve_addresses(size_t bytes, size_t alignment)
+{
+    bytes = (bytes + 2 * PAGE - 1) / PAGE * PAGE;
+    char *room = mmap(NULL, bytes + alignment, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    SIM_REQUIRE(room != MAP_FAILED, "out of addresses");
+    size_t lead = -(uintptr_t)room % alignment;
+    munmap(room, lead);
+    munmap(room + lead + bytes, alignment - lead);
+    return (uintptr_t)room + lead;
+}
+
+void sim_free_addresses(uintptr_t start, size_t bytes)
+{
+    munmap((void *)start, bytes + PAGE);
+}
+
+static atomic_long *counter_of(enum sim_region_kind kind)
+{
+    return kind == SIM_ALLOCATED || kind == SIM_PINNED ? &sim_control.allocations : &sim_control.objects;
+}
+
+struct sim_region *sim_region_add(struct sim_region region)
+{
+    struct sim_region *added = sim_new(sizeof *added);
+    *added = region;
+    added->id = ++buffer_ids;
+    added->next = regions;
+    regions = added;
+    ++*counter_of(region.kind);
+    return added;
+}
+
+void sim_region_remove(struct sim_region *region)
+{
+    struct sim_region **place = &regions;
+    while (*place != region) {
+        place = &(*place)->next;
+    }
+    *place = region->next;
+    sim_region_epoch++;
+    --*counter_of(region->kind);
+    sim_memory_release(region->memory);
+    free(region);
+}
+
+struct sim_region *sim_region_at(uintptr_t address, bool reserved)
+{
+    struct sim_region *region = regions;
+    while (region != NULL &&
+           (address - region->start >= region->bytes || (region->kind == SIM_RESERVED) != reserved)) {
+        region = region->next;
+    }
+    return region;
+}
+
+bool sim_may_touch(CUcontext context, const struct sim_region *region)
+{
+    return (region->granted >> context->gpu & 1) ||
+           (region->kind == SIM_ALLOCATED && context->peers >> region->gpu & 1);
+}
+
+static void answer(CUpointer_attribute attribute, const struct sim_region *region, CUdeviceptr pointer, void *data)
+{
+    const struct sim_region *range = region != NULL && region->kind == SIM_MAPPED ? sim_region_at(pointer, true) : region;
+    bool reached = region != NULL && sim_current() != NULL && sim_may_touch(sim_current(), region);
+    switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+        *(unsigned *)data = region == NULL ? 0 : region->kind >= SIM_PINNED ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+        break;
+    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+        *(CUdeviceptr *)data = reached ? pointer : 0;
+        break;
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+        *(unsigned long long *)data = region != NULL ? region->id : 0;
+        break;
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+        *(CUdeviceptr *)data = range != NULL ? range->start : 0;
+        break;
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+        *(size_t *)data = range != NULL ? range->bytes : 0;
+        break;
+    default:
+        sim_violation("pointer attribute %d is not simulated", (int)attribute);
+    }
+}
+
+CUresult cuPointerGetAttributes(unsigned numAttributes, CUpointer_attribute *attributes, void **data, CUdeviceptr ptr)
+{
+    SIM_CALL(SIM_NEEDS_CONTEXT);
+    for (unsigned index = 0; index < numAttributes; index++) {
+        answer(attributes[index], sim_region_at(ptr, false), ptr, data[index]);
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetAddressRange(CUdeviceptr *pbase, size_t *psize, CUdeviceptr dptr)
+{
+    SIM_CALL(SIM_NEEDS_CONTEXT);
+    const struct sim_region *region = sim_region_at(dptr, false);
+    if (region == NULL) {
+        return CUDA_ERROR_NOT_FOUND;
+    }
+    *pbase = region->start;
+    *psize = region->bytes;
+    return CUDA_SUCCESS;
+}
+
+/* Shortens `*bytes` to what lies in one region. An address in none is pageable memory. */
+static char *resolve(CUdeviceptr address, size_t *bytes)
+{
+    const struct sim_region *region = sim_region_at(address, false);
+    if (region == NULL) {
+        return (char *)address;
+    }
+    SIM_REQUIRE(region->data != NULL, "a copy touched the multicast address %#llx", address);
+    SIM_REQUIRE(sim_may_touch(sim_current(), region), "GPU %d was not given access to %#llx", sim_current()->gpu, address);
+    size_t offset = address - region->start;
+    *bytes = *bytes < region->bytes - offset ? *bytes : region->bytes - offset;
+    return region->data + offset;
+}
+
+/* Copies wait for their stream and are then done at once, which the documentation allows for some. */
+CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream hStream)
+{
+    SIM_CALL(SIM_NEEDS_CONTEXT);
+    sim_stream_drain(sim_stream(hStream));
+    for (size_t done = 0, part; (part = ByteCount - done) > 0; done += part) {
+        char *to = resolve(dst + done, &part);
+        const char *from = resolve(src + done, &part);
+        memcpy(to, from, part);
+    }
+    return CUDA_SUCCESS;
+}
+
+/* Zeroing gives whole pages back, so that a heap that is mostly unused costs little. */
+CUresult cuMemsetD8Async(CUdeviceptr dstDevice, unsigned char uc, size_t N, CUstream hStream)
+{
+    SIM_CALL(SIM_NEEDS_CONTEXT);
+    sim_stream_drain(sim_stream(hStream));
+    for (size_t done = 0, part; (part = N - done) > 0; done += part) {
+        char *to = resolve(dstDevice + done, &part);
+        if (uc != 0 || part % PAGE != 0 || madvise(to, part, MADV_REMOVE) != 0) {
+            memset(to, uc, part);
+        }
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetInfo(size_t *free, size_t *total)
+{
+    SIM_CALL(SIM_NEEDS_CONTEXT);
+    *free = *total = (size_t)80 << 30;
+    for (const struct sim_region *region = regions; region != NULL; region = region->next) {
+        bool own = region->memory != NULL && region->memory->created_here && region->gpu == sim_current()->gpu;
+        *free -= own ? region->bytes : 0;
+    }
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,157 @@
+#include "tests/sim/threads.h"
+
+#include <sched.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "tests/sim/machine.h"
+
+enum {
+    STACK_BYTES = 96 << 10
+};
+
+/* The kernel that this thread of the host is running. */
+static _Thread_local struct grid {
+    unsigned threads; /* in a block */
+    struct sim_thread *current;
+    ucontext_t scheduler;
+    bool progressed;
+} grid;
+
+struct sim_thread *sim_self(void)
+{
+    return grid.current;
+}
+
+uint32_t tutti_block(void)
+{
+    return grid.current->block_number;
+}
+
+uint32_t tutti_blocks(void)
+{
+    return grid.current->kernel->blocks;
+}
+
+uint32_t tutti_thread(void)
+{
+    return grid.current->number;
+}
+
+uint32_t tutti_threads(void)
+{
+    return grid.threads;
+}
+
+static void yield(void)
+{
+    swapcontext(&grid.current->context, &grid.scheduler);
+}
+
+void sim_preempt(void)
+{
+    grid.progressed = true;
+    if (sim_random(grid.current->random) % 64 == 0) {
+        sim_delay(grid.current->random, 64);
+        yield();
+    }
+}
+
+bool tutti_pause(const struct tutti_world *world, uint32_t polls)
+{
+    (void)world;
+    yield();
+    return polls % 16 == 0;
+}
+
+/* A barrier also passes on what the alias fences still have to cover. */
+bool tutti_block_all(bool value)
+{
+    struct sim_thread *self = grid.current;
+    struct sim_block *block = self->block;
+    unsigned barrier = block->barriers;
+    block->all = value && (block->waiting == 0 || block->all);
+    block->acquired = self->acquired || (block->waiting > 0 && block->acquired);
+    block->stored = self->unfenced_store || (block->waiting > 0 && block->stored);
+    self->unfenced_store = false;
+    if (++block->waiting == grid.threads) {
+        block->results[barrier % 2] = block->all;
+        block->gave_acquired[barrier % 2] = block->acquired;
+        block->unfenced_store |= block->stored;
+        block->waiting = 0;
+        block->barriers++;
+        grid.progressed = true;
+    }
+    while (block->barriers == barrier) {
+        yield();
+    }
+    self->acquired = block->gave_acquired[barrier % 2];
+    return block->results[barrier % 2];
+}
+
+static void run_thread(void)
+{
+    struct sim_thread *self = grid.current;
+    const struct sim_kernel *kernel = self->kernel;
+    sim_run_thread(kernel->entry, kernel->arguments[0], kernel->arguments[1], self->block->memory);
+    self->done = true;
+    grid.progressed = true;
+}
+
+static void schedule(struct sim_thread *threads, unsigned count, uint64_t *random)
+{
+    unsigned idle_rounds = 0;
+    for (unsigned left = count; left > 0;) {
+        unsigned first = (unsigned)(sim_random(random) % count);
+        grid.progressed = false;
+        for (unsigned turn = 0; turn < count; turn++) {
+            grid.current = &threads[(first + turn) % count];
+            if (!grid.current->done) {
+                swapcontext(&grid.scheduler, &grid.current->context);
+                left -= grid.current->done;
+            }
+        }
+        idle_rounds = grid.progressed ? 0 : idle_rounds + 1;
+        if (idle_rounds > 100) {
+            usleep(200);
+        } else if (idle_rounds > 0) {
+            sched_yield();
+        }
+    }
+}
+
+static void prepare(struct sim_thread *thread, char *stack)
+{
+    getcontext(&thread->context);
+    thread->context.uc_stack.ss_sp = stack;
+    thread->context.uc_stack.ss_size = STACK_BYTES;
+    thread->context.uc_link = &grid.scheduler;
+    makecontext(&thread->context, run_thread, 0);
+}
+
+/* A block gets 1 to 4 threads, whatever the launch asked for: the protocols must be right for any. */
+void sim_kernel_run(const struct sim_kernel *kernel)
+{
+    static atomic_ulong runs;
+    uint64_t random = sim_seed(kernel->context->gpu) + 104729 * runs++;
+    grid.threads = 1 + (unsigned)(sim_random(&random) % 4);
+    unsigned count = kernel->blocks * grid.threads;
+    struct sim_block *blocks = sim_new(kernel->blocks * sizeof *blocks);
+    struct sim_thread *threads = sim_new(count * sizeof *threads);
+    char *memory = sim_new(kernel->blocks * sim_block_bytes);
+    char *stacks = mmap(NULL, count * STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+    SIM_REQUIRE(stacks != MAP_FAILED, "out of memory");
+    memset(memory, 0x81, kernel->blocks * sim_block_bytes);
+    for (unsigned index = 0; index < count; index++) {
+        unsigned block = index / grid.threads;
+        blocks[block].memory = memory + block * sim_block_bytes;
+        threads[index] = (struct sim_thread){kernel, &blocks[block], block, index % grid.threads, .random = &random};
+        prepare(&threads[index], stacks + index * STACK_BYTES);
+    }
+    sim_delay(&random, 4);
+    schedule(threads, count, &random);
+    munmap(stacks, count * STACK_BYTES);
+    free(memory);
+    free(threads);
+    free(blocks);
+}

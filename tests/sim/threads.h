@@ -1,0 +1,35 @@
+/* A running kernel's threads. They are fibers, which take turns in a seeded order. */
+#pragma once
+
+#include <ucontext.h>
+
+#include "tests/sim/driver.h"
+
+struct sim_block {
+    unsigned barriers; /* that have been passed */
+    unsigned waiting;
+    bool all; /* these three gather what the waiting threads bring */
+    bool acquired;
+    bool stored;
+    bool results[2]; /* these two are what the last two barriers gave */
+    bool gave_acquired[2];
+    bool unfenced_store; /* to a multicast address, before the last barrier */
+    void *memory;
+};
+
+struct sim_thread {
+    const struct sim_kernel *kernel;
+    struct sim_block *block;
+    unsigned block_number;
+    unsigned number;
+    bool done;
+    bool acquired;       /* since its last alias fence */
+    bool unfenced_store; /* since its last barrier */
+    uint64_t *random;
+    ucontext_t context;
+};
+
+struct sim_thread *sim_self(void);
+
+/* Now and then lets another thread run. */
+void sim_preempt(void);
