@@ -10,7 +10,7 @@
  *
  * Memory. The protocols dereference no pointer to global memory themselves.
  *   tutti_load, tutti_store, and _pair    relaxed, system scope
- *   tutti_load_acquire, tutti_store_release, tutti_fence, tutti_fence_aliases
+ *   tutti_load_acquire, tutti_acquire, tutti_store_release, tutti_fence, tutti_fence_aliases
  *   tutti_load_settled                    for what was written before this launch
  *   tutti_add, tutti_exchange             atomic, on the rank's own state
  *   tutti_load_line, tutti_store_line     up to 8 bytes of a user's buffer, at any alignment
@@ -43,7 +43,7 @@ struct tutti_tile {
     bool reduces;
     bool multicast_source; /* the only source; the switch sums it */
     bool multicast_target; /* the first target */
-    uint32_t user_sources; /* a bit for each place that is touched once, and not worth caching */
+    uint32_t user_sources; /* a bit for each place in a user's buffer; other sources are spent once read */
     uint32_t user_targets;
 };
 

@@ -37,9 +37,10 @@ TUTTI_INLINE void tutti_await_peers(struct tutti_call *call, uint32_t steps, boo
         const uint64_t *word = &tutti_heap_of(world, world->rank)->progress[tutti_block()][peer];
         struct tutti_patience patience = {0, 0};
         while (peer != world->rank &&
-               (int64_t)(tutti_load_acquire(word) - (call->now.clock + steps)) < 0 &&
+               (int64_t)(tutti_load(word) - (call->now.clock + steps)) < 0 &&
                tutti_keep_waiting(call, &patience, 1U << peer)) {
         }
+        tutti_acquire(word);
     }
     if (multicast) {
         tutti_fence_aliases();

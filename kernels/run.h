@@ -130,14 +130,14 @@ TUTTI_INLINE void tutti_bulk_run(struct tutti_call *call)
             tutti_check_signatures(call);
         }
         struct tutti_offers offers = tutti_direct_meet(call);
+        if (offers.same_offsets && tutti_is_usher()) {
+            tutti_fence_aliases(); /* the buffers were filled through unicast addresses */
+        }
         call->ok = tutti_block_all(call->ok);
         if (!call->ok) {
             return;
         }
         if (offers.same_windows) {
-            if (offers.same_offsets) {
-                tutti_fence_aliases(); /* the buffers were filled through unicast addresses */
-            }
             tutti_direct_run(call, offers.same_offsets);
             return;
         }

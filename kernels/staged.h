@@ -264,7 +264,7 @@ TUTTI_INLINE void tutti_staged_run(struct tutti_call *call, bool signatures_chec
     uint32_t steps = tutti_staged_steps(work);
     bool multicast = work->staged_multicast;
     tutti_tally(call, multicast ? TUTTI_STAGED_MULTICAST : TUTTI_STAGED);
-    if (multicast) {
+    if (multicast && tutti_is_usher()) {
         tutti_fence_aliases(); /* earlier calls read these slots through unicast addresses */
     }
     TUTTI_ROLLED for (uint32_t step = 0; step < steps; step++)

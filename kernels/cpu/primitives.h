@@ -65,6 +65,11 @@ TUTTI_INLINE uint64_t tutti_load_acquire(const uint64_t *at)
     return __atomic_load_n(tutti_word(at, TUTTI_ACQUIRE), __ATOMIC_ACQUIRE);
 }
 
+TUTTI_INLINE void tutti_acquire(const uint64_t *at)
+{
+    tutti_load_acquire(at);
+}
+
 TUTTI_INLINE void tutti_store_release(uint64_t *at, uint64_t word)
 {
     __atomic_store_n(tutti_word(at, TUTTI_RELEASE), word, __ATOMIC_RELEASE);

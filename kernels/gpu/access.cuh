@@ -91,6 +91,16 @@ TUTTI_INLINE uint64_t tutti_load_acquire(const uint64_t *at)
     return word;
 }
 
+/* Makes the relaxed load that has just read that word an acquire, so that polls need not be. */
+TUTTI_INLINE void tutti_acquire(const uint64_t *at)
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("fence.acquire.sys;" ::: "memory");
+#else
+    tutti_load_acquire(at);
+#endif
+}
+
 TUTTI_INLINE void tutti_store_release(uint64_t *at, uint64_t word)
 {
     asm volatile("st.release.sys.global.b64 [%0], %1;" ::"l"(at), "l"(word) : "memory");

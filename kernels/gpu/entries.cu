@@ -16,11 +16,6 @@ extern "C" __global__ void __launch_bounds__(TUTTI_PACKET_THREADS, 1)
 {
     __shared__ tutti_roster roster;
     await_previous_kernel();
-    if (world.tune & 4) {
-#if __CUDA_ARCH__ >= 900
-        asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
-#endif
-    }
     tutti_packet_kernel(&world, &work, &roster);
 }
 

@@ -1,12 +1,13 @@
 /*
- * The GPU's bulk loop. A warp lands a tile's sources in shared memory, a row each, folds the rows,
+ * The GPU's general loop. A warp lands a tile's sources in shared memory, a row each, folds the rows,
  * and delivers the first row to the targets. Asynchronous copies keep the whole landing in flight
  * for any number of sources, and only the fold depends on the type.
  */
 #pragma once
 
+#include "kernels/gpu/stream.cuh"
+
 constexpr uint32_t tutti_landing_vectors = TUTTI_LANDING_BYTES / TUTTI_VECTOR_BYTES;
-constexpr uint32_t tutti_lane_vectors = tutti_landing_vectors / TUTTI_LANES;
 
 /* `fan` is the most sources, or targets, that a tile will have. */
 TUTTI_INLINE uint32_t tutti_tile_bytes(uint32_t fan)
@@ -14,48 +15,20 @@ TUTTI_INLINE uint32_t tutti_tile_bytes(uint32_t fan)
     return TUTTI_LANDING_BYTES >> tutti_log2_ceiling(fan);
 }
 
-/* A user's data passes through once. Evicting it first leaves L2 to the rings, which are reused. */
-struct tutti_policies {
-    uint64_t user;
-    uint64_t ring;
-
-    __device__ __forceinline__ tutti_policies(uint32_t tune)
-    {
-        asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(user));
-        asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(ring));
-        if (tune & 1) {
-            user = ring;
-        }
-    }
-
-    __device__ __forceinline__ uint64_t of(uint32_t users, uint32_t place) const
-    {
-        return users >> place & 1 ? user : ring;
-    }
-};
-
 TUTTI_INLINE uint32_t tutti_shared_address(const void *at)
 {
     return static_cast<uint32_t>(__cvta_generic_to_shared(at));
 }
 
-TUTTI_INLINE void tutti_land_vector(uint4 *to, const char *from, uint64_t policy)
+TUTTI_INLINE void tutti_land_vector(uint4 *to, const char *from)
 {
-    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(
-                     tutti_shared_address(to)),
-                 "l"(from), "l"(policy));
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(tutti_shared_address(to)), "l"(from));
 }
 
 TUTTI_INLINE void tutti_land_word(uint32_t *to, const char *from)
 {
     asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(tutti_shared_address(to)),
                  "l"(from));
-}
-
-TUTTI_INLINE void tutti_deliver_vector(char *to, uint4 vector, uint64_t policy)
-{
-    asm volatile("st.global.L2::cache_hint.v4.b32 [%0], {%1, %2, %3, %4}, %5;" ::"l"(to),
-                 "r"(vector.x), "r"(vector.y), "r"(vector.z), "r"(vector.w), "l"(policy));
 }
 
 TUTTI_INLINE uint32_t tutti_misalignment(const void *at, uint32_t alignment)
@@ -146,14 +119,11 @@ TUTTI_INLINE uint32_t tutti_first_bits(uint32_t count)
     return __funnelshift_lc(~0U, 0, count);
 }
 
-TUTTI_INLINE void tutti_land(uint4 *landing, const tutti_places *places, tutti_tile tile,
-                             uint32_t tune)
+TUTTI_INLINE void tutti_land(uint4 *landing, const tutti_places *places, tutti_tile tile)
 {
-    tutti_policies policies(tune);
     uint32_t aligned = tutti_aligned_places(places->sources, tile.sources, tile.bytes);
     tutti_for_vectors(tile, aligned, [&](uint32_t place, uint32_t vector, uint32_t item) {
-        tutti_land_vector(landing + item, places->sources[place] + vector * TUTTI_VECTOR_BYTES,
-                          policies.of(tile.user_sources, place));
+        tutti_land_vector(landing + item, places->sources[place] + vector * TUTTI_VECTOR_BYTES);
     });
     for (uint32_t rest = tutti_first_bits(tile.sources) & ~aligned; rest != 0; rest &= rest - 1) {
         uint32_t place = __ffs(rest) - 1;
@@ -163,15 +133,13 @@ TUTTI_INLINE void tutti_land(uint4 *landing, const tutti_places *places, tutti_t
     asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
-TUTTI_INLINE void tutti_deliver(const uint4 *row, const tutti_places *places, tutti_tile tile,
-                                uint32_t tune)
+TUTTI_INLINE void tutti_deliver(const uint4 *row, const tutti_places *places, tutti_tile tile)
 {
-    tutti_policies policies(tune);
     uint32_t unicast = tutti_first_bits(tile.targets) & (tile.multicast_target ? ~1U : ~0U);
     uint32_t aligned = tutti_aligned_places(places->targets, tile.targets, tile.bytes) & unicast;
     tutti_for_vectors(tile, aligned, [&](uint32_t place, uint32_t vector, uint32_t) {
-        tutti_deliver_vector(places->targets[place] + vector * TUTTI_VECTOR_BYTES, row[vector],
-                             policies.of(tile.user_targets, place));
+        tutti_store_vector(places->targets[place] + vector * TUTTI_VECTOR_BYTES, row[vector],
+                             tile.user_targets >> place & 1);
     });
     for (uint32_t rest = unicast & ~aligned; rest != 0; rest &= rest - 1) {
         tutti_deliver_unaligned(places->targets[__ffs(rest) - 1], row, tile.bytes);
@@ -247,15 +215,16 @@ TUTTI_INLINE void tutti_deliver_multicast(char *, const uint4 *, uint32_t)
 }
 #endif
 
-TUTTI_INLINE void tutti_move(const tutti_places *places, tutti_tile tile, tutti_reduction reduction,
-                             uint32_t tune)
+TUTTI_COLD void tutti_move_landed(const tutti_places *places, tutti_tile tile, tutti_reduction reduction)
 {
     extern __shared__ uint4 tutti_landings[];
+    __builtin_assume(__isShared(places));
+    __builtin_assume(__isShared(reduction.scalars));
     uint4 *landing = tutti_landings + threadIdx.x / TUTTI_LANES * tutti_landing_vectors;
     if (tile.multicast_source) {
         tutti_land_multicast(landing, places->sources[0], tile.bytes, reduction.type);
     } else {
-        tutti_land(landing, places, tile, tune);
+        tutti_land(landing, places, tile);
     }
     __syncwarp();
     if (tile.reduces && !(tile.multicast_source && reduction.op == TUTTI_SUM)) {
@@ -266,5 +235,15 @@ TUTTI_INLINE void tutti_move(const tutti_places *places, tutti_tile tile, tutti_
     if (tile.multicast_target) {
         tutti_deliver_multicast(places->targets[0], landing, tile.bytes);
     }
-    tutti_deliver(landing, places, tile, tune);
+    tutti_deliver(landing, places, tile);
+}
+
+TUTTI_INLINE void tutti_move(const tutti_places *places, tutti_tile tile, tutti_reduction reduction, uint32_t tune)
+{
+    if (!tutti_try_stream(places, tile, reduction)) {
+        tutti_move_landed(places, tile, reduction);
+    }
+    if (!tile.multicast_source && !(tune & 1)) {
+        tutti_discard_rings(places, tile);
+    }
 }

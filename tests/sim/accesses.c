@@ -70,6 +70,7 @@ void tutti_fence_aliases(void)
     struct sim_thread *self = sim_self();
     self->acquired = false;
     self->unfenced_store = false;
+    self->block->unfenced_acquire = false;
     self->block->unfenced_store = false;
 }
 
@@ -79,7 +80,7 @@ static void resolve(const void *address, size_t bytes, char **places)
     const struct sim_region *region = region_of((uintptr_t)address);
     SIM_REQUIRE(region->data == NULL, "%p is not a multicast address", address);
     SIM_REQUIRE((uintptr_t)address % TUTTI_VECTOR_BYTES == 0, "the multicast address %p is misaligned", address);
-    SIM_REQUIRE(!sim_self()->acquired, "a multicast address was used with no alias fence after an acquire");
+    SIM_REQUIRE(!sim_self()->acquired && !sim_self()->block->unfenced_acquire, "a multicast address was used with no alias fence after an acquire");
     sim_lock();
     sim_multicast_resolve(region->memory, (uintptr_t)address - region->start, bytes, places);
     sim_unlock(NULL);

@@ -73,10 +73,11 @@ bool tutti_block_all(bool value)
     block->all = value && (block->waiting == 0 || block->all);
     block->acquired = self->acquired || (block->waiting > 0 && block->acquired);
     block->stored = self->unfenced_store || (block->waiting > 0 && block->stored);
+    self->acquired = false;
     self->unfenced_store = false;
     if (++block->waiting == grid.threads) {
         block->results[barrier % 2] = block->all;
-        block->gave_acquired[barrier % 2] = block->acquired;
+        block->unfenced_acquire |= block->acquired;
         block->unfenced_store |= block->stored;
         block->waiting = 0;
         block->barriers++;
@@ -85,7 +86,6 @@ bool tutti_block_all(bool value)
     while (block->barriers == barrier) {
         yield();
     }
-    self->acquired = block->gave_acquired[barrier % 2];
     return block->results[barrier % 2];
 }
 

@@ -11,9 +11,9 @@ struct sim_block {
     bool all; /* these three gather what the waiting threads bring */
     bool acquired;
     bool stored;
-    bool results[2]; /* these two are what the last two barriers gave */
-    bool gave_acquired[2];
-    bool unfenced_store; /* to a multicast address, before the last barrier */
+    bool results[2]; /* of the last two barriers */
+    bool unfenced_acquire; /* these two were before the last barrier, with no alias fence since */
+    bool unfenced_store;
     void *memory;
 };
 
@@ -23,8 +23,8 @@ struct sim_thread {
     unsigned block_number;
     unsigned number;
     bool done;
-    bool acquired;       /* since its last alias fence */
-    bool unfenced_store; /* since its last barrier */
+    bool acquired;       /* these two were since its last barrier or alias fence */
+    bool unfenced_store; /* to a multicast address */
     uint64_t *random;
     ucontext_t context;
 };
