@@ -35,10 +35,3 @@ tutti_status tutti_error_explain(struct tutti_error *error, const char *format, 
             return tried_;            \
         }                             \
     } while (0)
-
-/* For the edge of the API: logs a failure and makes it the process's last error. Returns `status`.
- */
-tutti_status tutti_report(tutti_status status, const struct tutti_error *error);
-
-/* The same, for a failure that is found at the edge itself. */
-TUTTI_PRINTF(2) tutti_status tutti_refuse(tutti_status status, const char *format, ...);

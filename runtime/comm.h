@@ -8,6 +8,7 @@
 #include "runtime/plan.h"
 #include "runtime/queue.h"
 #include "runtime/reaper.h"
+#include "runtime/report.h"
 #include "runtime/windows.h"
 
 enum tutti_phase_of_life {

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "runtime/arguments.h"
+#include "runtime/report.h"
 
 struct allocation {
     struct tutti_device *device;

@@ -1,12 +1,77 @@
-load("//tools/bazel:c.bzl", "tutti_test")
+load(":backends.bzl", "backend_test")
 
-tutti_test(
+package(default_visibility = ["//tests:__subpackages__"])
+
+backend_test(
     name = "conformance_test",
-    deps = ["//tests/support"],
+    machines = [
+        "hgx",
+        "nvlink",
+        "pairs",
+        "pcie",
+    ],
+    threads = True,
 )
 
+backend_test(name = "arguments_test")
+
+backend_test(
+    name = "communicators_test",
+    threads = True,
+)
+
+backend_test(
+    name = "contract_test",
+    host = False,
+)
+
+backend_test(
+    name = "cuda_test",
+    host = False,
+)
+
+backend_test(
+    name = "failures_test",
+    threads = True,
+)
+
+backend_test(
+    name = "groups_test",
+    threads = True,
+)
+
+backend_test(
+    name = "large_test",
+    machines = [],
+    tags = ["slow"],
+)
+
+backend_test(
+    name = "messages_test",
+    machines = [
+        "hgx",
+        "pcie",
+    ],
+)
+
+backend_test(name = "windows_test")
+
+# What ./dev build --tests puts in dist/tests/.
 filegroup(
     name = "portable",
     testonly = True,
-    srcs = [":conformance_test"],
+    srcs = [
+        ":arguments_test",
+        ":communicators_test",
+        ":conformance_test",
+        ":contract_test",
+        ":cuda_test",
+        ":failures_test",
+        ":groups_test",
+        ":large_test",
+        ":messages_test",
+        ":windows_test",
+        "gpu-suite",
+        "//tests/frameworks",
+    ],
 )

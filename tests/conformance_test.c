@@ -219,9 +219,17 @@ static void rounding_body(struct rank *rank)
     free(values);
 }
 
+static const char *rank_counts(void)
+{
+    return getenv("TEST_RANKS") != NULL ? getenv("TEST_RANKS") : "1,2,3,4,8";
+}
+
+/* For the tests that have a number of ranks of their own. */
+#define SKIP_UNLESS_MANY_RANKS() SKIP_UNLESS(strchr(rank_counts(), '8') != NULL, "TEST_RANKS has no 8")
+
 static void run_on_each_count(struct job job)
 {
-    const char *list = getenv("TEST_RANKS") != NULL ? getenv("TEST_RANKS") : "1,2,3,4,8";
+    const char *list = rank_counts();
     for (char *end; (job.ranks = (int)strtol(list, &end, 10)) > 0; list = end + (*end == ',')) {
         job_run(job);
     }
@@ -309,16 +317,19 @@ TEST(ranks_as_threads)
 
 TEST(sixteen_ranks)
 {
+    SKIP_UNLESS_MANY_RANKS();
     job_run((struct job){16, mixed_body, .settings = {"TUTTI_PACKET_BYTES=64K"}});
 }
 
 TEST(every_half_pattern)
 {
+    SKIP_UNLESS_MANY_RANKS();
     job_run((struct job){3, patterns_body, .settings = {"TUTTI_DETERMINISTIC=1"}});
 }
 
 TEST(small_floats_round_once)
 {
+    SKIP_UNLESS_MANY_RANKS();
     job_run((struct job){8, .body = rounding_body});
 }
 

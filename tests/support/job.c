@@ -1,5 +1,6 @@
 #include "tests/support/job.h"
 
+#include <dlfcn.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -47,6 +48,13 @@ void check_cuda(const char *file, int line, const char *call, CUresult result)
     if (result != CUDA_SUCCESS) {
         check_failed(file, line, "%s gave CUDA error %d", call, (int)result);
     }
+}
+
+void *driver_symbol(const char *name)
+{
+    void *symbol = dlsym(dlopen("libcuda.so.1", RTLD_NOW), name);
+    CHECK(symbol != NULL);
+    return symbol;
 }
 
 void rank_barrier(const struct rank *rank)

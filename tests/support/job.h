@@ -13,6 +13,7 @@
 #include <cmocka.h>
 
 #include "base/cuda.h"
+#include "base/system.h"
 #include "tutti.h"
 
 struct job_board;
@@ -88,6 +89,12 @@ TUTTI_PRINTF(3) _Noreturn void check_failed(const char *file, int line, const ch
 
 #define CHECK_CUDA(function, ...) \
     check_cuda(__FILE__, __LINE__, #function, tutti_cuda.function(__VA_ARGS__))
+
+/* For a function that the library has no need to load. */
+#define CHECK_OTHER_CUDA(function, ...)                                                            \
+    check_cuda(__FILE__, __LINE__, #function, ((__typeof__(function) *)driver_symbol(TUTTI_NAME_OF(function)))(__VA_ARGS__))
+
+void *driver_symbol(const char *name);
 
 /* The last error must also contain `text`. */
 void check_status(const char *file, int line, const char *call, int status, int expected,

@@ -39,7 +39,7 @@ def tutti_test(name, srcs = None, deps = [], linkopts = [], **kwargs):
     """A cmocka test. In dist/ it finds its libraries in ../lib and beside itself."""
     cc_test(
         name = name,
-        srcs = srcs or [name + ".c"],
+        srcs = [name + ".c"] if srcs == None else srcs,
         copts = _COPTS,
         linkstatic = True,
         linkopts = linkopts + ["-Wl,-rpath,$$ORIGIN/../lib:$$ORIGIN"],

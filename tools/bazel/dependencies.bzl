@@ -10,7 +10,17 @@ cc_library(
     hdrs = glob(["include/**"]),
     includes = ["include"],
 )
+
+# For tests only. It has no nccl.h if the toolkit has none.
+cc_library(
+    name = "nccl_header",
+    hdrs = glob(["include-nccl/**"]),
+    includes = ["include-nccl"],
+)
 """
+
+# The starts of the names of nccl.h and of all that it includes.
+_UNDER_NCCL_H = "builtin_ channel_ crt cuda_ device_ driver_ library_ nccl.h surface_ texture_ vector_".split(" ")
 
 def _cuda_impl(ctx):
     home = ctx.getenv("CUDA_HOME", "")
@@ -22,10 +32,12 @@ def _cuda_impl(ctx):
     includes = [root.get_child("include")]
     if root.get_child("targets").exists:
         includes += [target.get_child("include") for target in root.get_child("targets").readdir()]
-    for header in ["cuda.h", "nccl.h", "nvtx3"]:
-        found = [path.get_child(header) for path in includes if path.get_child(header).exists]
-        if found:
-            ctx.symlink(found[0], "include/" + header)
+    headers = {file.basename: file for path in includes if path.exists for file in path.readdir()}
+    for name, file in headers.items():
+        if name in ["cuda.h", "nvtx3"]:
+            ctx.symlink(file, "include/" + name)
+        elif any([name.startswith(prefix) for prefix in _UNDER_NCCL_H]):
+            ctx.symlink(file, "include-nccl/" + name)
     ctx.file("BUILD", _CUDA_BUILD)
     ctx.file("toolkit.bzl", "NVCC = %r\n" % str(nvcc))
 

@@ -9,7 +9,7 @@ include_options() {
   "$BAZEL" build @tutti_system//:all @tutti_cuda//:all 2>/dev/null
   base=$("$BAZEL" info output_base 2>/dev/null)
   printf '%s\n' -I. -Iinclude
-  for folder in "$base"/external/*tutti_{cuda/include,system/*/include*}; do
+  for folder in "$base"/external/*tutti_{cuda/include*,system/*/include*}; do
     echo "-isystem$folder"
   done
   echo "-idirafter$(gcc -print-file-name=include)"

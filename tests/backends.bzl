@@ -1,0 +1,45 @@
+"""Builds a test once, and runs it on several back ends."""
+
+load("//tools/bazel:c.bzl", "tutti_library", "tutti_test")
+
+def simulated(machine):
+    """The attributes that make a test run on that simulated machine."""
+    return {
+        "data": ["//tests/sim"],
+        "env": {
+            "LD_LIBRARY_PATH": "tests/sim",
+            "SIM_MACHINE": machine,
+            "TEST_RANKS": "2,3,8",
+        },
+    }
+
+def backend_test(name, host = True, machines = ["hgx"], tags = [], threads = False):
+    """Makes NAME, which takes whatever back end it finds, and NAME_MACHINE for each machine.
+
+    Args:
+      name: the test, whose source is NAME.c.
+      host: whether it is of use on the host back end.
+      machines: the simulated machines to run it on. The sanitizers use only the first.
+      tags: for all of them.
+      threads: whether TSan is to run it on the host.
+    """
+    tutti_library(
+        name = name + "_main",
+        testonly = True,
+        srcs = [name + ".c"],
+        deps = ["//tests/support"],
+        alwayslink = True,
+    )
+    common = {"deps": [name + "_main"], "srcs": [], "timeout": "long"}
+    tutti_test(
+        name = name,
+        env = {"TUTTI_BACKEND": "host"},
+        tags = tags + (["threads"] if threads else []) + ([] if host else ["manual"]),
+        **common
+    )
+    for machine in machines:
+        tutti_test(
+            name = name + "_" + machine,
+            tags = tags + ([] if machine == machines[0] else ["no-sanitizer"]),
+            **(common | simulated(machine))
+        )

@@ -1,0 +1,5 @@
+filegroup(
+    name = "frameworks",
+    srcs = glob(["*.py"]),
+    visibility = ["//tests:__pkg__"],
+)
