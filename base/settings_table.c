@@ -47,7 +47,7 @@ const struct tutti_setting_entry tutti_setting_table[TUTTI_SETTINGS] = {
                                 .help = "The largest collective that packets carry."},
     [TUTTI_SET_STEP_BYTES] = {"TUTTI_STEP_BYTES", NULL, TUTTI_SETTING_BYTES, TUTTI_LOWEST,
                               TUTTI_UNSET, KIB, 16 * MIB,
-                              .help = "What one block stages for all ranks in one step."},
+                              .help = "What one block puts into the staging rings in one step."},
     [TUTTI_SET_INIT_TIMEOUT] = {"TUTTI_INIT_TIMEOUT", NULL, TUTTI_SETTING_NUMBER, .preset = 3600,
                                 .least = 1, .most = INT32_MAX,
                                 .help = "Seconds to wait for a peer in a step of init, split or "
@@ -78,6 +78,4 @@ const struct tutti_setting_entry tutti_setting_table[TUTTI_SETTINGS] = {
     [TUTTI_SET_FIRST_SEQUENCE] = {"TUTTI_FIRST_SEQUENCE", NULL, TUTTI_SETTING_NUMBER, TUTTI_HIGHEST,
                                   0, INT64_MIN, INT64_MAX,
                                   .help = "For tests: where the counters start."},
-    [TUTTI_SET_TUNE] = {"TUTTI_TUNE", NULL, TUTTI_SETTING_NUMBER, TUTTI_HIGHEST, 0, 0, INT64_MAX,
-                        .help = ""},
 };

@@ -1,5 +1,10 @@
 load("//tools/bazel:c.bzl", "tutti_library")
 
+exports_files(
+    glob(["*.c"]),
+    visibility = ["//tests/planted:__pkg__"],
+)
+
 tutti_library(
     name = "ipc",
     srcs = glob(

@@ -59,7 +59,7 @@ TUTTI_INLINE void tutti_move_listed(const struct tutti_call *call, struct tutti_
 {
     tutti_team_sync();
     if (tile.bytes > 0 && tile.targets > 0) {
-        tutti_move(call->places, tile, tutti_reduction_of(call), call->world->tune);
+        tutti_move(call->places, tile, tutti_reduction_of(call));
     }
     tutti_team_sync();
 }

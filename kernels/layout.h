@@ -190,7 +190,6 @@ struct tutti_world {
     struct tutti_mailbox *mailbox;
     char *multicast;     /* all the heaps at once, or NULL */
     uint32_t spin_polls; /* before a rank on the CPU gives its core away */
-    uint32_t tune;
 };
 
 /* A ring holds, for one sender, the slots, a word for each that says it is full, and a word for

@@ -1,7 +1,13 @@
 load("//tools/bazel:c.bzl", "tutti_library", "tutti_shared_library")
 
+exports_files(
+    ["exports.lds"],
+    visibility = ["//tests/planted:__pkg__"],
+)
+
 tutti_library(
     name = "runtime",
+    visibility = ["//tests/planted:__pkg__"],
     srcs = glob(
         ["*.c"],
         exclude = ["*_test.c"],

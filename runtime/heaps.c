@@ -217,7 +217,6 @@ tutti_status tutti_heaps_create(struct tutti_heaps *heaps, struct tutti_device *
     world->heap_bytes = (uint32_t)tutti_round_up(settings->of[TUTTI_SET_HEAP_BYTES], HEAP_UNIT);
     world->flag_mask = (1U << (settings->of[TUTTI_SET_PACKET_FLAG_BITS] - 1)) - 1;
     world->spin_polls = spin_polls(world->ranks);
-    world->tune = (uint32_t)settings->of[TUTTI_SET_TUNE];
     lay_out(world);
     TUTTI_TRY(create_state(heaps, device, first, error));
     tutti_mesh_report_departures(mesh, &world->mailbox->gone);

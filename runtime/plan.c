@@ -39,7 +39,7 @@ struct tutti_planner tutti_planner_make(const struct tutti_world *world,
         .switch_reduces = !settings->of[TUTTI_SET_DETERMINISTIC],
         .one_hop_bytes = setting_or(settings, TUTTI_SET_ONE_HOP_BYTES, one_hop),
         .packet_bytes = setting_or(settings, TUTTI_SET_PACKET_BYTES, on_gpu ? 512 * KIB : 256),
-        .step_bytes = setting_or(settings, TUTTI_SET_STEP_BYTES, on_gpu ? 32 * KIB : 128 * KIB),
+        .step_bytes = setting_or(settings, TUTTI_SET_STEP_BYTES, on_gpu ? 64 * KIB : 256 * KIB),
     };
 }
 
@@ -157,28 +157,19 @@ static bool wants_multicast(const struct tutti_planner *planner,
     return request->kind == TUTTI_ALL_REDUCE || request->kind == TUTTI_BROADCAST;
 }
 
-/* Cuts each block's share of a piece into equal chunks that fit the rings. A message of one round
- * has nothing to overlap a signal with, so it takes the shorter lag. */
+/* Cuts each block's share of a piece into equal chunks. A share that fits the four slots of a ring
+ * goes in one round, and takes the shorter lag since it has nothing to overlap a signal with. */
 static void plan_rounds(const struct tutti_planner *planner, struct tutti_work *work)
 {
+    const uint64_t slots = 4;
     const struct tutti_world *world = planner->world;
-    uint64_t lanes = tutti_route_lanes(world, &work->route);
-    uint64_t hops = tutti_route_has_two_hops(&work->route) ? 2 : 1;
-    uint64_t room = world->staging_bytes / (hops * work->blocks * lanes);
+    uint64_t rings = (tutti_route_has_two_hops(&work->route) ? 2 : 1) * tutti_route_lanes(world, &work->route);
+    uint64_t step = tutti_min(planner->step_bytes, world->staging_bytes / (slots * work->blocks));
     uint64_t share = tutti_divide_up(work->route.piece_bytes, work->blocks);
-    uint64_t chunk = 2 * planner->step_bytes / hops / lanes;
-    uint64_t single = (world->tune >> 8 ? world->tune >> 8 : 4);
-    work->lag = share <= tutti_min(single * chunk, room) || (world->tune & 8) ? 1 : 2;
-    chunk = share <= tutti_min(single * chunk, room) ? tutti_min(single * chunk, room)
-                                                     : tutti_min(chunk, room / (2 * work->lag));
-    uint64_t alignment = chunk >= PIECE_ALIGNMENT ? PIECE_ALIGNMENT : TUTTI_VECTOR_BYTES;
-    chunk -= chunk % alignment;
-    work->rounds = (uint32_t)tutti_divide_up(share, chunk);
-    if (work->rounds > 1 && 2 * work->lag * chunk > room) {
-        chunk = room / (2 * work->lag) / TUTTI_VECTOR_BYTES * TUTTI_VECTOR_BYTES;
-        alignment = TUTTI_VECTOR_BYTES;
-        work->rounds = (uint32_t)tutti_divide_up(share, chunk);
-    }
+    uint64_t alignment = step / rings >= PIECE_ALIGNMENT ? PIECE_ALIGNMENT : TUTTI_VECTOR_BYTES;
+    uint64_t chunk = step / rings / alignment * alignment;
+    work->lag = share <= slots * chunk ? 1 : 2;
+    work->rounds = work->lag == 1 ? 1 : (uint32_t)tutti_divide_up(share, chunk);
     work->chunk_bytes = (uint32_t)tutti_round_up(tutti_divide_up(share, work->rounds), alignment);
 }
 

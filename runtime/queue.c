@@ -106,7 +106,7 @@ static tutti_status start_kernel(const struct tutti_queue *queue, const struct t
         tutti_kernel_shared_bytes(launch->kernel),
         launch->stream,
         &early,
-        queue->device->generation >= 9 && !(queue->world->tune & 2) ? 1 : 0,
+        queue->device->generation >= 9 ? 1 : 0,
     };
     return TUTTI_CUDA(error, cuLaunchKernelEx, &config, queue->device->kernels[launch->kernel],
                       arguments, NULL);

@@ -56,6 +56,18 @@ backend_test(
 
 backend_test(name = "windows_test")
 
+backend_test(
+    name = "bootstrap_test",
+    machines = [],
+    deps = ["//ipc"],
+)
+
+backend_test(
+    name = "hgx_test",
+    host = False,
+    deps = ["//tests/sim:control"],
+)
+
 # What ./dev build --tests puts in dist/tests/.
 filegroup(
     name = "portable",
@@ -73,5 +85,6 @@ filegroup(
         ":windows_test",
         "gpu-suite",
         "//tests/frameworks",
+        "//tests/nccl:abi_test",
     ],
 )

@@ -13,13 +13,14 @@ def simulated(machine):
         },
     }
 
-def backend_test(name, host = True, machines = ["hgx"], tags = [], threads = False):
+def backend_test(name, host = True, machines = ["hgx"], deps = [], tags = [], threads = False):
     """Makes NAME, which takes whatever back end it finds, and NAME_MACHINE for each machine.
 
     Args:
       name: the test, whose source is NAME.c.
       host: whether it is of use on the host back end.
       machines: the simulated machines to run it on. The sanitizers use only the first.
+      deps: beside the support library.
       tags: for all of them.
       threads: whether TSan is to run it on the host.
     """
@@ -27,7 +28,7 @@ def backend_test(name, host = True, machines = ["hgx"], tags = [], threads = Fal
         name = name + "_main",
         testonly = True,
         srcs = [name + ".c"],
-        deps = ["//tests/support"],
+        deps = deps + ["//tests/support"],
         alwayslink = True,
     )
     common = {"deps": [name + "_main"], "srcs": [], "timeout": "long"}

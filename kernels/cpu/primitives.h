@@ -177,9 +177,8 @@ TUTTI_INLINE size_t tutti_move_part(const struct tutti_places *places, struct tu
 }
 
 TUTTI_INLINE void tutti_move(const struct tutti_places *places, struct tutti_tile tile,
-                             struct tutti_reduction reduction, uint32_t tune)
+                             struct tutti_reduction reduction)
 {
-    (void)tune;
     _Alignas(64) char buffer[8192];
     for (size_t offset = 0; offset < tile.bytes;) {
         size_t left = tile.bytes - offset;

@@ -238,12 +238,12 @@ TUTTI_COLD void tutti_move_landed(const tutti_places *places, tutti_tile tile, t
     tutti_deliver(landing, places, tile);
 }
 
-TUTTI_INLINE void tutti_move(const tutti_places *places, tutti_tile tile, tutti_reduction reduction, uint32_t tune)
+TUTTI_INLINE void tutti_move(const tutti_places *places, tutti_tile tile, tutti_reduction reduction)
 {
     if (!tutti_try_stream(places, tile, reduction)) {
         tutti_move_landed(places, tile, reduction);
     }
-    if (!tile.multicast_source && !(tune & 1)) {
+    if (!tile.multicast_source) {
         tutti_discard_rings(places, tile);
     }
 }

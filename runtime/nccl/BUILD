@@ -1,5 +1,10 @@
 load("//tools/bazel:c.bzl", "tutti_shared_library")
 
+exports_files(
+    ["unsupported.c"],
+    visibility = ["//tests/tools:__pkg__"],
+)
+
 # An adapter on the public API, and on nothing else.
 tutti_shared_library(
     name = "libnccl.so.2",

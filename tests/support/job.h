@@ -84,7 +84,7 @@ TUTTI_PRINTF(3) _Noreturn void check_failed(const char *file, int line, const ch
     ((condition) ? (void)0 : check_failed(__FILE__, __LINE__, "%s", #condition))
 
 #define CHECK_STATUS(call, expected, text) \
-    check_status(__FILE__, __LINE__, #call, call, expected, text)
+    check_status(__FILE__, __LINE__, #call, (int)(call), (int)(expected), text)
 #define CHECK_OK(call) CHECK_STATUS(call, TUTTI_OK, "")
 
 #define CHECK_CUDA(function, ...) \

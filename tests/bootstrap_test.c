@@ -1,0 +1,186 @@
+/* How ranks find each other, and what happens when they cannot. It runs on the host back end. */
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "ipc/socket.h"
+#include "tests/support/memory.h"
+
+static void sum_body(struct rank *rank)
+{
+    rank->comm = rank_create_comm(rank, NULL);
+    check_sum(rank, rank->comm, 100000);
+}
+
+static void denied_body(struct rank *rank)
+{
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_io_uring_setup, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog program = {TUTTI_COUNT(rules), rules};
+    if (rank->number != 1) {
+        CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+        CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0);
+    }
+    sum_body(rank);
+}
+
+/* The strangers call this test's own rank 0, before its real peer does. */
+static void strangers_body(struct rank *rank)
+{
+    tutti_id id = rank_share_id(rank);
+    struct tutti_identity identity;
+    struct tutti_error error;
+    memcpy(&identity, &id, sizeof identity);
+    for (int kind = 0; kind < 4 && rank->number == 1; kind++) {
+        struct tutti_frame_header header = {identity.name, {identity.token[0] + 1, 0}, .wire_version = 77};
+        int connection = -1;
+        CHECK_EVENTUALLY(tutti_socket_connect(identity.name, 0, &connection, &error) == TUTTI_OK && connection >= 0);
+        if (kind == 0) {
+            close(connection);
+        }
+        CHECK(kind != 1 || send(connection, "abc", 3, 0) == 3);
+        CHECK(kind != 2 || tutti_frame_send(connection, header, NULL, -1));
+    }
+    CHECK_OK(tutti_comm_create(&rank->comm, &id, rank->number, 2, NULL));
+    check_sum(rank, rank->comm, 10);
+}
+
+static void version_body(struct rank *rank)
+{
+    tutti_id id = rank_share_id(rank);
+    struct tutti_identity identity;
+    struct tutti_error error;
+    int connection = -1;
+    memcpy(&identity, &id, sizeof identity);
+    if (rank->number == 0) {
+        CHECK_STATUS(tutti_comm_create(&rank->comm, &id, 0, 2, NULL), TUTTI_ERROR_USAGE, "wire version 77 and rank 0 version 1");
+        return;
+    }
+    struct tutti_frame_header header = {identity.name, {identity.token[0], identity.token[1]}, .wire_version = 77};
+    CHECK_EVENTUALLY(tutti_socket_connect(identity.name, 0, &connection, &error) == TUTTI_OK && connection >= 0);
+    CHECK(tutti_frame_send(connection, header, NULL, -1));
+}
+
+static void disagreement_body(struct rank *rank)
+{
+    tutti_id id = rank_share_id(rank);
+    CHECK_STATUS(tutti_comm_create(&rank->comm, &id, rank->number, 2 + rank->number, NULL), TUTTI_ERROR_USAGE, "ranks, but rank");
+    id = rank_share_id(rank);
+    setenv("NCCL_HOSTID", rank->number == 0 ? "a" : "b", 1);
+    CHECK_STATUS(tutti_comm_create(&rank->comm, &id, rank->number, 2, NULL), TUTTI_ERROR_USAGE, "different nodes");
+}
+
+static void absence_body(struct rank *rank)
+{
+    tutti_id id = rank_share_id(rank);
+    tutti_status status = tutti_comm_create(&rank->comm, &id, 1, 3, NULL);
+    CHECK(rank_lowest(rank, status) == TUTTI_ERROR_USAGE && rank_highest(rank, status) == TUTTI_ERROR_TIMEOUT);
+    CHECK_STATUS(status, status, status == TUTTI_ERROR_USAGE ? "already taken" : "rank 0, 2 did not come to init within 1 s");
+}
+
+/* Rank 1 has room for more descriptors in each round, until it has enough. */
+static void descriptors_body(struct rank *rank)
+{
+    tutti_comm *keeper = rank_create_comm(rank, NULL);
+    int spare[256];
+    int held = 0;
+    int failures = 0;
+    CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){256, 256}) == 0);
+    while (rank->number == 1 && (spare[held] = dup(0)) >= 0) {
+        held++;
+    }
+    for (tutti_status status = TUTTI_IN_PROGRESS; status != TUTTI_OK; failures++) {
+        tutti_id id = rank_share_id(rank);
+        if (held > 0) {
+            close(spare[--held]);
+        }
+        status = tutti_comm_create(&rank->comm, &id, rank->number, 2, NULL);
+        CHECK(rank_lowest(rank, status == TUTTI_OK) == (status == TUTTI_OK));
+        CHECK(status == TUTTI_OK || rank->number == 0 || strstr(tutti_last_error(), "ulimit -n, is 256") != NULL);
+    }
+    while (held > 0) {
+        close(spare[--held]);
+    }
+    CHECK(failures > 2);
+    check_sum(rank, rank->comm, 10);
+    CHECK_OK(tutti_comm_destroy(keeper));
+}
+
+static void fork_body(struct rank *rank)
+{
+    int status = -1;
+    pid_t child = fork();
+    if (child == 0) {
+        _exit(0);
+    }
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    check_sum(rank, rank->comm, 100000);
+}
+
+TEST(epoll_takes_over_where_io_uring_is_denied)
+{
+    job_run((struct job){3, denied_body, .settings = {"NCCL_DEBUG=INFO"}, .bare = true});
+    assert_non_null(strstr(job_log(), "using epoll, since io_uring is not available"));
+}
+
+TEST(strangers_are_dropped)
+{
+    job_run((struct job){2, strangers_body, .bare = true});
+}
+
+TEST(another_wire_version_is_named)
+{
+    job_run((struct job){2, version_body, .bare = true, .warning = "same release"});
+}
+
+TEST(ranks_that_count_differently_or_are_on_other_nodes)
+{
+    job_run((struct job){2, disagreement_body, .bare = true, .warning = "counts 3"});
+}
+
+TEST(a_rank_taken_twice_and_ranks_that_never_come)
+{
+    job_run((struct job){2, absence_body, .settings = {"TUTTI_INIT_TIMEOUT=1"}, .bare = true, .warning = "TUTTI_INIT_TIMEOUT"});
+}
+
+TEST(running_out_of_descriptors_names_the_limit)
+{
+    job_run((struct job){2, descriptors_body, .settings = {"TUTTI_INIT_TIMEOUT=2"}, .bare = true, .warning = "ulimit -n"});
+}
+
+TEST(a_forked_child_does_no_harm)
+{
+    job_run((struct job){2, .body = fork_body});
+}
+
+TEST(thirty_two_ranks)
+{
+    job_run((struct job){TUTTI_MAX_RANKS, sum_body, .bare = true});
+}
+
+/* It comes last, since the test's process stays in these namespaces. */
+TEST(no_network_interface_and_no_room_in_dev_shm)
+{
+    SKIP_UNLESS(unshare(CLONE_NEWNET | CLONE_NEWNS) == 0 || unshare(CLONE_NEWUSER | CLONE_NEWNET | CLONE_NEWNS) == 0,
+                "namespaces are not allowed");
+    SKIP_UNLESS(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0 &&
+                    mount("none", "/dev/shm", "tmpfs", MS_RDONLY, "size=4k") == 0,
+                "mounts are not allowed");
+    job_run((struct job){3, sum_body, .bare = true});
+}
+
+TEST_MAIN(cmocka_unit_test(epoll_takes_over_where_io_uring_is_denied), cmocka_unit_test(strangers_are_dropped), cmocka_unit_test(another_wire_version_is_named), cmocka_unit_test(ranks_that_count_differently_or_are_on_other_nodes), cmocka_unit_test(a_rank_taken_twice_and_ranks_that_never_come), cmocka_unit_test(running_out_of_descriptors_names_the_limit), cmocka_unit_test(a_forked_child_does_no_harm), cmocka_unit_test(thirty_two_ranks), cmocka_unit_test(no_network_interface_and_no_room_in_dev_shm))

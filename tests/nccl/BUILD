@@ -1,0 +1,15 @@
+load("//tests:backends.bzl", "backend_test")
+load("//tools/bazel:c.bzl", "tutti_library")
+
+package(default_visibility = ["//tests:__pkg__"])
+
+tutti_library(
+    name = "nccl",
+    srcs = ["//runtime/nccl:libnccl.so.2"],
+    deps = ["@tutti_cuda//:nccl_header"],
+)
+
+backend_test(
+    name = "abi_test",
+    deps = [":nccl"],
+)

@@ -1,0 +1,43 @@
+load("//tools/bazel:c.bzl", "tutti_binary", "tutti_test")
+
+BUNDLE = [
+    "//:bin",
+    "//:include",
+    "//:lib",
+]
+
+tutti_binary(
+    name = "libidle.so",
+    testonly = True,
+    srcs = ["idle.c"],
+    linkshared = True,
+)
+
+# These two look at the files as they are shipped, or preload them into other programs.
+tutti_test(
+    name = "command_test",
+    data = BUNDLE + [":libidle.so"],
+    env = {"TUTTI_BACKEND": "host"},
+    tags = ["no-sanitizer"],
+    deps = ["//tests/support"],
+)
+
+tutti_test(
+    name = "libraries_test",
+    data = BUNDLE + [
+        "//docs",
+        "//kernels:gpu.fatbin",
+        "//runtime/nccl:unsupported.c",
+    ],
+    tags = ["no-sanitizer"],
+    deps = ["//tests/support"],
+)
+
+tutti_test(
+    name = "topology_test",
+    data = BUNDLE + ["//tests/sim"],
+    deps = [
+        "//tests/support",
+        "//topology",
+    ],
+)
