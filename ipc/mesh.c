@@ -334,7 +334,7 @@ tutti_status tutti_mesh_exchange(struct tutti_mesh *mesh, enum tutti_topic topic
 tutti_status tutti_mesh_vote(struct tutti_mesh *mesh, enum tutti_topic topic,
                              struct tutti_error *ballot, struct tutti_error *error)
 {
-    struct tutti_error all[TUTTI_MAX_RANKS];
+    struct tutti_error all[TUTTI_MAX_RANKS] = {0};
     struct tutti_error mine = {.status = ballot->status};
     if (ballot->status != TUTTI_OK) {
         tutti_error_set(&mine, ballot->status, "rank %d: %s", mesh->rank, ballot->text);

@@ -3,8 +3,9 @@
  * bytes of data and a flag, so the data is there when the flag is: no fence, and no barrier.
  *
  * Here time goes by instructions, not by bytes, so there are no special cases: every span is one
- * rank or all of them, and a rank sends to itself as to any other. A line of the input is read before it
- * can be overwritten, by the same thread or by the sender of the packet that this waits for, so calls can be in place.
+ * rank or all of them, and a rank sends to itself as to any other. A line of the input is read
+ * before it can be overwritten, by the same thread or by the sender of the packet that this waits
+ * for, so calls can be in place.
  */
 #pragma once
 
@@ -42,7 +43,8 @@ TUTTI_INLINE char *tutti_packet_at(const struct tutti_call *call, uint32_t holde
                                    uint32_t sender, uint32_t line)
 {
     uint32_t lane = tutti_packet_lane(call->world, call->now.packets, hop, sender);
-    return tutti_heap_base(call->world, holder) + (lane + line * (uint32_t)sizeof(struct tutti_pair));
+    return tutti_heap_base(call->world, holder) +
+           (lane + line * (uint32_t)sizeof(struct tutti_pair));
 }
 
 /* Stores a line in the heaps of `count` ranks from `first` on. */
@@ -52,7 +54,8 @@ TUTTI_INLINE void tutti_packet_put(const struct tutti_call *call, uint32_t first
     uint64_t flag = (uint64_t)tutti_packet_flag(call) << 32;
     struct tutti_pair packet = {flag | (uint32_t)data, flag | data >> 32};
     char *at = tutti_packet_at(call, first, hop, call->world->rank, line);
-    TUTTI_ROLLED for (uint32_t left = call->ok ? count : 0; left > 0; left--) {
+    TUTTI_ROLLED for (uint32_t left = call->ok ? count : 0; left > 0; left--)
+    {
         tutti_store_pair((struct tutti_pair *)at, packet);
         at += call->world->heap_bytes;
     }
@@ -94,21 +97,25 @@ TUTTI_INLINE void tutti_packet_get_batch(struct tutti_call *call, uint32_t first
     for (uint32_t polls = 1;; polls++) {
         struct tutti_pair batch[TUTTI_LINE_BATCH];
         uint32_t age = 0;
-        TUTTI_UNROLLED for (uint32_t index = 0; index < TUTTI_LINE_BATCH; index++) {
+        TUTTI_UNROLLED for (uint32_t index = 0; index < TUTTI_LINE_BATCH; index++)
+        {
             batch[index].low = (uint64_t)flag << 32;
             batch[index].high = batch[index].low;
             if (index < count) {
-                batch[index] = tutti_load_pair((const struct tutti_pair *)(at + index * world->packet_lane_bytes));
+                batch[index] = tutti_load_pair(
+                    (const struct tutti_pair *)(at + index * world->packet_lane_bytes));
             }
         }
-        TUTTI_UNROLLED for (uint32_t index = 0; index < TUTTI_LINE_BATCH; index++) {
+        TUTTI_UNROLLED for (uint32_t index = 0; index < TUTTI_LINE_BATCH; index++)
+        {
             age |= tutti_packet_age(batch[index], flag);
             data[index] = tutti_packet_data(batch[index]);
         }
         if (age == 0 || !call->ok) {
             return;
         }
-        TUTTI_ROLLED for (uint32_t index = 0; polls >= TUTTI_BATCH_POLLS && index < count; index++) {
+        TUTTI_ROLLED for (uint32_t index = 0; polls >= TUTTI_BATCH_POLLS && index < count; index++)
+        {
             tutti_packet_get(call, first + index, 0, line);
         }
     }
@@ -127,8 +134,9 @@ TUTTI_INLINE struct tutti_line tutti_line_of(const struct tutti_route *route, ui
 }
 
 /* Each rank starts after itself, so that they do not all store to the same peer at once. */
-TUTTI_INLINE struct tutti_line tutti_item_line(const struct tutti_call *call, struct tutti_crew crew,
-                                               struct tutti_span span, uint32_t item, uint32_t stride)
+TUTTI_INLINE struct tutti_line tutti_item_line(const struct tutti_call *call,
+                                               struct tutti_crew crew, struct tutti_span span,
+                                               uint32_t item, uint32_t stride)
 {
     const struct tutti_world *world = call->world;
     uint32_t first = span.count == 1 ? span.first : world->rank + 1;
@@ -148,7 +156,8 @@ TUTTI_INLINE void tutti_packet_send(struct tutti_call *call, struct tutti_crew c
     const struct tutti_route *route = &call->work->route;
     uint32_t stride = (uint32_t)route->input_stride;
     uint32_t items = (stride == 0 ? 1U : route->owners.count) << crew.shift;
-    TUTTI_ROLLED for (uint32_t item = crew.worker; item < items; item += crew.workers) {
+    TUTTI_ROLLED for (uint32_t item = crew.worker; item < items; item += crew.workers)
+    {
         struct tutti_line line = tutti_item_line(call, crew, route->owners, item, stride);
         if (line.bytes > 0) {
             uint64_t data = tutti_load_line(call->work->input + line.offset, (uint32_t)line.bytes);
@@ -162,7 +171,8 @@ TUTTI_INLINE uint64_t tutti_packet_reduce(struct tutti_call *call, uint32_t line
 {
     struct tutti_partial partial = {{0}};
     uint64_t result = 0;
-    TUTTI_ROLLED for (uint32_t first = 0; first < call->world->ranks; first += TUTTI_LINE_BATCH) {
+    TUTTI_ROLLED for (uint32_t first = 0; first < call->world->ranks; first += TUTTI_LINE_BATCH)
+    {
         uint64_t data[TUTTI_LINE_BATCH];
         tutti_packet_get_batch(call, first, line, data);
         result = tutti_fold_lines(&partial, data, first, tutti_reduction_of(call));
@@ -175,13 +185,16 @@ TUTTI_INLINE void tutti_packet_combine(struct tutti_call *call, struct tutti_cre
 {
     const struct tutti_work *work = call->work;
     const struct tutti_route *route = &work->route;
-    TUTTI_ROLLED for (uint32_t number = crew.worker; call->ok; number += crew.workers) {
-        struct tutti_line line = tutti_line_of(route, call->world->rank, number, (uint32_t)route->output_stride);
+    TUTTI_ROLLED for (uint32_t number = crew.worker; call->ok; number += crew.workers)
+    {
+        struct tutti_line line =
+            tutti_line_of(route, call->world->rank, number, (uint32_t)route->output_stride);
         if (line.bytes <= 0) {
             break;
         }
-        uint64_t data = work->op == TUTTI_NO_OP ? tutti_packet_get(call, route->senders.first, 0, number)
-                                                : tutti_packet_reduce(call, number);
+        uint64_t data = work->op == TUTTI_NO_OP
+                            ? tutti_packet_get(call, route->senders.first, 0, number)
+                            : tutti_packet_reduce(call, number);
         if (tutti_route_has_two_hops(route)) {
             tutti_packet_put(call, route->receivers.first, route->receivers.count, 1, number, data);
         } else if (call->ok) {
@@ -195,7 +208,9 @@ TUTTI_INLINE void tutti_packet_collect(struct tutti_call *call, struct tutti_cre
                                        struct tutti_span span, uint32_t hop)
 {
     uint32_t stride = (uint32_t)call->work->route.output_stride;
-    TUTTI_ROLLED for (uint32_t item = crew.worker; item < (uint32_t)span.count << crew.shift && call->ok; item += crew.workers) {
+    TUTTI_ROLLED for (uint32_t item = crew.worker;
+                      item < (uint32_t)span.count << crew.shift && call->ok; item += crew.workers)
+    {
         struct tutti_line line = tutti_item_line(call, crew, span, item, stride);
         uint64_t data = line.bytes > 0 ? tutti_packet_get(call, line.rank, hop, line.number) : 0;
         if (line.bytes > 0 && call->ok) {

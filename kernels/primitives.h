@@ -43,7 +43,8 @@ struct tutti_tile {
     bool reduces;
     bool multicast_source; /* the only source; the switch sums it */
     bool multicast_target; /* the first target */
-    uint32_t user_sources; /* a bit for each place in a user's buffer; other sources are spent once read */
+    uint32_t user_sources; /* a bit for each place in a user's buffer; other sources are spent once
+                              read */
     uint32_t user_targets;
 };
 

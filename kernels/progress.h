@@ -36,8 +36,7 @@ TUTTI_INLINE void tutti_await_peers(struct tutti_call *call, uint32_t steps, boo
     TUTTI_FOR_LANES(peer, world->ranks) {
         const uint64_t *word = &tutti_heap_of(world, world->rank)->progress[tutti_block()][peer];
         struct tutti_patience patience = {0, 0};
-        while (peer != world->rank &&
-               (int64_t)(tutti_load(word) - (call->now.clock + steps)) < 0 &&
+        while (peer != world->rank && (int64_t)(tutti_load(word) - (call->now.clock + steps)) < 0 &&
                tutti_keep_waiting(call, &patience, 1U << peer)) {
         }
         tutti_acquire(word);

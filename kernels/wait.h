@@ -51,7 +51,8 @@ TUTTI_COLD void tutti_give_up(const struct tutti_world *world, uint64_t sequence
     /* The first block may not have sent the signature yet, and now it never will. The peers need it
      * to say what is wrong. */
     for (uint32_t rank = 0; rank < world->ranks && cause == TUTTI_SIGNATURE_DIFFERS; rank++) {
-        struct tutti_pair tagged = {tutti_tagged(sequence, ours.low), tutti_tagged(sequence, ours.high)};
+        struct tutti_pair tagged = {tutti_tagged(sequence, ours.low),
+                                    tutti_tagged(sequence, ours.high)};
         tutti_store_pair(tutti_signature_slot(world, rank, sequence, world->rank), tagged);
     }
     tutti_fence();

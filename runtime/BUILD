@@ -7,12 +7,12 @@ exports_files(
 
 tutti_library(
     name = "runtime",
-    visibility = ["//tests/planted:__pkg__"],
     srcs = glob(
         ["*.c"],
         exclude = ["*_test.c"],
     ),
     hdrs = glob(["*.h"]),
+    visibility = ["//tests/planted:__pkg__"],
     deps = [
         "//base",
         "//ipc",
@@ -24,8 +24,8 @@ tutti_library(
 
 tutti_shared_library(
     name = "libtutti.so",
-    exports = "exports.lds",
     visibility = ["//visibility:public"],
+    exports = "exports.lds",
     deps = [":runtime"],
 )
 

@@ -55,10 +55,12 @@ tutti_status tutti_device_choose(int ordinal, struct tutti_device **device,
     while (found != NULL && found->context_id != wanted.context_id) {
         found = found->next;
     }
-    if (found == NULL && (found = malloc(sizeof *found)) != NULL) {
-        *found = wanted;
-        found->next = gpus;
-        gpus = found;
+    struct tutti_device *made = found == NULL ? malloc(sizeof *made) : NULL;
+    if (made != NULL) {
+        *made = wanted;
+        made->next = gpus;
+        gpus = made;
+        found = made;
     }
     pthread_mutex_unlock(&lock);
     if (found == NULL) {

@@ -74,7 +74,8 @@ static struct tutti_route route_in_two_hops(struct tutti_route route,
     route.receivers = route.owners;
     route.owners = (struct tutti_span){0, (uint16_t)ranks};
     if (rooted && in_bulk) {
-        route.owners = (struct tutti_span){(uint16_t)((request->root + 1) % ranks), (uint16_t)(ranks - 1)};
+        route.owners =
+            (struct tutti_span){(uint16_t)((request->root + 1) % ranks), (uint16_t)(ranks - 1)};
         route.receivers = shape->reduces ? route.receivers : route.owners;
     }
     route.piece_bytes = tutti_round_up(tutti_divide_up(route.output_bytes, route.owners.count),
@@ -163,7 +164,8 @@ static void plan_rounds(const struct tutti_planner *planner, struct tutti_work *
 {
     const uint64_t slots = 4;
     const struct tutti_world *world = planner->world;
-    uint64_t rings = (tutti_route_has_two_hops(&work->route) ? 2 : 1) * tutti_route_lanes(world, &work->route);
+    uint64_t rings =
+        (tutti_route_has_two_hops(&work->route) ? 2 : 1) * tutti_route_lanes(world, &work->route);
     uint64_t step = tutti_min(planner->step_bytes, world->staging_bytes / (slots * work->blocks));
     uint64_t share = tutti_divide_up(work->route.piece_bytes, work->blocks);
     uint64_t alignment = step / rings >= PIECE_ALIGNMENT ? PIECE_ALIGNMENT : TUTTI_VECTOR_BYTES;
@@ -179,8 +181,7 @@ static void plan_bulk(const struct tutti_planner *planner, const struct tutti_re
     uint64_t size = size_of(&work->route);
     work->staged_multicast = wants_multicast(planner, request, size);
     if (!work->staged_multicast || request->kind != TUTTI_BROADCAST) {
-        work->route =
-            route_in_two_hops(work->route, request, planner->world->ranks, true);
+        work->route = route_in_two_hops(work->route, request, planner->world->ranks, true);
     }
     work->blocks = (uint8_t)clamp(tutti_divide_up(size, BULK_BLOCK_BYTES), max_blocks);
     work->offers_direct = planner->forced == TUTTI_UNSET || planner->forced == TUTTI_DIRECT ||

@@ -128,12 +128,15 @@ static tutti_status launch_eagerly(struct tutti_queue *queue, const struct tutti
     TUTTI_TRY(start_kernel(queue, launch, error));
     queue->has_launched = true;
     queue->latest_stream = stream_id;
+    queue->lost_track = true;
     if (loan != NULL) {
         loan->items = *items;
         *items = NULL;
         TUTTI_TRY_CUDA(error, cuEventRecord, loan->done, launch->stream);
     }
-    return TUTTI_CUDA(error, cuEventRecord, queue->latest, launch->stream);
+    TUTTI_TRY_CUDA(error, cuEventRecord, queue->latest, launch->stream);
+    queue->lost_track = false;
+    return TUTTI_OK;
 }
 
 static tutti_status launch_on_gpu(struct tutti_queue *queue, const struct tutti_launch *launch,
@@ -194,6 +197,9 @@ bool tutti_queue_is_idle(struct tutti_queue *queue, bool graphs)
     if (queue->latest != NULL) {
         struct tutti_visit visit = tutti_device_enter_relaxed(queue->device);
         tutti_capture_sweep(queue);
+        if (queue->lost_track) {
+            tutti_cuda.cuCtxSynchronize();
+        }
         idle = (!graphs || queue->captures == NULL) && has_passed(queue->latest);
         tutti_device_leave(visit);
     }

@@ -16,6 +16,7 @@ struct tutti_queue {
     CUevent junction; /* for joining streams */
     bool has_launched;
     bool has_captured;
+    bool lost_track; /* a kernel was launched, but the event could not be recorded after it */
     unsigned long long latest_stream; /* an id, since the stream itself may be gone */
     struct tutti_capture *captures;
     struct tutti_loan *loans;
@@ -53,5 +54,5 @@ TUTTI_MUST_CHECK tutti_status tutti_queue_join(struct tutti_queue *queue, CUstre
                                                CUstream stream, struct tutti_error *error);
 
 /* Whether all that has been launched is done and, with `graphs`, whether nothing can be replayed.
- * It takes the lock itself, and never waits. */
+ * It takes the lock itself, and waits only if the queue has lost track. */
 bool tutti_queue_is_idle(struct tutti_queue *queue, bool graphs);

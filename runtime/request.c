@@ -71,8 +71,7 @@ struct tutti_pair tutti_signature_of(const struct tutti_request *request,
 
 void tutti_signature_describe(struct tutti_pair signature, bool plan, char *text, size_t capacity)
 {
-    static const char *const ops[16] = {"sum", "product", "max",
-                                        "min",        "average", "scaled sum"};
+    static const char *const ops[16] = {"sum", "product", "max", "min", "average", "scaled sum"};
     char size[80];
     char root[24] = "";
     char how[48] = "";

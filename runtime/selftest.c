@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/system.h"
 #include "runtime/failure.h"
 
 enum {
@@ -61,8 +62,12 @@ static tutti_status run(struct tutti_queue *queue, struct tutti_planner planner,
         buffers[index] = input_of(world->rank, index);
         buffers[ELEMENTS + index] = 0;
     }
-    TUTTI_TRY(run_all_reduce(queue, planner, (char *)buffers, error));
-    TUTTI_TRY_CUDA(error, cuStreamSynchronize, queue->device->stream);
+    tutti_status status = run_all_reduce(queue, planner, (char *)buffers, error);
+    /* Even a launch that reports a failure may have started the kernel. */
+    while (!tutti_queue_is_idle(queue, false)) {
+        tutti_sleep(50e-6);
+    }
+    TUTTI_TRY(status);
     TUTTI_TRY(tutti_failure_read(world, mesh, 0, error));
     TUTTI_TRY(
         tutti_device_clear(queue->device, world->state->tally, sizeof world->state->tally, error));

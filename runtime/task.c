@@ -45,9 +45,8 @@ void tutti_tasks_drop(struct tutti_task *tasks, const struct tutti_error *failur
     }
 }
 
-static void *run_strand(void *argument)
+static void run_strand(struct strand *strand)
 {
-    struct strand *strand = argument;
     while (strand->tasks != NULL && strand->error.status == TUTTI_OK) {
         struct tutti_task *task = strand->tasks;
         strand->tasks = task->next;
@@ -58,6 +57,12 @@ static void *run_strand(void *argument)
         finish(task, strand->error.status == TUTTI_OK ? NULL : &strand->error);
     }
     tutti_tasks_drop(strand->tasks, &strand->error);
+}
+
+static void *run_thread(void *argument)
+{
+    struct strand *strand = argument;
+    run_strand(strand);
     if (strand->in_background) {
         free(strand);
     }
@@ -93,7 +98,7 @@ static tutti_status start_strand(struct strand mine, struct strand **started,
     tutti_status status = strand == NULL ? TUTTI_FAIL_MEMORY(error) : TUTTI_OK;
     if (status == TUTTI_OK) {
         *strand = mine;
-        status = tutti_thread_start(&thread, "tutti-task", run_strand, strand, error);
+        status = tutti_thread_start(&thread, "tutti-task", run_thread, strand, error);
     }
     if (status != TUTTI_OK) {
         tutti_tasks_drop(mine.tasks, error);

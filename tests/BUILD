@@ -73,6 +73,7 @@ filegroup(
     name = "portable",
     testonly = True,
     srcs = [
+        "gpu-suite",
         ":arguments_test",
         ":communicators_test",
         ":conformance_test",
@@ -83,7 +84,6 @@ filegroup(
         ":large_test",
         ":messages_test",
         ":windows_test",
-        "gpu-suite",
         "//tests/frameworks",
         "//tests/nccl:abi_test",
     ],

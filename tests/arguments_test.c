@@ -14,20 +14,30 @@ static void calls_body(struct rank *rank)
     float scalar = 2;
     tutti_op op;
     REFUSED(tutti_barrier(NULL, stream), "comm is NULL");
-    REFUSED(tutti_all_reduce(comm, NULL, buffer, 4, TUTTI_INT32, TUTTI_SUM, stream), "all_reduce: input (sendbuff) is NULL, expected 16 bytes");
-    REFUSED(tutti_all_gather(comm, buffer, NULL, 4, TUTTI_INT32, stream), "output (recvbuff) is NULL, expected 32 bytes");
-    REFUSED(tutti_all_reduce(comm, buffer, buffer, 4, TUTTI_TYPES, TUTTI_SUM, stream), "datatype is 12, expected 0 to 11");
-    REFUSED(tutti_all_reduce(comm, buffer, buffer, 4, TUTTI_INT32, 5, stream), "op is 5, expected 0 to 4");
+    REFUSED(tutti_all_reduce(comm, NULL, buffer, 4, TUTTI_INT32, TUTTI_SUM, stream),
+            "all_reduce: input (sendbuff) is NULL, expected 16 bytes");
+    REFUSED(tutti_all_gather(comm, buffer, NULL, 4, TUTTI_INT32, stream),
+            "output (recvbuff) is NULL, expected 32 bytes");
+    REFUSED(tutti_all_reduce(comm, buffer, buffer, 4, TUTTI_TYPES, TUTTI_SUM, stream),
+            "datatype is 12, expected 0 to 11");
+    REFUSED(tutti_all_reduce(comm, buffer, buffer, 4, TUTTI_INT32, 5, stream),
+            "op is 5, expected 0 to 4");
     REFUSED(tutti_all_reduce(comm, buffer, buffer, 4, TUTTI_INT32, -1, stream), "op is -1");
-    REFUSED(tutti_broadcast(comm, buffer, buffer, 4, TUTTI_INT32, 2, stream), "root is 2, expected 0 to 1");
+    REFUSED(tutti_broadcast(comm, buffer, buffer, 4, TUTTI_INT32, 2, stream),
+            "root is 2, expected 0 to 1");
     REFUSED(tutti_send(comm, buffer, 4, TUTTI_INT32, -1, stream), "peer is -1, expected 0 to 1");
-    REFUSED(tutti_all_gather(comm, buffer, buffer, SIZE_MAX / 4, TUTTI_INT32, stream), "count is 4611686018427387903, expected at most 35184372088832");
-    REFUSED(tutti_all_reduce(comm, buffer + 1, buffer + 64, 4, TUTTI_INT32, TUTTI_SUM, stream), "expected a multiple of 4 for int32");
-    REFUSED(tutti_all_reduce(comm, buffer, buffer + 4, 4, TUTTI_INT32, TUTTI_SUM, stream), "overlaps");
+    REFUSED(tutti_all_gather(comm, buffer, buffer, SIZE_MAX / 4, TUTTI_INT32, stream),
+            "count is 4611686018427387903, expected at most 35184372088832");
+    REFUSED(tutti_all_reduce(comm, buffer + 1, buffer + 64, 4, TUTTI_INT32, TUTTI_SUM, stream),
+            "expected a multiple of 4 for int32");
+    REFUSED(tutti_all_reduce(comm, buffer, buffer + 4, 4, TUTTI_INT32, TUTTI_SUM, stream),
+            "overlaps");
     REFUSED(tutti_memory_free(buffer), "expected a live result");
-    REFUSED(tutti_window_deregister(comm, (tutti_window *)&scalar), "expected one that is registered");
+    REFUSED(tutti_window_deregister(comm, (tutti_window *)&scalar),
+            "expected one that is registered");
     CHECK_OK(tutti_op_create_scaled_sum(comm, &scalar, TUTTI_FLOAT32, 0, &op));
-    REFUSED(tutti_all_reduce(comm, buffer, buffer, 4, TUTTI_INT32, op, stream), "datatype is int32, expected float32");
+    REFUSED(tutti_all_reduce(comm, buffer, buffer, 4, TUTTI_INT32, op, stream),
+            "datatype is int32, expected float32");
     CHECK_OK(tutti_op_destroy(comm, op));
     REFUSED(tutti_op_destroy(comm, op), "live operator");
     REFUSED(tutti_op_destroy(comm, TUTTI_SUM), "not built in");
@@ -51,7 +61,8 @@ static void init_body(struct rank *rank)
     REFUSED(tutti_barrier(comm, NULL), "has been destroyed");
     REFUSED(tutti_comm_destroy(comm), "has been destroyed");
     id.bytes[4]++;
-    CHECK_STATUS(tutti_comm_create(&comm, &id, 0, 1, NULL), TUTTI_ERROR_USAGE, "wire version 2 and this library of version 1");
+    CHECK_STATUS(tutti_comm_create(&comm, &id, 0, 1, NULL), TUTTI_ERROR_USAGE,
+                 "wire version 2 and this library of version 1");
 }
 
 /* Only rank 1 has the bad value, and both ranks hear of it. */
@@ -72,7 +83,8 @@ static void settings_body(struct rank *rank)
             setenv(cases[index][0], cases[index][1], 1);
         }
         CHECK_STATUS(tutti_comm_create(&comm, &id, rank->number, 2, NULL),
-                     rank->number == 1 ? TUTTI_ERROR_ARGUMENT : TUTTI_ERROR_REMOTE, cases[index][2]);
+                     rank->number == 1 ? TUTTI_ERROR_ARGUMENT : TUTTI_ERROR_REMOTE,
+                     cases[index][2]);
         CHECK(comm == NULL);
         unsetenv(cases[index][0]);
     }
@@ -100,13 +112,15 @@ TEST(a_bad_setting_on_one_rank_fails_init_on_all)
 
 TEST(a_misspelt_setting_gets_a_suggestion)
 {
-    job_run((struct job){1, sum_body, .settings = {"TUTTI_DETERMINSTIC=1"},
-                         .warning = "TUTTI_DETERMINSTIC is not a setting; did you mean TUTTI_DETERMINISTIC?"});
+    job_run((struct job){
+        1, sum_body, .settings = {"TUTTI_DETERMINSTIC=1"},
+        .warning = "TUTTI_DETERMINSTIC is not a setting; did you mean TUTTI_DETERMINISTIC?"});
 }
 
 TEST(the_log_says_who_serves_and_what_is_ignored)
 {
-    job_run((struct job){2, sum_body, .threads = true, .settings = {"NCCL_DEBUG=Info", "NCCL_ALGO=Ring"}});
+    job_run((struct job){2, sum_body, .threads = true,
+                         .settings = {"NCCL_DEBUG=Info", "NCCL_ALGO=Ring"}});
     const char *listed = strstr(job_log(), " NCCL_ALGO");
     assert_true(listed != NULL && strstr(listed + 1, " NCCL_ALGO") == NULL);
     assert_non_null(strstr(job_log(), "then staged"));
@@ -115,4 +129,7 @@ TEST(the_log_says_who_serves_and_what_is_ignored)
     assert_null(strstr(job_log(), "then staged"));
 }
 
-TEST_MAIN(cmocka_unit_test(bad_arguments_to_calls), cmocka_unit_test(bad_arguments_to_init), cmocka_unit_test(a_bad_setting_on_one_rank_fails_init_on_all), cmocka_unit_test(a_misspelt_setting_gets_a_suggestion), cmocka_unit_test(the_log_says_who_serves_and_what_is_ignored))
+TEST_MAIN(cmocka_unit_test(bad_arguments_to_calls), cmocka_unit_test(bad_arguments_to_init),
+          cmocka_unit_test(a_bad_setting_on_one_rank_fails_init_on_all),
+          cmocka_unit_test(a_misspelt_setting_gets_a_suggestion),
+          cmocka_unit_test(the_log_says_who_serves_and_what_is_ignored))

@@ -46,9 +46,11 @@ static void strangers_body(struct rank *rank)
     struct tutti_error error;
     memcpy(&identity, &id, sizeof identity);
     for (int kind = 0; kind < 4 && rank->number == 1; kind++) {
-        struct tutti_frame_header header = {identity.name, {identity.token[0] + 1, 0}, .wire_version = 77};
+        struct tutti_frame_header header = {
+            identity.name, {identity.token[0] + 1, 0}, .wire_version = 77};
         int connection = -1;
-        CHECK_EVENTUALLY(tutti_socket_connect(identity.name, 0, &connection, &error) == TUTTI_OK && connection >= 0);
+        CHECK_EVENTUALLY(tutti_socket_connect(identity.name, 0, &connection, &error) == TUTTI_OK &&
+                         connection >= 0);
         if (kind == 0) {
             close(connection);
         }
@@ -67,29 +69,37 @@ static void version_body(struct rank *rank)
     int connection = -1;
     memcpy(&identity, &id, sizeof identity);
     if (rank->number == 0) {
-        CHECK_STATUS(tutti_comm_create(&rank->comm, &id, 0, 2, NULL), TUTTI_ERROR_USAGE, "wire version 77 and rank 0 version 1");
+        CHECK_STATUS(tutti_comm_create(&rank->comm, &id, 0, 2, NULL), TUTTI_ERROR_USAGE,
+                     "wire version 77 and rank 0 version 1");
         return;
     }
-    struct tutti_frame_header header = {identity.name, {identity.token[0], identity.token[1]}, .wire_version = 77};
-    CHECK_EVENTUALLY(tutti_socket_connect(identity.name, 0, &connection, &error) == TUTTI_OK && connection >= 0);
+    struct tutti_frame_header header = {
+        identity.name, {identity.token[0], identity.token[1]}, .wire_version = 77};
+    CHECK_EVENTUALLY(tutti_socket_connect(identity.name, 0, &connection, &error) == TUTTI_OK &&
+                     connection >= 0);
     CHECK(tutti_frame_send(connection, header, NULL, -1));
 }
 
 static void disagreement_body(struct rank *rank)
 {
     tutti_id id = rank_share_id(rank);
-    CHECK_STATUS(tutti_comm_create(&rank->comm, &id, rank->number, 2 + rank->number, NULL), TUTTI_ERROR_USAGE, "ranks, but rank");
+    CHECK_STATUS(tutti_comm_create(&rank->comm, &id, rank->number, 2 + rank->number, NULL),
+                 TUTTI_ERROR_USAGE, "ranks, but rank");
     id = rank_share_id(rank);
     setenv("NCCL_HOSTID", rank->number == 0 ? "a" : "b", 1);
-    CHECK_STATUS(tutti_comm_create(&rank->comm, &id, rank->number, 2, NULL), TUTTI_ERROR_USAGE, "different nodes");
+    CHECK_STATUS(tutti_comm_create(&rank->comm, &id, rank->number, 2, NULL), TUTTI_ERROR_USAGE,
+                 "different nodes");
 }
 
 static void absence_body(struct rank *rank)
 {
     tutti_id id = rank_share_id(rank);
     tutti_status status = tutti_comm_create(&rank->comm, &id, 1, 3, NULL);
-    CHECK(rank_lowest(rank, status) == TUTTI_ERROR_USAGE && rank_highest(rank, status) == TUTTI_ERROR_TIMEOUT);
-    CHECK_STATUS(status, status, status == TUTTI_ERROR_USAGE ? "already taken" : "rank 0, 2 did not come to init within 1 s");
+    CHECK(rank_lowest(rank, status) == TUTTI_ERROR_USAGE &&
+          rank_highest(rank, status) == TUTTI_ERROR_TIMEOUT);
+    CHECK_STATUS(status, status,
+                 status == TUTTI_ERROR_USAGE ? "already taken"
+                                             : "rank 0, 2 did not come to init within 1 s");
 }
 
 /* Rank 1 has room for more descriptors in each round, until it has enough. */
@@ -110,7 +120,8 @@ static void descriptors_body(struct rank *rank)
         }
         status = tutti_comm_create(&rank->comm, &id, rank->number, 2, NULL);
         CHECK(rank_lowest(rank, status == TUTTI_OK) == (status == TUTTI_OK));
-        CHECK(status == TUTTI_OK || rank->number == 0 || strstr(tutti_last_error(), "ulimit -n, is 256") != NULL);
+        CHECK(status == TUTTI_OK || rank->number == 0 ||
+              strstr(tutti_last_error(), "ulimit -n, is 256") != NULL);
     }
     while (held > 0) {
         close(spare[--held]);
@@ -154,12 +165,14 @@ TEST(ranks_that_count_differently_or_are_on_other_nodes)
 
 TEST(a_rank_taken_twice_and_ranks_that_never_come)
 {
-    job_run((struct job){2, absence_body, .settings = {"TUTTI_INIT_TIMEOUT=1"}, .bare = true, .warning = "TUTTI_INIT_TIMEOUT"});
+    job_run((struct job){2, absence_body, .settings = {"TUTTI_INIT_TIMEOUT=1"}, .bare = true,
+                         .warning = "TUTTI_INIT_TIMEOUT"});
 }
 
 TEST(running_out_of_descriptors_names_the_limit)
 {
-    job_run((struct job){2, descriptors_body, .settings = {"TUTTI_INIT_TIMEOUT=2"}, .bare = true, .warning = "ulimit -n"});
+    job_run((struct job){2, descriptors_body, .settings = {"TUTTI_INIT_TIMEOUT=2"}, .bare = true,
+                         .warning = "ulimit -n"});
 }
 
 TEST(a_forked_child_does_no_harm)
@@ -175,7 +188,8 @@ TEST(thirty_two_ranks)
 /* It comes last, since the test's process stays in these namespaces. */
 TEST(no_network_interface_and_no_room_in_dev_shm)
 {
-    SKIP_UNLESS(unshare(CLONE_NEWNET | CLONE_NEWNS) == 0 || unshare(CLONE_NEWUSER | CLONE_NEWNET | CLONE_NEWNS) == 0,
+    SKIP_UNLESS(unshare(CLONE_NEWNET | CLONE_NEWNS) == 0 ||
+                    unshare(CLONE_NEWUSER | CLONE_NEWNET | CLONE_NEWNS) == 0,
                 "namespaces are not allowed");
     SKIP_UNLESS(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0 &&
                     mount("none", "/dev/shm", "tmpfs", MS_RDONLY, "size=4k") == 0,
@@ -183,4 +197,10 @@ TEST(no_network_interface_and_no_room_in_dev_shm)
     job_run((struct job){3, sum_body, .bare = true});
 }
 
-TEST_MAIN(cmocka_unit_test(epoll_takes_over_where_io_uring_is_denied), cmocka_unit_test(strangers_are_dropped), cmocka_unit_test(another_wire_version_is_named), cmocka_unit_test(ranks_that_count_differently_or_are_on_other_nodes), cmocka_unit_test(a_rank_taken_twice_and_ranks_that_never_come), cmocka_unit_test(running_out_of_descriptors_names_the_limit), cmocka_unit_test(a_forked_child_does_no_harm), cmocka_unit_test(thirty_two_ranks), cmocka_unit_test(no_network_interface_and_no_room_in_dev_shm))
+TEST_MAIN(cmocka_unit_test(epoll_takes_over_where_io_uring_is_denied),
+          cmocka_unit_test(strangers_are_dropped), cmocka_unit_test(another_wire_version_is_named),
+          cmocka_unit_test(ranks_that_count_differently_or_are_on_other_nodes),
+          cmocka_unit_test(a_rank_taken_twice_and_ranks_that_never_come),
+          cmocka_unit_test(running_out_of_descriptors_names_the_limit),
+          cmocka_unit_test(a_forked_child_does_no_harm), cmocka_unit_test(thirty_two_ranks),
+          cmocka_unit_test(no_network_interface_and_no_room_in_dev_shm))

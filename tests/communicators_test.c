@@ -29,7 +29,8 @@ static void shrink_body(struct rank *rank)
     const int excluded[] = {1};
     tutti_comm *child;
     if (rank->number == 1) {
-        CHECK_STATUS(tutti_comm_shrink(rank->comm, excluded, 1, NULL, &child), TUTTI_ERROR_ARGUMENT, "the caller");
+        CHECK_STATUS(tutti_comm_shrink(rank->comm, excluded, 1, NULL, &child), TUTTI_ERROR_ARGUMENT,
+                     "the caller");
         return;
     }
     CHECK_OK(tutti_comm_shrink(rank->comm, excluded, 1, NULL, &child));
@@ -50,8 +51,9 @@ static void *gather_on_each(void *argument)
 {
     struct gathering *gathering = argument;
     for (int index = 0; index < 3 && gathering->status == TUTTI_OK; index++) {
-        gathering->status = tutti_all_gather(gathering->comms[index], gathering->buffer + 12, gathering->buffer + 4 * index,
-                                             1, TUTTI_INT32, gathering->rank->stream);
+        gathering->status = tutti_all_gather(gathering->comms[index], gathering->buffer + 12,
+                                             gathering->buffer + 4 * index, 1, TUTTI_INT32,
+                                             gathering->rank->stream);
     }
     return NULL;
 }
@@ -69,7 +71,9 @@ static void nonblocking_round(const struct rank *rank, int32_t *buffer)
     CHECK_OK(comm_await(comms[0]));
     for (int index = 1; index < 3; index++) {
         CHECK_OK(tutti_barrier(comms[0], rank->stream));
-        CHECK_STATUS(tutti_comm_split(comms[0], index == 1 ? me % 2 : me / 2, me, NULL, &comms[index]), TUTTI_IN_PROGRESS, "");
+        CHECK_STATUS(
+            tutti_comm_split(comms[0], index == 1 ? me % 2 : me / 2, me, NULL, &comms[index]),
+            TUTTI_IN_PROGRESS, "");
         CHECK_OK(comm_await(comms[0]));
         CHECK_OK(comm_await(comms[index]));
     }
@@ -118,7 +122,9 @@ static void abort_in_init_body(struct rank *rank)
 
 static void many_body(struct rank *rank)
 {
-    enum { MANY = 128 };
+    enum {
+        MANY = 128
+    };
     tutti_comm *comms[MANY];
     CUstream streams[MANY] = {NULL};
     int32_t *buffer = ramp_allocate(rank, MANY, rank->number, 1);
@@ -129,7 +135,8 @@ static void many_body(struct rank *rank)
         }
     }
     for (int index = 0; index < MANY; index++) {
-        CHECK_OK(tutti_all_reduce(comms[index], buffer + index, buffer + index, 1, TUTTI_INT32, TUTTI_SUM, streams[index]));
+        CHECK_OK(tutti_all_reduce(comms[index], buffer + index, buffer + index, 1, TUTTI_INT32,
+                                  TUTTI_SUM, streams[index]));
     }
     for (int index = 0; index < MANY; index++) {
         CHECK_OK(tutti_comm_finalize(comms[index]));
@@ -203,7 +210,8 @@ TEST(nonblocking_init_and_split_then_another_thread_20_times)
 
 TEST(abort_ends_an_init_that_waits)
 {
-    job_run((struct job){1, abort_in_init_body, .bare = true, .settings = {"NCCL_COMM_BLOCKING=0"}, .warning = "aborted"});
+    job_run((struct job){1, abort_in_init_body, .bare = true, .settings = {"NCCL_COMM_BLOCKING=0"},
+                         .warning = "aborted"});
 }
 
 TEST(many_communicators_with_a_stream_each)
@@ -218,7 +226,8 @@ TEST(ranks_agree_on_settings_that_differ)
 
 TEST(a_fixed_id_need_not_be_passed_on)
 {
-    job_run((struct job){3, fixed_id_body, .bare = true, .settings = {"NCCL_COMM_ID=127.0.0.1:29417"}});
+    job_run(
+        (struct job){3, fixed_id_body, .bare = true, .settings = {"NCCL_COMM_ID=127.0.0.1:29417"}});
 }
 
 TEST(cycles_leave_no_descriptor_or_thread)
@@ -226,4 +235,11 @@ TEST(cycles_leave_no_descriptor_or_thread)
     job_run((struct job){3, cycles_body, .bare = true});
 }
 
-TEST_MAIN(cmocka_unit_test(split_by_color_and_key), cmocka_unit_test(shrink_needs_only_the_survivors), cmocka_unit_test(nonblocking_init_and_split_then_another_thread_20_times), cmocka_unit_test(abort_ends_an_init_that_waits), cmocka_unit_test(many_communicators_with_a_stream_each), cmocka_unit_test(ranks_agree_on_settings_that_differ), cmocka_unit_test(a_fixed_id_need_not_be_passed_on), cmocka_unit_test(cycles_leave_no_descriptor_or_thread))
+TEST_MAIN(cmocka_unit_test(split_by_color_and_key),
+          cmocka_unit_test(shrink_needs_only_the_survivors),
+          cmocka_unit_test(nonblocking_init_and_split_then_another_thread_20_times),
+          cmocka_unit_test(abort_ends_an_init_that_waits),
+          cmocka_unit_test(many_communicators_with_a_stream_each),
+          cmocka_unit_test(ranks_agree_on_settings_that_differ),
+          cmocka_unit_test(a_fixed_id_need_not_be_passed_on),
+          cmocka_unit_test(cycles_leave_no_descriptor_or_thread))

@@ -225,7 +225,8 @@ static const char *rank_counts(void)
 }
 
 /* For the tests that have a number of ranks of their own. */
-#define SKIP_UNLESS_MANY_RANKS() SKIP_UNLESS(strchr(rank_counts(), '8') != NULL, "TEST_RANKS has no 8")
+#define SKIP_UNLESS_MANY_RANKS() \
+    SKIP_UNLESS(strchr(rank_counts(), '8') != NULL, "TEST_RANKS has no 8")
 
 static void run_on_each_count(struct job job)
 {

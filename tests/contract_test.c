@@ -1,5 +1,5 @@
-/* What Tutti relies on the driver for. It runs on the real one and the simulated one, so that the two
- * cannot drift apart. It uses no part of Tutti. */
+/* What Tutti relies on the driver for. It runs on the real one and the simulated one, so that the
+ * two cannot drift apart. It uses no part of Tutti. */
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -15,10 +15,12 @@ enum {
 
 static CUmemGenericAllocationHandle create(CUmemAllocationHandleType shareable)
 {
-    CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED, shareable, .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
+    CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED, shareable,
+                                      .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
     CUmemGenericAllocationHandle handle = 0;
     size_t granularity = 0;
-    CHECK_CUDA(cuMemGetAllocationGranularity, &granularity, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+    CHECK_CUDA(cuMemGetAllocationGranularity, &granularity, &properties,
+               CU_MEM_ALLOC_GRANULARITY_MINIMUM);
     CHECK(granularity == GRANULE);
     CHECK(tutti_cuda.cuMemCreate(&handle, GRANULE / 2, &properties, 0) == CUDA_ERROR_INVALID_VALUE);
     CHECK_CUDA(cuMemCreate, &handle, GRANULE, &properties, 0);
@@ -62,7 +64,8 @@ static void virtual_body(struct rank *rank)
     CHECK(tutti_cuda.cuIpcGetMemHandle(&legacy, range) != CUDA_SUCCESS);
 
     CHECK_CUDA(cuMemRetainAllocationHandle, &handle, (void *)range);
-    CHECK(tutti_cuda.cuMemExportToShareableHandle(&descriptor, handle, DESCRIPTOR, 0) != CUDA_SUCCESS);
+    CHECK(tutti_cuda.cuMemExportToShareableHandle(&descriptor, handle, DESCRIPTOR, 0) !=
+          CUDA_SUCCESS);
     CHECK_CUDA(cuMemRelease, handle);
     CHECK_CUDA(cuMemRetainAllocationHandle, &handle, (void *)(range + GRANULE));
     CHECK_CUDA(cuMemExportToShareableHandle, &descriptor, handle, DESCRIPTOR, 0);
@@ -93,7 +96,8 @@ static void ordinary_body(struct rank *rank)
     CHECK(tutti_cuda.cuMemRetainAllocationHandle(&retained, own) != CUDA_SUCCESS);
     if (rank->number == 0) {
         CHECK_CUDA(cuIpcGetMemHandle, handle, address);
-        CHECK(tutti_cuda.cuIpcOpenMemHandle(&opened, *handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS) != CUDA_SUCCESS);
+        CHECK(tutti_cuda.cuIpcOpenMemHandle(&opened, *handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS) !=
+              CUDA_SUCCESS);
     }
     rank_barrier(rank);
     if (rank->number == 1) {
@@ -166,4 +170,5 @@ TEST(events_and_user_objects_in_graphs)
     job_run((struct job){1, graph_body, .bare = true});
 }
 
-TEST_MAIN(cmocka_unit_test(virtual_memory), cmocka_unit_test(ordinary_memory_and_cuda_ipc), cmocka_unit_test(events_and_user_objects_in_graphs))
+TEST_MAIN(cmocka_unit_test(virtual_memory), cmocka_unit_test(ordinary_memory_and_cuda_ipc),
+          cmocka_unit_test(events_and_user_objects_in_graphs))

@@ -30,8 +30,8 @@ static void order_after(CUstream waiter, CUstream stream)
     CHECK_CUDA(cuEventDestroy, event);
 }
 
-/* Each call doubles one buffer, and nothing but the communicator orders them. Rank 1 starts late, so
- * that rank 0 has queued all of them before the first can end. */
+/* Each call doubles one buffer, and nothing but the communicator orders them. Rank 1 starts late,
+ * so that rank 0 has queued all of them before the first can end. */
 static void order_body(struct rank *rank)
 {
     int32_t *buffer = ramp_allocate(rank, COUNT, 1, 1);
@@ -69,7 +69,8 @@ static void group_streams_body(struct rank *rank)
     sum_on(rank->comm, buffer + COUNT, COUNT, rank->stream);
     sum_on(rank->comm, buffer, COUNT, second.stream);
     CHECK_OK(tutti_group_end());
-    CHECK(ramp_matches(&second, buffer, COUNT, 2, 0) && ramp_matches(&second, buffer + COUNT, COUNT, 4, 0));
+    CHECK(ramp_matches(&second, buffer, COUNT, 2, 0) &&
+          ramp_matches(&second, buffer + COUNT, COUNT, 4, 0));
     CHECK_OK(tutti_comm_destroy(earlier));
     buffer_free(rank, buffer);
 }
@@ -103,7 +104,8 @@ static void outliving_body(struct rank *rank)
     CHECK_CUDA(cuGraphExecDestroy, graph);
     size_t now = 0;
     size_t total;
-    CHECK_EVENTUALLY(tutti_cuda.cuMemGetInfo(&now, &total) == CUDA_SUCCESS && now >= held + (40 << 20));
+    CHECK_EVENTUALLY(tutti_cuda.cuMemGetInfo(&now, &total) == CUDA_SUCCESS &&
+                     now >= held + (40 << 20));
     buffer_free(rank, buffer);
 }
 
@@ -138,7 +140,8 @@ static void destroy_beside_body(struct rank *rank)
 
 static void map_granules(const struct rank *rank, CUdeviceptr start, int count)
 {
-    CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED, .location = {CU_MEM_LOCATION_TYPE_DEVICE, rank->device}};
+    CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED,
+                                      .location = {CU_MEM_LOCATION_TYPE_DEVICE, rank->device}};
     CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     for (int granule = 0; granule < count; granule++) {
         CUmemGenericAllocationHandle handle = 0;
@@ -174,7 +177,14 @@ static void *sum_from_elsewhere(void *argument)
 /* The ranks use different kinds at the same time, and over the rounds each pair of kinds meets. */
 static void kinds_body(struct rank *rank)
 {
-    enum { PLAIN, POOLED, MANAGED, PINNED, TWO_MAPPINGS, KINDS };
+    enum {
+        PLAIN,
+        POOLED,
+        MANAGED,
+        PINNED,
+        TWO_MAPPINGS,
+        KINDS
+    };
     CUdeviceptr memory[KINDS] = {0};
     CUcontext foreign = NULL;
     CUdeviceptr range = 0;
@@ -210,8 +220,9 @@ static void refuse(const struct rank *rank, void *buffer, size_t count, const ch
 {
     char text[128];
     snprintf(text, sizeof text, "%p, %s", buffer, why);
-    CHECK_STATUS(tutti_all_reduce(rank->comm, buffer, buffer, count, TUTTI_INT32, TUTTI_SUM, rank->stream),
-                 TUTTI_ERROR_ARGUMENT, text);
+    CHECK_STATUS(
+        tutti_all_reduce(rank->comm, buffer, buffer, count, TUTTI_INT32, TUTTI_SUM, rank->stream),
+        TUTTI_ERROR_ARGUMENT, text);
 }
 
 static void unreachable_body(struct rank *rank)
@@ -221,7 +232,8 @@ static void unreachable_body(struct rank *rank)
     int32_t *small = buffer_allocate(rank, 4096);
     int reaches_pageable = 0;
     buffer_free(rank, freed);
-    CHECK_CUDA(cuDeviceGetAttribute, &reaches_pageable, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, rank->device);
+    CHECK_CUDA(cuDeviceGetAttribute, &reaches_pageable, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS,
+               rank->device);
     if (reaches_pageable) {
         check_sum_in(rank, rank->comm, pageable, 16);
     } else {
@@ -258,7 +270,11 @@ static void remap_body(struct rank *rank)
 /* The driver keeps each kernel node's arguments on the GPU, so that is allowed for. */
 static void budget_body(struct rank *rank)
 {
-    enum { GRAPHS = 30, CALLS = 100, MIB = 1 << 20 };
+    enum {
+        GRAPHS = 30,
+        CALLS = 100,
+        MIB = 1 << 20
+    };
     int32_t *buffer = ramp_allocate(rank, COUNT, 0, 0);
     size_t sharers = rank_highest(rank, rank->device) == 0 ? (size_t)rank->ranks : 1;
     CUgraphExec graphs[GRAPHS];
@@ -293,7 +309,8 @@ static void *abort_later(void *comm)
 /* Loading a kernel waits for the running ones, and holds the context while it does. */
 static void lazy_loading_body(struct rank *rank)
 {
-    static const char source[] = ".version 7.0\n.target sm_80\n.address_size 64\n.visible .entry nothing() { ret; }\n";
+    static const char source[] =
+        ".version 7.0\n.target sm_80\n.address_size 64\n.visible .entry nothing() { ret; }\n";
     CUlaunchConfig config = {1, 1, 1, 1, 1, 1, .hStream = new_stream()};
     int32_t *buffer = ramp_allocate(rank, 16, 0, 1);
     CUmodule module = NULL;
@@ -319,8 +336,10 @@ static void graph_allocation_body(struct rank *rank)
     CUdeviceptr scratch = 0;
     capture_begin(rank);
     CHECK_OTHER_CUDA(cuMemAllocAsync, &scratch, COUNT * 4, rank->stream);
-    CHECK_OK(tutti_all_reduce(rank->comm, buffer, (void *)scratch, COUNT, TUTTI_INT32, TUTTI_SUM, rank->stream));
-    CHECK_OK(tutti_all_reduce(rank->comm, (void *)scratch, buffer, COUNT, TUTTI_INT32, TUTTI_SUM, rank->stream));
+    CHECK_OK(tutti_all_reduce(rank->comm, buffer, (void *)scratch, COUNT, TUTTI_INT32, TUTTI_SUM,
+                              rank->stream));
+    CHECK_OK(tutti_all_reduce(rank->comm, (void *)scratch, buffer, COUNT, TUTTI_INT32, TUTTI_SUM,
+                              rank->stream));
     CHECK_OTHER_CUDA(cuMemFreeAsync, scratch, rank->stream);
     CUgraphExec graph = capture_end(rank);
     CHECK_CUDA(cuGraphLaunch, graph, rank->stream);
@@ -329,11 +348,11 @@ static void graph_allocation_body(struct rank *rank)
     buffer_free(rank, buffer);
 }
 
-#define ON_A_DRIVER(name, ...)                                                                     \
-    TEST(name)                                                                                     \
-    {                                                                                              \
-        SKIP_UNLESS(test_backend() != ON_HOST, "there is no CUDA driver");                         \
-        job_run((struct job){2, __VA_ARGS__});                                                     \
+#define ON_A_DRIVER(name, ...)                                             \
+    TEST(name)                                                             \
+    {                                                                      \
+        SKIP_UNLESS(test_backend() != ON_HOST, "there is no CUDA driver"); \
+        job_run((struct job){2, __VA_ARGS__});                             \
     }
 
 ON_A_DRIVER(issue_order_holds_across_streams_and_graphs, .body = order_body)
@@ -363,4 +382,14 @@ TEST(memory_that_a_graph_allocates)
     job_run((struct job){2, .body = graph_allocation_body});
 }
 
-TEST_MAIN(cmocka_unit_test(issue_order_holds_across_streams_and_graphs), cmocka_unit_test(a_group_joins_its_streams), cmocka_unit_test(a_graph_outlives_its_communicator), cmocka_unit_test(destroy_while_another_communicator_waits), cmocka_unit_test(every_kind_of_memory_from_any_thread_20_times), cmocka_unit_test(an_unreachable_pointer_is_named), cmocka_unit_test(a_graph_follows_new_pages_at_the_same_address), cmocka_unit_test(communicators_and_graphs_stay_within_their_memory), cmocka_unit_test(exit_with_a_graph_and_its_communicator_alive), cmocka_unit_test(abort_needs_no_driver_call_during_a_lazy_load), cmocka_unit_test(memory_that_a_graph_allocates))
+TEST_MAIN(cmocka_unit_test(issue_order_holds_across_streams_and_graphs),
+          cmocka_unit_test(a_group_joins_its_streams),
+          cmocka_unit_test(a_graph_outlives_its_communicator),
+          cmocka_unit_test(destroy_while_another_communicator_waits),
+          cmocka_unit_test(every_kind_of_memory_from_any_thread_20_times),
+          cmocka_unit_test(an_unreachable_pointer_is_named),
+          cmocka_unit_test(a_graph_follows_new_pages_at_the_same_address),
+          cmocka_unit_test(communicators_and_graphs_stay_within_their_memory),
+          cmocka_unit_test(exit_with_a_graph_and_its_communicator_alive),
+          cmocka_unit_test(abort_needs_no_driver_call_during_a_lazy_load),
+          cmocka_unit_test(memory_that_a_graph_allocates))

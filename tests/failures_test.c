@@ -24,12 +24,24 @@ static void mismatch_body(struct rank *rank)
         struct call odd;
         const char *text;
     } cases[] = {
-        {{ALL_REDUCE, TUTTI_INT32, .count = SMALL}, {ALL_REDUCE, TUTTI_INT32, .count = SMALL + 1}, "count 17"},
-        {{ALL_REDUCE, TUTTI_INT32, .count = SMALL}, {ALL_REDUCE, TUTTI_INT32, .count = LARGE}, "count 400000"},
-        {{ALL_REDUCE, TUTTI_INT32, .count = LARGE}, {ALL_REDUCE, TUTTI_FLOAT32, .count = LARGE}, "float32"},
-        {{ALL_REDUCE, TUTTI_INT32, .count = SMALL}, {ALL_REDUCE, TUTTI_INT32, TUTTI_MAX, .count = SMALL}, "max"},
-        {{ALL_REDUCE, TUTTI_INT32, .count = LARGE}, {ALL_GATHER, TUTTI_INT32, .count = LARGE}, "all_gather"},
-        {{BROADCAST, TUTTI_INT32, .count = SMALL}, {BROADCAST, TUTTI_INT32, .count = SMALL, .root = 2}, "root 2"},
+        {{ALL_REDUCE, TUTTI_INT32, .count = SMALL},
+         {ALL_REDUCE, TUTTI_INT32, .count = SMALL + 1},
+         "count 17"},
+        {{ALL_REDUCE, TUTTI_INT32, .count = SMALL},
+         {ALL_REDUCE, TUTTI_INT32, .count = LARGE},
+         "count 400000"},
+        {{ALL_REDUCE, TUTTI_INT32, .count = LARGE},
+         {ALL_REDUCE, TUTTI_FLOAT32, .count = LARGE},
+         "float32"},
+        {{ALL_REDUCE, TUTTI_INT32, .count = SMALL},
+         {ALL_REDUCE, TUTTI_INT32, TUTTI_MAX, .count = SMALL},
+         "max"},
+        {{ALL_REDUCE, TUTTI_INT32, .count = LARGE},
+         {ALL_GATHER, TUTTI_INT32, .count = LARGE},
+         "all_gather"},
+        {{BROADCAST, TUTTI_INT32, .count = SMALL},
+         {BROADCAST, TUTTI_INT32, .count = SMALL, .root = 2},
+         "root 2"},
     };
     int32_t *input = ramp_allocate(rank, LARGE, 0, 1);
     int32_t *output = buffer_allocate(rank, 3 * LARGE * sizeof *output);
@@ -39,7 +51,8 @@ static void mismatch_body(struct rank *rank)
         check_sum_in(rank, comm, output, LARGE);
         tutti_status issued = call_issue(comm, call, input, output, call->op, rank->stream);
         CHECK_STATUS(outcome_of(rank, comm, issued), TUTTI_ERROR_USAGE, cases[index].text);
-        CHECK_STATUS(tutti_barrier(comm, rank->stream), TUTTI_ERROR_USAGE, "disagree on collective 2");
+        CHECK_STATUS(tutti_barrier(comm, rank->stream), TUTTI_ERROR_USAGE,
+                     "disagree on collective 2");
         CHECK(buffer_holds_byte(rank, output, 0xff, call->count * sizeof *output));
         CHECK(ramp_matches(rank, input, LARGE, 0, 1));
         rank_barrier(rank);
@@ -68,10 +81,13 @@ static void absent_body(struct rank *rank)
         }
         raise(SIGKILL);
     }
-    tutti_status issued = tutti_all_gather(rank->comm, own, buffer, LARGE, TUTTI_INT32, rank->stream);
-    CHECK_STATUS(outcome_of(rank, rank->comm, issued), TUTTI_ERROR_REMOTE, "all_gather(1600000 bytes)");
+    tutti_status issued =
+        tutti_all_gather(rank->comm, own, buffer, LARGE, TUTTI_INT32, rank->stream);
+    CHECK_STATUS(outcome_of(rank, rank->comm, issued), TUTTI_ERROR_REMOTE,
+                 "all_gather(1600000 bytes)");
     CHECK(ramp_matches(rank, own, LARGE, rank->number * LARGE, 1));
-    CHECK(buffer_holds_byte(rank, buffer + (1 - rank->number) * LARGE, 0xff, LARGE * sizeof *buffer));
+    CHECK(
+        buffer_holds_byte(rank, buffer + (1 - rank->number) * LARGE, 0xff, LARGE * sizeof *buffer));
     CHECK(buffer_holds_byte(rank, buffer + 2 * LARGE, 0xff, LARGE * sizeof *buffer));
     CHECK_OK(tutti_comm_shrink(rank->comm, &excluded, 1, NULL, &child));
     check_sum(rank, child, LARGE);
@@ -108,12 +124,14 @@ static void rescue_body(struct rank *rank)
         size_t count = round == 0 ? SMALL : LARGE;
         pthread_t thread;
         if (round >= 2) {
-            CHECK_OK(tutti_window_register(rescue.comm, buffer, LARGE * sizeof *buffer, &rescue.window));
+            CHECK_OK(
+                tutti_window_register(rescue.comm, buffer, LARGE * sizeof *buffer, &rescue.window));
         }
         ramp_write(rank, buffer, count, 0, 1);
         if (rank->number == 0) {
             CHECK(pthread_create(&thread, NULL, rescue_later, &rescue) == 0);
-            tutti_status issued = tutti_all_reduce(rescue.comm, buffer, buffer, count, TUTTI_INT32, TUTTI_SUM, rank->stream);
+            tutti_status issued = tutti_all_reduce(rescue.comm, buffer, buffer, count, TUTTI_INT32,
+                                                   TUTTI_SUM, rank->stream);
             CHECK(issued == (rank->device >= 0 ? TUTTI_OK : TUTTI_ERROR_USAGE));
             CHECK(buffer_holds_byte(rank, buffer, 0xff, count * sizeof *buffer));
             pthread_join(thread, NULL);
@@ -156,7 +174,8 @@ TEST(a_rank_that_aborted_is_named_and_the_others_go_on)
 TEST(a_killed_rank_is_named_and_the_others_go_on)
 {
     SKIP_UNLESS(getenv("CUDA_MPS_PIPE_DIRECTORY") == NULL, "killing a client can break MPS");
-    job_run((struct job){3, absent_body, "killed", .doomed = 1U << 2, .warning = "exited or was killed"});
+    job_run((struct job){3, absent_body, "killed", .doomed = 1U << 2,
+                         .warning = "exited or was killed"});
 }
 
 TEST(abort_and_revoke_end_a_waiting_call_from_another_thread)
@@ -169,4 +188,8 @@ TEST(a_late_rank_is_no_error)
     job_run((struct job){3, .body = late_body});
 }
 
-TEST_MAIN(cmocka_unit_test(ranks_that_disagree_all_get_an_error), cmocka_unit_test(a_rank_that_aborted_is_named_and_the_others_go_on), cmocka_unit_test(a_killed_rank_is_named_and_the_others_go_on), cmocka_unit_test(abort_and_revoke_end_a_waiting_call_from_another_thread), cmocka_unit_test(a_late_rank_is_no_error))
+TEST_MAIN(cmocka_unit_test(ranks_that_disagree_all_get_an_error),
+          cmocka_unit_test(a_rank_that_aborted_is_named_and_the_others_go_on),
+          cmocka_unit_test(a_killed_rank_is_named_and_the_others_go_on),
+          cmocka_unit_test(abort_and_revoke_end_a_waiting_call_from_another_thread),
+          cmocka_unit_test(a_late_rank_is_no_error))

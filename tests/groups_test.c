@@ -25,7 +25,9 @@ static void nested_body(struct rank *rank)
 
 static void thousands_body(struct rank *rank)
 {
-    enum { CALLS = 3000 };
+    enum {
+        CALLS = 3000
+    };
     tutti_comm *comms[] = {rank->comm, rank_create_comm(rank, NULL)};
     int32_t *sums = ramp_allocate(rank, CALLS, rank->number, 1);
     int32_t *sent = ramp_allocate(rank, CALLS, 100 * rank->number, 3);
@@ -111,13 +113,15 @@ static void one_thread_body(struct rank *rank)
     CHECK_OK(tutti_group_begin());
     for (int number = 0; number < DRIVEN; number++) {
         CHECK_OK(tutti_comm_split(driven[number].comm, number % 2, 0, NULL, &halves[number]));
-        CHECK_OK(tutti_window_register(driven[number].comm, buffers[number], DRIVEN_COUNT * 4, &windows[number]));
+        CHECK_OK(tutti_window_register(driven[number].comm, buffers[number], DRIVEN_COUNT * 4,
+                                       &windows[number]));
     }
     CHECK_OK(tutti_group_end());
     for (int pass = 0; pass < 2; pass++) {
         CHECK_OK(tutti_group_begin());
         for (int number = 0; number < DRIVEN; number++) {
-            CHECK_OK(sum_in_place(pass == 0 ? driven[number].comm : halves[number], buffers[number], DRIVEN_COUNT, driven[number].stream));
+            CHECK_OK(sum_in_place(pass == 0 ? driven[number].comm : halves[number], buffers[number],
+                                  DRIVEN_COUNT, driven[number].stream));
         }
         CHECK_OK(tutti_group_end());
     }
@@ -149,7 +153,11 @@ TEST(a_refused_or_estimated_group_runs_nothing)
 
 TEST(one_thread_creates_splits_registers_and_sums_for_many_ranks)
 {
-    job_run((struct job){1, one_thread_body, .bare = true, .settings = {"CUDA_DEVICE_MAX_CONNECTIONS=32"}});
+    job_run((struct job){1, one_thread_body, .bare = true,
+                         .settings = {"CUDA_DEVICE_MAX_CONNECTIONS=32"}});
 }
 
-TEST_MAIN(cmocka_unit_test(nested_and_empty_groups_start_at_the_outermost_end), cmocka_unit_test(thousands_of_calls_on_two_communicators), cmocka_unit_test(a_refused_or_estimated_group_runs_nothing), cmocka_unit_test(one_thread_creates_splits_registers_and_sums_for_many_ranks))
+TEST_MAIN(cmocka_unit_test(nested_and_empty_groups_start_at_the_outermost_end),
+          cmocka_unit_test(thousands_of_calls_on_two_communicators),
+          cmocka_unit_test(a_refused_or_estimated_group_runs_nothing),
+          cmocka_unit_test(one_thread_creates_splits_registers_and_sums_for_many_ranks))

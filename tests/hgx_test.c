@@ -1,4 +1,5 @@
-/* What only the simulated machines can show: fallbacks, scarce multicast objects, bytes on links. */
+/* What only the simulated machines can show: fallbacks, scarce multicast objects, bytes on links.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -40,7 +41,8 @@ static bool fail_once(const struct rank *rank, int victim, long call, void *shar
     tutti_status status = tutti_comm_create(&comm, &id, rank->number, rank->ranks, NULL);
     CHECK(all_agree(rank, status == TUTTI_OK));
     for (int index = 0; index < 2 && status == TUTTI_OK; index++) {
-        status = tutti_window_register(comm, index == 0 ? shareable : plain, BYTES, &windows[index]);
+        status =
+            tutti_window_register(comm, index == 0 ? shareable : plain, BYTES, &windows[index]);
         CHECK(all_agree(rank, status == TUTTI_OK));
     }
     sim()->fail_in = 0;
@@ -94,7 +96,9 @@ static void first_init_body(struct rank *rank)
 
 static void scarcity_body(struct rank *rank)
 {
-    enum { COMMS = 200 };
+    enum {
+        COMMS = 200
+    };
     tutti_comm *comms[COMMS];
     void *buffer = buffer_allocate(rank, BYTES);
     for (int index = 0; index < COMMS; index++) {
@@ -127,7 +131,8 @@ static int64_t busiest_link(const struct rank *rank)
 {
     int64_t most = 0;
     for (int index = 0; index < 2 * rank->ranks; index++) {
-        atomic_llong *counter = index % 2 == 0 ? &sim()->sent[index / 2] : &sim()->received[index / 2];
+        atomic_llong *counter =
+            index % 2 == 0 ? &sim()->sent[index / 2] : &sim()->received[index / 2];
         int64_t bytes = sum_over_ranks(rank, atomic_exchange(counter, 0));
         most = bytes > most ? bytes : most;
     }
@@ -159,7 +164,8 @@ static void links_body(struct rank *rank)
         }
         CHECK(ratio >= 0.999 && ratio <= 1.05);
     }
-    CHECK(comm_tally(rank->comm, TUTTI_DIRECT) + comm_tally(rank->comm, TUTTI_DIRECT_MULTICAST) == BARRIER);
+    CHECK(comm_tally(rank->comm, TUTTI_DIRECT) + comm_tally(rank->comm, TUTTI_DIRECT_MULTICAST) ==
+          BARRIER);
     arena_close(&arena);
 }
 
@@ -193,7 +199,8 @@ static void visibility_body(struct rank *rank)
     void *memory;
     setenv("CUDA_VISIBLE_DEVICES", lists[rank->number], 1);
     rank->comm = rank_create_comm(rank, NULL);
-    CHECK(comm_property(rank->comm, TUTTI_DEVICE) == 0 && comm_property(rank->comm, TUTTI_MULTICAST));
+    CHECK(comm_property(rank->comm, TUTTI_DEVICE) == 0 &&
+          comm_property(rank->comm, TUTTI_MULTICAST));
     struct tutti_error error;
     bool on_gpu;
     CHECK(tutti_cuda_load(&on_gpu, &error) == TUTTI_OK);
@@ -211,8 +218,9 @@ static void foreign_pointer_body(struct rank *rank)
     CHECK_CUDA(cuDevicePrimaryCtxRetain, &other, 5);
     CHECK_CUDA(cuCtxPushCurrent, other);
     void *buffer = buffer_allocate(rank, 64);
-    CHECK_STATUS(tutti_all_reduce(rank->comm, buffer, buffer, 4, TUTTI_INT32, TUTTI_SUM, rank->stream),
-                 TUTTI_ERROR_ARGUMENT, "another GPU's memory");
+    CHECK_STATUS(
+        tutti_all_reduce(rank->comm, buffer, buffer, 4, TUTTI_INT32, TUTTI_SUM, rank->stream),
+        TUTTI_ERROR_ARGUMENT, "another GPU's memory");
     CHECK_CUDA(cuCtxPopCurrent, &other);
 }
 
@@ -222,10 +230,12 @@ static void one_launch_body(struct rank *rank)
     long launches = sim()->launches;
     CHECK_OK(tutti_group_begin());
     for (int call = 0; call < 200; call++) {
-        CHECK_OK(tutti_all_reduce(rank->comm, buffer + call, buffer + call, 1, TUTTI_INT32, TUTTI_SUM, rank->stream));
+        CHECK_OK(tutti_all_reduce(rank->comm, buffer + call, buffer + call, 1, TUTTI_INT32,
+                                  TUTTI_SUM, rank->stream));
     }
     CHECK_OK(tutti_send(rank->comm, buffer, 200, TUTTI_INT32, 1 - rank->number, rank->stream));
-    CHECK_OK(tutti_receive(rank->comm, buffer + 200, 200, TUTTI_INT32, 1 - rank->number, rank->stream));
+    CHECK_OK(
+        tutti_receive(rank->comm, buffer + 200, 200, TUTTI_INT32, 1 - rank->number, rank->stream));
     CHECK_OK(tutti_group_end());
     CHECK(sim()->launches == launches + 1);
     CHECK(ramp_matches(rank, buffer + 200, 200, 0, 2));
@@ -250,7 +260,8 @@ static void delays_body(struct rank *rank)
 
 static void expect(int ranks, const char *setting, struct expectation expected, const char *warning)
 {
-    job_run((struct job){ranks, paths_body, &expected, {setting}, .bare = true, .warning = warning});
+    job_run(
+        (struct job){ranks, paths_body, &expected, {setting}, .bare = true, .warning = warning});
     const char *first = strstr(job_log(), "Tutti WARN");
     assert_true(first == NULL || strstr(first + 1, "Tutti WARN") == NULL);
 }
@@ -258,10 +269,16 @@ static void expect(int ranks, const char *setting, struct expectation expected, 
 TEST(each_driver_call_of_init_and_registration_fails_in_turn)
 {
     for (int victim = 0; victim < 2; victim++) {
-        job_run((struct job){3, injection_body, &victim, {"TUTTI_HEAP_BYTES=2M"}, .bare = true, .warning = "not using NVSwitch"});
+        job_run((struct job){3,
+                             injection_body,
+                             &victim,
+                             {"TUTTI_HEAP_BYTES=2M"},
+                             .bare = true,
+                             .warning = "not using NVSwitch"});
     }
     for (long call = 1; call <= 30; call++) {
-        job_run((struct job){3, first_init_body, &call, {"TUTTI_HEAP_BYTES=2M"}, .bare = true, .warning = ""});
+        job_run((struct job){
+            3, first_init_body, &call, {"TUTTI_HEAP_BYTES=2M"}, .bare = true, .warning = ""});
     }
 }
 
@@ -300,7 +317,8 @@ TEST(settings_turn_paths_off)
 TEST(a_path_that_gives_wrong_answers_is_dropped_with_one_line)
 {
     expect(3, NULL, (struct expectation){.miscounts = true}, "a test sum came out as");
-    expect(3, NULL, (struct expectation){.host_heap = true, .drops_peer_writes = true}, "a test write from rank 1 did not arrive");
+    expect(3, NULL, (struct expectation){.host_heap = true, .drops_peer_writes = true},
+           "a test write from rank 1 did not arrive");
 }
 
 TEST(gpus_are_known_by_uuid)
@@ -323,8 +341,16 @@ TEST(random_delays)
     const char *const seeds[] = {"SIM_SEED=1", "SIM_SEED=2", "SIM_SEED=3"};
     for (int index = 0; index < 3; index++) {
         job_run((struct job){3 + index, delays_body,
-                             .settings = {"SIM_DELAYS=1", seeds[index], "TUTTI_PACKET_BYTES=1K", "TUTTI_STEP_BYTES=4K"}});
+                             .settings = {"SIM_DELAYS=1", seeds[index], "TUTTI_PACKET_BYTES=1K",
+                                          "TUTTI_STEP_BYTES=4K"}});
     }
 }
 
-TEST_MAIN(cmocka_unit_test(each_driver_call_of_init_and_registration_fails_in_turn), cmocka_unit_test(two_hundred_communicators_share_128_multicast_objects), cmocka_unit_test(the_busiest_link_carries_the_least_that_it_can), cmocka_unit_test(each_machine_takes_its_own_path), cmocka_unit_test(settings_turn_paths_off), cmocka_unit_test(a_path_that_gives_wrong_answers_is_dropped_with_one_line), cmocka_unit_test(gpus_are_known_by_uuid), cmocka_unit_test(another_gpus_pointer_is_named), cmocka_unit_test(a_group_is_one_launch), cmocka_unit_test(random_delays))
+TEST_MAIN(cmocka_unit_test(each_driver_call_of_init_and_registration_fails_in_turn),
+          cmocka_unit_test(two_hundred_communicators_share_128_multicast_objects),
+          cmocka_unit_test(the_busiest_link_carries_the_least_that_it_can),
+          cmocka_unit_test(each_machine_takes_its_own_path),
+          cmocka_unit_test(settings_turn_paths_off),
+          cmocka_unit_test(a_path_that_gives_wrong_answers_is_dropped_with_one_line),
+          cmocka_unit_test(gpus_are_known_by_uuid), cmocka_unit_test(another_gpus_pointer_is_named),
+          cmocka_unit_test(a_group_is_one_launch), cmocka_unit_test(random_delays))

@@ -25,7 +25,8 @@ static void fill(const struct rank *rank, uint8_t *buffer, size_t bytes, int fac
     }
 }
 
-static void check(const struct rank *rank, const uint8_t *buffer, size_t bytes, int factor, uint8_t *stage)
+static void check(const struct rank *rank, const uint8_t *buffer, size_t bytes, int factor,
+                  uint8_t *stage)
 {
     make_stage(stage, factor);
     for (size_t at = 0; at < bytes; at += STAGE) {
@@ -47,13 +48,15 @@ static void large_body(struct rank *rank)
     for (size_t index = 0; index < TUTTI_COUNT(counts); index++) {
         fill(rank, buffer, counts[index], rank->number + 1, stage);
         buffer_set(rank, buffer + counts[index], 0x55, 1);
-        CHECK_OK(tutti_all_reduce(rank->comm, buffer, buffer, counts[index], TUTTI_UINT8, TUTTI_SUM, rank->stream));
+        CHECK_OK(tutti_all_reduce(rank->comm, buffer, buffer, counts[index], TUTTI_UINT8, TUTTI_SUM,
+                                  rank->stream));
         check(rank, buffer, counts[index], 3, stage);
         CHECK(buffer_holds_byte(rank, buffer + counts[index], 0x55, 1));
     }
     fill(rank, buffer, counts[3], rank->number + 5, stage);
-    CHECK_OK(rank->number == 0 ? tutti_send(rank->comm, buffer, counts[3], TUTTI_UINT8, 1, rank->stream)
-                               : tutti_receive(rank->comm, buffer, counts[3], TUTTI_UINT8, 0, rank->stream));
+    CHECK_OK(rank->number == 0
+                 ? tutti_send(rank->comm, buffer, counts[3], TUTTI_UINT8, 1, rank->stream)
+                 : tutti_receive(rank->comm, buffer, counts[3], TUTTI_UINT8, 0, rank->stream));
     check(rank, buffer, counts[3], 5, stage);
     CHECK_OK(tutti_window_register(rank->comm, buffer, 2 * half + 2, &window));
     uint8_t *own = buffer + (size_t)rank->number * (half + 1);

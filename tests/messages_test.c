@@ -32,7 +32,8 @@ static void sizes_body(struct rank *rank)
         } else {
             receive_ramp(rank, start, count, 2 - rank->number);
             CHECK(count == 0 || ramp_matches(rank, start, count, (int32_t)index, 7));
-            CHECK(buffer_holds_byte(rank, buffer + (start == buffer + 1) + count, 0x55, sizeof *buffer));
+            CHECK(buffer_holds_byte(rank, buffer + (start == buffer + 1) + count, 0x55,
+                                    sizeof *buffer));
         }
     }
     buffer_free(rank, buffer);
@@ -40,18 +41,23 @@ static void sizes_body(struct rank *rank)
 
 static void odd_bytes_body(struct rank *rank)
 {
-    enum { BYTES = 20011 };
+    enum {
+        BYTES = 20011
+    };
     char *buffer = buffer_allocate(rank, 2 * BYTES + 32);
     for (int shift = 0; shift < 16; shift += 3) {
         char *output = buffer + BYTES + 8 + shift;
         buffer_set(rank, buffer, 0, 2 * BYTES + 32);
         buffer_set(rank, buffer + shift / 2, 1 + rank->number, BYTES);
         CHECK_OK(tutti_group_begin());
-        CHECK_OK(tutti_receive(rank->comm, output, BYTES, TUTTI_UINT8, 1 - rank->number, rank->stream));
-        CHECK_OK(tutti_send(rank->comm, buffer + shift / 2, BYTES, TUTTI_INT8, 1 - rank->number, rank->stream));
+        CHECK_OK(
+            tutti_receive(rank->comm, output, BYTES, TUTTI_UINT8, 1 - rank->number, rank->stream));
+        CHECK_OK(tutti_send(rank->comm, buffer + shift / 2, BYTES, TUTTI_INT8, 1 - rank->number,
+                            rank->stream));
         CHECK_OK(tutti_group_end());
         CHECK(buffer_holds_byte(rank, output, 2 - rank->number, BYTES));
-        CHECK(buffer_holds_byte(rank, output - 1, 0, 1) && buffer_holds_byte(rank, output + BYTES, 0, 1));
+        CHECK(buffer_holds_byte(rank, output - 1, 0, 1) &&
+              buffer_holds_byte(rank, output + BYTES, 0, 1));
     }
     buffer_free(rank, buffer);
 }
@@ -59,7 +65,10 @@ static void odd_bytes_body(struct rank *rank)
 /* Both ranks send first, outside a group, and the sender may be gone before the receive. */
 static void early_send_body(struct rank *rank)
 {
-    enum { COUNT = 5000, MESSAGES = 20 };
+    enum {
+        COUNT = 5000,
+        MESSAGES = 20
+    };
     int32_t *buffer = ramp_allocate(rank, COUNT + MESSAGES, rank->number, 2);
     for (int message = 0; message < MESSAGES; message++) {
         send_ramp(rank, buffer + message, COUNT, 1 - rank->number);
@@ -86,31 +95,38 @@ enum {
 /* Some rows and columns are empty, and so are some single pieces. */
 static size_t uneven_count(int round, int from, int to, int piece)
 {
-    uint64_t state = (uint64_t)(((round * 32 + from) * 32 + to) * PIECES + piece);
+    uint64_t state = (((uint64_t)round * 32 + from) * 32 + to) * PIECES + piece;
     uint64_t bits = random_next(&state);
-    return from == round || to == round + 1 || bits % 4 == 0 ? 0 : (bits >> 8) % (bits % 4 == 1 ? PIECE_MOST : 300);
+    return from == round || to == round + 1 || bits % 4 == 0
+               ? 0
+               : (bits >> 8) % (bits % 4 == 1 ? PIECE_MOST : 300);
 }
 
-static void issue_uneven(const struct rank *rank, int round, const int32_t *input, int32_t *output, int32_t *sum)
+static void issue_uneven(const struct rank *rank, int round, const int32_t *input, int32_t *output,
+                         int32_t *sum)
 {
     CHECK_OK(tutti_group_begin());
     for (int index = 0; index < rank->ranks * PIECES; index++) {
         int peer = index / PIECES;
-        receive_ramp(rank, output + index * PIECE_MOST, uneven_count(round, peer, rank->number, index % PIECES), peer);
+        receive_ramp(rank, output + index * PIECE_MOST,
+                     uneven_count(round, peer, rank->number, index % PIECES), peer);
     }
     CHECK_OK(tutti_all_reduce(rank->comm, input, sum, 100, TUTTI_INT32, TUTTI_MAX, rank->stream));
     for (int index = 0; index < rank->ranks * PIECES; index++) {
         int peer = index / PIECES;
-        send_ramp(rank, input + index, uneven_count(round, rank->number, peer, index % PIECES), peer);
+        send_ramp(rank, input + index, uneven_count(round, rank->number, peer, index % PIECES),
+                  peer);
     }
     CHECK_OK(tutti_group_end());
 }
 
-static void check_uneven(const struct rank *rank, int round, const int32_t *output, const int32_t *sum)
+static void check_uneven(const struct rank *rank, int round, const int32_t *output,
+                         const int32_t *sum)
 {
     for (int index = 0; index < rank->ranks * PIECES; index++) {
         int peer = index / PIECES;
-        CHECK(ramp_matches(rank, output + index * PIECE_MOST, uneven_count(round, peer, rank->number, index % PIECES),
+        CHECK(ramp_matches(rank, output + index * PIECE_MOST,
+                           uneven_count(round, peer, rank->number, index % PIECES),
                            1000 * peer + rank->number * PIECES + index % PIECES, 1));
     }
     CHECK(ramp_matches(rank, sum, 100, 1000 * (rank->ranks - 1), 1));
@@ -153,7 +169,8 @@ static void wrong_size_body(struct rank *rank)
         rank_synchronize(rank);
     } else {
         tutti_status issued = tutti_receive(rank->comm, buffer, 101, TUTTI_INT32, 0, rank->stream);
-        CHECK_STATUS(outcome_of(rank, rank->comm, issued), TUTTI_ERROR_USAGE, "rank 1 receives 404 bytes, but rank 0 sent 400");
+        CHECK_STATUS(outcome_of(rank, rank->comm, issued), TUTTI_ERROR_USAGE,
+                     "rank 1 receives 404 bytes, but rank 0 sent 400");
         CHECK(buffer_holds_byte(rank, buffer, 0xff, 404));
         CHECK_OK(tutti_comm_abort(rank->comm));
         rank->comm = NULL;
@@ -164,11 +181,13 @@ static void wrong_size_body(struct rank *rank)
 static void lone_send_body(struct rank *rank)
 {
     int32_t *buffer = ramp_allocate(rank, 8, 0, 1);
-    CHECK_STATUS(tutti_send(rank->comm, buffer, 4, TUTTI_INT32, 0, rank->stream), TUTTI_ERROR_USAGE, "sends to itself");
+    CHECK_STATUS(tutti_send(rank->comm, buffer, 4, TUTTI_INT32, 0, rank->stream), TUTTI_ERROR_USAGE,
+                 "sends to itself");
     CHECK_OK(tutti_group_begin());
     send_ramp(rank, buffer, 4, 0);
     receive_ramp(rank, buffer + 4, 3, 0);
-    CHECK_STATUS(tutti_group_end(), TUTTI_ERROR_ARGUMENT, "sends 16 bytes to itself, but receives 12");
+    CHECK_STATUS(tutti_group_end(), TUTTI_ERROR_ARGUMENT,
+                 "sends 16 bytes to itself, but receives 12");
     CHECK(ramp_matches(rank, buffer, 8, 0, 1));
     buffer_free(rank, buffer);
 }
@@ -209,4 +228,10 @@ TEST(a_message_to_self_needs_its_match)
     job_run((struct job){1, lone_send_body, .warning = "itself"});
 }
 
-TEST_MAIN(cmocka_unit_test(any_size_while_a_third_rank_is_elsewhere), cmocka_unit_test(any_alignment), cmocka_unit_test(sends_that_fit_the_ring_need_no_receive_and_keep_their_order), cmocka_unit_test(uneven_exchanges_beside_a_collective), cmocka_unit_test(uneven_exchanges_with_one_block_and_tiny_rings), cmocka_unit_test(a_receive_of_another_size_is_an_error), cmocka_unit_test(a_message_to_self_needs_its_match))
+TEST_MAIN(cmocka_unit_test(any_size_while_a_third_rank_is_elsewhere),
+          cmocka_unit_test(any_alignment),
+          cmocka_unit_test(sends_that_fit_the_ring_need_no_receive_and_keep_their_order),
+          cmocka_unit_test(uneven_exchanges_beside_a_collective),
+          cmocka_unit_test(uneven_exchanges_with_one_block_and_tiny_rings),
+          cmocka_unit_test(a_receive_of_another_size_is_an_error),
+          cmocka_unit_test(a_message_to_self_needs_its_match))

@@ -137,4 +137,7 @@ TEST(ranks_may_use_different_allocators)
     job_run((struct job){3, .body = mixed_kinds_body});
 }
 
-TEST_MAIN(cmocka_unit_test(other_offsets_other_windows_or_none), cmocka_unit_test(memory_that_cannot_be_shared_is_staged), cmocka_unit_test(new_memory_at_a_windows_address_is_not_that_window), cmocka_unit_test(ranks_may_use_different_allocators))
+TEST_MAIN(cmocka_unit_test(other_offsets_other_windows_or_none),
+          cmocka_unit_test(memory_that_cannot_be_shared_is_staged),
+          cmocka_unit_test(new_memory_at_a_windows_address_is_not_that_window),
+          cmocka_unit_test(ranks_may_use_different_allocators))

@@ -1,7 +1,7 @@
 /*
- * The GPU's general loop. A warp lands a tile's sources in shared memory, a row each, folds the rows,
- * and delivers the first row to the targets. Asynchronous copies keep the whole landing in flight
- * for any number of sources, and only the fold depends on the type.
+ * The GPU's general loop. A warp lands a tile's sources in shared memory, a row each, folds the
+ * rows, and delivers the first row to the targets. Asynchronous copies keep the whole landing in
+ * flight for any number of sources, and only the fold depends on the type.
  */
 #pragma once
 
@@ -22,7 +22,8 @@ TUTTI_INLINE uint32_t tutti_shared_address(const void *at)
 
 TUTTI_INLINE void tutti_land_vector(uint4 *to, const char *from)
 {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(tutti_shared_address(to)), "l"(from));
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(tutti_shared_address(to)),
+                 "l"(from));
 }
 
 TUTTI_INLINE void tutti_land_word(uint32_t *to, const char *from)
@@ -139,7 +140,7 @@ TUTTI_INLINE void tutti_deliver(const uint4 *row, const tutti_places *places, tu
     uint32_t aligned = tutti_aligned_places(places->targets, tile.targets, tile.bytes) & unicast;
     tutti_for_vectors(tile, aligned, [&](uint32_t place, uint32_t vector, uint32_t) {
         tutti_store_vector(places->targets[place] + vector * TUTTI_VECTOR_BYTES, row[vector],
-                             tile.user_targets >> place & 1);
+                           tile.user_targets >> place & 1);
     });
     for (uint32_t rest = unicast & ~aligned; rest != 0; rest &= rest - 1) {
         tutti_deliver_unaligned(places->targets[__ffs(rest) - 1], row, tile.bytes);
@@ -215,7 +216,8 @@ TUTTI_INLINE void tutti_deliver_multicast(char *, const uint4 *, uint32_t)
 }
 #endif
 
-TUTTI_COLD void tutti_move_landed(const tutti_places *places, tutti_tile tile, tutti_reduction reduction)
+TUTTI_COLD void tutti_move_landed(const tutti_places *places, tutti_tile tile,
+                                  tutti_reduction reduction)
 {
     extern __shared__ uint4 tutti_landings[];
     __builtin_assume(__isShared(places));

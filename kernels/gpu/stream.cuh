@@ -25,7 +25,8 @@ TUTTI_INLINE void tutti_discard_rings(const tutti_places *places, tutti_tile til
     uint32_t source = at >> tutti_log2_ceiling(tile.capacity);
     uint32_t offset = at & (tile.capacity - 1);
     __syncwarp();
-    if (source < tile.sources && !(tile.user_sources >> source & 1) && offset + line_bytes <= tile.bytes) {
+    if (source < tile.sources && !(tile.user_sources >> source & 1) &&
+        offset + line_bytes <= tile.bytes) {
         const char *line = places->sources[source] + offset;
         if (reinterpret_cast<uintptr_t>(line) % line_bytes == 0) {
             asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
@@ -36,24 +37,30 @@ TUTTI_INLINE void tutti_discard_rings(const tutti_places *places, tutti_tile til
 /* A lane takes `depth` vectors from each source, so that it always has up to 8 loads in flight.
  * `Stored` is void for a copy. */
 template <typename Stored, uint32_t depth>
-TUTTI_INLINE void tutti_stream_tile(const tutti_places *places, tutti_tile tile, tutti_reduction reduction)
+TUTTI_INLINE void tutti_stream_tile(const tutti_places *places, tutti_tile tile,
+                                    tutti_reduction reduction)
 {
     constexpr uint32_t rows = tutti_lane_vectors / depth;
     uint32_t start = threadIdx.x % TUTTI_LANES * TUTTI_VECTOR_BYTES;
     uint4 vectors[rows][depth] = {};
-    TUTTI_UNROLLED for (uint32_t row = 0; row < rows; row++) {
+    TUTTI_UNROLLED for (uint32_t row = 0; row < rows; row++)
+    {
         const char *source = places->sources[row] + start;
-        TUTTI_UNROLLED for (uint32_t index = 0; index < depth; index++) {
+        TUTTI_UNROLLED for (uint32_t index = 0; index < depth; index++)
+        {
             if (row < tile.sources && start + index * tutti_warp_bytes < tile.bytes) {
-                vectors[row][index] = __ldcs(reinterpret_cast<const uint4 *>(source + index * tutti_warp_bytes));
+                vectors[row][index] =
+                    __ldcs(reinterpret_cast<const uint4 *>(source + index * tutti_warp_bytes));
             }
         }
     }
     if constexpr (!std::is_void_v<Stored>) {
-        TUTTI_UNROLLED for (uint32_t index = 0; index < depth; index++) {
+        TUTTI_UNROLLED for (uint32_t index = 0; index < depth; index++)
+        {
             tutti_elements<Stored, uint4> total, next;
             total.widen(vectors[0][index]);
-            TUTTI_UNROLLED for (uint32_t row = 1; row < rows; row++) {
+            TUTTI_UNROLLED for (uint32_t row = 1; row < rows; row++)
+            {
                 if (row <= rows / 2 || row < tile.sources) {
                     next.widen(vectors[row][index]);
                     total.template apply<TUTTI_SUM>(next);
@@ -62,18 +69,22 @@ TUTTI_INLINE void tutti_stream_tile(const tutti_places *places, tutti_tile tile,
             vectors[0][index] = total.finish(reduction);
         }
     }
-    _Pragma("unroll 2") for (uint32_t place = 0; place < tile.targets; place++) {
+    _Pragma("unroll 2") for (uint32_t place = 0; place < tile.targets; place++)
+    {
         char *target = places->targets[place] + start;
-        TUTTI_UNROLLED for (uint32_t index = 0; index < depth; index++) {
+        TUTTI_UNROLLED for (uint32_t index = 0; index < depth; index++)
+        {
             if (start + index * tutti_warp_bytes < tile.bytes) {
-                tutti_store_vector(target + index * tutti_warp_bytes, vectors[0][index], tile.user_targets >> place & 1);
+                tutti_store_vector(target + index * tutti_warp_bytes, vectors[0][index],
+                                   tile.user_targets >> place & 1);
             }
         }
     }
 }
 
 template <typename Stored>
-TUTTI_INLINE void tutti_stream_sum(const tutti_places *places, tutti_tile tile, tutti_reduction reduction)
+TUTTI_INLINE void tutti_stream_sum(const tutti_places *places, tutti_tile tile,
+                                   tutti_reduction reduction)
 {
     if (tile.sources > 4) {
         tutti_stream_tile<Stored, 1>(places, tile, reduction);
@@ -85,19 +96,24 @@ TUTTI_INLINE void tutti_stream_sum(const tutti_places *places, tutti_tile tile, 
 }
 
 /* Returns false, having done nothing, if the tile is not one for this loop. */
-TUTTI_INLINE bool tutti_try_stream(const tutti_places *places, tutti_tile tile, tutti_reduction reduction)
+TUTTI_INLINE bool tutti_try_stream(const tutti_places *places, tutti_tile tile,
+                                   tutti_reduction reduction)
 {
     uint32_t lane = threadIdx.x % TUTTI_LANES;
-    uintptr_t bits = tile.bytes | (lane < tile.sources ? reinterpret_cast<uintptr_t>(places->sources[lane]) : 0) |
-                     (lane < tile.targets ? reinterpret_cast<uintptr_t>(places->targets[lane]) : 0);
-    if (__any_sync(~0U, bits % TUTTI_VECTOR_BYTES != 0) || tile.multicast_source || tile.multicast_target) {
+    uintptr_t bits =
+        tile.bytes |
+        (lane < tile.sources ? reinterpret_cast<uintptr_t>(places->sources[lane]) : 0) |
+        (lane < tile.targets ? reinterpret_cast<uintptr_t>(places->targets[lane]) : 0);
+    if (__any_sync(~0U, bits % TUTTI_VECTOR_BYTES != 0) || tile.multicast_source ||
+        tile.multicast_target) {
         return false;
     }
     if (!tile.reduces) {
         tutti_stream_tile<void, tutti_lane_vectors>(places, tile, reduction);
         return true;
     }
-    if (!tutti_is_plain_sum(reduction.op) || tile.sources < 2 || tile.sources > tutti_lane_vectors) {
+    if (!tutti_is_plain_sum(reduction.op) || tile.sources < 2 ||
+        tile.sources > tutti_lane_vectors) {
         return false;
     }
     if (reduction.type == TUTTI_FLOAT32) {

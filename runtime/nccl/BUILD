@@ -12,8 +12,8 @@ tutti_shared_library(
         "*.c",
         "*.h",
     ]),
-    exports = "exports.lds",
     linkopts = ["-Wl,-rpath,$$ORIGIN"],
     visibility = ["//visibility:public"],
+    exports = "exports.lds",
     deps = ["//runtime:tutti"],
 )

@@ -81,7 +81,9 @@ def pipeline():
 
 
 def batched_messages():
-    sent = [torch.full((1000 * peer + 1,), 10.0 * RANK + peer, device=DEVICE) for peer in range(RANKS)]
+    sent = [
+        torch.full((1000 * peer + 1,), 10.0 * RANK + peer, device=DEVICE) for peer in range(RANKS)
+    ]
     got = [torch.zeros(1000 * RANK + 1, device=DEVICE) for _ in range(RANKS)]
     operations = [dist.P2POp(dist.isend, sent[peer], peer) for peer in range(RANKS)]
     operations += [dist.P2POp(dist.irecv, got[peer], peer) for peer in range(RANKS)]
@@ -156,7 +158,17 @@ def captured_step():
     return values
 
 
-SCENARIOS = [ddp, fsdp2, tensor_parallel, pipeline, batched_messages, uneven_all_to_all, objects, memory_pool, captured_step]
+SCENARIOS = [
+    ddp,
+    fsdp2,
+    tensor_parallel,
+    pipeline,
+    batched_messages,
+    uneven_all_to_all,
+    objects,
+    memory_pool,
+    captured_step,
+]
 
 
 def main():

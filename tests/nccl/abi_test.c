@@ -61,7 +61,8 @@ static void check_operators(const struct rank *rank, ncclComm_t comm, int32_t *i
     ramp_write(rank, in + 8, 1, scalar, 0);
     for (int on_device = 0; on_device < 2; on_device++) {
         CHECK_OK(ncclRedOpCreatePreMulSum(&op, on_device ? in + 8 : &scalar, ncclInt32,
-                                          on_device ? ncclScalarDevice : ncclScalarHostImmediate, comm));
+                                          on_device ? ncclScalarDevice : ncclScalarHostImmediate,
+                                          comm));
         buffer_set(rank, out, 0, 32);
         CHECK_OK(ncclAllReduce(in, out, 8, ncclInt32, op, comm, rank->stream));
         CHECK_OK(ncclRedOpDestroy(op, comm));
@@ -81,12 +82,15 @@ static void check_call_config(const struct rank *rank, ncclComm_t comm, int32_t 
         int insists, policy;
         uint64_t tag;
         void *event;
-    } config = {sizeof config, 0xcafebeef, 23203, NULL, INT_MIN, 2, INT_MIN, INT_MIN, NULL, 1, INT_MIN, 0, NULL};
-    ncclResult_t (*all_reduce)(const void *, void *, size_t, ncclDataType_t, ncclRedOp_t, ncclComm_t, cudaStream_t,
-                               const struct call_config *) = newer("ncclAllReduceConfig");
+    } config = {sizeof config, 0xcafebeef, 23203, NULL,    INT_MIN, 2,   INT_MIN,
+                INT_MIN,       NULL,       1,     INT_MIN, 0,       NULL};
+    ncclResult_t (*all_reduce)(const void *, void *, size_t, ncclDataType_t, ncclRedOp_t,
+                               ncclComm_t, cudaStream_t, const struct call_config *) =
+        newer("ncclAllReduceConfig");
     CHECK_OK(all_reduce(in, out, 8, ncclInt32, ncclSum, comm, rank->stream, &config));
     config.algorithms = "Ring";
-    CHECK_STATUS(all_reduce(in, out, 8, ncclInt32, ncclProd, comm, rank->stream, &config), ncclInvalidArgument, "algSelection");
+    CHECK_STATUS(all_reduce(in, out, 8, ncclInt32, ncclProd, comm, rank->stream, &config),
+                 ncclInvalidArgument, "algSelection");
     CHECK(ramp_matches(rank, out, 8, 0, 2));
 }
 
@@ -104,7 +108,8 @@ static void calls_body(struct rank *rank)
     CHECK_OK(ncclCommInitRank(&comm, 2, share_id(rank), rank->number));
     CHECK(ncclCommCount(comm, &value) == ncclSuccess && value == 2);
     CHECK(pncclCommUserRank(comm, &value) == ncclSuccess && value == rank->number);
-    CHECK(ncclCommCuDevice(comm, &value) == ncclSuccess && value == (rank->device > 0 ? rank->device : 0));
+    CHECK(ncclCommCuDevice(comm, &value) == ncclSuccess &&
+          value == (rank->device > 0 ? rank->device : 0));
     CHECK_OK(ncclMemAlloc((void **)&memory, 4096));
     CHECK_OK(ncclCommRegister(comm, memory, 4096, &handle));
     CHECK_OK(ncclCommWindowRegister(comm, memory, 4096, &window, NCCL_WIN_COLL_SYMMETRIC));
@@ -147,9 +152,11 @@ static void configs_body(struct rank *rank)
     }
     bad.minCTAs = 4;
     bad.maxCTAs = 2;
-    CHECK_STATUS(ncclCommInitRankConfig(&comm, 2, share_id(rank), 0, &bad), ncclInvalidArgument, "maxCTAs is 2, expected 4 or more");
+    CHECK_STATUS(ncclCommInitRankConfig(&comm, 2, share_id(rank), 0, &bad), ncclInvalidArgument,
+                 "maxCTAs is 2, expected 4 or more");
     bad.magic = 0;
-    CHECK_STATUS(ncclCommInitRankConfig(&comm, 2, share_id(rank), 0, &bad), ncclInvalidArgument, "magic 0x0");
+    CHECK_STATUS(ncclCommInitRankConfig(&comm, 2, share_id(rank), 0, &bad), ncclInvalidArgument,
+                 "magic 0x0");
 }
 
 static void families_body(struct rank *rank)
@@ -169,13 +176,15 @@ static void families_body(struct rank *rank)
     CHECK_OK(comm_await((tutti_comm *)comms[0]));
     CHECK_OK(query(comms[0], &properties));
     CHECK(properties.rank == rank->number && properties.ranks == 3 && properties.beyond == 77);
-    CHECK(ncclCommSplit(comms[0], rank->number == 1 ? NCCL_SPLIT_NOCOLOR : 0, 0, &comms[1], NULL) == ncclInProgress);
+    CHECK(ncclCommSplit(comms[0], rank->number == 1 ? NCCL_SPLIT_NOCOLOR : 0, 0, &comms[1], NULL) ==
+          ncclInProgress);
     CHECK_OK(comm_await((tutti_comm *)comms[0]));
     if (rank->number != 1) {
         check_sum(rank, (tutti_comm *)comms[1], 10);
     }
     if (rank->number != excluded) {
-        CHECK(ncclCommShrink(comms[0], &excluded, 1, &comms[2], NULL, NCCL_SHRINK_ABORT) == ncclInProgress);
+        CHECK(ncclCommShrink(comms[0], &excluded, 1, &comms[2], NULL, NCCL_SHRINK_ABORT) ==
+              ncclInProgress);
         check_sum(rank, (tutti_comm *)comms[2], 10);
     }
     for (int index = 0; index < 3; index++) {
@@ -189,23 +198,24 @@ static void init_all_body(struct rank *rank)
     ncclComm_t comms[3];
     CHECK_OK(ncclCommInitAll(comms, 3, devices));
     for (int index = 0; index < 3; index++) {
-        CHECK(ncclCommUserRank(comms[index], &rank->number) == ncclSuccess && rank->number == index);
+        CHECK(ncclCommUserRank(comms[index], &rank->number) == ncclSuccess &&
+              rank->number == index);
         CHECK_OK(ncclCommDestroy(comms[index]));
     }
     ncclResult_t (*unsupported)(void) = newer("ncclDevCommCreate");
     CHECK_STATUS(unsupported(), ncclInvalidUsage, "ncclDevCommCreate is not supported");
 }
 
-#define ABI_TEST(name, ...)                                                                        \
-    TEST(name)                                                                                     \
-    {                                                                                              \
-        job_run((struct job){__VA_ARGS__, .bare = true});                                          \
+#define ABI_TEST(name, ...)                               \
+    TEST(name)                                            \
+    {                                                     \
+        job_run((struct job){__VA_ARGS__, .bare = true}); \
     }
 #else
-#define ABI_TEST(name, ...)                                                                        \
-    TEST(name)                                                                                     \
-    {                                                                                              \
-        SKIP_UNLESS(false, "the CUDA toolkit has no nccl.h");                                      \
+#define ABI_TEST(name, ...)                                   \
+    TEST(name)                                                \
+    {                                                         \
+        SKIP_UNLESS(false, "the CUDA toolkit has no nccl.h"); \
     }
 #endif
 
@@ -214,4 +224,7 @@ ABI_TEST(configs_of_every_size, 2, configs_body, .warning = "magic")
 ABI_TEST(scalable_init_split_shrink_and_properties, 3, .body = families_body)
 ABI_TEST(init_all_and_an_unsupported_call, 1, init_all_body, .warning = "not supported")
 
-TEST_MAIN(cmocka_unit_test(every_call_takes_its_arguments_in_nccls_order), cmocka_unit_test(configs_of_every_size), cmocka_unit_test(scalable_init_split_shrink_and_properties), cmocka_unit_test(init_all_and_an_unsupported_call))
+TEST_MAIN(cmocka_unit_test(every_call_takes_its_arguments_in_nccls_order),
+          cmocka_unit_test(configs_of_every_size),
+          cmocka_unit_test(scalable_init_split_shrink_and_properties),
+          cmocka_unit_test(init_all_and_an_unsupported_call))

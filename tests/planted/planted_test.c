@@ -4,7 +4,8 @@
 static int run_suite(const char *environment)
 {
     return command_run("SIM_MACHINE=hgx SIM_DELAYS=1 TEST_RANKS=8 LD_LIBRARY_PATH=tests/sim %s "
-                       "tests/conformance_test forced_staged", environment);
+                       "tests/conformance_test forced_staged",
+                       environment);
 }
 
 TEST(with_no_bug_it_passes)
@@ -30,4 +31,6 @@ TEST(a_bind_before_all_devices_are_added)
     assert_output_has("bound before all devices were added");
 }
 
-TEST_MAIN(cmocka_unit_test(with_no_bug_it_passes), cmocka_unit_test(a_dropped_wait), cmocka_unit_test(a_missing_access_grant), cmocka_unit_test(a_bind_before_all_devices_are_added))
+TEST_MAIN(cmocka_unit_test(with_no_bug_it_passes), cmocka_unit_test(a_dropped_wait),
+          cmocka_unit_test(a_missing_access_grant),
+          cmocka_unit_test(a_bind_before_all_devices_are_added))

@@ -3,7 +3,8 @@
 #include "tests/sim/machine.h"
 #include "tests/sim/threads.h"
 
-/* Copies of the regions that this thread's kernels have touched, so that an access needs no lock. */
+/* Copies of the regions that this thread's kernels have touched, so that an access needs no lock.
+ */
 static _Thread_local struct cached {
     unsigned long epoch;
     CUcontext context;
@@ -14,8 +15,10 @@ static void look_up(struct cached *entry, CUcontext context, uintptr_t address)
 {
     sim_lock();
     const struct sim_region *region = sim_region_at(address, false);
-    SIM_REQUIRE(region != NULL, "GPU %d touched %#lx, where nothing is mapped", context->gpu, address);
-    SIM_REQUIRE(sim_may_touch(context, region), "GPU %d was not given access to %#lx", context->gpu, address);
+    SIM_REQUIRE(region != NULL, "GPU %d touched %#lx, where nothing is mapped", context->gpu,
+                address);
+    SIM_REQUIRE(sim_may_touch(context, region), "GPU %d was not given access to %#lx", context->gpu,
+                address);
     *entry = (struct cached){sim_region_epoch, context, *region};
     sim_unlock(NULL);
 }
@@ -37,7 +40,8 @@ static void count(int from, int to, size_t bytes)
         atomic_fetch_add_explicit(&sim_control.sent[from], (long long)bytes, memory_order_relaxed);
     }
     if (to != SIM_HOST) {
-        atomic_fetch_add_explicit(&sim_control.received[to], (long long)bytes, memory_order_relaxed);
+        atomic_fetch_add_explicit(&sim_control.received[to], (long long)bytes,
+                                  memory_order_relaxed);
     }
 }
 
@@ -46,7 +50,8 @@ void *tutti_reach(const void *address, size_t *bytes, enum tutti_access access)
     struct sim_thread *self = sim_self();
     int gpu = self->kernel->context->gpu;
     bool writes = access == TUTTI_WRITE || access == TUTTI_RELEASE;
-    if (!writes && (uintptr_t)address - (uintptr_t)self->kernel->arguments < sizeof self->kernel->arguments) {
+    if (!writes &&
+        (uintptr_t)address - (uintptr_t)self->kernel->arguments < sizeof self->kernel->arguments) {
         return (void *)address;
     }
     if (writes) {
@@ -54,7 +59,8 @@ void *tutti_reach(const void *address, size_t *bytes, enum tutti_access access)
     }
     const struct sim_region *region = region_of((uintptr_t)address);
     size_t offset = (uintptr_t)address - region->start;
-    SIM_REQUIRE(region->data != NULL, "a plain access was made to the multicast address %p", address);
+    SIM_REQUIRE(region->data != NULL, "a plain access was made to the multicast address %p",
+                address);
     *bytes = *bytes < region->bytes - offset ? *bytes : region->bytes - offset;
     SIM_REQUIRE(access != TUTTI_RELEASE || !(self->unfenced_store || self->block->unfenced_store),
                 "multicast stores were released with no alias fence after them");
@@ -79,8 +85,10 @@ static void resolve(const void *address, size_t bytes, char **places)
     sim_preempt();
     const struct sim_region *region = region_of((uintptr_t)address);
     SIM_REQUIRE(region->data == NULL, "%p is not a multicast address", address);
-    SIM_REQUIRE((uintptr_t)address % TUTTI_VECTOR_BYTES == 0, "the multicast address %p is misaligned", address);
-    SIM_REQUIRE(!sim_self()->acquired && !sim_self()->block->unfenced_acquire, "a multicast address was used with no alias fence after an acquire");
+    SIM_REQUIRE((uintptr_t)address % TUTTI_VECTOR_BYTES == 0,
+                "the multicast address %p is misaligned", address);
+    SIM_REQUIRE(!sim_self()->acquired && !sim_self()->block->unfenced_acquire,
+                "a multicast address was used with no alias fence after an acquire");
     sim_lock();
     sim_multicast_resolve(region->memory, (uintptr_t)address - region->start, bytes, places);
     sim_unlock(NULL);

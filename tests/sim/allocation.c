@@ -1,4 +1,5 @@
-/* Ordinary, pooled, managed and pinned memory, and CUDA IPC. Freeing waits for the whole context. */
+/* Ordinary, pooled, managed and pinned memory, and CUDA IPC. Freeing waits for the whole context.
+ */
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -18,8 +19,8 @@ static CUresult place(struct sim_memory *memory, enum sim_region_kind kind, CUde
     }
     size_t bytes = memory->label->bytes;
     *address = sim_reserve_addresses(bytes, 4096);
-    sim_region_add((struct sim_region){kind, *address, bytes, memory->data, memory, memory->label->gpu,
-                                       .granted = 1U << sim_current()->gpu});
+    sim_region_add((struct sim_region){kind, *address, bytes, memory->data, memory,
+                                       memory->label->gpu, .granted = 1U << sim_current()->gpu});
     return CUDA_SUCCESS;
 }
 
@@ -35,7 +36,8 @@ static CUresult allocate_on_host(enum sim_region_kind kind, void **address, size
     if (*address == MAP_FAILED) {
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    sim_region_add((struct sim_region){kind, (uintptr_t)*address, bytes, *address, NULL, SIM_HOST, .granted = EVERY_GPU});
+    sim_region_add((struct sim_region){kind, (uintptr_t)*address, bytes, *address, NULL, SIM_HOST,
+                                       .granted = EVERY_GPU});
     return CUDA_SUCCESS;
 }
 
@@ -72,7 +74,8 @@ CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize)
 CUresult cuMemAllocManaged(CUdeviceptr *dptr, size_t bytesize, unsigned flags)
 {
     SIM_CALL(ALLOCATES);
-    return flags == CU_MEM_ATTACH_GLOBAL ? allocate_on_host(SIM_MANAGED, (void **)dptr, bytesize) : CUDA_ERROR_INVALID_VALUE;
+    return flags == CU_MEM_ATTACH_GLOBAL ? allocate_on_host(SIM_MANAGED, (void **)dptr, bytesize)
+                                         : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuMemFree(CUdeviceptr dptr)
@@ -115,8 +118,9 @@ CUresult cuMemHostRegister(void *p, size_t bytesize, unsigned Flags)
         return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
     }
     uint32_t granted = Flags & CU_MEMHOSTREGISTER_PORTABLE ? EVERY_GPU : 1U << sim_current()->gpu;
-    sim_region_add((struct sim_region){SIM_REGISTERED, (uintptr_t)p, bytesize, p, NULL, SIM_HOST,
-                                       .granted = Flags & CU_MEMHOSTREGISTER_DEVICEMAP ? granted : 0});
+    sim_region_add(
+        (struct sim_region){SIM_REGISTERED, (uintptr_t)p, bytesize, p, NULL, SIM_HOST,
+                            .granted = Flags & CU_MEMHOSTREGISTER_DEVICEMAP ? granted : 0});
     return CUDA_SUCCESS;
 }
 
@@ -131,7 +135,8 @@ CUresult cuMemHostGetDevicePointer(CUdeviceptr *pdptr, void *p, unsigned Flags)
     SIM_CALL(SIM_NEEDS_CONTEXT);
     const struct sim_region *region = sim_region_at((uintptr_t)p, false);
     *pdptr = (CUdeviceptr)p;
-    return Flags == 0 && region != NULL && region->kind >= SIM_PINNED ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+    return Flags == 0 && region != NULL && region->kind >= SIM_PINNED ? CUDA_SUCCESS
+                                                                      : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuIpcGetMemHandle(CUipcMemHandle *pHandle, CUdeviceptr dptr)

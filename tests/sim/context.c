@@ -100,9 +100,11 @@ CUresult sim_begin_call(const char *name, int flags)
     }
     sim_lock();
     SIM_REQUIRE(initialised == getpid(), "%s was called before cuInit, or after a fork", name);
-    SIM_REQUIRE(!(flags & SIM_NEEDS_CONTEXT) || sim_current() != NULL, "%s needs a current context", name);
-    SIM_REQUIRE(!(flags & SIM_UNSAFE_IN_CAPTURE) || !sim_capture_forbids(), "%s spoilt a graph capture", name);
-    if (!(flags & SIM_NEVER_FAILS) && sim_control.fail_in > 0 && --sim_control.fail_in == 0) {
+    SIM_REQUIRE(!(flags & SIM_NEEDS_CONTEXT) || sim_current() != NULL, "%s needs a current context",
+                name);
+    SIM_REQUIRE(!(flags & SIM_UNSAFE_IN_CAPTURE) || !sim_capture_forbids(),
+                "%s spoilt a graph capture", name);
+    if (!(flags & SIM_NEVER_FAILS) && atomic_fetch_sub(&sim_control.fail_in, 1) == 1) {
         sim_control.failed_call = name;
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
@@ -134,7 +136,8 @@ static void read_visible_devices(const char *list)
 CUresult cuInit(unsigned flags)
 {
     const char *list = getenv("CUDA_VISIBLE_DEVICES");
-    SIM_REQUIRE(sim_has_switch() || sim_machine_is("nvlink") || sim_machine_is("pairs") || sim_machine_is("pcie"),
+    SIM_REQUIRE(sim_has_switch() || sim_machine_is("nvlink") || sim_machine_is("pairs") ||
+                    sim_machine_is("pcie"),
                 "SIM_MACHINE must be hgx, nvlink, pairs or pcie");
     sim_lock();
     if (initialised == 0) {
@@ -142,7 +145,9 @@ CUresult cuInit(unsigned flags)
         read_visible_devices(list != NULL ? list : "0,1,2,3,4,5,6,7");
     }
     sim_unlock(NULL);
-    return flags != 0 ? CUDA_ERROR_INVALID_VALUE : visible_count == 0 ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS;
+    return flags != 0           ? CUDA_ERROR_INVALID_VALUE
+           : visible_count == 0 ? CUDA_ERROR_NO_DEVICE
+                                : CUDA_SUCCESS;
 }
 
 CUresult cuGetErrorName(CUresult error, const char **pStr)
@@ -234,7 +239,8 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev)
     return CUDA_SUCCESS;
 }
 
-CUresult cuCtxCreate(CUcontext *pctx, CUctxCreateParams *ctxCreateParams, unsigned flags, CUdevice dev)
+CUresult cuCtxCreate(CUcontext *pctx, CUctxCreateParams *ctxCreateParams, unsigned flags,
+                     CUdevice dev)
 {
     SIM_CALL(SIM_ANY_THREAD);
     SIM_REQUIRE(ctxCreateParams == NULL && flags == 0, "context options are not simulated");
@@ -286,7 +292,8 @@ CUresult cuCtxEnablePeerAccess(CUcontext peerContext, unsigned Flags)
 {
     SIM_CALL(SIM_NEEDS_CONTEXT);
     CUcontext context = sim_current();
-    if (Flags != 0 || peerContext->gpu == context->gpu || !sim_reaches(context->gpu, peerContext->gpu)) {
+    if (Flags != 0 || peerContext->gpu == context->gpu ||
+        !sim_reaches(context->gpu, peerContext->gpu)) {
         return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
     }
     if (context->peers >> peerContext->gpu & 1) {

@@ -1,5 +1,5 @@
-/* What a test can see of the simulated driver in its process, and make it do. The driver exports one
- * of these as `sim_control`. */
+/* What a test can see of the simulated driver in its process, and make it do. The driver exports
+ * one of these as `sim_control`. */
 #pragma once
 
 #include <stdatomic.h>
@@ -9,11 +9,11 @@
 struct sim_control {
     atomic_long fail_in;             /* the call that takes this from 1 to 0 fails */
     const char *_Atomic failed_call; /* and leaves its name here */
-    atomic_bool drops_peer_writes;   /* peers' memory that is mapped from now on is a private copy */
-    atomic_bool miscounts;           /* the switch leaves a GPU out of its sums */
-    atomic_bool leaks_allowed;       /* if not, a process that exits with objects alive fails */
-    atomic_long objects;             /* handles, mappings, events and the like that are alive */
-    atomic_long allocations;         /* by cuMemAlloc and cuMemHostAlloc, which may outlive main */
+    atomic_bool drops_peer_writes; /* peers' memory that is mapped from now on is a private copy */
+    atomic_bool miscounts;         /* the switch leaves a GPU out of its sums */
+    atomic_bool leaks_allowed;     /* if not, a process that exits with objects alive fails */
+    atomic_long objects;           /* handles, mappings, events and the like that are alive */
+    atomic_long allocations;       /* by cuMemAlloc and cuMemHostAlloc, which may outlive main */
     atomic_long launches;
     /* What this process's kernels have caused each GPU to send and receive, in bytes. */
     atomic_llong sent[SIM_GPUS];

@@ -46,9 +46,9 @@ enum sim_call_flags {
 CUresult sim_begin_call(const char *name, int flags);
 
 /* Starts a driver function: takes the lock until it returns, and may inject a failure. */
-#define SIM_CALL(flags)                                                                            \
-    __attribute__((cleanup(sim_unlock))) const int begun = sim_begin_call(__func__, flags);        \
-    if (begun != CUDA_SUCCESS)                                                                     \
+#define SIM_CALL(flags)                                                                     \
+    __attribute__((cleanup(sim_unlock))) const int begun = sim_begin_call(__func__, flags); \
+    if (begun != CUDA_SUCCESS)                                                              \
     return (CUresult)begun
 
 /* ---- Contexts ---- */

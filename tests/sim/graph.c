@@ -33,7 +33,8 @@ static _Thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GL
 bool sim_capture_forbids(void)
 {
     return thread_mode != CU_STREAM_CAPTURE_MODE_RELAXED &&
-           (own_captures > 0 || (thread_mode == CU_STREAM_CAPTURE_MODE_GLOBAL && global_captures > 0));
+           (own_captures > 0 ||
+            (thread_mode == CU_STREAM_CAPTURE_MODE_GLOBAL && global_captures > 0));
 }
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
@@ -64,7 +65,8 @@ static void add_edges(struct sim_edges *edges, const CUgraphNode *nodes, size_t 
     }
 }
 
-static CUgraphNode add_node(CUgraph graph, struct sim_step step, const CUgraphNode *needs, size_t count)
+static CUgraphNode add_node(CUgraph graph, struct sim_step step, const CUgraphNode *needs,
+                            size_t count)
 {
     CUgraphNode node = sim_new(sizeof *node);
     if (step.kind == SIM_KERNEL) {
@@ -112,7 +114,8 @@ CUresult cuStreamEndCapture(CUstream hStream, CUgraph *phGraph)
 {
     SIM_CALL(SIM_NEEDS_CONTEXT);
     CUgraph graph = sim_stream(hStream)->capture;
-    SIM_REQUIRE(graph != NULL && graph->origin == hStream, "the capture did not begin on this stream");
+    SIM_REQUIRE(graph != NULL && graph->origin == hStream,
+                "the capture did not begin on this stream");
     for (CUstream stream = hStream->context->streams; stream != NULL; stream = stream->next) {
         if (stream->capture == graph) {
             stream->capture = NULL;
@@ -125,14 +128,16 @@ CUresult cuStreamEndCapture(CUstream hStream, CUgraph *phGraph)
     return CUDA_SUCCESS;
 }
 
-CUresult cuStreamGetCaptureInfo(CUstream hStream, CUstreamCaptureStatus *captureStatus_out, cuuint64_t *id_out,
-                                CUgraph *graph_out, const CUgraphNode **dependencies_out,
+CUresult cuStreamGetCaptureInfo(CUstream hStream, CUstreamCaptureStatus *captureStatus_out,
+                                cuuint64_t *id_out, CUgraph *graph_out,
+                                const CUgraphNode **dependencies_out,
                                 const CUgraphEdgeData **edgeData_out, size_t *numDependencies_out)
 {
     static const CUgraphEdgeData plain[SIM_EDGE_LIMIT];
     SIM_CALL(SIM_NEEDS_CONTEXT);
     CUstream stream = sim_stream(hStream);
-    *captureStatus_out = stream->capture != NULL ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+    *captureStatus_out =
+        stream->capture != NULL ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
     if (stream->capture != NULL && id_out != NULL) {
         *id_out = stream->capture->id;
     }
@@ -148,20 +153,24 @@ CUresult cuStreamGetCaptureInfo(CUstream hStream, CUstreamCaptureStatus *capture
 }
 
 CUresult cuStreamUpdateCaptureDependencies(CUstream hStream, CUgraphNode *dependencies,
-                                           const CUgraphEdgeData *dependencyData, size_t numDependencies, unsigned flags)
+                                           const CUgraphEdgeData *dependencyData,
+                                           size_t numDependencies, unsigned flags)
 {
     SIM_CALL(SIM_NEEDS_CONTEXT);
-    SIM_REQUIRE(sim_stream(hStream)->capture != NULL && dependencyData == NULL && flags == CU_STREAM_ADD_CAPTURE_DEPENDENCIES,
+    SIM_REQUIRE(sim_stream(hStream)->capture != NULL && dependencyData == NULL &&
+                    flags == CU_STREAM_ADD_CAPTURE_DEPENDENCIES,
                 "only plain edges can be added, and only in a capture");
     add_edges(&hStream->tips, dependencies, numDependencies);
     return CUDA_SUCCESS;
 }
 
-CUresult cuGraphAddEventRecordNode(CUgraphNode *phGraphNode, CUgraph hGraph, const CUgraphNode *dependencies,
-                                   size_t numDependencies, CUevent event)
+CUresult cuGraphAddEventRecordNode(CUgraphNode *phGraphNode, CUgraph hGraph,
+                                   const CUgraphNode *dependencies, size_t numDependencies,
+                                   CUevent event)
 {
     SIM_CALL(SIM_ANY_THREAD);
-    *phGraphNode = add_node(hGraph, (struct sim_step){SIM_RECORD, .event = event}, dependencies, numDependencies);
+    *phGraphNode = add_node(hGraph, (struct sim_step){SIM_RECORD, .event = event}, dependencies,
+                            numDependencies);
     return CUDA_SUCCESS;
 }
 
@@ -170,7 +179,8 @@ CUresult cuGraphAddDependencies(CUgraph hGraph, const CUgraphNode *from, const C
 {
     SIM_CALL(SIM_ANY_THREAD);
     struct sim_edges *needs = &(*to)->needs;
-    if (hGraph == NULL || edgeData != NULL || numDependencies != 1 || find_edge(needs, *from) < needs->count) {
+    if (hGraph == NULL || edgeData != NULL || numDependencies != 1 ||
+        find_edge(needs, *from) < needs->count) {
         return CUDA_ERROR_INVALID_VALUE;
     }
     add_edges(needs, from, 1);
@@ -190,10 +200,12 @@ CUresult cuGraphRemoveDependencies(CUgraph hGraph, const CUgraphNode *from, cons
     return CUDA_SUCCESS;
 }
 
-CUresult cuUserObjectCreate(CUuserObject *object_out, void *ptr, CUhostFn destroy, unsigned initialRefcount, unsigned flags)
+CUresult cuUserObjectCreate(CUuserObject *object_out, void *ptr, CUhostFn destroy,
+                            unsigned initialRefcount, unsigned flags)
 {
     SIM_CALL(SIM_ANY_THREAD);
-    SIM_REQUIRE(initialRefcount == 1 && flags == CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, "such a user object is not simulated");
+    SIM_REQUIRE(initialRefcount == 1 && flags == CU_USER_OBJECT_NO_DESTRUCTOR_SYNC,
+                "such a user object is not simulated");
     *object_out = sim_new(sizeof **object_out);
     **object_out = (struct CUuserObject_st){ptr, destroy, NULL};
     return CUDA_SUCCESS;
@@ -217,7 +229,8 @@ CUresult cuUserObjectRelease(CUuserObject object, unsigned count)
 CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned count, unsigned flags)
 {
     SIM_CALL(SIM_ANY_THREAD);
-    SIM_REQUIRE(count == 1 && flags == CU_GRAPH_USER_OBJECT_MOVE, "shared user objects are not simulated");
+    SIM_REQUIRE(count == 1 && flags == CU_GRAPH_USER_OBJECT_MOVE,
+                "shared user objects are not simulated");
     object->next = graph->objects;
     graph->objects = object;
     return CUDA_SUCCESS;
@@ -243,7 +256,8 @@ void sim_graph_release(CUgraph graph)
     free(graph);
 }
 
-CUresult cuGraphInstantiateWithFlags(CUgraphExec *phGraphExec, CUgraph hGraph, unsigned long long flags)
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *phGraphExec, CUgraph hGraph,
+                                     unsigned long long flags)
 {
     SIM_CALL(SIM_NEEDS_CONTEXT);
     SIM_REQUIRE(hGraph->origin == NULL && flags == 0, "the graph is still being captured");
@@ -287,7 +301,8 @@ CUresult cuGraphLaunch(CUgraphExec hGraphExec, CUstream hStream)
             node = node->older;
             continue;
         }
-        SIM_REQUIRE(node->step.event == NULL || node->step.event->context != NULL, "a graph used a destroyed event");
+        SIM_REQUIRE(node->step.event == NULL || node->step.event->context != NULL,
+                    "a graph used a destroyed event");
         node->queued = true;
         sim_stream_push(stream, node->step);
         node = graph->newest;

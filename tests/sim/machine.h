@@ -22,4 +22,5 @@ void tutti_switch_store(void *address, const void *data, size_t bytes);
 
 /* The protocols, compiled for this machine. `memory` is the block's own. */
 extern const size_t sim_block_bytes;
-void sim_run_thread(enum tutti_kernel kernel, const void *world, const void *argument, void *memory);
+void sim_run_thread(enum tutti_kernel kernel, const void *world, const void *argument,
+                    void *memory);

@@ -56,12 +56,14 @@ CUresult cuFuncLoad(CUfunction function)
 CUresult cuFuncSetAttribute(CUfunction hfunc, CUfunction_attribute attrib, int value)
 {
     SIM_CALL(SIM_NEEDS_CONTEXT);
-    SIM_REQUIRE(attrib == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, "that attribute is not simulated");
+    SIM_REQUIRE(attrib == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                "that attribute is not simulated");
     hfunc->shared_limit = value;
     return CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f, void **kernelParams, void **extra)
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f, void **kernelParams,
+                          void **extra)
 {
     SIM_CALL(SIM_NEEDS_CONTEXT);
     CUstream stream = sim_stream(config->hStream);
@@ -70,8 +72,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f, void **ker
     unsigned most = f->entry == TUTTI_PACKET_KERNEL ? TUTTI_PACKET_THREADS : TUTTI_BULK_THREADS;
     SIM_REQUIRE(f->context == sim_current(), "a kernel was launched in the wrong context");
     SIM_REQUIRE(f->loaded, "a kernel was loaded by its first launch, which can deadlock");
-    if (extra != NULL || config->gridDimX == 0 || config->blockDimX == 0 || config->blockDimX > most ||
-        config->sharedMemBytes > (unsigned)f->shared_limit) {
+    if (extra != NULL || config->gridDimX == 0 || config->blockDimX == 0 ||
+        config->blockDimX > most || config->sharedMemBytes > (unsigned)f->shared_limit) {
         return CUDA_ERROR_INVALID_VALUE;
     }
     memcpy(kernel.arguments[0], kernelParams[0], sizeof(struct tutti_world));

@@ -13,18 +13,28 @@ CUresult cuMulticastGetGranularity(size_t *granularity, const CUmulticastObjectP
                                    CUmulticastGranularity_flags option)
 {
     SIM_CALL(SIM_ANY_THREAD);
-    *granularity = option == CU_MULTICAST_GRANULARITY_MINIMUM ? SIM_GRANULARITY : 256 * SIM_GRANULARITY;
-    return !sim_has_switch() ? CUDA_ERROR_NOT_SUPPORTED : prop->numDevices == 0 ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
+    *granularity =
+        option == CU_MULTICAST_GRANULARITY_MINIMUM ? SIM_GRANULARITY : 256 * SIM_GRANULARITY;
+    return !sim_has_switch()       ? CUDA_ERROR_NOT_SUPPORTED
+           : prop->numDevices == 0 ? CUDA_ERROR_INVALID_VALUE
+                                   : CUDA_SUCCESS;
 }
 
-CUresult cuMulticastCreate(CUmemGenericAllocationHandle *mcHandle, const CUmulticastObjectProp *prop)
+CUresult cuMulticastCreate(CUmemGenericAllocationHandle *mcHandle,
+                           const CUmulticastObjectProp *prop)
 {
     SIM_CALL(SIM_ANY_THREAD);
     SIM_REQUIRE(sim_has_switch(), "this machine has no multicast, and its devices say so");
-    SIM_REQUIRE(prop->size > 0 && prop->size % SIM_GRANULARITY == 0 && prop->numDevices >= 2 && prop->numDevices <= SIM_GPUS,
-                "a multicast object cannot have %zu bytes and %u devices", prop->size, prop->numDevices);
-    struct sim_label label = {.bytes = prop->size, .gpu = SIM_HOST, .is_multicast = true, .members = prop->numDevices,
-                              .shareable = prop->handleTypes & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR};
+    SIM_REQUIRE(prop->size > 0 && prop->size % SIM_GRANULARITY == 0 && prop->numDevices >= 2 &&
+                    prop->numDevices <= SIM_GPUS,
+                "a multicast object cannot have %zu bytes and %u devices", prop->size,
+                prop->numDevices);
+    struct sim_label label = {.bytes = prop->size,
+                              .gpu = SIM_HOST,
+                              .is_multicast = true,
+                              .members = prop->numDevices,
+                              .shareable =
+                                  prop->handleTypes & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR};
     struct sim_memory *object = created < OBJECT_LIMIT ? sim_memory_create(label) : NULL;
     if (object == NULL) {
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -38,7 +48,8 @@ CUresult cuMulticastCreate(CUmemGenericAllocationHandle *mcHandle, const CUmulti
 void sim_multicast_free(struct sim_memory *object)
 {
     for (int gpu = 0; gpu < SIM_GPUS; gpu++) {
-        SIM_REQUIRE(object->bound[gpu] == NULL, "a multicast object was released with memory bound");
+        SIM_REQUIRE(object->bound[gpu] == NULL,
+                    "a multicast object was released with memory bound");
         sim_memory_release(object->members[gpu]);
     }
     created -= object->created_here;
@@ -49,7 +60,8 @@ CUresult cuMulticastAddDevice(CUmemGenericAllocationHandle mcHandle, CUdevice de
     SIM_CALL(SIM_ANY_THREAD);
     struct sim_label *label = ((struct sim_memory *)mcHandle)->label;
     int gpu = sim_gpu_of(dev);
-    SIM_REQUIRE(label->is_multicast && gpu != SIM_HOST, "a device was added to what is no multicast object");
+    SIM_REQUIRE(label->is_multicast && gpu != SIM_HOST,
+                "a device was added to what is no multicast object");
     unsigned before = atomic_fetch_or(&label->added, 1U << gpu);
     SIM_REQUIRE(!(before >> gpu & 1) && (unsigned)__builtin_popcount(before) < label->members,
                 "GPU %d was added to a multicast object twice, or to a full one", gpu);
@@ -68,10 +80,12 @@ CUresult cuMulticastBindMem(CUmemGenericAllocationHandle mcHandle, size_t mcOffs
                 "memory was bound before all devices were added, which can block for ever");
     SIM_REQUIRE(memory->label->shareable && object->label->added >> gpu & 1,
                 "only shareable memory of an added device can be bound");
-    SIM_REQUIRE((memOffset | size) % SIM_GRANULARITY == 0 && memOffset + size <= memory->label->bytes &&
-                    size <= object->label->bytes && flags == 0,
+    SIM_REQUIRE((memOffset | size) % SIM_GRANULARITY == 0 &&
+                    memOffset + size <= memory->label->bytes && size <= object->label->bytes &&
+                    flags == 0,
                 "%zu bytes at offset %zu cannot be bound", size, memOffset);
-    SIM_REQUIRE(mcOffset == 0 && object->bound[gpu] == NULL, "a second binding for a GPU is not simulated");
+    SIM_REQUIRE(mcOffset == 0 && object->bound[gpu] == NULL,
+                "a second binding for a GPU is not simulated");
     struct sim_binding *binding = &object->label->bindings[gpu];
     binding->descriptor = memory->descriptor;
     binding->offset = memOffset;
@@ -82,12 +96,14 @@ CUresult cuMulticastBindMem(CUmemGenericAllocationHandle mcHandle, size_t mcOffs
     return CUDA_SUCCESS;
 }
 
-CUresult cuMulticastUnbind(CUmemGenericAllocationHandle mcHandle, CUdevice dev, size_t mcOffset, size_t size)
+CUresult cuMulticastUnbind(CUmemGenericAllocationHandle mcHandle, CUdevice dev, size_t mcOffset,
+                           size_t size)
 {
     SIM_CALL(SIM_NEVER_FAILS);
     struct sim_memory *object = (struct sim_memory *)mcHandle;
     int gpu = sim_gpu_of(dev);
-    SIM_REQUIRE(gpu != SIM_HOST && object->bound[gpu] != NULL && mcOffset == 0 && size == object->label->bindings[gpu].bytes,
+    SIM_REQUIRE(gpu != SIM_HOST && object->bound[gpu] != NULL && mcOffset == 0 &&
+                    size == object->label->bindings[gpu].bytes,
                 "what was unbound is not what was bound");
     object->label->bindings[gpu].process = 0;
     sim_memory_release(object->bound[gpu]);
@@ -108,7 +124,8 @@ void sim_multicast_resolve(struct sim_memory *object, size_t offset, size_t byte
         if (object->members[gpu] == NULL) {
             object->members[gpu] = sim_memory_open_at(binding->process, binding->descriptor);
         }
-        SIM_REQUIRE(object->members[gpu] != NULL, "the process that bound GPU %d's memory is gone", gpu);
+        SIM_REQUIRE(object->members[gpu] != NULL, "the process that bound GPU %d's memory is gone",
+                    gpu);
         places[gpu] = object->members[gpu]->data + binding->offset + offset;
     }
 }

@@ -83,10 +83,14 @@ int nvmlDeviceGetNvLinkRemoteDeviceType(tutti_nvml_gpu gpu, unsigned link, int *
     return nvmlDeviceGetNvLinkState(gpu, link, &active);
 }
 
-int nvmlDeviceGetNvLinkRemotePciInfo_v2(tutti_nvml_gpu gpu, unsigned link, struct tutti_nvml_pci *pci)
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(tutti_nvml_gpu gpu, unsigned link,
+                                        struct tutti_nvml_pci *pci)
 {
-    int peer = sim_machine_is("pairs") ? number_of(gpu) ^ 1 : (number_of(gpu) + 1 + (int)link % (SIM_GPUS - 1)) % SIM_GPUS;
-    return sim_has_switch() || sim_machine_is("pcie") ? NOT_SUPPORTED : nvmlDeviceGetPciInfo_v3(&gpus[peer], pci);
+    int peer = sim_machine_is("pairs")
+                   ? number_of(gpu) ^ 1
+                   : (number_of(gpu) + 1 + (int)link % (SIM_GPUS - 1)) % SIM_GPUS;
+    return sim_has_switch() || sim_machine_is("pcie") ? NOT_SUPPORTED
+                                                      : nvmlDeviceGetPciInfo_v3(&gpus[peer], pci);
 }
 
 int nvmlDeviceGetP2PStatus(tutti_nvml_gpu gpu, tutti_nvml_gpu peer, int capability, int *status)

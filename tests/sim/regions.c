@@ -25,7 +25,9 @@ struct sim_memory *sim_memory_open(int descriptor)
         return NULL;
     }
     int own = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
-    char *file = own < 0 ? MAP_FAILED : mmap(NULL, file_bytes(&label), PROT_READ | PROT_WRITE, MAP_SHARED, own, 0);
+    char *file = own < 0
+                     ? MAP_FAILED
+                     : mmap(NULL, file_bytes(&label), PROT_READ | PROT_WRITE, MAP_SHARED, own, 0);
     if (file == MAP_FAILED) {
         close(own);
         return NULL;
@@ -45,7 +47,8 @@ struct sim_memory *sim_memory_open_at(int process, int descriptor)
     return memory;
 }
 
-/* New GPU memory holds whatever was there. Filling all of it would be slow, so only its start is. */
+/* New GPU memory holds whatever was there. Filling all of it would be slow, so only its start is.
+ */
 struct sim_memory *sim_memory_create(struct sim_label label)
 {
     struct sim_memory *memory = NULL;
@@ -58,7 +61,10 @@ struct sim_memory *sim_memory_create(struct sim_label label)
     close(file);
     if (memory != NULL) {
         memory->created_here = true;
-        memset(memory->data, 0x81, label.is_multicast ? 0 : label.bytes < 8 * PAGE ? label.bytes : 8 * PAGE);
+        memset(memory->data, 0x81,
+               label.is_multicast       ? 0
+               : label.bytes < 8 * PAGE ? label.bytes
+                                        : 8 * PAGE);
     }
     return memory;
 }
@@ -78,7 +84,8 @@ void sim_memory_release(struct sim_memory *memory)
 uintptr_t sim_reserve_addresses(size_t bytes, size_t alignment)
 {
     bytes = (bytes + 2 * PAGE - 1) / PAGE * PAGE;
-    char *room = mmap(NULL, bytes + alignment, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    char *room = mmap(NULL, bytes + alignment, PROT_NONE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     SIM_REQUIRE(room != MAP_FAILED, "out of addresses");
     size_t lead = -(uintptr_t)room % alignment;
     munmap(room, lead);
@@ -93,7 +100,8 @@ void sim_free_addresses(uintptr_t start, size_t bytes)
 
 static atomic_long *counter_of(enum sim_region_kind kind)
 {
-    return kind == SIM_ALLOCATED || kind == SIM_PINNED ? &sim_control.allocations : &sim_control.objects;
+    return kind == SIM_ALLOCATED || kind == SIM_PINNED ? &sim_control.allocations
+                                                       : &sim_control.objects;
 }
 
 struct sim_region *sim_region_add(struct sim_region region)
@@ -123,8 +131,8 @@ void sim_region_remove(struct sim_region *region)
 struct sim_region *sim_region_at(uintptr_t address, bool reserved)
 {
     struct sim_region *region = regions;
-    while (region != NULL &&
-           (address - region->start >= region->bytes || (region->kind == SIM_RESERVED) != reserved)) {
+    while (region != NULL && (address - region->start >= region->bytes ||
+                              (region->kind == SIM_RESERVED) != reserved)) {
         region = region->next;
     }
     return region;
@@ -136,13 +144,17 @@ bool sim_may_touch(CUcontext context, const struct sim_region *region)
            (region->kind == SIM_ALLOCATED && context->peers >> region->gpu & 1);
 }
 
-static void answer(CUpointer_attribute attribute, const struct sim_region *region, CUdeviceptr pointer, void *data)
+static void answer(CUpointer_attribute attribute, const struct sim_region *region,
+                   CUdeviceptr pointer, void *data)
 {
-    const struct sim_region *range = region != NULL && region->kind == SIM_MAPPED ? sim_region_at(pointer, true) : region;
+    const struct sim_region *range =
+        region != NULL && region->kind == SIM_MAPPED ? sim_region_at(pointer, true) : region;
     bool reached = region != NULL && sim_current() != NULL && sim_may_touch(sim_current(), region);
     switch (attribute) {
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-        *(unsigned *)data = region == NULL ? 0 : region->kind >= SIM_PINNED ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+        *(unsigned *)data = region == NULL               ? 0
+                            : region->kind >= SIM_PINNED ? CU_MEMORYTYPE_HOST
+                                                         : CU_MEMORYTYPE_DEVICE;
         break;
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
         *(CUdeviceptr *)data = reached ? pointer : 0;
@@ -161,7 +173,8 @@ static void answer(CUpointer_attribute attribute, const struct sim_region *regio
     }
 }
 
-CUresult cuPointerGetAttributes(unsigned numAttributes, CUpointer_attribute *attributes, void **data, CUdeviceptr ptr)
+CUresult cuPointerGetAttributes(unsigned numAttributes, CUpointer_attribute *attributes,
+                                void **data, CUdeviceptr ptr)
 {
     SIM_CALL(SIM_NEEDS_CONTEXT);
     for (unsigned index = 0; index < numAttributes; index++) {
@@ -190,13 +203,15 @@ static char *resolve(CUdeviceptr address, size_t *bytes)
         return (char *)address;
     }
     SIM_REQUIRE(region->data != NULL, "a copy touched the multicast address %#llx", address);
-    SIM_REQUIRE(sim_may_touch(sim_current(), region), "GPU %d was not given access to %#llx", sim_current()->gpu, address);
+    SIM_REQUIRE(sim_may_touch(sim_current(), region), "GPU %d was not given access to %#llx",
+                sim_current()->gpu, address);
     size_t offset = address - region->start;
     *bytes = *bytes < region->bytes - offset ? *bytes : region->bytes - offset;
     return region->data + offset;
 }
 
-/* Copies wait for their stream and are then done at once, which the documentation allows for some. */
+/* Copies wait for their stream and are then done at once, which the documentation allows for some.
+ */
 CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream hStream)
 {
     SIM_CALL(SIM_NEEDS_CONTEXT);
@@ -228,7 +243,8 @@ CUresult cuMemGetInfo(size_t *free, size_t *total)
     SIM_CALL(SIM_NEEDS_CONTEXT);
     *free = *total = (size_t)80 << 30;
     for (const struct sim_region *region = regions; region != NULL; region = region->next) {
-        bool own = region->memory != NULL && region->memory->created_here && region->gpu == sim_current()->gpu;
+        bool own = region->memory != NULL && region->memory->created_here &&
+                   region->gpu == sim_current()->gpu;
         *free -= own ? region->bytes : 0;
     }
     return CUDA_SUCCESS;

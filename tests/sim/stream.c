@@ -69,7 +69,8 @@ void sim_stream_push(CUstream stream, struct sim_step step)
         step.event->marker->references = 1;
         step.event->capture = NULL;
     }
-    if (step.event != NULL && (step.marker = step.event->marker) != NULL) {
+    step.marker = step.event != NULL ? step.event->marker : NULL;
+    if (step.marker != NULL) {
         step.marker->references++;
     }
     if (step.kind == SIM_KERNEL) {
@@ -128,7 +129,8 @@ void sim_context_drain(CUcontext context)
 CUresult cuStreamCreate(CUstream *phStream, unsigned Flags)
 {
     SIM_CALL(SIM_NEEDS_CONTEXT);
-    SIM_REQUIRE(Flags == CU_STREAM_NON_BLOCKING, "streams that wait for the null stream are not simulated");
+    SIM_REQUIRE(Flags == CU_STREAM_NON_BLOCKING,
+                "streams that wait for the null stream are not simulated");
     *phStream = new_stream();
     return CUDA_SUCCESS;
 }
@@ -200,7 +202,8 @@ CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
 {
     SIM_CALL(SIM_NEEDS_CONTEXT);
     CUstream stream = sim_stream(hStream);
-    SIM_REQUIRE(hEvent->context == stream->context, "an event was recorded on another context's stream");
+    SIM_REQUIRE(hEvent->context == stream->context,
+                "an event was recorded on another context's stream");
     if (stream->capture != NULL) {
         hEvent->capture = stream->capture;
         hEvent->tips = stream->tips;
@@ -213,7 +216,8 @@ CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
 CUresult cuEventQuery(CUevent hEvent)
 {
     SIM_CALL(SIM_UNSAFE_IN_CAPTURE | SIM_NEVER_FAILS);
-    SIM_REQUIRE(hEvent->capture == NULL, "an event was queried that was last recorded in a capture");
+    SIM_REQUIRE(hEvent->capture == NULL,
+                "an event was queried that was last recorded in a capture");
     return hEvent->marker == NULL || hEvent->marker->passed ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 

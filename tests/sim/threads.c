@@ -129,7 +129,8 @@ static void prepare(struct sim_thread *thread, char *stack)
     makecontext(&thread->context, run_thread, 0);
 }
 
-/* A block gets 1 to 4 threads, whatever the launch asked for: the protocols must be right for any. */
+/* A block gets 1 to 4 threads, whatever the launch asked for: the protocols must be right for any.
+ */
 void sim_kernel_run(const struct sim_kernel *kernel)
 {
     static atomic_ulong runs;
@@ -139,13 +140,15 @@ void sim_kernel_run(const struct sim_kernel *kernel)
     struct sim_block *blocks = sim_new(kernel->blocks * sizeof *blocks);
     struct sim_thread *threads = sim_new(count * sizeof *threads);
     char *memory = sim_new(kernel->blocks * sim_block_bytes);
-    char *stacks = mmap(NULL, count * STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+    char *stacks = mmap(NULL, count * STACK_BYTES, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
     SIM_REQUIRE(stacks != MAP_FAILED, "out of memory");
     memset(memory, 0x81, kernel->blocks * sim_block_bytes);
     for (unsigned index = 0; index < count; index++) {
         unsigned block = index / grid.threads;
         blocks[block].memory = memory + block * sim_block_bytes;
-        threads[index] = (struct sim_thread){kernel, &blocks[block], block, index % grid.threads, .random = &random};
+        threads[index] = (struct sim_thread){kernel, &blocks[block], block, index % grid.threads,
+                                             .random = &random};
         prepare(&threads[index], stacks + index * STACK_BYTES);
     }
     sim_delay(&random, 4);

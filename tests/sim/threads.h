@@ -11,7 +11,7 @@ struct sim_block {
     bool all; /* these three gather what the waiting threads bring */
     bool acquired;
     bool stored;
-    bool results[2]; /* of the last two barriers */
+    bool results[2];       /* of the last two barriers */
     bool unfenced_acquire; /* these two were before the last barrier, with no alias fence since */
     bool unfenced_store;
     void *memory;

@@ -30,15 +30,17 @@ CUresult cuMemGetAllocationGranularity(size_t *granularity, const CUmemAllocatio
     return is_valid(prop) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size, const CUmemAllocationProp *prop,
-                     unsigned long long flags)
+CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
+                     const CUmemAllocationProp *prop, unsigned long long flags)
 {
     SIM_CALL(SIM_ANY_THREAD);
     if (!is_valid(prop) || size == 0 || size % SIM_GRANULARITY != 0 || flags != 0) {
         return CUDA_ERROR_INVALID_VALUE;
     }
-    struct sim_label label = {.bytes = size, .gpu = sim_gpu_of(prop->location.id),
-                              .shareable = prop->requestedHandleTypes & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR};
+    struct sim_label label = {.bytes = size,
+                              .gpu = sim_gpu_of(prop->location.id),
+                              .shareable = prop->requestedHandleTypes &
+                                           CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR};
     return hand_out(sim_memory_create(label), handle);
 }
 
@@ -62,11 +64,13 @@ CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void 
 }
 
 CUresult cuMemExportToShareableHandle(void *shareableHandle, CUmemGenericAllocationHandle handle,
-                                      CUmemAllocationHandleType handleType, unsigned long long flags)
+                                      CUmemAllocationHandleType handleType,
+                                      unsigned long long flags)
 {
     SIM_CALL(SIM_ANY_THREAD);
     const struct sim_memory *memory = (struct sim_memory *)handle;
-    if (!memory->label->shareable || handleType != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || flags != 0) {
+    if (!memory->label->shareable || handleType != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ||
+        flags != 0) {
         return CUDA_ERROR_INVALID_VALUE;
     }
     *(int *)shareableHandle = fcntl(memory->descriptor, F_DUPFD, 0);
@@ -78,10 +82,12 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
 {
     SIM_CALL(SIM_ANY_THREAD);
     struct sim_memory *memory = shHandleType == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
-                                    ? sim_memory_open((int)(intptr_t)osHandle) : NULL;
+                                    ? sim_memory_open((int)(intptr_t)osHandle)
+                                    : NULL;
     if (memory != NULL && sim_control.drops_peer_writes && !memory->label->is_multicast) {
         SIM_REQUIRE(mmap(memory->data, memory->label->bytes, PROT_READ | PROT_WRITE,
-                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED, "out of memory");
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED,
+                    "out of memory");
     }
     return memory != NULL ? hand_out(memory, handle) : CUDA_ERROR_INVALID_VALUE;
 }
@@ -91,7 +97,8 @@ CUresult cuMemAddressReserve(CUdeviceptr *ptr, size_t size, size_t alignment, CU
 {
     SIM_CALL(SIM_ANY_THREAD);
     (void)addr; /* only a hint */
-    if (size == 0 || size % SIM_GRANULARITY != 0 || (alignment & (alignment - 1)) != 0 || flags != 0) {
+    if (size == 0 || size % SIM_GRANULARITY != 0 || (alignment & (alignment - 1)) != 0 ||
+        flags != 0) {
         return CUDA_ERROR_INVALID_VALUE;
     }
     *ptr = sim_reserve_addresses(size, alignment > SIM_GRANULARITY ? alignment : SIM_GRANULARITY);
@@ -111,7 +118,8 @@ CUresult cuMemAddressFree(CUdeviceptr ptr, size_t size)
 {
     SIM_CALL(SIM_NEVER_FAILS);
     struct sim_region *range = sim_region_at(ptr, true);
-    SIM_REQUIRE(range != NULL && range->start == ptr && range->bytes == size && is_unmapped(ptr, size),
+    SIM_REQUIRE(range != NULL && range->start == ptr && range->bytes == size &&
+                    is_unmapped(ptr, size),
                 "%#llx is not a whole reservation with nothing mapped", ptr);
     sim_free_addresses(ptr, size);
     sim_region_remove(range);
@@ -129,11 +137,13 @@ CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAlloc
         size != label->bytes || offset != 0 || flags != 0 || !is_unmapped(ptr, size)) {
         return CUDA_ERROR_INVALID_VALUE;
     }
-    SIM_REQUIRE(!label->is_multicast || (unsigned)__builtin_popcount(label->added) == label->members,
+    SIM_REQUIRE(!label->is_multicast ||
+                    (unsigned)__builtin_popcount(label->added) == label->members,
                 "a multicast object was mapped before all its devices were added");
     memory->references++;
-    sim_region_add((struct sim_region){SIM_MAPPED, ptr, size, label->is_multicast ? NULL : memory->data,
-                                       memory, .gpu = label->gpu});
+    sim_region_add((struct sim_region){SIM_MAPPED, ptr, size,
+                                       label->is_multicast ? NULL : memory->data, memory,
+                                       .gpu = label->gpu});
     return CUDA_SUCCESS;
 }
 
@@ -142,7 +152,8 @@ CUresult cuMemUnmap(CUdeviceptr ptr, size_t size)
     SIM_CALL(SIM_NEVER_FAILS);
     for (CUdeviceptr end = ptr + size; ptr < end;) {
         struct sim_region *region = sim_region_at(ptr, false);
-        SIM_REQUIRE(region != NULL && region->kind == SIM_MAPPED && region->start == ptr && region->bytes <= end - ptr,
+        SIM_REQUIRE(region != NULL && region->kind == SIM_MAPPED && region->start == ptr &&
+                        region->bytes <= end - ptr,
                     "%#llx is not the start of a whole mapping", ptr);
         ptr += region->bytes;
         sim_region_remove(region);
@@ -154,14 +165,16 @@ CUresult cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *des
 {
     SIM_CALL(SIM_ANY_THREAD);
     int gpu = sim_gpu_of(desc->location.id);
-    SIM_REQUIRE(count == 1 && desc->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE, "such access is not simulated");
+    SIM_REQUIRE(count == 1 && desc->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
+                "such access is not simulated");
     for (CUdeviceptr end = ptr + size; ptr < end;) {
         struct sim_region *region = sim_region_at(ptr, false);
         if (region == NULL || region->kind != SIM_MAPPED || region->start != ptr) {
             return CUDA_ERROR_INVALID_VALUE;
         }
         const struct sim_label *label = region->memory->label;
-        if (gpu == SIM_HOST || !(label->is_multicast ? label->added >> gpu & 1 : sim_reaches(gpu, label->gpu))) {
+        if (gpu == SIM_HOST ||
+            !(label->is_multicast ? label->added >> gpu & 1 : sim_reaches(gpu, label->gpu))) {
             return CUDA_ERROR_INVALID_DEVICE;
         }
         region->granted |= 1U << gpu;

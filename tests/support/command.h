@@ -12,11 +12,11 @@ const char *command_output(void);
 /* How often the text occurs in it. */
 int command_count(const char *text);
 
-#define assert_output_has(text)                                                                    \
-    do {                                                                                           \
-        if (command_count(text) == 0) {                                                            \
-            fail_msg("expected \"%s\" in:\n%.3000s", text, command_output());                      \
-        }                                                                                          \
+#define assert_output_has(text)                                               \
+    do {                                                                      \
+        if (command_count(text) == 0) {                                       \
+            fail_msg("expected \"%s\" in:\n%.3000s", text, command_output()); \
+        }                                                                     \
     } while (0)
 
 /* Writes a file in the test's scratch folder, and returns its path until the next call. */

@@ -248,7 +248,7 @@ void job_run(struct job job)
     pid_t children[TUTTI_MAX_RANKS] = {0};
     int count = job.threads ? 1 : job.ranks;
     int status = 0;
-    assert_true(board != MAP_FAILED && log != NULL);
+    CHECK(board != MAP_FAILED && log != NULL);
     fflush(NULL);
     for (int rank = 0; rank < count; rank++) {
         children[rank] = fork();

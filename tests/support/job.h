@@ -91,8 +91,9 @@ TUTTI_PRINTF(3) _Noreturn void check_failed(const char *file, int line, const ch
     check_cuda(__FILE__, __LINE__, #function, tutti_cuda.function(__VA_ARGS__))
 
 /* For a function that the library has no need to load. */
-#define CHECK_OTHER_CUDA(function, ...)                                                            \
-    check_cuda(__FILE__, __LINE__, #function, ((__typeof__(function) *)driver_symbol(TUTTI_NAME_OF(function)))(__VA_ARGS__))
+#define CHECK_OTHER_CUDA(function, ...)       \
+    check_cuda(__FILE__, __LINE__, #function, \
+               ((__typeof__(function) *)driver_symbol(TUTTI_NAME_OF(function)))(__VA_ARGS__))
 
 void *driver_symbol(const char *name);
 

@@ -6,7 +6,7 @@
 
 static void *host_allocate(size_t bytes)
 {
-    void *memory = malloc(bytes > 0 ? bytes : 1);
+    void *memory = calloc(1, bytes > 0 ? bytes : 1);
     CHECK(memory != NULL);
     return memory;
 }

@@ -35,9 +35,9 @@ tutti_status outcome_of(const struct rank *rank, tutti_comm *comm, tutti_status 
 int count_entries(const char *folder);
 
 /* Waits up to a minute for something that the library does in the background. */
-#define CHECK_EVENTUALLY(condition)                                                                \
-    for (double deadline = tutti_seconds() + 60; !(condition); tutti_sleep(1e-3)) {                \
-        if (tutti_seconds() > deadline) {                                                          \
-            check_failed(__FILE__, __LINE__, "never held: %s", #condition);                        \
-        }                                                                                          \
+#define CHECK_EVENTUALLY(condition)                                                 \
+    for (double deadline = tutti_seconds() + 60; !(condition); tutti_sleep(1e-3)) { \
+        if (tutti_seconds() > deadline) {                                           \
+            check_failed(__FILE__, __LINE__, "never held: %s", #condition);         \
+        }                                                                           \
     }

@@ -7,22 +7,28 @@
 
 TEST(bench_checks_every_collective_and_type)
 {
-    assert_int_equal(command_run(TUTTI "bench --ranks 3 --collectives all --types all --sizes 1,100K --offset 1"), 0);
+    assert_int_equal(
+        command_run(TUTTI
+                    "bench --ranks 3 --collectives all --types all --sizes 1,100K --offset 1"),
+        0);
     assert_int_equal(command_count("bfloat16"), 18);
     assert_output_has("Every result was checked");
 }
 
 TEST(bench_runs_a_second_library_from_a_copied_folder)
 {
-    assert_int_equal(command_run("cp -rL bundle \"$TEST_TMPDIR/a copy\" && \"$TEST_TMPDIR/a copy/bin/tutti\" bench --ranks 2 --sizes 1K:4K "
-                                 "--windows --json --against bundle/lib/libnccl.so.2"), 0);
+    assert_int_equal(command_run("cp -rL bundle \"$TEST_TMPDIR/a copy\" && \"$TEST_TMPDIR/a "
+                                 "copy/bin/tutti\" bench --ranks 2 --sizes 1K:4K "
+                                 "--windows --json --against bundle/lib/libnccl.so.2"),
+                     0);
     assert_output_has("\"version\": 1");
     assert_int_equal(command_count("\"ratio\""), 3);
 }
 
 TEST(bench_catches_a_wrong_result)
 {
-    assert_int_equal(command_run(TUTTI "bench --ranks 2 --sizes 1K --against tests/tools/libidle.so"), 1);
+    assert_int_equal(
+        command_run(TUTTI "bench --ranks 2 --sizes 1K --against tests/tools/libidle.so"), 1);
     assert_output_has("wrong result on rank");
 }
 
@@ -45,7 +51,9 @@ TEST(bad_options_are_named)
 
 TEST(run_preloads_even_from_a_path_with_a_space)
 {
-    assert_int_equal(command_run("cp -rL bundle \"$TEST_TMPDIR/b c\" && \"$TEST_TMPDIR/b c/bin/tutti\" run -- cat /proc/self/maps"), 0);
+    assert_int_equal(command_run("cp -rL bundle \"$TEST_TMPDIR/b c\" && \"$TEST_TMPDIR/b "
+                                 "c/bin/tutti\" run -- cat /proc/self/maps"),
+                     0);
     assert_output_has("b c/lib/libnccl.so.2");
     assert_output_has("b c/lib/libtutti.so");
     assert_int_equal(command_run(TUTTI "run no-such-program"), 127);
@@ -57,12 +65,20 @@ TEST(run_passes_on_signals_and_the_exit_status)
     scratch_file("nvidia-cuda-mps-control", "#!/bin/sh\n[ \"$1\" = -d ] && echo started || cat\n");
     assert_int_equal(command_run("chmod +x $TEST_TMPDIR/nvidia-cuda-mps-control"), 0);
     for (int mps = 0; mps < 2; mps++) {
-        const char *run = mps ? "PATH=$TEST_TMPDIR:$PATH exec " TUTTI "run --mps" : "exec " TUTTI "run";
+        const char *run =
+            mps ? "PATH=$TEST_TMPDIR:$PATH exec " TUTTI "run --mps" : "exec " TUTTI "run";
         assert_int_equal(command_run("%s sh -c 'exit 7'", run), 7);
         assert_int_equal(command_run("%s sh -c 'kill -TERM $$'", run), 128 + SIGTERM);
-        assert_int_equal(command_run("export OUTER=$$; %s sh -c 'trap \"exit 9\" USR1; kill -USR1 $OUTER; sleep 1; sleep 1'", run), 9);
+        assert_int_equal(command_run("export OUTER=$$; %s sh -c 'trap \"exit 9\" USR1; kill -USR1 "
+                                     "$OUTER; sleep 1; sleep 1'",
+                                     run),
+                         9);
         assert_int_equal(command_count("started") + command_count("quit"), 2 * mps);
     }
 }
 
-TEST_MAIN(cmocka_unit_test(bench_checks_every_collective_and_type), cmocka_unit_test(bench_runs_a_second_library_from_a_copied_folder), cmocka_unit_test(bench_catches_a_wrong_result), cmocka_unit_test(bad_options_are_named), cmocka_unit_test(run_preloads_even_from_a_path_with_a_space), cmocka_unit_test(run_passes_on_signals_and_the_exit_status))
+TEST_MAIN(cmocka_unit_test(bench_checks_every_collective_and_type),
+          cmocka_unit_test(bench_runs_a_second_library_from_a_copied_folder),
+          cmocka_unit_test(bench_catches_a_wrong_result), cmocka_unit_test(bad_options_are_named),
+          cmocka_unit_test(run_preloads_even_from_a_path_with_a_space),
+          cmocka_unit_test(run_passes_on_signals_and_the_exit_status))

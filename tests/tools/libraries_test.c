@@ -9,21 +9,35 @@ TEST(libnccl_exports_what_nccl_does)
 {
     const char *list = shared_file("reference/nccl-symbols.txt");
     SKIP_UNLESS(list != NULL, "NCCL's list of symbols is not there");
-    assert_int_equal(command_run(EXPORTS("libnccl.so.2") " >$TEST_TMPDIR/ours; sed 'p;s/^/p/' '%s' | sort | diff - $TEST_TMPDIR/ours", list), 0);
+    assert_int_equal(command_run(EXPORTS("libnccl.so.2") " >$TEST_TMPDIR/ours; sed 'p;s/^/p/' '%s' "
+                                                         "| sort | diff - $TEST_TMPDIR/ours",
+                                 list),
+                     0);
 }
 
 /* The table's last section lists the functions that refuse. */
 TEST(the_compatibility_table_matches_the_exports)
 {
-    assert_int_equal(command_run(EXPORTS("libnccl.so.2") " | grep ^nccl >$TEST_TMPDIR/ours; grep '^| `nccl' docs/nccl.md | cut -d'|' -f2 "
-                                 "| grep -o 'nccl[A-Za-z0-9]*' | sort | diff - $TEST_TMPDIR/ours"), 0);
-    assert_int_equal(command_run("grep '^UN' runtime/nccl/unsupported.c | grep -o 'nccl[A-Za-z0-9]*' | sort >$TEST_TMPDIR/ours; "
-                                 "grep '^| `nccl.*| unsupported' docs/nccl.md | cut -d'|' -f2 | grep -o 'nccl[A-Za-z0-9]*' | sort | diff - $TEST_TMPDIR/ours"), 0);
+    assert_int_equal(
+        command_run(EXPORTS(
+            "libnccl.so.2") " | grep ^nccl >$TEST_TMPDIR/ours; grep '^| `nccl' docs/nccl.md | cut "
+                            "-d'|' -f2 "
+                            "| grep -o 'nccl[A-Za-z0-9]*' | sort | diff - $TEST_TMPDIR/ours"),
+        0);
+    assert_int_equal(command_run("grep '^UN' runtime/nccl/unsupported.c | grep -o "
+                                 "'nccl[A-Za-z0-9]*' | sort >$TEST_TMPDIR/ours; "
+                                 "grep '^| `nccl.*| unsupported' docs/nccl.md | cut -d'|' -f2 | "
+                                 "grep -o 'nccl[A-Za-z0-9]*' | sort | diff - $TEST_TMPDIR/ours"),
+                     0);
 }
 
 TEST(libtutti_exports_its_header_and_nothing_else)
 {
-    assert_int_equal(command_run(EXPORTS("libtutti.so") " >$TEST_TMPDIR/ours; grep -o 'tutti_[a-z_]*(' bundle/include/tutti.h | tr -d '(' | sort -u | diff - $TEST_TMPDIR/ours"), 0);
+    assert_int_equal(
+        command_run(EXPORTS(
+            "libtutti.so") " >$TEST_TMPDIR/ours; grep -o 'tutti_[a-z_]*(' bundle/include/tutti.h | "
+                           "tr -d '(' | sort -u | diff - $TEST_TMPDIR/ours"),
+        0);
 }
 
 TEST(the_libraries_are_small_and_need_only_libc)
@@ -31,33 +45,50 @@ TEST(the_libraries_are_small_and_need_only_libc)
     assert_int_equal(command_run("test $(cat bundle/lib/* | wc -c) -le 20000000"), 0);
     assert_int_equal(command_run("readelf -d bundle/lib/libtutti.so bundle/lib/libnccl.so.2"), 0);
     assert_output_has("soname: [libnccl.so.2]");
-    assert_int_equal(command_count("(NEEDED)"), command_count("[libc.so") + command_count("[ld-linux") + command_count("[libm.so") + command_count("library: [libtutti.so]"));
+    assert_int_equal(command_count("(NEEDED)"),
+                     command_count("[libc.so") + command_count("[ld-linux") +
+                         command_count("[libm.so") + command_count("library: [libtutti.so]"));
 }
 
 TEST(the_settings_page_is_the_table)
 {
-    assert_int_equal(command_run("bundle/bin/tutti settings >$TEST_TMPDIR/ours; grep '^|' docs/settings.md | diff - $TEST_TMPDIR/ours"), 0);
+    assert_int_equal(command_run("bundle/bin/tutti settings >$TEST_TMPDIR/ours; grep '^|' "
+                                 "docs/settings.md | diff - $TEST_TMPDIR/ours"),
+                     0);
 }
 
 static void disassemble(const char *architecture, const char *kernel)
 {
-    assert_int_equal(command_run("PATH=$TEST_DISASSEMBLER:$PATH cuobjdump -sass -arch %s -fun %s kernels/gpu.fatbin "
-                                 "| grep -oE '\\b(LDGMC|STG|LDL|STL|MEMBAR)[A-Z0-9a-z._]*' | sort | uniq -c", architecture, kernel), 0);
+    assert_int_equal(
+        command_run(
+            "PATH=$TEST_DISASSEMBLER:$PATH cuobjdump -sass -arch %s -fun %s kernels/gpu.fatbin "
+            "| grep -oE '\\b(LDGMC|STG|LDL|STL|MEMBAR)[A-Z0-9a-z._]*' | sort | uniq -c",
+            architecture, kernel),
+        0);
     assert_output_has("STG");
 }
 
-TEST(the_machine_code_has_multicast_and_no_spills_in_bulk)
+TEST(the_machine_code_has_multicast_and_no_spills)
 {
+    const char *const kernels[] = {"tutti_small_collective", "tutti_large_collective",
+                                   "tutti_group"};
     const char *const architectures[] = {"sm_90", "sm_100"};
     SKIP_UNLESS(getenv("TEST_DISASSEMBLER") != NULL, "there is no cuobjdump");
     for (int index = 0; index < 2; index++) {
         disassemble(architectures[index], "tutti_large_collective");
-        print_message("%s", command_output());
         assert_output_has("LDGMC.E.ADD.F32");
-        assert_output_has("LDGMC.E.HPADD.BF16");
-        assert_output_has("LDGMC.E.HPADD.F16");
+        assert_output_has("LDGMC.E.F32ADD.BF16");
+        assert_output_has("LDGMC.E.F32ADD.F16");
+    }
+    for (int index = 0; index < 6; index++) {
+        disassemble(architectures[index % 2], kernels[index / 2]);
         assert_int_equal(command_count("LDL") + command_count("STL"), 0);
     }
 }
 
-TEST_MAIN(cmocka_unit_test(libnccl_exports_what_nccl_does), cmocka_unit_test(the_compatibility_table_matches_the_exports), cmocka_unit_test(libtutti_exports_its_header_and_nothing_else), cmocka_unit_test(the_libraries_are_small_and_need_only_libc), cmocka_unit_test(the_settings_page_is_the_table), cmocka_unit_test(the_machine_code_has_multicast_and_no_spills_in_bulk))
+TEST_MAIN(cmocka_unit_test(libnccl_exports_what_nccl_does),
+          cmocka_unit_test(the_compatibility_table_matches_the_exports),
+          cmocka_unit_test(libtutti_exports_its_header_and_nothing_else),
+          cmocka_unit_test(the_libraries_are_small_and_need_only_libc),
+          cmocka_unit_test(the_settings_page_is_the_table),
+          cmocka_unit_test(the_machine_code_has_multicast_and_no_spills))

@@ -5,4 +5,4 @@
 
 /* Rank 0 writes the results on the board and, unless they are to be JSON, prints them as they come.
  */
-void measure_rank(const struct agenda *agenda, struct board *board, int rank);
+void measure_rank(const struct agenda *agenda, struct board *board, int number);

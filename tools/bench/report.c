@@ -45,7 +45,7 @@ void report_heading(const struct agenda *agenda, const struct board *board)
     for (int mode = 0; mode < MODES; mode++) {
         if (agenda->modes >> mode & 1) {
             printf(" |%7s us%9s", mode_names[mode], "bus GB/s");
-            printf(agenda->libraries > 1 ? "%10s%7s" : "", "other us", "ratio");
+            fputs(agenda->libraries > 1 ? "  other us  ratio" : "", stdout);
         }
     }
     putchar('\n');
@@ -60,7 +60,9 @@ void report_row(const struct agenda *agenda, const struct bench_case *call)
         double theirs = call->microseconds[1][mode];
         if (agenda->modes >> mode & 1) {
             printf(" |%10.2f%9.2f", ours, bus_bandwidth(call, agenda->ranks, ours));
-            printf(agenda->libraries > 1 ? "%10.2f%6.2fx" : "", theirs, theirs / ours);
+            if (agenda->libraries > 1) {
+                printf("%10.2f%6.2fx", theirs, theirs / ours);
+            }
         }
     }
     putchar('\n');

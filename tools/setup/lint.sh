@@ -12,7 +12,6 @@ include_options() {
   for folder in "$base"/external/*tutti_{cuda/include*,system/*/include*}; do
     echo "-isystem$folder"
   done
-  echo "-idirafter$(gcc -print-file-name=include)"
 }
 
 lint() {
@@ -20,14 +19,14 @@ lint() {
   tools=$(conda_environment linters clang-tools=19.1.7 clang-19=19.1.7 buildifier=8.5.1 \
     shellcheck=0.11.0 ruff)
   local PATH=$tools/bin:$PATH
-  local c=('*.c' '*.h' '*.cu' '*.cuh') bazel=('*BUILD' '*.bzl' MODULE.bazel WORKSPACE)
+  local c=('*.c' '*.h' '*.cu' '*.cuh') starlark=('*BUILD' '*.bzl' MODULE.bazel WORKSPACE)
   if [[ $1 == --fix ]]; then
     files "${c[@]}" | xargs clang-format -i
-    files "${bazel[@]}" | xargs buildifier -lint=fix
+    files "${starlark[@]}" | xargs buildifier -lint=fix
     ruff format --quiet --no-cache
   fi
   files "${c[@]}" | xargs clang-format --dry-run --Werror || status=1
-  files "${bazel[@]}" | xargs buildifier -mode=check -lint=warn || status=1
+  files "${starlark[@]}" | xargs buildifier -mode=check -lint=warn || status=1
   files '*.sh' dev .ci/run '*gpu-suite' | xargs shellcheck --external-sources || status=1
   { ruff check --quiet --no-cache && ruff format --quiet --no-cache --check; } || status=1
   mapfile -t includes < <(include_options)
