@@ -30,6 +30,9 @@ TUTTI_INLINE struct tutti_offers tutti_direct_meet(struct tutti_call *call)
             char *outputs = tutti_window_base(work->output_view, peer);
             struct tutti_pair input = tutti_await_part(call, peer, TUTTI_SIGNATURE_INPUT);
             struct tutti_pair output = tutti_await_part(call, peer, TUTTI_SIGNATURE_OUTPUT);
+            tutti_acquire(&tutti_signature_slot(call->world, call->world->rank, call->now.sequence,
+                                                peer)[TUTTI_SIGNATURE_OUTPUT]
+                               .low);
             call->roster->inputs[peer] = (const char *)((uintptr_t)inputs + input.high);
             call->roster->outputs[peer] = (char *)((uintptr_t)outputs + output.high);
             offers.same_windows &=
@@ -152,32 +155,9 @@ TUTTI_INLINE void tutti_direct_move(const struct tutti_call *call, bool multicas
     }
 }
 
-/*
- * A rank that gives up goes on to poison its buffer, which its peers may still be reading. It says
- * that it has quit before it does, so whoever has read poison, or been given a result made of it,
- * finds that word here. One that quit in a later call did no harm to this one.
- */
-TUTTI_INLINE void tutti_direct_check_quitters(struct tutti_call *call)
-{
-    const struct tutti_world *world = call->world;
-    struct tutti_pair none = {0, 0};
-    TUTTI_FOR_LANES(peer, world->ranks) {
-        if (tutti_load(&tutti_heap_of(world, world->rank)->quit[peer]) ==
-            tutti_tagged(call->now.sequence, 1)) {
-            tutti_give_up(world, call->now.sequence, TUTTI_PEER_QUIT, peer, call->work->signature,
-                          none);
-            call->ok = false;
-        }
-    }
-}
-
 TUTTI_INLINE void tutti_direct_run(struct tutti_call *call, bool multicast)
 {
     tutti_tally(call, multicast ? TUTTI_DIRECT_MULTICAST : TUTTI_DIRECT);
     tutti_direct_move(call, multicast);
     tutti_meet_peers(call, 1, multicast);
-    if (tutti_is_usher()) {
-        tutti_team_sync();
-        tutti_direct_check_quitters(call);
-    }
 }

@@ -179,6 +179,9 @@ TUTTI_INLINE void tutti_list_collective(struct tutti_call *call, const uint64_t 
     }
     tutti_collective_end(call, work->is_packet, true);
     tutti_await_blocks(call);
+    if (tutti_block() == 0 && tutti_is_usher()) {
+        tutti_fence(); /* with the next signature, it releases what all blocks have done */
+    }
     call->ok = tutti_block_all(tutti_load(&call->world->state->failed) == 0);
 }
 

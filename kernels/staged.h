@@ -292,9 +292,9 @@ TUTTI_INLINE void tutti_staged_run(struct tutti_call *call, bool signatures_chec
             tutti_staged_step(call, phases, step);
         }
     }
-    /* The last step of this route has the switch read the peers' heaps. A peer that had finished
-     * could be destroying its communicator, and its heap would drop out of the sum. */
-    if (multicast && work->op != TUTTI_NO_OP && !tutti_route_has_two_hops(&work->route)) {
+    /* The switch has read the peers' heaps. A peer that had finished, or given up, could have been
+     * destroying its communicator, and its heap would have dropped out of the sum. */
+    if (multicast && work->op != TUTTI_NO_OP) {
         tutti_meet_peers(call, steps, multicast);
     }
 }

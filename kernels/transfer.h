@@ -54,11 +54,11 @@ TUTTI_INLINE uint64_t *tutti_slot_word(const struct tutti_world *world, uint32_t
     return (uint64_t *)words + (empty ? world->ring_slots : 0) + slot;
 }
 
-/* A slot's word holds the number of times that it has been filled or emptied, modulo 256, above the
- * size of the whole message. */
+/* A slot's word holds the number of times that it has been filled or emptied, modulo 2^16, above
+ * the size of the whole message. A team can be waiting as many laps ahead as its flow has teams. */
 TUTTI_INLINE uint64_t tutti_lap_word(uint64_t laps, uint64_t message_bytes)
 {
-    return laps << 56 | message_bytes;
+    return laps << 48 | message_bytes << 16 >> 16;
 }
 
 /* Moves the cursor's chunk if its slot is ready, and returns whether it did. */
@@ -79,12 +79,12 @@ TUTTI_INLINE bool tutti_transfer_chunk(struct tutti_call *call, const struct tut
 
     if (!local) {
         uint64_t word = tutti_load_acquire(tutti_slot_word(world, world->rank, peer, slot, sends));
-        if (!tutti_team_all((word ^ tutti_lap_word(laps + (sends ? 0 : 1), 0)) >> 56 == 0)) {
+        if (!tutti_team_all((word ^ tutti_lap_word(laps + (sends ? 0 : 1), 0)) >> 48 == 0)) {
             return false;
         }
-        if (!sends && tutti_untagged(word) != message.bytes) {
+        if (!sends && word != tutti_lap_word(laps + 1, message.bytes)) {
             struct tutti_pair ours = {0, message.bytes};
-            struct tutti_pair theirs = {0, word};
+            struct tutti_pair theirs = {0, tutti_lap_word(0, word)};
             tutti_give_up(world, call->now.sequence, TUTTI_SIZE_DIFFERS, peer, ours, theirs);
             call->ok = false;
             return false;

@@ -121,6 +121,27 @@ void tutti_comm_conclude(tutti_comm *comm, const struct tutti_error *failure)
     }
 }
 
+void tutti_comm_set_unborn(tutti_comm *parent, const tutti_comm *child)
+{
+    pthread_mutex_lock(&parent->lock);
+    parent->unborn = child != NULL ? child->mesh : NULL;
+    if (child != NULL && parent->aborted) {
+        tutti_mesh_leave(child->mesh, "aborted the parent communicator");
+    }
+    pthread_mutex_unlock(&parent->lock);
+}
+
+void tutti_comm_leave(tutti_comm *comm, const char *reason)
+{
+    tutti_mesh_leave(comm->mesh, reason);
+    pthread_mutex_lock(&comm->lock);
+    comm->aborted = true;
+    if (comm->unborn != NULL) {
+        tutti_mesh_leave(comm->unborn, reason);
+    }
+    pthread_mutex_unlock(&comm->lock);
+}
+
 void tutti_comm_close(tutti_comm *comm)
 {
     if (!atomic_exchange(&comm->closed, true)) {

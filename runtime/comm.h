@@ -24,10 +24,12 @@ struct tutti_comm {
     atomic_bool stopped; /* by revoke or abort */
     atomic_bool draining;
 
-    pthread_mutex_t lock; /* for changes to the next three */
+    pthread_mutex_t lock; /* for changes to the next five */
     _Atomic enum tutti_phase_of_life phase;
     atomic_int busy; /* tasks that are running */
     struct tutti_error failure;
+    struct tutti_mesh *unborn; /* of a child that is in init, which an abort must end too */
+    bool aborted;
     pthread_cond_t settled;
 
     tutti_config config;
@@ -63,6 +65,12 @@ void tutti_comm_mark_busy(tutti_comm *comm, int change);
 /* Ends the STARTING phase, with a failure or without one. A failure can also come later. The peers
  * are told of it. */
 void tutti_comm_conclude(tutti_comm *comm, const struct tutti_error *failure);
+
+/* Names the child that is now in init, or none. */
+void tutti_comm_set_unborn(tutti_comm *parent, const tutti_comm *child);
+
+/* Leaves the peers, those of a child that is in init included. */
+void tutti_comm_leave(tutti_comm *comm, const char *reason);
 
 /* Hands the communicator to the reaper. */
 void tutti_comm_close(tutti_comm *comm);

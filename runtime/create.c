@@ -76,7 +76,13 @@ static tutti_status run_birth(struct tutti_task *task, struct tutti_error *error
     if (birth->splits) {
         TUTTI_TRY(sort_colors(birth, error));
     }
-    return birth->comm != NULL ? tutti_startup(birth->comm, &birth->trouble, error) : TUTTI_OK;
+    if (birth->comm == NULL) {
+        return TUTTI_OK;
+    }
+    tutti_comm_set_unborn(task->comm, task->child);
+    tutti_status status = tutti_startup(birth->comm, &birth->trouble, error);
+    tutti_comm_set_unborn(task->comm, NULL);
+    return status;
 }
 
 /* A caller that has already gone on with the handle must still destroy it. */

@@ -55,7 +55,7 @@ static tutti_status end(tutti_comm *comm, bool aborts)
     TUTTI_TRY(tutti_report(tutti_comm_hold(comm, &error), &error));
     if (aborts || comm->phase == TUTTI_STARTING) {
         stop(comm);
-        tutti_mesh_leave(comm->mesh, "aborted its communicator");
+        tutti_comm_leave(comm, "aborted its communicator");
     }
     tutti_comm_release(comm);
     tutti_comm_close(comm);

@@ -13,6 +13,7 @@ struct registration {
     struct tutti_task task;
     struct tutti_window *window;
     tutti_window **handle;
+    struct tutti_error trouble; /* from before the task began */
     struct tutti_segment segment;
     struct tutti_offer offers[TUTTI_MAX_RANKS];
     int descriptors[TUTTI_MAX_RANKS];
@@ -24,6 +25,10 @@ static tutti_status make_offer(struct registration *job, struct tutti_offer *off
     const tutti_comm *comm = job->task.comm;
     struct tutti_buffer buffer = job->window->buffer;
     char *base;
+    if (job->trouble.status != TUTTI_OK) {
+        *error = job->trouble;
+        return error->status;
+    }
     if (buffer.bytes == 0) {
         return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "it is empty");
     }
@@ -168,7 +173,11 @@ static tutti_status submit(tutti_comm *comm, struct tutti_buffer buffer, tutti_w
                            struct tutti_error *error)
 {
     TUTTI_TRY(tutti_check_given("window", (void *)handle, error));
-    TUTTI_TRY(tutti_check_buffer(comm->device, "the window's memory", &buffer, NULL, error));
+    /* If it is the driver that fails, the peers are still waiting, and the memory can be staged. */
+    error->status = tutti_check_buffer(comm->device, "the window's memory", &buffer, NULL, error);
+    if (error->status == TUTTI_ERROR_ARGUMENT) {
+        return error->status;
+    }
     struct registration *job = calloc(1, sizeof *job);
     struct tutti_window *window = calloc(1, sizeof *window);
     if (job == NULL || window == NULL) {
@@ -180,6 +189,7 @@ static tutti_status submit(tutti_comm *comm, struct tutti_buffer buffer, tutti_w
     window->buffer = buffer;
     comm->users++;
     job->task = (struct tutti_task){comm, run, .finish = finish};
+    job->trouble = *error;
     job->window = window;
     job->handle = handle;
     *handle = window;

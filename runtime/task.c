@@ -28,7 +28,7 @@ static void finish(struct tutti_task *task, const struct tutti_error *failure)
 {
     tutti_comm *comm = task->comm;
     tutti_comm *child = task->child;
-    bool was_busy = task->in_background;
+    bool was_busy = task->counts_as_busy;
     task->finish(task, failure);
     if (was_busy) {
         mark_busy(comm, child, -1);
@@ -129,6 +129,7 @@ tutti_status tutti_tasks_run(struct tutti_task *tasks, struct tutti_error *error
     error->status = TUTTI_OK;
     for (struct tutti_task *task = tasks; task != NULL; task = task->next) {
         if (task->in_background) {
+            task->counts_as_busy = true;
             mark_busy(task->comm, task->child, 1);
         }
     }

@@ -13,6 +13,7 @@ struct tutti_task {
     void (*finish)(struct tutti_task *task, const struct tutti_error *failure);
     tutti_comm *child; /* is in progress for as long as the task is, or NULL */
     bool in_background;
+    bool counts_as_busy; /* from its start, which a dropped task never had */
     struct tutti_task *next;
 };
 

@@ -120,6 +120,30 @@ static void abort_in_init_body(struct rank *rank)
     CHECK_EVENTUALLY(count_entries("/proc/self/task") <= threads + 1);
 }
 
+/* Rank 1 never comes to the split or to the shrink. */
+static void unborn_body(struct rank *rank)
+{
+    tutti_comm *comm;
+    tutti_comm *child;
+    tutti_id id = rank_share_id(rank);
+    CHECK_STATUS(tutti_comm_create(&comm, &id, rank->number, 2, NULL), TUTTI_IN_PROGRESS, "");
+    CHECK_OK(comm_await(comm));
+    if (rank->number == 0) {
+        CHECK_OK(tutti_group_begin());
+        CHECK_OK(tutti_comm_split(comm, 0, 0, NULL, &child));
+        CHECK_STATUS(tutti_send(comm, NULL, 1, TUTTI_INT8, 1, NULL), TUTTI_ERROR_ARGUMENT, "NULL");
+        CHECK_STATUS(tutti_group_end(), TUTTI_ERROR_ARGUMENT, "NULL");
+        CHECK_OK(tutti_comm_destroy(child));
+        CHECK_STATUS(tutti_comm_shrink(comm, NULL, 0, NULL, &child), TUTTI_IN_PROGRESS, "");
+        CHECK_STATUS(tutti_comm_status(comm), TUTTI_IN_PROGRESS, "");
+        CHECK_OK(tutti_comm_abort(comm));
+        CHECK_STATUS(comm_await(child), TUTTI_ERROR_USAGE, "aborted");
+        comm = child;
+    }
+    rank_barrier(rank);
+    CHECK_OK(tutti_comm_destroy(comm));
+}
+
 static void many_body(struct rank *rank)
 {
     enum {
@@ -214,6 +238,12 @@ TEST(abort_ends_an_init_that_waits)
                          .warning = "aborted"});
 }
 
+TEST(a_dropped_split_leaves_no_trace_and_abort_ends_a_childs_init)
+{
+    job_run((struct job){2, unborn_body, .bare = true, .settings = {"NCCL_COMM_BLOCKING=0"},
+                         .warning = "aborted"});
+}
+
 TEST(many_communicators_with_a_stream_each)
 {
     job_run((struct job){2, many_body, .settings = {"TUTTI_HEAP_BYTES=2M"}});
@@ -239,6 +269,7 @@ TEST_MAIN(cmocka_unit_test(split_by_color_and_key),
           cmocka_unit_test(shrink_needs_only_the_survivors),
           cmocka_unit_test(nonblocking_init_and_split_then_another_thread_20_times),
           cmocka_unit_test(abort_ends_an_init_that_waits),
+          cmocka_unit_test(a_dropped_split_leaves_no_trace_and_abort_ends_a_childs_init),
           cmocka_unit_test(many_communicators_with_a_stream_each),
           cmocka_unit_test(ranks_agree_on_settings_that_differ),
           cmocka_unit_test(a_fixed_id_need_not_be_passed_on),

@@ -39,6 +39,20 @@ static void sizes_body(struct rank *rank)
     buffer_free(rank, buffer);
 }
 
+static void long_body(struct rank *rank)
+{
+    if (rank->number < 2) {
+        int32_t *buffer = ramp_allocate(rank, MOST, 1 - rank->number, 5);
+        if (rank->number == 0) {
+            send_ramp(rank, buffer, MOST, 1);
+        } else {
+            receive_ramp(rank, buffer, MOST, 0);
+        }
+        CHECK(ramp_matches(rank, buffer, MOST, 1, 5));
+        buffer_free(rank, buffer);
+    }
+}
+
 static void odd_bytes_body(struct rank *rank)
 {
     enum {
@@ -197,6 +211,12 @@ TEST(any_size_while_a_third_rank_is_elsewhere)
     job_run((struct job){3, .body = sizes_body});
 }
 
+/* The ring has 4 slots, so its lap counters pass 256. */
+TEST(a_long_message_through_the_smallest_ring)
+{
+    job_run((struct job){12, long_body, .settings = {"TUTTI_HEAP_BYTES=2M"}});
+}
+
 TEST(any_alignment)
 {
     job_run((struct job){2, .body = odd_bytes_body});
@@ -229,6 +249,7 @@ TEST(a_message_to_self_needs_its_match)
 }
 
 TEST_MAIN(cmocka_unit_test(any_size_while_a_third_rank_is_elsewhere),
+          cmocka_unit_test(a_long_message_through_the_smallest_ring),
           cmocka_unit_test(any_alignment),
           cmocka_unit_test(sends_that_fit_the_ring_need_no_receive_and_keep_their_order),
           cmocka_unit_test(uneven_exchanges_beside_a_collective),

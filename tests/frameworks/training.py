@@ -5,9 +5,12 @@ usage: torchrun --nproc-per-node 4 training.py BACKEND OUTPUT.json [SCENARIO...]
 Each scenario gives a list of numbers on every rank. compare.py holds two runs against each other.
 """
 
+import functools
 import json
 import os
+import subprocess
 import sys
+import tempfile
 
 import torch
 import torch.distributed as dist
@@ -114,11 +117,36 @@ def objects():
     return [len(item["text"]) for item in gathered] + chosen[0] + share
 
 
+NCCL_ALLOCATOR = """
+#include <dlfcn.h>
+#include <stddef.h>
+#define NCCL(name) dlsym(dlopen("libnccl.so.2", RTLD_NOW), name)
+void *allocate(size_t bytes, int device, void *stream) {
+    void *memory = NULL;
+    ((int (*)(void **, size_t))NCCL("ncclMemAlloc"))(&memory, bytes);
+    return memory;
+}
+void release(void *memory, size_t bytes, int device, void *stream) {
+    ((int (*)(void *))NCCL("ncclMemFree"))(memory);
+}
+"""
+
+
+@functools.cache
+def nccl_allocator():
+    """PyTorch offers its own only on a GPU that has multicast."""
+    with tempfile.TemporaryDirectory() as folder:
+        library = f"{folder}/allocator.so"
+        command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library]
+        subprocess.run(command, input=NCCL_ALLOCATOR, text=True, check=True)
+        return torch.cuda.memory.CUDAPluggableAllocator(library, "allocate", "release")
+
+
 def memory_pool():
     backend = dist.group.WORLD._get_backend(DEVICE)
     values = []
     for symmetric in (False, True):
-        pool = torch.cuda.MemPool(backend.mem_allocator)
+        pool = torch.cuda.MemPool(nccl_allocator().allocator())
         with torch.cuda.use_mem_pool(pool):
             tensor = torch.arange(1 << 20, device=DEVICE, dtype=torch.float32)
         backend.register_mem_pool(pool, symm=symmetric)
@@ -166,8 +194,8 @@ SCENARIOS = [
     batched_messages,
     uneven_all_to_all,
     objects,
-    memory_pool,
     captured_step,
+    memory_pool,
 ]
 
 
