@@ -99,8 +99,12 @@ tutti_status tutti_capture_end(const struct tutti_queue *queue, struct tutti_cap
         return TUTTI_CUDA(error, cuGraphAddEventRecordNode, &capture->tail, capture->graph,
                           &capture->latest, 1, queue->latest);
     }
-    TUTTI_TRY_CUDA(error, cuGraphRemoveDependencies, capture->graph, &previous, &capture->tail,
-                   NULL, 1);
+    /* A graph that allocates memory cannot lose an edge. The old one is then merely redundant. */
+    CUresult removed =
+        tutti_cuda.cuGraphRemoveDependencies(capture->graph, &previous, &capture->tail, NULL, 1);
+    if (removed != CUDA_ERROR_NOT_SUPPORTED) {
+        TUTTI_TRY(tutti_cuda_check(error, removed, "cuGraphRemoveDependencies"));
+    }
     return TUTTI_CUDA(error, cuGraphAddDependencies, capture->graph, &capture->latest,
                       &capture->tail, NULL, 1);
 }

@@ -31,6 +31,8 @@ struct tutti_planner tutti_planner_make(const struct tutti_world *world,
     /* One hop sends ranks - 1 copies where two hops send fewer than 2. */
     uint64_t extra_copies = world->ranks > 2 ? world->ranks - 2 : 0;
     uint64_t one_hop = extra_copies > 0 ? 96 * (uint64_t)KIB / extra_copies : UINT64_MAX;
+    /* Flags double the bytes, and two ranks put the fewest on a link. */
+    uint64_t packets = !on_gpu ? 256 : world->ranks == 2 ? 1024 * KIB : 512 * KIB;
     return (struct tutti_planner){
         .world = world,
         .on_gpu = on_gpu,
@@ -38,7 +40,7 @@ struct tutti_planner tutti_planner_make(const struct tutti_world *world,
         .forced = (int)settings->of[TUTTI_SET_PROTOCOL] - 1,
         .switch_reduces = !settings->of[TUTTI_SET_DETERMINISTIC],
         .one_hop_bytes = setting_or(settings, TUTTI_SET_ONE_HOP_BYTES, one_hop),
-        .packet_bytes = setting_or(settings, TUTTI_SET_PACKET_BYTES, on_gpu ? 512 * KIB : 256),
+        .packet_bytes = setting_or(settings, TUTTI_SET_PACKET_BYTES, packets),
         .step_bytes = setting_or(settings, TUTTI_SET_STEP_BYTES, on_gpu ? 64 * KIB : 256 * KIB),
     };
 }
