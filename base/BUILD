@@ -15,6 +15,7 @@ tutti_library(
     deps = [
         "//include",
         "@tutti_cuda//:headers",
+        "@tutti_system//:ibverbs",
         "@tutti_system//:liburing",
     ],
 )

@@ -34,6 +34,19 @@ void tutti_error_set_errno(struct tutti_error *error, const char *format, ...)
                     strerror_r(cause, meaning, sizeof meaning), advice);
 }
 
+void tutti_error_set_memlock(struct tutti_error *error, const char *whom, size_t bytes)
+{
+    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+    char allowed[32] = "unlimited";
+    int cause = errno;
+    if (getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
+        snprintf(allowed, sizeof allowed, "%llu KiB", (unsigned long long)limit.rlim_cur >> 10);
+    }
+    errno = cause;
+    tutti_error_set_errno(error, "pinning %zu KiB for %s (the limit, ulimit -l, is %s)",
+                          bytes >> 10, whom, allowed);
+}
+
 tutti_status tutti_error_explain(struct tutti_error *error, const char *format, ...)
 {
     struct tutti_error cause = *error;

@@ -2,6 +2,8 @@
  */
 #pragma once
 
+#include <string.h>
+
 #include "tutti.h"
 
 #define TUTTI_MUST_CHECK __attribute__((warn_unused_result))
@@ -19,9 +21,18 @@ void tutti_error_set(struct tutti_error *error, tutti_status status, const char 
 /* Adds errno's meaning to the text and, where a limit was hit, the limit's name and value. */
 TUTTI_PRINTF(2) void tutti_error_set_errno(struct tutti_error *error, const char *format, ...);
 
+/* For memory that `whom` would not pin: errno's meaning, what was needed, and the limit. */
+void tutti_error_set_memlock(struct tutti_error *error, const char *whom, size_t bytes);
+
 /* Puts "CONTEXT: " before the text, and returns the status. */
 TUTTI_PRINTF(2)
 tutti_status tutti_error_explain(struct tutti_error *error, const char *format, ...);
+
+/* As far as its text goes. */
+static inline size_t tutti_error_bytes(const struct tutti_error *error)
+{
+    return offsetof(struct tutti_error, text) + strlen(error->text);
+}
 
 /* These are macros so that the compiler and the analyser see which status comes back. */
 #define TUTTI_FAIL(error, status, ...) (tutti_error_set(error, status, __VA_ARGS__), (status))

@@ -9,10 +9,12 @@
 
 #include "base/log.h"
 #include "base/settings.h"
+#include "base/system.h"
 
 struct tutti_loop {
     int epoll; /* -1 when the ring is in use */
     struct io_uring ring;
+    struct tutti_operation *ended; /* with no help from the kernel's queue */
 };
 
 static bool start_ring(struct io_uring *ring)
@@ -22,14 +24,19 @@ static bool start_ring(struct io_uring *ring)
     if (tutti_setting_number(TUTTI_SET_IO_URING, &wanted, &ignored) == TUTTI_OK && !wanted) {
         return false;
     }
-    int result = io_uring_queue_init(64, ring, 0);
+    /* With these flags a completion does not interrupt a thread that is polling for it. */
+    int result = io_uring_queue_init(256, ring, IORING_SETUP_COOP_TASKRUN | IORING_SETUP_TASKRUN_FLAG);
+    if (result == -EINVAL) {
+        result = io_uring_queue_init(256, ring, 0);
+    }
     if (result < 0) {
         errno = -result;
         tutti_log(TUTTI_LOG_INFO, "using epoll, since io_uring is not available: %m");
         return false;
     }
-    /* Old kernels drop events when the queue is full. */
-    if (!(ring->features & IORING_FEAT_NODROP)) {
+    /* Kernels before 5.11 drop completions, or need a thread or a request for each wait. */
+    const unsigned needed = IORING_FEAT_NODROP | IORING_FEAT_FAST_POLL | IORING_FEAT_EXT_ARG;
+    if ((ring->features & needed) != needed) {
         io_uring_queue_exit(ring);
         return false;
     }
@@ -70,35 +77,87 @@ bool tutti_loop_uses_io_uring(const struct tutti_loop *loop)
     return loop->epoll < 0;
 }
 
-/* Returns 0, or an errno value. The next wait submits the request. */
-static int arm_ring(struct io_uring *ring, int descriptor, void *tag)
+tutti_status tutti_loop_register(struct tutti_loop *loop, void *memory, size_t bytes,
+                                 struct tutti_error *error)
 {
-    if (io_uring_sq_space_left(ring) == 0) {
-        io_uring_submit(ring);
+    struct iovec span = {memory, bytes};
+    struct io_uring_probe *probe =
+        tutti_loop_uses_io_uring(loop) ? io_uring_get_probe_ring(&loop->ring) : NULL;
+    bool lends = probe != NULL && io_uring_opcode_supported(probe, IORING_OP_SEND_ZC);
+    io_uring_free_probe(probe);
+    if (!lends) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "it needs the io_uring of Linux 6.0");
     }
-    struct io_uring_sqe *request = io_uring_get_sqe(ring);
+    errno = -io_uring_register_buffers(&loop->ring, &span, 1);
+    if (errno != 0) {
+        tutti_error_set_memlock(error, "io_uring", bytes);
+        return TUTTI_ERROR_SYSTEM;
+    }
+    return TUTTI_OK;
+}
+
+static void end_now(struct tutti_loop *loop, struct tutti_operation *operation, ssize_t result)
+{
+    operation->result = result;
+    operation->next = loop->ended;
+    loop->ended = operation;
+}
+
+static void start_on_ring(struct tutti_loop *loop, struct tutti_operation *operation)
+{
+    struct msghdr *message = &operation->message;
+    int descriptor = operation->descriptor;
+    if (io_uring_sq_space_left(&loop->ring) == 0) {
+        io_uring_submit(&loop->ring);
+    }
+    struct io_uring_sqe *request = io_uring_get_sqe(&loop->ring);
     if (request == NULL) {
-        return EBUSY;
+        end_now(loop, operation, -EBUSY);
+        return;
     }
-    io_uring_prep_poll_add(request, descriptor, POLLIN);
-    io_uring_sqe_set_data(request, tag);
-    return 0;
+    if (operation->action == TUTTI_AWAIT_INPUT) {
+        io_uring_prep_poll_add(request, descriptor, POLLIN);
+    } else if (operation->action == TUTTI_RECEIVE_BYTES) {
+        io_uring_prep_recvmsg(request, descriptor, message, 0);
+    } else if (operation->action == TUTTI_SEND_BYTES) {
+        io_uring_prep_sendmsg(request, descriptor, message, operation->flags | MSG_NOSIGNAL);
+    } else {
+        io_uring_prep_send_zc(request, descriptor, message->msg_iov->iov_base,
+                              message->msg_iov->iov_len, operation->flags | MSG_NOSIGNAL,
+                              IORING_RECVSEND_FIXED_BUF);
+        request->buf_index = 0;
+    }
+    io_uring_sqe_set_data(request, operation);
 }
 
-static int arm_epoll(int epoll, int descriptor, void *tag)
+/* Makes the call at once if it can, and else waits until the descriptor is ready. */
+static void try_on_epoll(struct tutti_loop *loop, struct tutti_operation *operation)
 {
-    struct epoll_event event = {.events = EPOLLIN | EPOLLONESHOT, .data.ptr = tag};
-    bool armed = epoll_ctl(epoll, EPOLL_CTL_MOD, descriptor, &event) == 0 ||
-                 epoll_ctl(epoll, EPOLL_CTL_ADD, descriptor, &event) == 0;
-    return armed ? 0 : errno;
+    int descriptor = operation->descriptor;
+    bool sends = operation->action == TUTTI_SEND_BYTES;
+    struct epoll_event event = {(sends ? EPOLLOUT : EPOLLIN) | EPOLLONESHOT, {.ptr = operation}};
+    if (operation->action != TUTTI_AWAIT_INPUT) {
+        int flags = operation->flags | MSG_DONTWAIT | MSG_NOSIGNAL;
+        ssize_t moved = sends ? sendmsg(descriptor, &operation->message, flags)
+                              : recvmsg(descriptor, &operation->message, MSG_DONTWAIT);
+        if (moved >= 0 || errno != EAGAIN) {
+            end_now(loop, operation, moved >= 0 ? moved : -errno);
+            return;
+        }
+    }
+    if (epoll_ctl(loop->epoll, EPOLL_CTL_MOD, descriptor, &event) != 0 &&
+        epoll_ctl(loop->epoll, EPOLL_CTL_ADD, descriptor, &event) != 0) {
+        end_now(loop, operation, -errno);
+    }
 }
 
-tutti_status tutti_loop_arm(struct tutti_loop *loop, int descriptor, void *tag,
-                            struct tutti_error *error)
+void tutti_loop_start(struct tutti_loop *loop, struct tutti_operation *operation)
 {
-    errno = tutti_loop_uses_io_uring(loop) ? arm_ring(&loop->ring, descriptor, tag)
-                                           : arm_epoll(loop->epoll, descriptor, tag);
-    return errno == 0 ? TUTTI_OK : TUTTI_FAIL_ERRNO(error, "watching a socket");
+    if (tutti_loop_uses_io_uring(loop)) {
+        start_on_ring(loop, operation);
+    } else {
+        try_on_epoll(loop, operation);
+    }
 }
 
 void tutti_loop_forget(struct tutti_loop *loop, int descriptor)
@@ -108,18 +167,57 @@ void tutti_loop_forget(struct tutti_loop *loop, int descriptor)
     }
 }
 
-void *tutti_loop_wait(struct tutti_loop *loop)
+/* A send with no copy completes twice: with its result, and when the memory is free again. */
+static struct tutti_operation *next_on_ring(struct io_uring *ring, double seconds)
 {
+    struct timespec span = tutti_timespec(seconds);
+    struct __kernel_timespec limit = {span.tv_sec, span.tv_nsec};
     struct io_uring_cqe *completion;
+    if (seconds > 0) {
+        io_uring_submit_and_wait_timeout(ring, &completion, 1, &limit, NULL);
+    } else if (io_uring_sq_ready(ring) > 0) {
+        io_uring_submit(ring);
+    }
+    while (io_uring_peek_cqe(ring, &completion) == 0) {
+        struct tutti_operation *operation = io_uring_cqe_get_data(completion);
+        bool ended = !(completion->flags & IORING_CQE_F_MORE);
+        if (!(completion->flags & IORING_CQE_F_NOTIF)) {
+            operation->result = completion->res;
+        }
+        io_uring_cqe_seen(ring, completion);
+        if (ended) {
+            return operation;
+        }
+    }
+    return NULL;
+}
+
+/* epoll's own timeout counts whole milliseconds. */
+static void wait_on_epoll(struct tutti_loop *loop, double seconds)
+{
+    struct timespec limit = tutti_timespec(seconds);
     struct epoll_event event;
-    if (!tutti_loop_uses_io_uring(loop)) {
-        return epoll_wait(loop->epoll, &event, 1, -1) == 1 ? event.data.ptr : NULL;
+    if ((seconds > 0 && ppoll(&(struct pollfd){loop->epoll, POLLIN, 0}, 1, &limit, NULL) != 1) ||
+        epoll_wait(loop->epoll, &event, 1, 0) != 1) {
+        return;
     }
-    io_uring_submit_and_wait(&loop->ring, 1);
-    if (io_uring_peek_cqe(&loop->ring, &completion) != 0) {
-        return NULL;
+    struct tutti_operation *operation = event.data.ptr;
+    if (operation->action == TUTTI_AWAIT_INPUT) {
+        end_now(loop, operation, 0);
+    } else {
+        try_on_epoll(loop, operation);
     }
-    void *tag = io_uring_cqe_get_data(completion);
-    io_uring_cqe_seen(&loop->ring, completion);
-    return tag;
+}
+
+struct tutti_operation *tutti_loop_next(struct tutti_loop *loop, double seconds)
+{
+    if (loop->ended == NULL && tutti_loop_uses_io_uring(loop)) {
+        return next_on_ring(&loop->ring, seconds);
+    }
+    if (loop->ended == NULL) {
+        wait_on_epoll(loop, seconds);
+    }
+    struct tutti_operation *operation = loop->ended;
+    loop->ended = operation != NULL ? operation->next : NULL;
+    return operation;
 }

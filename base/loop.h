@@ -1,12 +1,31 @@
-/* Waits for descriptors to become readable, on io_uring or, where that is denied, on epoll. A loop
- * belongs to one thread at a time. */
+/* Operations on descriptors, on io_uring or, where that is denied, on epoll. A loop belongs to one
+ * thread at a time. */
 #pragma once
 
 #include <stdbool.h>
+#include <sys/socket.h>
 
 #include "base/error.h"
 
 struct tutti_loop;
+
+enum tutti_action {
+    TUTTI_AWAIT_INPUT,
+    TUTTI_RECEIVE_BYTES,
+    TUTTI_SEND_BYTES,
+    TUTTI_LEND_BYTES, /* sends one span of the registered memory, with no copy */
+};
+
+/* It and its descriptor must stay until it has ended; shutdown(2) ends it. A descriptor has one
+ * operation at a time. Sends and receives may be short. */
+struct tutti_operation {
+    enum tutti_action action;
+    int descriptor;
+    struct msghdr message;
+    int flags;
+    ssize_t result; /* the bytes moved, or minus an errno value */
+    struct tutti_operation *next;
+};
 
 TUTTI_MUST_CHECK tutti_status tutti_loop_create(struct tutti_loop **loop,
                                                 struct tutti_error *error);
@@ -14,12 +33,15 @@ void tutti_loop_destroy(struct tutti_loop *loop);
 
 bool tutti_loop_uses_io_uring(const struct tutti_loop *loop);
 
-/* Asks for one event. The descriptor must stay open until that has come; shutdown(2) brings it. */
-TUTTI_MUST_CHECK tutti_status tutti_loop_arm(struct tutti_loop *loop, int descriptor, void *tag,
-                                             struct tutti_error *error);
+/* Pins memory for TUTTI_LEND_BYTES. It fails on epoll, and if memlock is too low. */
+TUTTI_MUST_CHECK tutti_status tutti_loop_register(struct tutti_loop *loop, void *memory,
+                                                  size_t bytes, struct tutti_error *error);
 
-/* Call it before closing a descriptor that has been armed. */
+/* The next tutti_loop_next submits all that have been started, with one system call. */
+void tutti_loop_start(struct tutti_loop *loop, struct tutti_operation *operation);
+
+/* Call it before closing a descriptor that has had an operation. */
 void tutti_loop_forget(struct tutti_loop *loop, int descriptor);
 
-/* Sleeps until an event comes, and returns its tag. Returns NULL if it is interrupted. */
-void *tutti_loop_wait(struct tutti_loop *loop);
+/* An operation that has ended, or NULL if none does within that time. */
+struct tutti_operation *tutti_loop_next(struct tutti_loop *loop, double seconds);

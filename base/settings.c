@@ -118,3 +118,19 @@ void tutti_settings_agree(struct tutti_settings *ours, const struct tutti_settin
         }
     }
 }
+
+bool tutti_list_chooses(const char *list, const char *name, int port)
+{
+    bool excludes = *list == '^';
+    bool exact = list[excludes] == '=';
+    for (list += excludes + exact; *list != '\0'; list += *list == ',') {
+        size_t length = strcspn(list, port > 0 ? ",:" : ",");
+        bool port_fits = list[length] != ':' || strtol(list + length + 1, NULL, 10) == port;
+        if (length > 0 && strncmp(list, name, length) == 0 && (!exact || name[length] == '\0') &&
+            port_fits) {
+            return !excludes;
+        }
+        list += strcspn(list, ",");
+    }
+    return excludes;
+}

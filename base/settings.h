@@ -26,6 +26,16 @@ enum tutti_setting {
     TUTTI_SET_HOST_ID,
     TUTTI_SET_COMM_ID,
     TUTTI_SET_SOCKET_INTERFACES,
+    TUTTI_SET_SOCKET_FAMILY,
+    TUTTI_SET_COURIERS,
+    TUTTI_SET_DEPOT_BYTES,
+    TUTTI_SET_SEGMENT_BYTES,
+    TUTTI_SET_ZERO_COPY,
+    TUTTI_SET_RDMA_DISABLE,
+    TUTTI_SET_RDMA_DEVICES,
+    TUTTI_SET_RDMA_GID,
+    TUTTI_SET_GPUDIRECT,
+    TUTTI_SET_SOCKET_BUFFER_BYTES,
     TUTTI_SET_PACKET_FLAG_BITS,
     TUTTI_SET_FIRST_SEQUENCE,
     TUTTI_SETTINGS
@@ -47,6 +57,12 @@ enum {
     TUTTI_DEBUG_VERSION,
     TUTTI_DEBUG_WARN,
     TUTTI_DEBUG_INFO
+};
+
+enum {
+    TUTTI_FAMILY_ANY,
+    TUTTI_FAMILY_IPV4,
+    TUTTI_FAMILY_IPV6
 };
 
 enum tutti_setting_kind {
@@ -93,6 +109,11 @@ TUTTI_MUST_CHECK tutti_status tutti_settings_read(struct tutti_settings *setting
 const char *tutti_setting_text(enum tutti_setting setting);
 
 void tutti_settings_agree(struct tutti_settings *ours, const struct tutti_settings *theirs);
+
+/* Whether a name is chosen by a list as NCCL's settings have them: "a,b" takes the names that start
+ * so, "=a,b" just those names, and a "^" before either takes all others. With a `port` above 0, an
+ * entry "a:2" stands for that port only. */
+bool tutti_list_chooses(const char *list, const char *name, int port);
 
 /* Parses a whole number with an optional binary unit: "4096", "64K", "2MiB" or "1g". */
 bool tutti_parse_bytes(const char *text, int64_t *bytes);

@@ -3,13 +3,15 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
-static struct timespec timespec_of(double seconds)
+struct timespec tutti_timespec(double seconds)
 {
     time_t whole = (time_t)seconds;
     return (struct timespec){whole, (long)((seconds - (double)whole) * 1e9)};
@@ -24,14 +26,14 @@ double tutti_seconds(void)
 
 void tutti_sleep(double seconds)
 {
-    struct timespec left = timespec_of(seconds);
+    struct timespec left = tutti_timespec(seconds);
     while (nanosleep(&left, &left) != 0 && errno == EINTR) {
     }
 }
 
 void tutti_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, double deadline)
 {
-    struct timespec until = timespec_of(deadline);
+    struct timespec until = tutti_timespec(deadline);
     pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &until);
 }
 
@@ -57,6 +59,13 @@ tutti_status tutti_thread_start(pthread_t *thread, const char *name, void *(*bod
 tutti_status tutti_random(void *bytes, size_t count, struct tutti_error *error)
 {
     return getentropy(bytes, count) == 0 ? TUTTI_OK : TUTTI_FAIL_ERRNO(error, "getentropy");
+}
+
+void *tutti_allocate_pages(size_t bytes)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    void *memory = aligned_alloc(page, tutti_round_up(bytes, page));
+    return memory != NULL ? memset(memory, 0, bytes) : NULL;
 }
 
 uint64_t tutti_hash(uint64_t seed, const void *bytes, size_t count)
@@ -99,8 +108,42 @@ void tutti_raise_descriptor_limit(void)
     }
 }
 
+static atomic_uint_fast64_t kept[1 << 14]; /* a bit for each of the first 2^20 descriptors */
+
+static void close_kept(void)
+{
+    for (int word = 0; word < (int)TUTTI_COUNT(kept); word++) {
+        while (kept[word] != 0) {
+            tutti_close(&(int){64 * word + __builtin_ctzll(kept[word])});
+        }
+    }
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, close_kept);
+}
+
+static bool can_keep(int descriptor)
+{
+    return descriptor >= 0 && descriptor / 64 < (int)TUTTI_COUNT(kept);
+}
+
+int tutti_keep_from_children(int descriptor)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (can_keep(descriptor)) {
+        pthread_once(&once, watch_forks);
+        kept[descriptor / 64] |= (uint64_t)1 << descriptor % 64;
+    }
+    return descriptor;
+}
+
 void tutti_close(int *descriptor)
 {
+    if (can_keep(*descriptor)) {
+        kept[*descriptor / 64] &= ~((uint64_t)1 << *descriptor % 64);
+    }
     if (*descriptor >= 0) {
         close(*descriptor);
         *descriptor = -1;

@@ -9,6 +9,8 @@
 /* On the monotonic clock. */
 double tutti_seconds(void);
 
+struct timespec tutti_timespec(double seconds);
+
 void tutti_sleep(double seconds);
 
 /* Waits for the condition, but no later than `deadline` on the clock of tutti_seconds. */
@@ -21,6 +23,10 @@ TUTTI_MUST_CHECK tutti_status tutti_thread_start(pthread_t *thread, const char *
 
 TUTTI_MUST_CHECK tutti_status tutti_random(void *bytes, size_t count, struct tutti_error *error);
 
+/* Zeroed, and sharing no page with anything else: a forked child may lack the pages that a NIC has
+ * pinned. Returns NULL if there is no memory. free(3) frees it. */
+void *tutti_allocate_pages(size_t bytes);
+
 /* FNV-1a, continued from `seed`. It is not meant to resist an attacker. */
 uint64_t tutti_hash(uint64_t seed, const void *bytes, size_t count);
 
@@ -29,6 +35,10 @@ uint64_t tutti_process_identity(void);
 
 /* Raises the soft limit on descriptors to the hard one, as programs written for NCCL expect. */
 void tutti_raise_descriptor_limit(void);
+
+/* Has a forked child close the descriptor, which would hide its parent's death from the peers.
+ * Only tutti_close may close it. Returns the descriptor, which may be -1. */
+int tutti_keep_from_children(int descriptor);
 
 /* Closes a descriptor unless it is -1, and sets it to -1. */
 void tutti_close(int *descriptor);

@@ -1,5 +1,5 @@
 /*
- * Tutti: collective communication between the GPUs of one machine.
+ * Tutti: collective communication between the GPUs of one machine, and on to other machines.
  *
  * Any thread may call any function, whatever CUDA context is current. The ranks of a communicator
  * must issue the same collectives in the same order. A call that returns TUTTI_ERROR_ARGUMENT has
@@ -20,7 +20,8 @@ extern "C" {
 #endif
 
 #define TUTTI_VERSION "0.1.0"
-#define TUTTI_MAX_RANKS 32
+#define TUTTI_MAX_RANKS 4096
+#define TUTTI_NODE_RANKS 32 /* the most that talk through memory; more count as several nodes */
 
 /* ---- Errors ---- */
 
@@ -52,7 +53,8 @@ tutti_status tutti_reject(tutti_status status, const char *cause);
 
 typedef struct tutti_comm tutti_comm;
 
-/* Names one communicator and admits to it. One process makes it, and copies it to every rank. */
+/* Names one communicator and admits to it. One process makes it, and copies it to every rank. If
+ * the ranks are on several nodes, they meet in that process, so it must live until they have. */
 typedef struct tutti_id {
     char bytes[128];
 } tutti_id;
@@ -74,6 +76,7 @@ typedef enum tutti_protocol {
     TUTTI_DIRECT,
     TUTTI_STAGED_MULTICAST,
     TUTTI_DIRECT_MULTICAST,
+    TUTTI_RELAY, /* every collective across nodes */
     TUTTI_PROTOCOLS
 } tutti_protocol;
 
@@ -86,6 +89,11 @@ typedef enum tutti_property {
     TUTTI_HOST_HEAP,  /* 1 if the ranks talk through host memory */
     TUTTI_GPU_BYTES,  /* the GPU memory that this rank has allocated for the communicator */
     TUTTI_HASH,       /* the same on all ranks, and different for each communicator */
+    TUTTI_NODES,
+    TUTTI_NODE,        /* this rank's; nodes are numbered in the order of their lowest ranks */
+    TUTTI_CONNECTIONS, /* that this rank has made to other nodes so far, for data */
+    TUTTI_TCP_BYTES,   /* the data that this rank has sent to other nodes so far */
+    TUTTI_RDMA_BYTES,
 } tutti_property;
 
 tutti_status tutti_id_create(tutti_id *id);
@@ -148,7 +156,8 @@ typedef enum tutti_type {
 } tutti_type;
 
 /* One of the constants below, or the result of tutti_op_create_scaled_sum. Ranks are combined in
- * rank order. Floats of 8 and 16 bits are accumulated in 32 bits and rounded once. */
+ * rank order. Floats of 8 and 16 bits are accumulated in 32 bits and rounded once. Across nodes
+ * each node's result is rounded, and those are combined. */
 typedef int tutti_op;
 
 enum {

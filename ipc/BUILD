@@ -13,6 +13,7 @@ tutti_library(
     ),
     hdrs = glob(["*.h"]),
     visibility = [
+        "//multinode:__pkg__",
         "//runtime:__pkg__",
         "//tests:__subpackages__",
     ],

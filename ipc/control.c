@@ -1,10 +1,10 @@
 #include "ipc/control.h"
 
+#include <errno.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include "base/log.h"
-#include "base/loop.h"
 #include "base/system.h"
 
 static pthread_mutex_t lifetime = PTHREAD_MUTEX_INITIALIZER; /* guards the next two */
@@ -39,19 +39,28 @@ static void end_watch(struct tutti_watch *watch)
 /* Only this thread arms, since io_uring cancels the requests of a thread that exits. */
 static void arm_watches(void)
 {
-    struct tutti_error error;
-    struct tutti_watch *next;
-    for (struct tutti_watch *watch = watches; watch != NULL; watch = next) {
-        next = watch->next;
-        if (!watch->armed && tutti_loop_arm(loop, watch->descriptor, watch, &error) != TUTTI_OK) {
-            tutti_log(TUTTI_LOG_WARN, "dropping a connection: %s", error.text);
-            shutdown(watch->descriptor, SHUT_RDWR);
-            watch->on_readable(watch);
-            end_watch(watch);
-            tutti_control_notify();
+    for (struct tutti_watch *watch = watches; watch != NULL; watch = watch->next) {
+        if (!watch->armed) {
+            watch->wait = (struct tutti_operation){TUTTI_AWAIT_INPUT, .descriptor = watch->descriptor};
+            tutti_loop_start(loop, &watch->wait);
         }
         watch->armed = true;
     }
+}
+
+static void serve(struct tutti_watch *watch)
+{
+    bool broken = watch->wait.result < 0;
+    watch->armed = false;
+    if (broken) {
+        errno = (int)-watch->wait.result;
+        tutti_log(TUTTI_LOG_WARN, "dropping a connection that cannot be watched: %m");
+        shutdown(watch->descriptor, SHUT_RDWR);
+    }
+    if (!watch->on_readable(watch) || broken) {
+        end_watch(watch);
+    }
+    tutti_control_notify();
 }
 
 static void *run(void *unused)
@@ -59,14 +68,10 @@ static void *run(void *unused)
     pthread_mutex_lock(&lock);
     for (arm_watches(); watches != NULL; arm_watches()) {
         pthread_mutex_unlock(&lock);
-        struct tutti_watch *watch = tutti_loop_wait(loop);
+        char *wait = (char *)tutti_loop_next(loop, 3600);
         pthread_mutex_lock(&lock);
-        if (watch != NULL) {
-            watch->armed = false;
-            if (!watch->on_readable(watch)) {
-                end_watch(watch);
-            }
-            tutti_control_notify();
+        if (wait != NULL) {
+            serve((struct tutti_watch *)(wait - offsetof(struct tutti_watch, wait)));
         }
     }
     pthread_mutex_unlock(&lock);
@@ -176,6 +181,16 @@ void tutti_control_watch(struct tutti_watch *watch)
     watch->next = watches;
     watches = watch;
     eventfd_write(doorbell.descriptor, 1);
+}
+
+void tutti_control_unwatch(struct tutti_watch *watch)
+{
+    if (watch->descriptor >= 0) {
+        shutdown(watch->descriptor, SHUT_RDWR);
+    }
+    while (watch->descriptor >= 0) {
+        tutti_control_wait(tutti_seconds() + 1);
+    }
 }
 
 void tutti_control_wait(double deadline)

@@ -7,13 +7,14 @@
 #include <sched.h>
 #include <stdbool.h>
 
-#include "base/error.h"
+#include "base/loop.h"
 
 struct tutti_watch {
     int descriptor; /* owned by the watch; -1 once it has ended */
     /* Runs on the control thread, under the lock. Returns false to end the watch. */
     bool (*on_readable)(struct tutti_watch *watch);
     bool armed;
+    struct tutti_operation wait;
     struct tutti_watch *next;
 };
 
@@ -31,6 +32,9 @@ void tutti_control_unlock(void);
 
 /* The watch must stay in place until it has ended. To end it, shut its socket down. */
 void tutti_control_watch(struct tutti_watch *watch);
+
+/* Shuts the watch's socket down, and waits until it has ended. */
+void tutti_control_unwatch(struct tutti_watch *watch);
 
 /* Sleeps until a callback has run, tutti_control_notify is called or the deadline passes. */
 void tutti_control_wait(double deadline);

@@ -39,6 +39,7 @@ struct tutti_mesh {
     struct tutti_identity identity;
     int rank;
     int ranks;
+    int names[TUTTI_NODE_RANKS];
     double timeout;
     uint32_t exchanges;
     bool left;
@@ -46,7 +47,7 @@ struct tutti_mesh {
     uint64_t *departures;
     struct tutti_link listener;
     struct tutti_link *links;
-    struct tutti_peer peers[TUTTI_MAX_RANKS];
+    struct tutti_peer peers[TUTTI_NODE_RANKS];
 };
 
 /* Takes the connection over, and greets whoever is at its other end if `greet`. */

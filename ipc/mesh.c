@@ -51,13 +51,6 @@ void tutti_mesh_leave(struct tutti_mesh *mesh, const char *reason)
     tutti_control_unlock();
 }
 
-static void await_end(const struct tutti_link *link)
-{
-    while (link->watch.descriptor >= 0) {
-        tutti_control_wait(tutti_seconds() + 1);
-    }
-}
-
 static void discard(struct tutti_letter **place)
 {
     struct tutti_letter *letter = *place;
@@ -70,10 +63,10 @@ void tutti_mesh_destroy(struct tutti_mesh *mesh)
 {
     tutti_mesh_leave(mesh, "destroyed its communicator");
     tutti_control_lock();
-    await_end(&mesh->listener);
+    tutti_control_unwatch(&mesh->listener.watch);
     while (mesh->links != NULL) {
         struct tutti_link *link = mesh->links;
-        await_end(link);
+        tutti_control_unwatch(&link->watch);
         mesh->links = link->next;
         free(link);
     }
@@ -97,11 +90,24 @@ int tutti_mesh_ranks(const struct tutti_mesh *mesh)
     return mesh->ranks;
 }
 
+int tutti_mesh_name(const struct tutti_mesh *mesh, int rank)
+{
+    return mesh->names[rank];
+}
+
+bool tutti_mesh_has_left(const struct tutti_mesh *mesh)
+{
+    tutti_control_lock();
+    bool left = mesh->left;
+    tutti_control_unlock();
+    return left;
+}
+
 static void describe(const struct tutti_mesh *mesh, int rank, char *text, size_t capacity)
 {
     const struct tutti_peer *peer = &mesh->peers[rank];
     const char *fate = peer->farewell[0] != '\0' ? peer->farewell : "exited or was killed";
-    snprintf(text, capacity, "rank %d (pid %d on %s)%s%s", rank, peer->hello.process,
+    snprintf(text, capacity, "rank %d (pid %d on %s)%s%s", mesh->names[rank], peer->hello.process,
              peer->hello.host, peer->gone ? " " : "", peer->gone ? fate : "");
 }
 
@@ -141,11 +147,19 @@ static tutti_status fail_on_departure(const struct tutti_mesh *mesh, uint32_t ra
     return TUTTI_OK;
 }
 
+tutti_status tutti_mesh_check_peers(const struct tutti_mesh *mesh, struct tutti_error *error)
+{
+    tutti_control_lock();
+    tutti_status status = fail_on_departure(mesh, UINT32_MAX, error);
+    tutti_control_unlock();
+    return status;
+}
+
 /* Sleeps for at most `nap` seconds, unless the wait for the missing ranks has failed. */
 static tutti_status await_ranks(struct tutti_mesh *mesh, struct vigil *vigil, uint32_t missing,
                                 double nap, struct tutti_error *error)
 {
-    char names[4 * TUTTI_MAX_RANKS] = "";
+    char names[6 * TUTTI_NODE_RANKS] = "";
     double waited = tutti_seconds() - vigil->start;
     if (mesh->trouble.status != TUTTI_OK) {
         *error = mesh->trouble;
@@ -158,7 +172,7 @@ static tutti_status await_ranks(struct tutti_mesh *mesh, struct vigil *vigil, ui
     for (int rank = 0; rank < mesh->ranks; rank++) {
         size_t used = strlen(names);
         if (missing >> rank & 1) {
-            snprintf(names + used, sizeof names - used, "%s%d", used > 0 ? ", " : "", rank);
+            snprintf(names + used, sizeof names - used, "%s%d", used > 0 ? ", " : "", mesh->names[rank]);
         }
     }
     if (waited >= mesh->timeout) {
@@ -168,10 +182,8 @@ static tutti_status await_ranks(struct tutti_mesh *mesh, struct vigil *vigil, ui
     }
     if (waited >= COMPLAINT_SECONDS && !vigil->complained) {
         vigil->complained = true;
-        tutti_log(TUTTI_LOG_WARN,
-                  "rank %d has waited %.0f s in %s for rank %s. Ranks must run as one user, in one "
-                  "network namespace of one machine.",
-                  mesh->rank, waited, topic_names[vigil->topic], names);
+        tutti_log(TUTTI_LOG_WARN, "rank %d has waited %.0f s in %s for rank %s",
+                  mesh->names[mesh->rank], waited, topic_names[vigil->topic], names);
     }
     tutti_control_wait(tutti_seconds() + nap);
     return TUTTI_OK;
@@ -199,7 +211,7 @@ static tutti_status call_lower_ranks(struct tutti_mesh *mesh, uint32_t *uncalled
     return TUTTI_OK;
 }
 
-static tutti_status join(struct tutti_mesh *mesh, struct tutti_error *error)
+static tutti_status join(struct tutti_mesh *mesh, struct tutti_lookout lookout, struct tutti_error *error)
 {
     struct vigil vigil = {TUTTI_TOPIC_HELLO, tutti_seconds(), false};
     uint32_t uncalled = (1U << mesh->rank) - 1;
@@ -217,6 +229,7 @@ static tutti_status join(struct tutti_mesh *mesh, struct tutti_error *error)
         }
         /* Nobody can have finished init without this rank, so any departure is a failure. */
         TUTTI_TRY(fail_on_departure(mesh, all_peers(mesh), error));
+        TUTTI_TRY(lookout.check(lookout.context, error));
         /* Nothing announces that a socket has begun to listen, so calls are tried again. */
         double nap = 0.0002 + (tutti_seconds() - vigil.start) / 50;
         TUTTI_TRY(
@@ -224,18 +237,18 @@ static tutti_status join(struct tutti_mesh *mesh, struct tutti_error *error)
     }
 }
 
-tutti_status tutti_mesh_join(struct tutti_mesh *mesh, struct tutti_identity identity, int rank,
-                             int ranks, double timeout, struct tutti_error *error)
+tutti_status tutti_mesh_join(struct tutti_mesh *mesh, struct tutti_identity identity, const int *names, int rank,
+                             int ranks, double timeout, struct tutti_lookout lookout, struct tutti_error *error)
 {
     tutti_control_lock();
     mesh->identity = identity;
     mesh->rank = rank;
     mesh->ranks = ranks;
+    memcpy(mesh->names, names, (size_t)ranks * sizeof *names);
     mesh->timeout = timeout;
-    tutti_status status = join(mesh, error);
+    tutti_status status = join(mesh, lookout, error);
     mesh->listener.rank = rank;
-    tutti_link_shut(&mesh->listener);
-    await_end(&mesh->listener); /* frees the name for the next communicator with this id */
+    tutti_control_unwatch(&mesh->listener.watch);
     for (struct tutti_link *link = mesh->links; link != NULL; link = link->next) {
         if (link->rank < 0) {
             tutti_link_shut(link);
@@ -278,7 +291,7 @@ static tutti_status await_letters(struct tutti_mesh *mesh, enum tutti_topic topi
         for (int rank = 0; rank < mesh->ranks; rank++) {
             struct tutti_letter **place = find_letter(mesh, rank);
             if (place != NULL) {
-                TUTTI_TRY(check_letter(&(*place)->frame, rank, topic, bytes, error));
+                TUTTI_TRY(check_letter(&(*place)->frame, mesh->names[rank], topic, bytes, error));
                 missing &= ~(1U << rank);
             }
         }
@@ -297,7 +310,7 @@ static tutti_status send_letters(struct tutti_mesh *mesh, enum tutti_topic topic
         const struct tutti_link *link = mesh->peers[rank].link;
         if (link != NULL && !tutti_link_send(link, topic, mine, bytes, descriptor) &&
             errno != EPIPE && errno != ECONNRESET && errno != ENOTCONN) {
-            return TUTTI_FAIL_ERRNO(error, "sending to rank %d", rank);
+            return TUTTI_FAIL_ERRNO(error, "sending to rank %d", mesh->names[rank]);
         }
     }
     return TUTTI_OK;
@@ -334,10 +347,10 @@ tutti_status tutti_mesh_exchange(struct tutti_mesh *mesh, enum tutti_topic topic
 tutti_status tutti_mesh_vote(struct tutti_mesh *mesh, enum tutti_topic topic,
                              struct tutti_error *ballot, struct tutti_error *error)
 {
-    struct tutti_error all[TUTTI_MAX_RANKS] = {0};
+    struct tutti_error all[TUTTI_NODE_RANKS] = {0};
     struct tutti_error mine = {.status = ballot->status};
     if (ballot->status != TUTTI_OK) {
-        tutti_error_set(&mine, ballot->status, "rank %d: %s", mesh->rank, ballot->text);
+        tutti_error_set(&mine, ballot->status, "rank %d: %s", mesh->names[mesh->rank], ballot->text);
     }
     TUTTI_TRY(tutti_mesh_exchange(mesh, topic, &mine, all, sizeof mine, -1, NULL, error));
     for (int rank = mesh->ranks - 1; rank >= 0; rank--) {

@@ -1,5 +1,6 @@
 /*
- * A connection between every two ranks of a communicator, for set-up and for noticing who is gone.
+ * A connection between every two ranks of a node, for set-up and for noticing who is gone. It
+ * numbers them from 0; their `names`, the numbers in the communicator, are for messages.
  * One thread at a time may join, exchange or vote; any thread may leave.
  */
 #pragma once
@@ -27,10 +28,16 @@ TUTTI_MUST_CHECK tutti_status tutti_mesh_create(struct tutti_mesh **mesh,
 /* Leaves, if that has not been done, and frees the mesh. */
 void tutti_mesh_destroy(struct tutti_mesh *mesh);
 
+/* Another source of bad news, which a join asks from time to time. */
+struct tutti_lookout {
+    tutti_status (*check)(void *context, struct tutti_error *error);
+    void *context;
+};
+
 /* Connects to all the other ranks. `timeout`, in seconds, also bounds each later exchange. */
 TUTTI_MUST_CHECK tutti_status tutti_mesh_join(struct tutti_mesh *mesh,
-                                              struct tutti_identity identity, int rank, int ranks,
-                                              double timeout, struct tutti_error *error);
+                                              struct tutti_identity identity, const int *names, int rank, int ranks,
+                                              double timeout, struct tutti_lookout lookout, struct tutti_error *error);
 
 /* Tells the peers why, as in "rank 3 ...", and closes the connections. It ends a join or an
  * exchange that another thread is in. */
@@ -38,6 +45,11 @@ void tutti_mesh_leave(struct tutti_mesh *mesh, const char *reason);
 
 int tutti_mesh_rank(const struct tutti_mesh *mesh);
 int tutti_mesh_ranks(const struct tutti_mesh *mesh);
+int tutti_mesh_name(const struct tutti_mesh *mesh, int rank);
+bool tutti_mesh_has_left(const struct tutti_mesh *mesh);
+
+/* Fails if a peer has gone. */
+TUTTI_MUST_CHECK tutti_status tutti_mesh_check_peers(const struct tutti_mesh *mesh, struct tutti_error *error);
 
 /* Gives every rank the `bytes` of every rank, in rank order. If `descriptors` is not NULL it also
  * gets each peer's descriptor, or -1, and the caller closes them. This rank's place holds -1. */

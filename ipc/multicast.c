@@ -77,8 +77,8 @@ static tutti_status share_object(struct tutti_multicast *multicast, struct tutti
                                  int device, struct extent extent, struct tutti_error *objection,
                                  struct tutti_error *error)
 {
-    struct extent all[TUTTI_MAX_RANKS];
-    int descriptors[TUTTI_MAX_RANKS];
+    struct extent all[TUTTI_NODE_RANKS];
+    int descriptors[TUTTI_NODE_RANKS];
     int descriptor = -1;
     if (objection->status == TUTTI_OK && tutti_mesh_rank(mesh) == 0) {
         objection->status =

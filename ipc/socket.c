@@ -4,8 +4,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "base/system.h"
@@ -17,7 +15,7 @@ union descriptor_space {
     char bytes[CMSG_SPACE(sizeof(int))];
 };
 
-static socklen_t address_of(uint64_t name, int rank, struct sockaddr_un *address)
+socklen_t tutti_socket_address(uint64_t name, int rank, struct sockaddr_un *address)
 {
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
     int length = snprintf(address->sun_path + 1, sizeof address->sun_path - 1,
@@ -25,7 +23,7 @@ static socklen_t address_of(uint64_t name, int rank, struct sockaddr_un *address
     return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length);
 }
 
-static bool is_same_user(int connection)
+bool tutti_socket_is_same_user(int connection)
 {
     struct ucred peer;
     socklen_t length = sizeof peer;
@@ -42,7 +40,7 @@ static tutti_status open_socket(int *made, struct tutti_error *error)
 tutti_status tutti_socket_listen(uint64_t name, int rank, int *listener, struct tutti_error *error)
 {
     struct sockaddr_un address;
-    socklen_t length = address_of(name, rank, &address);
+    socklen_t length = tutti_socket_address(name, rank, &address);
     TUTTI_TRY(open_socket(listener, error));
     if (bind(*listener, (struct sockaddr *)&address, length) == 0 &&
         listen(*listener, SOMAXCONN) == 0) {
@@ -61,7 +59,7 @@ tutti_status tutti_socket_connect(uint64_t name, int rank, int *connection,
                                   struct tutti_error *error)
 {
     struct sockaddr_un address;
-    socklen_t length = address_of(name, rank, &address);
+    socklen_t length = tutti_socket_address(name, rank, &address);
     tutti_status status = TUTTI_OK;
     TUTTI_TRY(open_socket(connection, error));
     if (connect(*connection, (struct sockaddr *)&address, length) != 0) {
@@ -69,7 +67,7 @@ tutti_status tutti_socket_connect(uint64_t name, int rank, int *connection,
             status = TUTTI_FAIL_ERRNO(error, "connecting to rank %d", rank);
         }
         tutti_close(connection);
-    } else if (!is_same_user(*connection)) {
+    } else if (!tutti_socket_is_same_user(*connection)) {
         tutti_close(connection);
     }
     return status;
@@ -78,7 +76,7 @@ tutti_status tutti_socket_connect(uint64_t name, int rank, int *connection,
 tutti_status tutti_socket_accept(int listener, int *connection, struct tutti_error *error)
 {
     while ((*connection = accept4(listener, NULL, NULL, SOCKET_FLAGS)) >= 0 &&
-           !is_same_user(*connection)) {
+           !tutti_socket_is_same_user(*connection)) {
         close(*connection);
     }
     if (*connection < 0 && errno != EAGAIN && errno != ECONNABORTED) {
@@ -101,7 +99,7 @@ bool tutti_frame_send(int connection, struct tutti_frame_header header, const vo
         message.msg_control = &space;
         message.msg_controllen = sizeof space;
     }
-    return sendmsg(connection, &message, MSG_NOSIGNAL) >= 0;
+    return sendmsg(connection, &message, MSG_NOSIGNAL | MSG_DONTWAIT) >= 0;
 }
 
 enum tutti_reception tutti_frame_receive(int connection, struct tutti_frame *frame)

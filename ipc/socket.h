@@ -2,6 +2,8 @@
 #pragma once
 
 #include <stdbool.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 
 #include "ipc/id.h"
 
@@ -27,6 +29,10 @@ struct tutti_frame {
 };
 
 /* The sockets have abstract names, so they need no file system and leave nothing behind. */
+socklen_t tutti_socket_address(uint64_t name, int rank, struct sockaddr_un *address);
+
+bool tutti_socket_is_same_user(int connection);
+
 TUTTI_MUST_CHECK tutti_status tutti_socket_listen(uint64_t name, int rank, int *listener,
                                                   struct tutti_error *error);
 

@@ -2,11 +2,13 @@ load("//tools/bazel:c.bzl", "tutti_library")
 load("//tools/bazel:fatbin.bzl", "tutti_fatbin")
 
 package(default_visibility = [
+    "//multinode:__pkg__",
     "//runtime:__subpackages__",
     "//tests:__subpackages__",
 ])
 
 INTERFACE = [
+    "desk.h",
     "entries.h",
     "layout.h",
     "route.h",

@@ -6,9 +6,9 @@
 
 /* What the threads of a block share about their peers. On a GPU it is in shared memory. */
 struct tutti_roster {
-    uint64_t scalars[TUTTI_MAX_RANKS];
-    const char *inputs[TUTTI_MAX_RANKS];
-    char *outputs[TUTTI_MAX_RANKS];
+    uint64_t scalars[TUTTI_NODE_RANKS];
+    const char *inputs[TUTTI_NODE_RANKS];
+    char *outputs[TUTTI_NODE_RANKS];
 };
 
 struct tutti_call {

@@ -108,14 +108,17 @@ struct tutti_flow {
     uint32_t messages;
     uint32_t peer;
     uint32_t is_send;
+    uint32_t depot_first; /* the slots of its ring, if the peer is on another node */
+    uint32_t depot_slots;
 };
 
 enum {
-    TUTTI_FLOW_LIMIT = 2 * TUTTI_MAX_RANKS,
+    TUTTI_FLOW_LIMIT = 2 * TUTTI_NODE_RANKS,
     TUTTI_INLINE_LIST_WORDS = 256, /* a launch copies all of them, used or not */
 };
 
-/* Its items are the works, then the flows, then the messages. */
+/* Its items are the works, then the flows, then the messages. Across nodes the works are relays,
+ * and an order follows the messages. */
 struct tutti_list {
     uint32_t works;
     uint32_t flows;
@@ -128,10 +131,10 @@ struct tutti_list {
 
 /* The start of a heap. Only peers write to a rank's heap, and only the rank itself polls it. */
 struct tutti_heap {
-    uint64_t signatures[2][TUTTI_MAX_RANKS][TUTTI_SIGNATURE_WORDS];
-    uint64_t progress[TUTTI_BLOCK_LIMIT][TUTTI_MAX_RANKS];
-    uint64_t probes[TUTTI_MAX_RANKS]; /* for the test at init that stores really arrive */
-    uint64_t quit[TUTTI_MAX_RANKS];   /* tagged with the call in which that rank gave up */
+    uint64_t signatures[2][TUTTI_NODE_RANKS][TUTTI_SIGNATURE_WORDS];
+    uint64_t progress[TUTTI_BLOCK_LIMIT][TUTTI_NODE_RANKS];
+    uint64_t probes[TUTTI_NODE_RANKS]; /* for the test at init that stores really arrive */
+    uint64_t quit[TUTTI_NODE_RANKS];   /* tagged with the call in which that rank gave up */
 };
 
 /* Equal on all ranks between calls, but for `arrivals`. All are compared modulo 2^64. */
@@ -150,7 +153,7 @@ struct tutti_state {
     uint64_t arrived;  /* counts up to `arrivals` */
     uint64_t poisoner; /* names the last work for which a block took on the poisoning */
     uint64_t tally[TUTTI_PROTOCOLS];
-    uint64_t chunks[2][TUTTI_MAX_RANKS]; /* received from, and sent to, each peer */
+    uint64_t chunks[2][TUTTI_NODE_RANKS]; /* received from, and sent to, each peer */
 };
 
 enum tutti_cause {
@@ -160,11 +163,12 @@ enum tutti_cause {
     TUTTI_SIZE_DIFFERS,
     TUTTI_PEER_GONE,
     TUTTI_PEER_QUIT,
+    TUTTI_BRIDGE_FAILED,
 };
 
 /* In host memory that the GPU has mapped, so that the host needs no CUDA call to use it. */
 struct tutti_mailbox {
-    uint64_t abort; /* set by the host */
+    uint64_t abort; /* a cause, set by the host */
     uint64_t gone;  /* a bit for each rank whose socket has closed; set by the host */
     uint64_t cause; /* set by a kernel, after the fields below */
     uint64_t peer;
@@ -173,7 +177,8 @@ struct tutti_mailbox {
     struct tutti_pair theirs;
 };
 
-/* Constant for the life of a communicator. Offsets are from the start of a heap. */
+/* Constant for the life of a communicator. Ranks are those of the node, numbered from 0. Offsets
+ * are from the start of a heap. */
 struct tutti_world {
     struct tutti_state *state;
     char *heaps; /* of all ranks, in rank order */
@@ -190,6 +195,8 @@ struct tutti_world {
     struct tutti_mailbox *mailbox;
     char *multicast;     /* all the heaps at once, or NULL */
     uint32_t spin_polls; /* before a rank on the CPU gives its core away */
+    struct tutti_desk *desk; /* both NULL on one node */
+    char *depot;
 };
 
 /* A ring holds, for one sender, the slots, a word for each that says it is full, and a word for

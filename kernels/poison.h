@@ -16,6 +16,14 @@ TUTTI_COLD void tutti_poison_bytes(char *start, uint64_t bytes)
     }
 }
 
+TUTTI_INLINE void tutti_poison_around(const struct tutti_work *work, uint64_t start, uint64_t end)
+{
+    if (work->output != NULL) {
+        tutti_poison_bytes(work->output, start);
+        tutti_poison_bytes(work->output + end, work->route.output_bytes - end);
+    }
+}
+
 /* Spares a root's source and a rank's own shard, which an in-place copy leaves where they are. */
 TUTTI_INLINE void tutti_poison_output(const struct tutti_world *world,
                                       const struct tutti_work *work)
@@ -36,6 +44,5 @@ TUTTI_INLINE void tutti_poison_output(const struct tutti_world *world,
             end = kept + (whole ? route->output_bytes : route->piece_bytes);
         }
     }
-    tutti_poison_bytes(work->output, start);
-    tutti_poison_bytes(work->output + end, route->output_bytes - end);
+    tutti_poison_around(work, start, end);
 }

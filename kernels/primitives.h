@@ -6,6 +6,7 @@
  *   tutti_block, tutti_blocks, tutti_thread, tutti_threads
  *   tutti_team_sync                     a barrier
  *   tutti_team_all, tutti_block_all     barriers that return the AND of their argument
+ *   tutti_team_or                       a barrier that returns the OR of its argument
  *   tutti_pause                         called between polls; true when it is time to look around
  *
  * Memory. The protocols dereference no pointer to global memory themselves.
@@ -21,7 +22,7 @@
  */
 #pragma once
 
-#include "kernels/layout.h"
+#include "kernels/desk.h"
 
 enum {
     TUTTI_LINE_BATCH = 8
@@ -29,8 +30,8 @@ enum {
 
 /* A team's list of addresses, in the block's own memory. */
 struct tutti_places {
-    const char *sources[TUTTI_MAX_RANKS];
-    char *targets[TUTTI_MAX_RANKS];
+    const char *sources[TUTTI_NODE_RANKS];
+    char *targets[TUTTI_NODE_RANKS];
 };
 
 /* The sources are reduced in order, or the only one is copied, and each target gets the result. A

@@ -1,4 +1,4 @@
-/* The bodies of the three kernels: one packet collective, one bulk collective, or a list. */
+/* The bodies of the kernels for one node: one packet collective, one bulk collective, or a list. */
 #pragma once
 
 #include "kernels/direct.h"
@@ -164,20 +164,18 @@ TUTTI_INLINE void tutti_bulk_kernel(const struct tutti_world *world, const struc
     tutti_call_save(&call);
 }
 
-/* Between two works of a list, a barrier of the whole grid stands in for the end of a kernel. */
-TUTTI_INLINE void tutti_list_collective(struct tutti_call *call, const uint64_t *item,
-                                        struct tutti_work *work)
+/* For the whole block: copies words of the list into its own memory. */
+TUTTI_INLINE void tutti_copy_item(void *to, const uint64_t *item, uint32_t words)
 {
-    TUTTI_FOR_THREADS(index, sizeof *work / sizeof *item) {
-        tutti_read_item((uint64_t *)work + index, item + index, sizeof *item);
+    TUTTI_FOR_THREADS(index, words) {
+        tutti_read_item((uint64_t *)to + index, item + index, sizeof *item);
     }
     tutti_block_all(true);
-    if (tutti_block() < work->blocks && work->is_packet) {
-        tutti_packet_run(call);
-    } else if (tutti_block() < work->blocks) {
-        tutti_bulk_run(call);
-    }
-    tutti_collective_end(call, work->is_packet, true);
+}
+
+/* Between two works of a list, a barrier of the whole grid stands in for the end of a kernel. */
+TUTTI_INLINE void tutti_list_barrier(struct tutti_call *call)
+{
     tutti_await_blocks(call);
     if (tutti_block() == 0 && tutti_is_usher()) {
         tutti_fence(); /* with the next signature, it releases what all blocks have done */
@@ -185,18 +183,37 @@ TUTTI_INLINE void tutti_list_collective(struct tutti_call *call, const uint64_t 
     call->ok = tutti_block_all(tutti_load(&call->world->state->failed) == 0);
 }
 
-TUTTI_INLINE void tutti_list_transfers(struct tutti_call *call, const struct tutti_list *list,
-                                       const struct tutti_transfers *transfers)
+TUTTI_INLINE void tutti_list_collective(struct tutti_call *call, const uint64_t *item,
+                                        struct tutti_work *work)
 {
-    call->ok = tutti_block_all(call->ok);
-    if (call->ok) {
-        tutti_transfer_run(call, transfers);
+    tutti_copy_item(work, item, TUTTI_WORDS(struct tutti_work));
+    if (tutti_block() < work->blocks && work->is_packet) {
+        tutti_packet_run(call);
+    } else if (tutti_block() < work->blocks) {
+        tutti_bulk_run(call);
     }
-    tutti_arrive(call, false);
+    tutti_collective_end(call, work->is_packet, true);
+    tutti_list_barrier(call);
+}
+
+/* Messages have no signature and no operator. A barrier must follow. */
+TUTTI_INLINE void tutti_clear_signature(struct tutti_work *work)
+{
+    if (tutti_thread() == 0) {
+        work->signature.low = 0;
+        work->signature.high = 0;
+        work->op = TUTTI_NO_OP;
+    }
+}
+
+TUTTI_INLINE void tutti_transfers_end(struct tutti_call *call, const struct tutti_list *list,
+                                      const struct tutti_transfers *transfers)
+{
+    tutti_arrive(call, transfers->bridged);
     if (tutti_elect_poisoner(call)) {
         for (uint32_t index = 0; index < list->messages; index++) {
             struct tutti_message message;
-            tutti_read_item(&message, transfers->messages + index, sizeof message);
+            tutti_read_item(&message, tutti_message_at(transfers, index), sizeof message);
             if (message.target != NULL && message.target != message.source) {
                 tutti_poison_bytes(message.target, message.bytes);
             }
@@ -220,29 +237,14 @@ TUTTI_INLINE void tutti_list_kernel(const struct tutti_world *world, const struc
         tutti_list_collective(&call, (const uint64_t *)(works + index), &memory->work);
     }
     if (list->flows > 0) {
-        const struct tutti_flow *flows = (const struct tutti_flow *)(works + list->works);
-        struct tutti_transfers transfers = {flows,
-                                            (const struct tutti_message *)(flows + list->flows),
-                                            list->flows, memory->cursors};
-        if (tutti_thread() == 0) {
-            memory->work.signature.low = 0; /* messages have none */
-            memory->work.signature.high = 0;
-            memory->work.op = TUTTI_NO_OP;
+        struct tutti_transfers transfers =
+            {(const struct tutti_flow *)(works + list->works), list->flows, memory->cursors, false};
+        tutti_clear_signature(&memory->work);
+        call.ok = tutti_block_all(call.ok);
+        if (call.ok) {
+            tutti_transfer_run(&call, &transfers);
         }
-        tutti_list_transfers(&call, list, &transfers);
+        tutti_transfers_end(&call, list, &transfers);
     }
     tutti_call_save(&call);
-}
-
-/* For a machine on which a kernel's choice costs nothing. */
-TUTTI_INLINE void tutti_run_kernel(enum tutti_kernel kernel, const struct tutti_world *world,
-                                   const void *argument, struct tutti_list_memory *memory)
-{
-    if (kernel == TUTTI_PACKET_KERNEL) {
-        tutti_packet_kernel(world, (const struct tutti_work *)argument, &memory->bulk.roster);
-    } else if (kernel == TUTTI_BULK_KERNEL) {
-        tutti_bulk_kernel(world, (const struct tutti_work *)argument, &memory->bulk);
-    } else {
-        tutti_list_kernel(world, (const struct tutti_list *)argument, memory);
-    }
 }

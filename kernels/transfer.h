@@ -5,9 +5,13 @@
  *
  * No team ever blocks on one flow while it has another, and each takes its chunks in order, so the
  * oldest chunk of every flow can always move.
+ *
+ * A flow to or from another node has its ring in the depot, and a courier is at the other end.
+ * The courier checks the sizes, so the words there hold only the laps.
  */
 #pragma once
 
+#include "kernels/desk.h"
 #include "kernels/wait.h"
 
 /* A team's place in one flow. */
@@ -25,9 +29,22 @@ enum {
 
 struct tutti_transfers {
     const struct tutti_flow *flows;
-    const struct tutti_message *messages;
     uint32_t flow_count;
     struct tutti_cursor *cursors; /* in the block's own memory */
+    bool bridged;                 /* a constant, so that a kernel for one node has no such code */
+};
+
+TUTTI_INLINE const struct tutti_message *tutti_message_at(const struct tutti_transfers *transfers, uint32_t index)
+{
+    return (const struct tutti_message *)(transfers->flows + transfers->flow_count) + index;
+}
+
+/* A slot of a ring, as one end sees it. */
+struct tutti_berth {
+    char *data;
+    const uint64_t *theirs; /* says that the slot is ready for this end */
+    uint64_t *ours;
+    uint64_t laps;
 };
 
 /* Reads an item of a work list, which may lie in pinned memory. */
@@ -61,38 +78,71 @@ TUTTI_INLINE uint64_t tutti_lap_word(uint64_t laps, uint64_t message_bytes)
     return laps << 48 | message_bytes << 16 >> 16;
 }
 
-/* Moves the cursor's chunk if its slot is ready, and returns whether it did. */
-TUTTI_INLINE bool tutti_transfer_chunk(struct tutti_call *call, const struct tutti_cursor *cursor)
+TUTTI_INLINE bool tutti_flow_is_remote(const struct tutti_transfers *transfers,
+                                       const struct tutti_flow *flow)
 {
-    const struct tutti_world *world = call->world;
-    struct tutti_message message = cursor->message;
+    return transfers->bridged && flow->depot_slots > 0;
+}
+
+TUTTI_INLINE struct tutti_berth tutti_berth_in_heap(const struct tutti_world *world,
+                                                    const struct tutti_cursor *cursor)
+{
     uint32_t peer = cursor->flow.peer;
-    bool local = peer == world->rank;
     bool sends = cursor->flow.is_send != 0;
     uint64_t ticket = cursor->ticket + cursor->chunk;
     uint32_t slot = (uint32_t)ticket & (world->ring_slots - 1);
-    uint64_t laps = ticket >> tutti_log2_ceiling(world->ring_slots);
+    char *ring = sends ? tutti_ring(world, peer, world->rank) : tutti_ring(world, world->rank, peer);
+    struct tutti_berth berth = {ring + slot * TUTTI_SLOT_BYTES,
+                                tutti_slot_word(world, world->rank, peer, slot, sends),
+                                tutti_slot_word(world, peer, world->rank, slot, !sends),
+                                ticket >> tutti_log2_ceiling(world->ring_slots)};
+    return berth;
+}
+
+TUTTI_INLINE struct tutti_berth tutti_berth_in_depot(const struct tutti_world *world,
+                                                     const struct tutti_cursor *cursor)
+{
+    const struct tutti_flow *flow = &cursor->flow;
+    uint32_t slot = flow->depot_first + ((uint32_t)cursor->chunk & (flow->depot_slots - 1));
+    struct tutti_berth berth = {world->depot + slot * TUTTI_SLOT_BYTES,
+                                &world->desk->slot_words[flow->is_send][slot],
+                                &world->desk->slot_words[1 - flow->is_send][slot],
+                                cursor->chunk >> tutti_log2_ceiling(flow->depot_slots)};
+    return berth;
+}
+
+TUTTI_INLINE struct tutti_berth tutti_berth_of(const struct tutti_world *world, const struct tutti_cursor *cursor, bool remote)
+{
+    return remote ? tutti_berth_in_depot(world, cursor) : tutti_berth_in_heap(world, cursor);
+}
+
+/* Moves the cursor's chunk if its slot is ready, and returns whether it did. */
+TUTTI_INLINE bool tutti_transfer_chunk(struct tutti_call *call, const struct tutti_cursor *cursor,
+                                       bool remote)
+{
+    const struct tutti_world *world = call->world;
+    struct tutti_message message = cursor->message;
+    bool local = !remote && cursor->flow.peer == world->rank;
+    bool sends = cursor->flow.is_send != 0;
+    struct tutti_berth berth = tutti_berth_of(world, cursor, remote);
     uint64_t offset = (cursor->chunk + tutti_message_chunks(message.bytes) - cursor->message_end) *
                       TUTTI_SLOT_BYTES;
-    const char *source = (const char *)((uintptr_t)message.source + offset);
-    char *target = (char *)((uintptr_t)message.target + offset);
+    const char *source = sends ? (const char *)((uintptr_t)message.source + offset) : berth.data;
+    char *target = sends && !local ? berth.data : (char *)((uintptr_t)message.target + offset);
 
     if (!local) {
-        uint64_t word = tutti_load_acquire(tutti_slot_word(world, world->rank, peer, slot, sends));
-        if (!tutti_team_all((word ^ tutti_lap_word(laps + (sends ? 0 : 1), 0)) >> 48 == 0)) {
+        uint64_t word = tutti_load_acquire(berth.theirs);
+        uint64_t laps = berth.laps + (sends ? 0 : 1);
+        if (!tutti_team_all(remote ? word == laps : (word ^ tutti_lap_word(laps, 0)) >> 48 == 0)) {
             return false;
         }
-        if (!sends && word != tutti_lap_word(laps + 1, message.bytes)) {
+        if (!sends && !remote && word != tutti_lap_word(berth.laps + 1, message.bytes)) {
             struct tutti_pair ours = {0, message.bytes};
             struct tutti_pair theirs = {0, tutti_lap_word(0, word)};
-            tutti_give_up(world, call->now.sequence, TUTTI_SIZE_DIFFERS, peer, ours, theirs);
+            tutti_give_up(world, call->now.sequence, TUTTI_SIZE_DIFFERS, cursor->flow.peer, ours,
+                          theirs);
             call->ok = false;
             return false;
-        }
-        if (sends) {
-            target = tutti_ring(world, peer, world->rank) + slot * TUTTI_SLOT_BYTES;
-        } else {
-            source = tutti_ring(world, world->rank, peer) + slot * TUTTI_SLOT_BYTES;
         }
     }
     uint32_t bytes = (uint32_t)tutti_clip(message.bytes, offset, TUTTI_SLOT_BYTES);
@@ -106,15 +156,15 @@ TUTTI_INLINE bool tutti_transfer_chunk(struct tutti_call *call, const struct tut
                                   false,
                                   false,
                                   false,
-                                  sends,
+                                  sends || remote,
                                   local || !sends};
         call->places->sources[0] = source + done;
         call->places->targets[0] = target + done;
         tutti_move_listed(call, tile);
     }
     if (!local && tutti_lane() == 0) {
-        tutti_store_release(tutti_slot_word(world, peer, world->rank, slot, !sends),
-                            tutti_lap_word(laps + 1, message.bytes));
+        berth = tutti_berth_of(world, cursor, remote); /* again, since the move needs the registers */
+        tutti_store_release(berth.ours, remote ? berth.laps + 1 : tutti_lap_word(berth.laps + 1, cursor->message.bytes));
     }
     return true;
 }
@@ -125,7 +175,7 @@ TUTTI_INLINE void tutti_cursor_advance(const struct tutti_transfers *transfers,
 {
     cursor->chunk += chunks;
     while (cursor->chunk < cursor->flow.chunks && cursor->chunk >= cursor->message_end) {
-        tutti_read_item(&cursor->message, transfers->messages + cursor->flow.first_message++,
+        tutti_read_item(&cursor->message, tutti_message_at(transfers, cursor->flow.first_message++),
                         sizeof cursor->message);
         cursor->message_end += tutti_message_chunks(cursor->message.bytes);
     }
@@ -153,7 +203,9 @@ TUTTI_INLINE void tutti_transfer_run(struct tutti_call *call,
         struct tutti_cursor *cursor = cursors + index * tutti_teams();
         tutti_read_item(&cursor->flow, transfers->flows + first + index * teams,
                         sizeof cursor->flow);
-        cursor->ticket = tutti_load_settled(tutti_flow_counter(call->world, cursor->flow));
+        if (!tutti_flow_is_remote(transfers, &cursor->flow)) {
+            cursor->ticket = tutti_load_settled(tutti_flow_counter(call->world, cursor->flow));
+        }
         cursor->chunk = 0;
         cursor->message_end = 0;
         tutti_cursor_advance(transfers, cursor, team / flows);
@@ -161,19 +213,21 @@ TUTTI_INLINE void tutti_transfer_run(struct tutti_call *call,
     tutti_team_sync();
 
     struct tutti_patience patience = {0, 0};
-    uint32_t awaited;
-    bool moved;
+    bool unfinished;
     do {
-        awaited = 0;
-        moved = false;
+        uint32_t awaited = 0;
+        bool moved = false;
+        unfinished = false;
         TUTTI_ROLLED for (uint32_t index = 0; index < mine && call->ok; index++)
         {
             struct tutti_cursor *cursor = cursors + index * tutti_teams();
+            bool remote = tutti_flow_is_remote(transfers, &cursor->flow);
             if (cursor->chunk >= cursor->flow.chunks) {
                 continue;
             }
-            if (!tutti_transfer_chunk(call, cursor)) {
-                awaited |= 1U << cursor->flow.peer;
+            unfinished = true;
+            if (!tutti_transfer_chunk(call, cursor, remote)) {
+                awaited |= remote ? 0 : 1U << cursor->flow.peer;
                 continue;
             }
             moved = true;
@@ -184,11 +238,11 @@ TUTTI_INLINE void tutti_transfer_run(struct tutti_call *call,
             }
             tutti_team_sync();
         }
-        if (!moved && awaited != 0) {
+        if (!moved && unfinished) {
             tutti_keep_waiting(call, &patience, awaited);
         }
         call->ok = tutti_team_all(call->ok);
-    } while (call->ok && (moved || awaited != 0));
+    } while (call->ok && unfinished);
 }
 
 /* For one block, once all have read the counters. */
@@ -198,6 +252,8 @@ TUTTI_INLINE void tutti_transfer_count(const struct tutti_world *world,
     TUTTI_FOR_THREADS(index, transfers->flow_count) {
         struct tutti_flow flow;
         tutti_read_item(&flow, transfers->flows + index, sizeof flow);
-        tutti_add(tutti_flow_counter(world, flow), flow.chunks);
+        if (!tutti_flow_is_remote(transfers, &flow)) {
+            tutti_add(tutti_flow_counter(world, flow), flow.chunks);
+        }
     }
 }

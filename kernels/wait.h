@@ -91,7 +91,7 @@ TUTTI_COLD uint64_t tutti_look_around(const struct tutti_world *world, uint64_t 
     }
     struct tutti_pair host = tutti_load_pair((struct tutti_pair *)&world->mailbox->abort);
     if (host.low != 0) {
-        tutti_give_up(world, sequence, TUTTI_ABORTED, world->rank, ours, none);
+        tutti_give_up(world, sequence, (uint32_t)host.low, world->rank, ours, none);
         return TUTTI_STOP_WAITING;
     }
     for (uint32_t rank = 0; rank < world->ranks; rank++) {

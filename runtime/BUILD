@@ -17,6 +17,7 @@ tutti_library(
         "//base",
         "//ipc",
         "//kernels",
+        "//multinode",
         "//topology",
     ],
     alwayslink = True,

@@ -166,3 +166,13 @@ tutti_status tutti_check_request(const struct tutti_device *device, int rank, in
     }
     return check_overlap(request, rank, error);
 }
+
+tutti_status tutti_check_same_backend(int rank, bool on_gpu, int other, bool other_on_gpu, struct tutti_error *error)
+{
+    if (on_gpu != other_on_gpu) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
+                          "rank %d is on a GPU, but rank %d is on the host back end",
+                          on_gpu ? rank : other, on_gpu ? other : rank);
+    }
+    return TUTTI_OK;
+}

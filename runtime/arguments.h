@@ -35,3 +35,5 @@ TUTTI_MUST_CHECK tutti_status tutti_check_buffer(const struct tutti_device *devi
 TUTTI_MUST_CHECK tutti_status tutti_check_request(const struct tutti_device *device, int rank,
                                                   int ranks, struct tutti_request *request,
                                                   struct tutti_error *error);
+
+TUTTI_MUST_CHECK tutti_status tutti_check_same_backend(int rank, bool on_gpu, int other, bool other_on_gpu, struct tutti_error *error);

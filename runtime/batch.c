@@ -5,30 +5,15 @@
 #include <string.h>
 
 #include "runtime/comm.h"
-
-// NOLINTBEGIN(bugprone-macro-parentheses)
-#define FOR_REQUESTS(request, batch)                                              \
-    for (const struct tutti_request *request = (batch).requests; request != NULL; \
-         request = next_request(batch, request))
-// NOLINTEND(bugprone-macro-parentheses)
-
-static const struct tutti_request *next_request(struct tutti_batch batch,
-                                                const struct tutti_request *request)
-{
-    while (++request < batch.requests + batch.count) {
-        if (request->comm == batch.comm) {
-            return request;
-        }
-    }
-    return NULL;
-}
+#include "runtime/crossing.h"
+#include "runtime/list.h"
 
 /* The first request of that kind with this rank as its peer, from `request` on. */
 static const struct tutti_request *
 find_own(struct tutti_batch batch, const struct tutti_request *request, enum tutti_kind kind)
 {
     while (request != NULL && (request->kind != kind || request->root != batch.comm->rank)) {
-        request = next_request(batch, request);
+        request = tutti_batch_next(batch, request);
     }
     return request;
 }
@@ -43,8 +28,8 @@ static tutti_status check_own_messages(struct tutti_batch batch, struct tutti_er
                               "rank %d sends %" PRIu64 " bytes to itself, but receives %" PRIu64,
                               batch.comm->rank, send->input.bytes, receive->output.bytes);
         }
-        send = find_own(batch, next_request(batch, send), TUTTI_SEND);
-        receive = find_own(batch, next_request(batch, receive), TUTTI_RECEIVE);
+        send = find_own(batch, tutti_batch_next(batch, send), TUTTI_SEND);
+        receive = find_own(batch, tutti_batch_next(batch, receive), TUTTI_RECEIVE);
     }
     if (send != NULL || receive != NULL) {
         return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
@@ -60,19 +45,10 @@ tutti_status tutti_batch_check(struct tutti_batch batch, struct tutti_error *err
     return check_own_messages(batch, error);
 }
 
-static struct tutti_work plan(tutti_comm *comm, const struct tutti_request *request)
-{
-    struct tutti_work work = tutti_plan(&comm->planner, request);
-    if (work.offers_direct) {
-        tutti_windows_view(&comm->windows, request, &work);
-    }
-    return work;
-}
-
 static tutti_status launch_one(tutti_comm *comm, const struct tutti_request *request,
                                struct tutti_error *error)
 {
-    struct tutti_work work = plan(comm, request);
+    struct tutti_work work = tutti_list_plan(comm, request);
     struct tutti_launch launch = {
         .kernel = work.is_packet ? TUTTI_PACKET_KERNEL : TUTTI_BULK_KERNEL,
         .argument = &work,
@@ -83,94 +59,31 @@ static tutti_status launch_one(tutti_comm *comm, const struct tutti_request *req
     return tutti_queue_launch(&comm->queue, &launch, error);
 }
 
-/* Flows by peer and direction. A rank's messages to itself count as sends only. */
-struct flow_table {
-    struct tutti_flow at[TUTTI_MAX_RANKS][2];
-};
-
-static void count_items(struct tutti_batch batch, struct tutti_list *list, struct flow_table *table)
-{
-    FOR_REQUESTS(request, batch) {
-        bool sends = request->kind == TUTTI_SEND;
-        struct tutti_flow *flow = &table->at[request->root][sends];
-        if (!tutti_is_message(request->kind)) {
-            list->works++;
-        } else if (sends || request->root != batch.comm->rank) {
-            list->flows += flow->messages++ == 0;
-            list->messages++;
-            flow->chunks += tutti_message_chunks(tutti_request_bytes(request));
-        }
-    }
-}
-
-/* Returns the chunks of all flows. Leaves in the table where each flow's messages go. */
-static uint64_t write_flows(struct flow_table *table, int rank, struct tutti_flow *flows)
-{
-    uint64_t chunks = 0;
-    uint32_t messages = 0;
-    for (uint32_t index = 0; index < TUTTI_FLOW_LIMIT; index++) {
-        struct tutti_flow *flow = &table->at[index / 2][index % 2];
-        flow->peer = index / 2;
-        flow->is_send = index % 2;
-        flow->first_message = messages;
-        if (flow->messages > 0) {
-            *flows++ = *flow;
-        }
-        messages += flow->messages;
-        chunks += flow->chunks;
-    }
-    table->at[rank][0].first_message = table->at[rank][1].first_message;
-    return chunks;
-}
-
-/* Returns the blocks that the list needs. */
-static uint32_t write_items(struct tutti_batch batch, const struct tutti_list *list,
-                            struct flow_table *table, void *items)
-{
-    tutti_comm *comm = batch.comm;
-    struct tutti_work *works = items;
-    struct tutti_flow *flows = (struct tutti_flow *)(works + list->works);
-    struct tutti_message *messages = (struct tutti_message *)(flows + list->flows);
-    uint32_t blocks =
-        tutti_plan_transfer_blocks(&comm->planner, write_flows(table, comm->rank, flows));
-    memset(messages, 0, list->messages * sizeof *messages);
-    FOR_REQUESTS(request, batch) {
-        bool sends = request->kind == TUTTI_SEND;
-        if (!tutti_is_message(request->kind)) {
-            *works = plan(comm, request);
-            blocks = works->blocks > blocks ? works->blocks : blocks;
-            works++;
-            continue;
-        }
-        struct tutti_message *message = &messages[table->at[request->root][sends].first_message++];
-        message->bytes = tutti_request_bytes(request);
-        if (sends) {
-            message->source = request->input.start;
-        } else {
-            message->target = request->output.start;
-        }
-    }
-    return blocks;
-}
-
 static tutti_status launch_list(struct tutti_batch batch, struct tutti_error *error)
 {
-    struct tutti_queue *queue = &batch.comm->queue;
-    struct flow_table table = {0};
-    struct tutti_list list = {0};
-    struct tutti_launch launch = {TUTTI_LIST_KERNEL, &list, .threads = TUTTI_BULK_THREADS,
-                                  .stream = batch.requests->stream};
-    void *items = list.inline_items;
-    count_items(batch, &list, &table);
-    size_t bytes = list.works * sizeof(struct tutti_work) + list.flows * sizeof(struct tutti_flow) +
-                   list.messages * sizeof(struct tutti_message);
-    if (bytes > sizeof list.inline_items) {
-        TUTTI_TRY(tutti_queue_borrow(queue, bytes, &launch.items, error));
+    tutti_comm *comm = batch.comm;
+    struct tutti_bridge *bridge = comm->network.bridge;
+    struct tutti_listing listing = {.blocks = 1};
+    TUTTI_TRY(tutti_list_write(batch, &listing, error));
+    struct tutti_launch launch = {bridge != NULL ? TUTTI_BRIDGED_KERNEL : TUTTI_LIST_KERNEL, &listing.list,
+                                  listing.blocks, TUTTI_BULK_THREADS, batch.requests->stream, NULL};
+    size_t bytes = comm->items.count * sizeof *comm->items.at;
+    void *items = listing.list.inline_items;
+    if (bytes > sizeof listing.list.inline_items) {
+        TUTTI_TRY(tutti_queue_borrow(&comm->queue, bytes, &launch.items, error));
         items = launch.items->memory;
-        list.items = items;
+        listing.list.items = items;
     }
-    launch.blocks = write_items(batch, &list, &table, items);
-    return tutti_queue_launch(queue, &launch, error);
+    memcpy(items, comm->items.at, bytes);
+    /* A launch may block until its kernel has ended, so the couriers are told first. */
+    if (bridge != NULL) {
+        tutti_bridge_expect(bridge, listing.orders, comm->queue.captures != NULL);
+    }
+    tutti_status status = tutti_queue_launch(&comm->queue, &launch, error);
+    if (bridge != NULL && comm->queue.captures != NULL) {
+        tutti_bridge_expect(bridge, 0, true);
+    }
+    return status;
 }
 
 /* The kernel runs on the first call's stream. The other streams join it before, and wait after. */
@@ -179,7 +92,7 @@ static tutti_status join_streams(struct tutti_batch batch, bool before, struct t
     struct tutti_queue *queue = &batch.comm->queue;
     CUstream first = batch.requests->stream;
     CUstream previous = first;
-    FOR_REQUESTS(request, batch) {
+    TUTTI_FOR_REQUESTS(request, batch) {
         CUstream other = request->stream;
         if (other != first && other != previous) {
             TUTTI_TRY(
@@ -200,7 +113,7 @@ static tutti_status launch(struct tutti_batch batch, bool single, struct tutti_e
     if (has_streams) {
         TUTTI_TRY(join_streams(batch, true, error));
     }
-    TUTTI_TRY(single && !tutti_is_message(batch.requests->kind)
+    TUTTI_TRY(single && !tutti_is_message(batch.requests->kind) && !tutti_comm_spans_nodes(batch.comm)
                   ? launch_one(batch.comm, batch.requests, error)
                   : launch_list(batch, error));
     if (has_streams) {
@@ -215,7 +128,7 @@ static tutti_status launch(struct tutti_batch batch, bool single, struct tutti_e
 tutti_status tutti_batch_launch(struct tutti_batch batch, struct tutti_error *error)
 {
     tutti_comm *comm = batch.comm;
-    bool single = next_request(batch, batch.requests) == NULL;
+    bool single = tutti_batch_next(batch, batch.requests) == NULL;
     nvtxRangePushA(single ? tutti_shapes[batch.requests->kind].range : "tutti_group");
     struct tutti_visit visit = tutti_device_enter(comm->device);
     pthread_mutex_lock(&comm->queue.lock);
@@ -232,11 +145,12 @@ double tutti_batch_microseconds(struct tutti_batch batch)
     double collectives = 0;
     double sends = 0;
     double receives = 0;
-    FOR_REQUESTS(request, batch) {
+    TUTTI_FOR_REQUESTS(request, batch) {
         double *sum = request->kind == TUTTI_SEND      ? &sends
                       : request->kind == TUTTI_RECEIVE ? &receives
                                                        : &collectives;
-        *sum += tutti_plan_microseconds(&batch.comm->planner, request);
+        *sum += tutti_plan_microseconds(&batch.comm->planner, request) +
+                tutti_crossing_microseconds(&batch.comm->network.atlas, batch.comm->rank, request);
     }
     return collectives + (sends > receives ? sends : receives);
 }

@@ -11,19 +11,29 @@
 static tutti_comm *_Atomic graveyard[256];
 static atomic_uint burials;
 
+/* Until init has ended the bridge is its thread's, and the meeting tells the other nodes. */
+static void say_farewell(tutti_comm *comm, const char *reason)
+{
+    if (comm->phase != TUTTI_STARTING && comm->network.bridge != NULL) {
+        tutti_bridge_leave(comm->network.bridge, reason);
+    }
+    tutti_mesh_leave(comm->mesh, reason);
+}
+
 static enum tutti_chore_state tear_down(struct tutti_chore *chore)
 {
     tutti_comm *comm = (tutti_comm *)chore;
     if (comm->users > 0 || !tutti_queue_is_idle(&comm->queue, false)) {
         return TUTTI_CHORE_AWAITS_KERNELS;
     }
-    tutti_mesh_leave(comm->mesh, "destroyed its communicator");
+    say_farewell(comm, "destroyed its communicator");
     if (!tutti_queue_is_idle(&comm->queue, true)) {
         return TUTTI_CHORE_AWAITS_USER;
     }
     if (!tutti_windows_close(&comm->windows)) {
         return TUTTI_CHORE_AWAITS_KERNELS;
     }
+    tutti_network_release(&comm->network, comm->device);
     tutti_mesh_destroy(comm->mesh);
     if (comm->device != NULL) {
         struct tutti_visit visit = tutti_device_enter_relaxed(comm->device);
@@ -32,6 +42,8 @@ static enum tutti_chore_state tear_down(struct tutti_chore *chore)
         tutti_device_leave(visit);
     }
     tutti_ops_release(&comm->ops);
+    tutti_words_release(&comm->items);
+    tutti_words_release(&comm->flows);
     free(atomic_exchange(&graveyard[burials++ % TUTTI_COUNT(graveyard)], comm));
     return TUTTI_CHORE_DONE;
 }
@@ -117,7 +129,7 @@ void tutti_comm_conclude(tutti_comm *comm, const struct tutti_error *failure)
     pthread_mutex_unlock(&comm->lock);
     if (failure != NULL) {
         snprintf(reason, sizeof reason, "failed: %s", failure->text);
-        tutti_mesh_leave(comm->mesh, reason);
+        say_farewell(comm, reason);
     }
 }
 
@@ -133,7 +145,7 @@ void tutti_comm_set_unborn(tutti_comm *parent, const tutti_comm *child)
 
 void tutti_comm_leave(tutti_comm *comm, const char *reason)
 {
-    tutti_mesh_leave(comm->mesh, reason);
+    say_farewell(comm, reason);
     pthread_mutex_lock(&comm->lock);
     comm->aborted = true;
     if (comm->unborn != NULL) {
@@ -155,5 +167,5 @@ tutti_status tutti_comm_check(tutti_comm *comm, struct tutti_error *error)
         return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "the communicator was %s",
                           comm->closed ? "aborted" : "revoked");
     }
-    return tutti_failure_read(&comm->heaps.world, comm->mesh, comm->first_sequence, error);
+    return tutti_failure_read(comm, error);
 }

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "runtime/heaps.h"
+#include "runtime/network.h"
 #include "runtime/ops.h"
 #include "runtime/plan.h"
 #include "runtime/queue.h"
@@ -34,19 +35,29 @@ struct tutti_comm {
 
     tutti_config config;
     struct tutti_settings settings;
+    struct tutti_invitation invitation;
+    bool needs_meeting; /* its ranks are not yet known to be neighbours */
     struct tutti_identity identity;
     int rank;
     int ranks;
     uint32_t splits;
     uint64_t first_sequence; /* of the user's first collective */
     struct tutti_device *device;
-    struct tutti_mesh *mesh;
+    struct tutti_network network;
+    struct tutti_mesh *mesh; /* this and the heaps are the node's */
     struct tutti_heaps heaps;
     struct tutti_planner planner;
     struct tutti_queue queue;
+    struct tutti_words items; /* of the list that is being launched */
+    struct tutti_words flows;
     struct tutti_windows windows;
     struct tutti_ops ops;
 };
+
+static inline bool tutti_comm_spans_nodes(const tutti_comm *comm)
+{
+    return comm->network.atlas.nodes > 1;
+}
 
 /* A communicator that is yet to be started. */
 TUTTI_MUST_CHECK tutti_status tutti_comm_allocate(tutti_comm **comm, struct tutti_error *error);

@@ -26,7 +26,7 @@ tutti_status tutti_id_create(tutti_id *id)
 {
     struct tutti_error error;
     TUTTI_TRY(tutti_report(tutti_check_given("id", id, &error), &error));
-    return tutti_report(tutti_identity_create(id, &error), &error);
+    return tutti_report(tutti_invitation_create(id, &error), &error);
 }
 
 static tutti_status read_config(const tutti_config *given, tutti_config *config,
@@ -44,28 +44,65 @@ static tutti_status read_config(const tutti_config *given, tutti_config *config,
     return tutti_check_range("config.max_blocks", config->max_blocks, 0, INT32_MAX, error);
 }
 
-/* Learns who else has this rank's color, and so its place in the child. */
-static tutti_status sort_colors(const struct birth *birth, struct tutti_error *error)
+/* Where some of a parent's ranks meet: at the door of the first. */
+static struct tutti_invitation invite(const tutti_comm *parent, int first, const void *salt, size_t bytes)
 {
-    tutti_comm *parent = birth->task.comm;
-    tutti_comm *child = birth->comm;
-    struct choice mine = {birth->color, birth->key};
-    struct choice all[TUTTI_MAX_RANKS];
-    uint32_t salt[] = {parent->splits++, (uint32_t)birth->color};
-    if (tutti_mesh_exchange(parent->mesh, TUTTI_TOPIC_SPLIT, &mine, all, sizeof mine, -1, NULL,
-                            error) != TUTTI_OK) {
-        tutti_comm_conclude(parent, error);
-        return error->status;
+    struct tutti_invitation invitation = {.identity = tutti_identity_derive(parent->identity, salt, bytes),
+                                          .rank_zero_hosts = 1};
+    if (tutti_comm_spans_nodes(parent)) {
+        invitation.addresses = parent->network.contacts[first].addresses;
     }
-    for (int rank = 0; rank < parent->ranks && child != NULL; rank++) {
+    return invitation;
+}
+
+/* Seats the child among the parent's ranks that have its color, in the order of their keys. */
+static void seat_child(tutti_comm *child, const tutti_comm *parent, const struct choice *all,
+                       const void *salt, size_t bytes)
+{
+    const struct tutti_seat *seats = parent->network.atlas.seats;
+    struct choice mine = all[parent->rank];
+    int first = -1;
+    for (int rank = 0; rank < parent->ranks; rank++) {
         if (all[rank].color == mine.color) {
             child->ranks++;
             child->rank +=
                 all[rank].key < mine.key || (all[rank].key == mine.key && rank < parent->rank);
+            child->needs_meeting |= seats[rank].node != seats[parent->rank].node;
+            first = first < 0 || all[rank].key < all[first].key ? rank : first;
         }
     }
-    if (child != NULL) {
-        child->identity = tutti_identity_derive(parent->identity, salt, sizeof salt);
+    child->invitation = invite(parent, first, salt, bytes);
+    child->network.door = child->needs_meeting ? tutti_door_hold(parent->network.door) : NULL;
+}
+
+static tutti_status share_choices(tutti_comm *parent, struct choice mine, struct choice *all,
+                                  struct tutti_error *error)
+{
+    if (!tutti_comm_spans_nodes(parent)) {
+        return tutti_mesh_exchange(parent->mesh, TUTTI_TOPIC_SPLIT, &mine, all, sizeof mine, -1, NULL, error);
+    }
+    struct tutti_meeting meeting = {invite(parent, 0, &parent->splits, sizeof parent->splits),
+                                    parent->network.door, parent->mesh, "split", parent->rank, parent->ranks,
+                                    (double)parent->settings.of[TUTTI_SET_INIT_TIMEOUT], .socket = -1};
+    tutti_status status = tutti_meeting_open(&meeting, error);
+    if (status == TUTTI_OK) {
+        status = tutti_meeting_share(&meeting, &mine, all, sizeof mine, error);
+    }
+    tutti_meeting_close(&meeting, status != TUTTI_OK ? error : NULL);
+    return status;
+}
+
+static tutti_status sort_colors(const struct birth *birth, struct tutti_error *error)
+{
+    tutti_comm *parent = birth->task.comm;
+    struct choice all[TUTTI_MAX_RANKS];
+    uint32_t salt[] = {++parent->splits, (uint32_t)birth->color};
+    if (share_choices(parent, (struct choice){birth->color, birth->key}, all, error) != TUTTI_OK) {
+        tutti_comm_conclude(parent, error);
+        return error->status;
+    }
+    if (birth->comm != NULL) {
+        seat_child(birth->comm, parent, all, salt, sizeof salt);
     }
     return TUTTI_OK;
 }
@@ -133,7 +170,7 @@ static tutti_status create(tutti_comm **handle, const tutti_id *id, int rank, in
                            const tutti_config *given, struct tutti_error *error)
 {
     tutti_config config = TUTTI_CONFIG_INIT;
-    struct tutti_identity identity;
+    struct tutti_invitation invitation;
     struct birth *birth;
     TUTTI_TRY(tutti_check_given("comm", (void *)handle, error));
     *handle = NULL;
@@ -141,11 +178,12 @@ static tutti_status create(tutti_comm **handle, const tutti_id *id, int rank, in
     TUTTI_TRY(tutti_check_range("nranks", ranks, 1, TUTTI_MAX_RANKS, error));
     TUTTI_TRY(tutti_check_range("rank", rank, 0, ranks - 1, error));
     TUTTI_TRY(read_config(given, &config, error));
-    TUTTI_TRY(tutti_identity_open(id, &identity, error));
+    TUTTI_TRY(tutti_invitation_open(id, &invitation, error));
     TUTTI_TRY(conceive(handle, config, true, &birth, error));
 
     tutti_comm *comm = birth->comm;
-    comm->identity = identity;
+    comm->invitation = invitation;
+    comm->needs_meeting = ranks > 1;
     comm->rank = rank;
     comm->ranks = ranks;
     if (birth->trouble.status == TUTTI_OK) {
@@ -209,24 +247,28 @@ static tutti_status shrink(tutti_comm *parent, const int *excluded, int count,
                            const tutti_config *config, tutti_comm **child,
                            struct tutti_error *error)
 {
-    uint32_t gone = 0;
+    struct choice all[TUTTI_MAX_RANKS] = {0};
     struct birth *birth;
     TUTTI_TRY(tutti_check_range("the number of excluded ranks", count, 0, INT32_MAX, error));
     for (int index = 0; index < count; index++) {
         TUTTI_TRY(tutti_check_given("the list of excluded ranks", excluded, error));
         TUTTI_TRY(
             tutti_check_range("an excluded rank", excluded[index], 0, parent->ranks - 1, error));
-        gone |= 1U << excluded[index];
+        all[excluded[index]].color = TUTTI_NO_COLOR;
     }
-    if (gone >> parent->rank & 1) {
+    if (all[parent->rank].color == TUTTI_NO_COLOR) {
         return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
                           "an excluded rank is %d, the caller; expected only others", parent->rank);
     }
     TUTTI_TRY(conceive_child(parent, config, true, child, &birth, error));
-    birth->comm->identity = tutti_identity_derive(parent->identity, &gone, sizeof gone);
-    birth->comm->ranks = parent->ranks - __builtin_popcount(gone);
-    birth->comm->rank = parent->rank - __builtin_popcount(gone & ((1U << parent->rank) - 1));
+    seat_child(birth->comm, parent, all, all, (size_t)parent->ranks * sizeof *all);
     return tutti_group_add_task(&birth->task, error);
+}
+
+static bool knows_its_ranks(const tutti_comm *comm)
+{
+    return comm->phase != TUTTI_STARTING && comm->device != NULL &&
+           (comm->network.atlas.nodes == 1 || comm->network.contacts != NULL);
 }
 
 tutti_status tutti_comm_shrink(tutti_comm *parent, const int *excluded, int count,
@@ -235,7 +277,7 @@ tutti_status tutti_comm_shrink(tutti_comm *parent, const int *excluded, int coun
     struct tutti_error error;
     TUTTI_TRY(tutti_group_report(tutti_comm_hold(parent, &error), &error));
     tutti_status status =
-        parent->phase != TUTTI_STARTING && parent->device != NULL && parent->ranks > 0
+        knows_its_ranks(parent)
             ? shrink(parent, excluded, count, config, child, &error)
             : TUTTI_FAIL(&error, TUTTI_ERROR_USAGE, "the communicator has not been initialised");
     tutti_comm_release(parent);

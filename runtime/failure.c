@@ -4,61 +4,90 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "runtime/request.h"
+#include "runtime/comm.h"
 
 enum {
     CALL_TEXT = 128
 };
 
-static tutti_status explain_mismatch(const struct tutti_world *world, uint64_t number,
-                                     struct tutti_error *error)
+static uint64_t number_of(const tutti_comm *comm, uint64_t sequence)
 {
-    const struct tutti_mailbox *mailbox = world->mailbox;
+    return sequence - comm->first_sequence + 1;
+}
+
+static tutti_status explain_dispute(const tutti_comm *comm, const struct tutti_dispute *dispute,
+                                    struct tutti_error *error)
+{
     char ours[CALL_TEXT];
     char theirs[CALL_TEXT];
     bool plan = false;
+    if (dispute->ours.signature.low == 0) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
+                          "rank %d receives %" PRIu64 " bytes, but rank %d sent %" PRIu64, comm->rank,
+                          dispute->ours.signature.high, dispute->peer, dispute->theirs.signature.high);
+    }
     do {
-        tutti_signature_describe(mailbox->ours, plan, ours, sizeof ours);
-        tutti_signature_describe(mailbox->theirs, plan, theirs, sizeof theirs);
+        tutti_signature_describe(dispute->ours.signature, plan, ours, sizeof ours);
+        tutti_signature_describe(dispute->theirs.signature, plan, theirs, sizeof theirs);
         plan = !plan;
     } while (plan && strcmp(ours, theirs) == 0);
+    char which[48] = "";
+    if (dispute->theirs.sequence != dispute->ours.sequence) {
+        snprintf(which, sizeof which, " as collective %" PRIu64, number_of(comm, dispute->theirs.sequence));
+    }
     return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
-                      "ranks disagree on collective %" PRIu64
-                      ": rank %u called %s, but rank %" PRIu64 " called %s",
-                      number, world->rank, ours, mailbox->peer, theirs);
+                      "ranks disagree on collective %" PRIu64 ": rank %d called %s, but rank %d called %s%s",
+                      number_of(comm, dispute->ours.sequence), comm->rank, ours, dispute->peer, theirs, which);
 }
 
-tutti_status tutti_failure_read(const struct tutti_world *world, struct tutti_mesh *mesh,
-                                uint64_t first_sequence, struct tutti_error *error)
+tutti_status tutti_failure_read(const tutti_comm *comm, struct tutti_error *error)
 {
-    const struct tutti_mailbox *mailbox = world->mailbox;
+    const struct tutti_mailbox *mailbox = comm->heaps.world.mailbox;
     uint64_t cause = __atomic_load_n(&mailbox->cause, __ATOMIC_ACQUIRE);
     if (cause == TUTTI_HEALTHY) {
         return TUTTI_OK;
     }
-    uint64_t number = mailbox->sequence - first_sequence + 1;
     char call[CALL_TEXT + 40] = "a send or receive";
     char peer[sizeof error->text];
+    struct tutti_dispute dispute = {tutti_mesh_name(comm->mesh, (int)mailbox->peer),
+                                    {mailbox->ours, mailbox->sequence, 0},
+                                    {mailbox->theirs, mailbox->sequence, 0}};
     if (mailbox->ours.low != 0) {
-        int used = snprintf(call, sizeof call, "collective %" PRIu64 ", ", number);
+        int used = snprintf(call, sizeof call, "collective %" PRIu64 ", ", number_of(comm, mailbox->sequence));
         tutti_signature_describe(mailbox->ours, false, call + used, sizeof call - (size_t)used);
     }
-    tutti_mesh_describe(mesh, (int)mailbox->peer, peer, sizeof peer);
+    tutti_mesh_describe(comm->mesh, (int)mailbox->peer, peer, sizeof peer);
     switch (cause) {
     case TUTTI_SIGNATURE_DIFFERS:
-        return explain_mismatch(world, number, error);
     case TUTTI_SIZE_DIFFERS:
-        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
-                          "rank %u receives %" PRIu64 " bytes, but rank %" PRIu64 " sent %" PRIu64,
-                          world->rank, mailbox->ours.high, mailbox->peer, mailbox->theirs.high);
+        return explain_dispute(comm, &dispute, error);
     case TUTTI_PEER_GONE:
-        return TUTTI_FAIL(error, TUTTI_ERROR_REMOTE, "%s, while rank %u waited for it in %s", peer,
-                          world->rank, call);
+        return TUTTI_FAIL(error, TUTTI_ERROR_REMOTE, "%s, while rank %d waited for it in %s", peer,
+                          comm->rank, call);
     case TUTTI_PEER_QUIT:
         return TUTTI_FAIL(error, TUTTI_ERROR_REMOTE,
-                          "rank %u waited in %s for a rank that had given up: %s", world->rank,
-                          call, peer);
+                          "rank %d waited in %s for a rank that had given up: %s", comm->rank, call, peer);
+    case TUTTI_BRIDGE_FAILED:
+        *error = *tutti_bridge_failure(comm->network.bridge);
+        return tutti_error_explain(error, "rank %d failed in %s", comm->rank, call);
     default:
         return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "the communicator was aborted in %s", call);
+    }
+}
+
+/* Of a neighbour that is gone they get just that, which stays short however far it is passed on. */
+void tutti_failure_for_peers(const tutti_comm *comm, const struct tutti_dispute *dispute,
+                             struct tutti_error *error)
+{
+    const struct tutti_mailbox *mailbox = comm->heaps.world.mailbox;
+    if (dispute != NULL) {
+        explain_dispute(comm, dispute, error);
+    } else if (mailbox->cause == TUTTI_PEER_GONE || mailbox->cause == TUTTI_PEER_QUIT) {
+        tutti_mesh_describe(comm->mesh, (int)mailbox->peer, error->text, sizeof error->text);
+        error->status = TUTTI_ERROR_REMOTE;
+    } else if (mailbox->cause == TUTTI_ABORTED) {
+        tutti_error_set(error, TUTTI_ERROR_REMOTE, "rank %d revoked or aborted its communicator", comm->rank);
+    } else {
+        error->status = tutti_failure_read(comm, error);
     }
 }

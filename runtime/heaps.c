@@ -90,7 +90,7 @@ static tutti_status initialise_own(struct tutti_heaps *heaps, const struct tutti
                                    uint64_t first, struct tutti_error *error)
 {
     char *own = heap_of(heaps, heaps->world.rank);
-    uint64_t progress[TUTTI_BLOCK_LIMIT * TUTTI_MAX_RANKS];
+    uint64_t progress[TUTTI_BLOCK_LIMIT * TUTTI_NODE_RANKS];
     if (!tutti_heaps_are_on_host(heaps)) {
         TUTTI_TRY(tutti_device_clear(device, own, heaps->world.heap_bytes, error));
     }
@@ -128,7 +128,7 @@ static tutti_status share(struct tutti_heaps *heaps, const struct tutti_device *
 {
     char nothing = 0;
     int descriptor = -1;
-    int descriptors[TUTTI_MAX_RANKS];
+    int descriptors[TUTTI_NODE_RANKS];
     objection->status = create_own(heaps, location, &descriptor, objection);
     if (objection->status == TUTTI_OK && location == TUTTI_HOST) {
         tutti_place_memory(device, heap_of(heaps, heaps->world.rank), heaps->world.heap_bytes);
@@ -168,7 +168,7 @@ static tutti_status read_probes(const struct tutti_heaps *heaps, const struct tu
 {
     uint32_t me = heaps->world.rank;
     const struct tutti_heap *heap = (const struct tutti_heap *)heap_of(heaps, me);
-    uint64_t words[TUTTI_MAX_RANKS];
+    uint64_t words[TUTTI_NODE_RANKS];
     TUTTI_TRY(tutti_device_copy(device, words, heap->probes, sizeof words, error));
     for (uint32_t rank = 0; rank < heaps->world.ranks; rank++) {
         if (words[rank] != probe_word(rank, me)) {

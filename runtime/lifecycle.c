@@ -7,7 +7,7 @@ static void stop(tutti_comm *comm)
 {
     comm->stopped = true;
     if (comm->phase != TUTTI_STARTING && comm->heaps.world.mailbox != NULL) {
-        __atomic_store_n(&comm->heaps.world.mailbox->abort, 1, __ATOMIC_RELEASE);
+        __atomic_store_n(&comm->heaps.world.mailbox->abort, TUTTI_ABORTED, __ATOMIC_RELEASE);
     }
 }
 
@@ -104,6 +104,9 @@ static tutti_status property_of(const tutti_comm *comm, tutti_property property,
     const struct tutti_heaps *heaps = &comm->heaps;
     bool on_host = tutti_heaps_are_on_host(heaps);
     size_t state = tutti_device_is_gpu(comm->device) ? heaps->state->bytes : 0;
+    const struct tutti_network *network = &comm->network;
+    int64_t sent = network->bridge != NULL ? tutti_bridge_bytes_sent(network->bridge) : 0;
+    size_t depot = network->depot_is_on_gpu ? network->depot->bytes : 0;
     const int64_t values[] = {
         [TUTTI_RANK] = comm->rank,
         [TUTTI_RANKS] = comm->ranks,
@@ -111,8 +114,13 @@ static tutti_status property_of(const tutti_comm *comm, tutti_property property,
         [TUTTI_MAX_BLOCKS] = comm->planner.max_blocks,
         [TUTTI_MULTICAST] = heaps->world.multicast != NULL,
         [TUTTI_HOST_HEAP] = on_host,
-        [TUTTI_GPU_BYTES] = (int64_t)(state + (on_host ? 0 : heaps->own.bytes)),
+        [TUTTI_GPU_BYTES] = (int64_t)(state + depot + (on_host ? 0 : heaps->own.bytes)),
         [TUTTI_HASH] = (int64_t)comm->identity.name,
+        [TUTTI_NODES] = network->atlas.nodes,
+        [TUTTI_NODE] = network->atlas.seats[comm->rank].node,
+        [TUTTI_CONNECTIONS] = network->bridge != NULL ? tutti_bridge_connections(network->bridge) : 0,
+        [TUTTI_TCP_BYTES] = network->nic.context == NULL ? sent : 0,
+        [TUTTI_RDMA_BYTES] = network->nic.context != NULL ? sent : 0,
     };
     if ((size_t)property >= TUTTI_COUNT(values)) {
         return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT, "property is %d, expected 0 to %zu",

@@ -24,16 +24,34 @@ static int find(const CUuuid *uuid)
     return failure.status == TUTTI_OK ? tutti_machine_find_gpu(&machine, uuid->bytes) : TUTTI_NONE;
 }
 
+static int find_device(const struct tutti_device *device)
+{
+    return tutti_device_is_gpu(device) ? find(&device->uuid) : TUTTI_NONE;
+}
+
+bool tutti_cpus_near(const struct tutti_device *device, cpu_set_t *near)
+{
+    int gpu = find_device(device);
+    cpu_set_t allowed;
+    return gpu != TUTTI_NONE && sched_getaffinity(0, sizeof allowed, &allowed) == 0 &&
+           tutti_machine_cpus_near(&machine, gpu, &allowed, near);
+}
+
+const char *tutti_nearest_nic(const struct tutti_device *device)
+{
+    int gpu = find_device(device);
+    int nic = gpu != TUTTI_NONE ? machine.gpus[gpu].nic : TUTTI_NONE;
+    return nic != TUTTI_NONE ? machine.nics[nic].pci.bus_id : NULL;
+}
+
 tutti_status tutti_place_thread(const struct tutti_device *device, struct tutti_error *error)
 {
-    cpu_set_t allowed;
     cpu_set_t near;
     if (!tutti_device_is_gpu(device)) {
         return TUTTI_OK;
     }
-    int gpu = find(&device->uuid);
-    if (gpu != TUTTI_NONE && sched_getaffinity(0, sizeof allowed, &allowed) == 0 &&
-        tutti_machine_cpus_near(&machine, gpu, &allowed, &near)) {
+    int gpu = find_device(device);
+    if (tutti_cpus_near(device, &near)) {
         tutti_control_bind(&near);
         tutti_log(TUTTI_LOG_INFO, "GPU %d is %s on NUMA node %d, where %d CPUs are allowed",
                   device->ordinal, machine.gpus[gpu].pci.bus_id, machine.gpus[gpu].pci.numa,
@@ -46,7 +64,7 @@ tutti_status tutti_place_thread(const struct tutti_device *device, struct tutti_
 /* Only a preference: where the node is full or not allowed, the kernel takes another. */
 void tutti_place_memory(const struct tutti_device *device, void *memory, size_t bytes)
 {
-    int gpu = tutti_device_is_gpu(device) ? find(&device->uuid) : TUTTI_NONE;
+    int gpu = find_device(device);
     int node = gpu != TUTTI_NONE ? machine.gpus[gpu].pci.numa : TUTTI_NONE;
     if (node >= 0 && node < 64) {
         unsigned long nodes = 1UL << node;

@@ -193,20 +193,17 @@ static void plan_bulk(const struct tutti_planner *planner, const struct tutti_re
     plan_rounds(planner, work);
 }
 
+uint32_t tutti_plan_block_limit(const struct tutti_planner *planner, const struct tutti_request *request)
+{
+    return request->max_blocks > 0 ? clamp(request->max_blocks, planner->max_blocks) : planner->max_blocks;
+}
+
 struct tutti_work tutti_plan(const struct tutti_planner *planner,
                              const struct tutti_request *request)
 {
-    uint32_t max_blocks = request->max_blocks > 0 ? clamp(request->max_blocks, planner->max_blocks)
-                                                  : planner->max_blocks;
-    struct tutti_work work = {
-        .input = request->input.bytes > 0 ? request->input.start : NULL,
-        .output = request->output.bytes > 0 ? request->output.start : NULL,
-        .route = route_in_one_hop(request, planner->world->ranks),
-        .type = (uint8_t)request->type,
-        .op = (uint8_t)request->op,
-        .scalar = request->scalar,
-        .scalar_is_address = request->scalar_is_address,
-    };
+    uint32_t max_blocks = tutti_plan_block_limit(planner, request);
+    struct tutti_work work = tutti_work_for(request);
+    work.route = route_in_one_hop(request, planner->world->ranks);
     if (!plan_packets(planner, request, max_blocks, &work)) {
         plan_bulk(planner, request, max_blocks, &work);
     }

@@ -15,8 +15,8 @@ struct registration {
     tutti_window **handle;
     struct tutti_error trouble; /* from before the task began */
     struct tutti_segment segment;
-    struct tutti_offer offers[TUTTI_MAX_RANKS];
-    int descriptors[TUTTI_MAX_RANKS];
+    struct tutti_offer offers[TUTTI_NODE_RANKS];
+    int descriptors[TUTTI_NODE_RANKS];
 };
 
 static tutti_status make_offer(struct registration *job, struct tutti_offer *offer, int *descriptor,
@@ -28,6 +28,9 @@ static tutti_status make_offer(struct registration *job, struct tutti_offer *off
     if (job->trouble.status != TUTTI_OK) {
         *error = job->trouble;
         return error->status;
+    }
+    if (tutti_comm_spans_nodes(comm)) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "the communicator spans nodes");
     }
     if (buffer.bytes == 0) {
         return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "it is empty");
@@ -50,7 +53,7 @@ static tutti_status make_offer(struct registration *job, struct tutti_offer *off
 static int count_offers(const struct registration *job, enum tutti_share_kind kind)
 {
     int count = 0;
-    for (int rank = 0; rank < job->task.comm->ranks; rank++) {
+    for (int rank = 0; rank < tutti_mesh_ranks(job->task.comm->mesh); rank++) {
         count += job->offers[rank].kind == kind;
     }
     return count;
@@ -59,8 +62,8 @@ static int count_offers(const struct registration *job, enum tutti_share_kind ki
 static tutti_status open_peers(struct registration *job, struct tutti_error *error)
 {
     const tutti_comm *comm = job->task.comm;
-    for (int rank = 0; rank < comm->ranks; rank++) {
-        if (rank != comm->rank) {
+    for (int rank = 0; rank < tutti_mesh_ranks(comm->mesh); rank++) {
+        if (rank != tutti_mesh_rank(comm->mesh)) {
             TUTTI_TRY(tutti_share_open(&job->window->peers[rank], comm->device->ordinal,
                                        &job->offers[rank], job->descriptors[rank], error));
         }
@@ -82,7 +85,7 @@ static tutti_status share(struct registration *job, struct tutti_error *objectio
         objection->status = open_peers(job, objection);
     }
     tutti_close(&descriptor);
-    for (int rank = 0; rank < comm->ranks; rank++) {
+    for (int rank = 0; rank < tutti_mesh_ranks(comm->mesh); rank++) {
         tutti_close(&job->descriptors[rank]);
     }
     TUTTI_TRY(status);
@@ -94,13 +97,13 @@ static tutti_status bind_multicast(struct registration *job, struct tutti_error 
     const tutti_comm *comm = job->task.comm;
     struct tutti_error objection;
     if (comm->heaps.world.multicast == NULL ||
-        count_offers(job, TUTTI_SHARED_SEGMENT) != comm->ranks) {
+        count_offers(job, TUTTI_SHARED_SEGMENT) != tutti_mesh_ranks(comm->mesh)) {
         return TUTTI_OK;
     }
     TUTTI_TRY(tutti_multicast_create(&job->window->multicast, comm->mesh, &job->segment,
-                                     job->offers[comm->rank].offset, job->window->buffer.bytes,
+                                     job->offers[tutti_mesh_rank(comm->mesh)].offset, job->window->buffer.bytes,
                                      &objection, error));
-    if (objection.status != TUTTI_OK && comm->rank == 0) {
+    if (objection.status != TUTTI_OK && tutti_mesh_rank(comm->mesh) == 0) {
         tutti_log(TUTTI_LOG_WARN, "not using NVSwitch multicast on a window: %s", objection.text);
     }
     return TUTTI_OK;
@@ -109,12 +112,12 @@ static tutti_status bind_multicast(struct registration *job, struct tutti_error 
 static tutti_status upload_bases(const tutti_comm *comm, struct tutti_window *window,
                                  struct tutti_error *error)
 {
-    uint64_t bases[TUTTI_MAX_RANKS + 1] = {0};
-    for (int rank = 0; rank < comm->ranks; rank++) {
+    uint64_t bases[TUTTI_NODE_RANKS + 1] = {0};
+    for (int rank = 0; rank < tutti_mesh_ranks(comm->mesh); rank++) {
         bases[rank] = (uintptr_t)window->peers[rank].address;
     }
-    bases[comm->rank] = (uintptr_t)window->buffer.start;
-    bases[comm->ranks] = (uintptr_t)window->multicast.address;
+    bases[tutti_mesh_rank(comm->mesh)] = (uintptr_t)window->buffer.start;
+    bases[tutti_mesh_ranks(comm->mesh)] = (uintptr_t)window->multicast.address;
     TUTTI_TRY(tutti_pool_take(&comm->device->local, sizeof bases, &window->bases, error));
     return tutti_device_copy(comm->device, window->bases->memory, bases, sizeof bases, error);
 }

@@ -78,6 +78,19 @@ static inline uint64_t tutti_request_bytes(const struct tutti_request *request)
     return request->count * tutti_type_bytes(request->type);
 }
 
+/* What a work takes straight from its request. */
+static inline struct tutti_work tutti_work_for(const struct tutti_request *request)
+{
+    return (struct tutti_work){
+        .input = request->input.bytes > 0 ? request->input.start : NULL,
+        .output = request->output.bytes > 0 ? request->output.start : NULL,
+        .type = (uint8_t)request->type,
+        .op = (uint8_t)request->op,
+        .scalar = request->scalar,
+        .scalar_is_address = request->scalar_is_address,
+    };
+}
+
 const char *tutti_type_name(uint32_t type);
 
 /* All that ranks must agree on about a planned collective. */

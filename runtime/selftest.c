@@ -3,10 +3,11 @@
 #include <string.h>
 
 #include "base/system.h"
+#include "runtime/comm.h"
 #include "runtime/failure.h"
 
 enum {
-    ELEMENTS = 128 * TUTTI_MAX_RANKS, /* so that every rank owns a piece */
+    ELEMENTS = 128 * TUTTI_NODE_RANKS, /* so that every rank owns a piece */
     BYTES = ELEMENTS * sizeof(float)
 };
 
@@ -53,35 +54,34 @@ static tutti_status compare(const float *sums, uint32_t ranks, struct tutti_erro
 }
 
 /* The buffers are pinned memory, so that no copy has to queue up beside the waiting kernel. */
-static tutti_status run(struct tutti_queue *queue, struct tutti_planner planner,
-                        struct tutti_mesh *mesh, float *buffers, struct tutti_error *objection,
+static tutti_status run(tutti_comm *comm, float *buffers, struct tutti_error *objection,
                         struct tutti_error *error)
 {
+    struct tutti_queue *queue = &comm->queue;
     const struct tutti_world *world = queue->world;
     for (uint32_t index = 0; index < ELEMENTS; index++) {
         buffers[index] = input_of(world->rank, index);
         buffers[ELEMENTS + index] = 0;
     }
-    tutti_status status = run_all_reduce(queue, planner, (char *)buffers, error);
+    tutti_status status = run_all_reduce(queue, comm->planner, (char *)buffers, error);
     /* Even a launch that reports a failure may have started the kernel. */
     while (!tutti_queue_is_idle(queue, false)) {
         tutti_sleep(50e-6);
     }
     TUTTI_TRY(status);
-    TUTTI_TRY(tutti_failure_read(world, mesh, 0, error));
+    TUTTI_TRY(tutti_failure_read(comm, error));
     TUTTI_TRY(
         tutti_device_clear(queue->device, world->state->tally, sizeof world->state->tally, error));
     objection->status = compare(buffers + ELEMENTS, world->ranks, objection);
-    return tutti_mesh_vote(mesh, TUTTI_TOPIC_MULTICAST, objection, error);
+    return tutti_mesh_vote(comm->mesh, TUTTI_TOPIC_MULTICAST, objection, error);
 }
 
-tutti_status tutti_selftest_multicast(struct tutti_queue *queue, struct tutti_planner planner,
-                                      struct tutti_mesh *mesh, struct tutti_error *objection,
+tutti_status tutti_selftest_multicast(tutti_comm *comm, struct tutti_error *objection,
                                       struct tutti_error *error)
 {
     struct tutti_block *buffers;
-    TUTTI_TRY(tutti_pool_take(&queue->device->pinned, 2 * BYTES, &buffers, error));
-    tutti_status status = run(queue, planner, mesh, (float *)buffers->memory, objection, error);
-    tutti_pool_give(&queue->device->pinned, buffers);
+    TUTTI_TRY(tutti_pool_take(&comm->device->pinned, 2 * BYTES, &buffers, error));
+    tutti_status status = run(comm, (float *)buffers->memory, objection, error);
+    tutti_pool_give(&comm->device->pinned, buffers);
     return status;
 }

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/system.h"
 #include "kernels/route.h"
+#include "runtime/arguments.h"
 #include "runtime/comm.h"
 #include "runtime/placement.h"
 #include "runtime/selftest.h"
@@ -16,11 +17,11 @@ enum {
     DEFAULT_BLOCKS = 32
 };
 
-/* What each rank tells the others of itself. */
+/* What each rank tells its neighbours of itself. */
 struct card {
     struct tutti_settings settings;
-    uint64_t node;
     CUuuid gpu;
+    int32_t gpu_outsiders;
     int32_t on_gpu;
     int32_t processors;
     int32_t has_multicast;
@@ -44,11 +45,10 @@ static void announce(void)
 
 static struct card card_of(const tutti_comm *comm)
 {
-    const char *node = tutti_setting_text(TUTTI_SET_HOST_ID);
     return (struct card){
         .settings = comm->settings,
-        .node = node != NULL ? tutti_hash(0, node, strlen(node)) : 0,
         .gpu = comm->device->uuid,
+        .gpu_outsiders = comm->network.gpu_outsiders,
         .on_gpu = tutti_device_is_gpu(comm->device),
         .processors = comm->device->processors,
         .has_multicast = comm->device->has_multicast,
@@ -58,7 +58,7 @@ static struct card card_of(const tutti_comm *comm)
 
 static uint32_t sharers_of(const struct card *cards, int ranks, int rank)
 {
-    uint32_t sharers = 1;
+    uint32_t sharers = 1 + (uint32_t)cards[rank].gpu_outsiders;
     for (int other = 0; other < ranks; other++) {
         sharers +=
             other != rank && memcmp(&cards[other].gpu, &cards[rank].gpu, sizeof(CUuuid)) == 0;
@@ -83,16 +83,17 @@ static uint32_t block_limit(const struct card *card, uint32_t sharers, int64_t s
 static tutti_status agree_on_path(tutti_comm *comm, const struct card *cards,
                                   enum tutti_path *worst, struct tutti_error *error)
 {
-    enum tutti_path all[TUTTI_MAX_RANKS];
+    enum tutti_path all[TUTTI_NODE_RANKS];
     enum tutti_path path;
-    for (int rank = 0; rank < comm->ranks; rank++) {
+    int ranks = tutti_mesh_ranks(comm->mesh);
+    for (int rank = 0; rank < ranks; rank++) {
         if (tutti_path_between(&comm->device->uuid, &cards[rank].gpu, &path) && path > *worst) {
             *worst = path;
         }
     }
     TUTTI_TRY(tutti_mesh_exchange(comm->mesh, TUTTI_TOPIC_INIT, worst, all, sizeof *worst, -1, NULL,
                                   error));
-    for (int rank = 0; rank < comm->ranks; rank++) {
+    for (int rank = 0; rank < ranks; rank++) {
         *worst = all[rank] > *worst ? all[rank] : *worst;
     }
     return TUTTI_OK;
@@ -100,27 +101,19 @@ static tutti_status agree_on_path(tutti_comm *comm, const struct card *cards,
 
 static tutti_status agree(tutti_comm *comm, struct accord *accord, struct tutti_error *error)
 {
-    struct card cards[TUTTI_MAX_RANKS];
+    struct card cards[TUTTI_NODE_RANKS];
     struct card mine = card_of(comm);
+    int ranks = tutti_mesh_ranks(comm->mesh);
     TUTTI_TRY(tutti_mesh_exchange(comm->mesh, TUTTI_TOPIC_INIT, &mine, cards, sizeof mine, -1, NULL,
                                   error));
-    for (int rank = 0; rank < comm->ranks; rank++) {
-        if (cards[rank].on_gpu != cards[0].on_gpu) {
-            return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
-                              "rank %d is on a GPU, but rank %d is on the host back end",
-                              cards[0].on_gpu ? 0 : rank, cards[0].on_gpu ? rank : 0);
-        }
-        if (cards[rank].node != cards[0].node) {
-            return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
-                              "NCCL_HOSTID puts ranks 0 and %d on different nodes, and Tutti runs "
-                              "on one node only",
-                              rank);
-        }
+    for (int rank = 0; rank < ranks; rank++) {
+        TUTTI_TRY(tutti_check_same_backend(tutti_mesh_name(comm->mesh, 0), cards[0].on_gpu,
+                                           tutti_mesh_name(comm->mesh, rank), cards[rank].on_gpu, error));
         tutti_settings_agree(&comm->settings, &cards[rank].settings);
     }
     *accord = (struct accord){TUTTI_BLOCK_LIMIT, true, true, TUTTI_PATH_SELF};
-    for (int rank = 0; rank < comm->ranks; rank++) {
-        uint32_t sharers = sharers_of(cards, comm->ranks, rank);
+    for (int rank = 0; rank < ranks; rank++) {
+        uint32_t sharers = sharers_of(cards, ranks, rank);
         uint32_t limit =
             block_limit(&cards[rank], sharers, comm->settings.of[TUTTI_SET_MAX_BLOCKS]);
         accord->max_blocks = limit < accord->max_blocks ? limit : accord->max_blocks;
@@ -130,13 +123,14 @@ static tutti_status agree(tutti_comm *comm, struct accord *accord, struct tutti_
     return mine.on_gpu ? agree_on_path(comm, cards, &accord->worst_path, error) : TUTTI_OK;
 }
 
-/* A machine has few multicast objects, and between two GPUs one saves nothing. */
+/* A machine has few multicast objects, and between two GPUs one saves nothing. A relay has no
+ * multicast form. */
 static bool wants_multicast(const tutti_comm *comm, struct accord accord)
 {
     int64_t setting = comm->settings.of[TUTTI_SET_MULTICAST];
     return accord.all_have_multicast && accord.gpus_differ &&
            accord.worst_path <= TUTTI_PATH_NVSWITCH && !tutti_heaps_are_on_host(&comm->heaps) &&
-           setting != 0 && comm->ranks > setting;
+           setting != 0 && comm->ranks > setting && !tutti_comm_spans_nodes(comm);
 }
 
 static tutti_status start_multicast(tutti_comm *comm, struct tutti_error *error)
@@ -148,7 +142,7 @@ static tutti_status start_multicast(tutti_comm *comm, struct tutti_error *error)
     heaps->world.multicast = heaps->multicast.address;
     if (objection.status == TUTTI_OK) {
         TUTTI_TRY(
-            tutti_selftest_multicast(&comm->queue, comm->planner, comm->mesh, &objection, error));
+            tutti_selftest_multicast(comm, &objection, error));
         comm->first_sequence++;
     }
     if (objection.status != TUTTI_OK) {
@@ -180,7 +174,7 @@ static void describe(const tutti_comm *comm, struct accord accord)
               comm->heaps.world.multicast != NULL ? "on" : "off");
 }
 
-static tutti_status start_on_device(tutti_comm *comm, struct tutti_error *error)
+static tutti_status start_on_device(tutti_comm *comm, struct tutti_meeting *meeting, struct tutti_error *error)
 {
     const int64_t *settings = comm->settings.of;
     bool on_gpu = tutti_device_is_gpu(comm->device);
@@ -190,6 +184,9 @@ static tutti_status start_on_device(tutti_comm *comm, struct tutti_error *error)
     TUTTI_TRY(tutti_place_thread(comm->device, error));
     TUTTI_TRY(tutti_queue_open(&comm->queue, comm->device, &comm->heaps.world,
                                settings[TUTTI_SET_GRAPH_MIXING], error));
+    if (tutti_comm_spans_nodes(comm)) {
+        TUTTI_TRY(tutti_network_introduce(comm, meeting, error));
+    }
     TUTTI_TRY(agree(comm, &accord, error));
     bool peers =
         on_gpu && !settings[TUTTI_SET_P2P_DISABLE] && accord.worst_path != TUTTI_PATH_HOST_MEMORY;
@@ -202,27 +199,65 @@ static tutti_status start_on_device(tutti_comm *comm, struct tutti_error *error)
         TUTTI_TRY(start_multicast(comm, error));
     }
     describe(comm, accord);
-    /* Nothing after this can fail, so init ends alike on all ranks. */
+    /* Nothing can fail after the last exchange, so init ends alike on all ranks. */
+    if (tutti_comm_spans_nodes(comm)) {
+        char all[TUTTI_MAX_RANKS];
+        TUTTI_TRY(tutti_network_start(comm, error));
+        return tutti_meeting_share(meeting, "", all, 1, error);
+    }
     return tutti_mesh_vote(comm->mesh, TUTTI_TOPIC_INIT, &ballot, error);
+}
+
+/* A hub's number is new each time, so even ranks that reuse an id get a new identity. */
+static tutti_status find_nodes(tutti_comm *comm, struct tutti_meeting *meeting,
+                               struct tutti_error *error)
+{
+    uint64_t keys[TUTTI_MAX_RANKS];
+    comm->identity = comm->invitation.identity;
+    if (!comm->needs_meeting) {
+        return tutti_atlas_draw(&comm->network.atlas, NULL, comm->ranks, error);
+    }
+    TUTTI_TRY(tutti_meeting_open(meeting, error));
+    TUTTI_TRY(tutti_meeting_share(meeting, &meeting->node, keys, sizeof *keys, error));
+    comm->identity = tutti_identity_derive(comm->identity, keys, sizeof *keys);
+    return tutti_atlas_draw(&comm->network.atlas, keys, comm->ranks, error);
+}
+
+static tutti_status join_node(tutti_comm *comm, struct tutti_meeting *meeting,
+                              struct tutti_error *error)
+{
+    const struct tutti_atlas *atlas = &comm->network.atlas;
+    TUTTI_TRY(find_nodes(comm, meeting, error));
+    struct tutti_seat seat = atlas->seats[comm->rank];
+    if (!tutti_comm_spans_nodes(comm)) {
+        tutti_meeting_drop_root(meeting);
+    }
+    return tutti_mesh_join(comm->mesh, tutti_identity_derive(comm->identity, &seat.node, sizeof seat.node),
+                              tutti_node_members(atlas, seat.node), seat.index,
+                              tutti_node_size(atlas, seat.node), meeting->timeout,
+                              (struct tutti_lookout){tutti_meeting_check, meeting}, error);
 }
 
 tutti_status tutti_startup(tutti_comm *comm, const struct tutti_error *trouble,
                            struct tutti_error *error)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+    struct tutti_meeting meeting = {comm->invitation, comm->network.door, comm->mesh, "init", comm->rank,
+                                    comm->ranks, (double)comm->settings.of[TUTTI_SET_INIT_TIMEOUT], .socket = -1};
     pthread_once(&once, announce);
     if (trouble->status != TUTTI_OK && comm->ranks > 1) {
         tutti_log(TUTTI_LOG_WARN, "waiting to tell the other ranks that %s", trouble->text);
     }
-    tutti_status status = tutti_mesh_join(comm->mesh, comm->identity, comm->rank, comm->ranks,
-                                          (double)comm->settings.of[TUTTI_SET_INIT_TIMEOUT], error);
+    tutti_status status = join_node(comm, &meeting, error);
     if (trouble->status != TUTTI_OK) {
         *error = *trouble;
-        return error->status;
+        status = error->status;
     }
-    TUTTI_TRY(status);
-    struct tutti_visit visit = tutti_device_enter_relaxed(comm->device);
-    status = start_on_device(comm, error);
-    tutti_device_leave(visit);
+    if (status == TUTTI_OK) {
+        struct tutti_visit visit = tutti_device_enter_relaxed(comm->device);
+        status = start_on_device(comm, &meeting, error);
+        tutti_device_leave(visit);
+    }
+    tutti_meeting_close(&meeting, status != TUTTI_OK ? error : NULL);
     return status;
 }

@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 
-/* The communicator has its identity, rank, ranks and config. It also has its settings and device
+/* The communicator has its invitation, rank, ranks and config. It also has its settings and device
  * unless `trouble` says why not: the rank then still meets its peers, in order to tell them. */
 TUTTI_MUST_CHECK tutti_status tutti_startup(tutti_comm *comm, const struct tutti_error *trouble,
                                             struct tutti_error *error);

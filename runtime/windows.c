@@ -82,7 +82,7 @@ void tutti_windows_view(struct tutti_windows *windows, const struct tutti_reques
 void tutti_window_unshare(struct tutti_window *window)
 {
     tutti_multicast_release(&window->multicast);
-    for (int rank = 0; rank < TUTTI_MAX_RANKS; rank++) {
+    for (int rank = 0; rank < TUTTI_NODE_RANKS; rank++) {
         tutti_share_close(&window->peers[rank]);
     }
     tutti_pool_give(&window->queue->device->local, window->bases);

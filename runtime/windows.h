@@ -22,7 +22,7 @@ struct tutti_window {
     struct tutti_queue *queue;
     struct tutti_buffer buffer;
     uint64_t number; /* the same on all ranks; 0 if its memory is staged */
-    struct tutti_share peers[TUTTI_MAX_RANKS];
+    struct tutti_share peers[TUTTI_NODE_RANKS];
     struct tutti_multicast multicast;
     struct tutti_block *bases; /* for a tutti_view */
     struct tutti_window *next;

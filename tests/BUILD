@@ -10,6 +10,7 @@ backend_test(
         "pairs",
         "pcie",
     ],
+    nodes = {"TEST_RANKS": "aabb,aaab,abcd"},
     threads = True,
 )
 
@@ -17,6 +18,7 @@ backend_test(name = "arguments_test")
 
 backend_test(
     name = "communicators_test",
+    nodes = {"TEST_NODES": "2"},
     threads = True,
 )
 
@@ -37,6 +39,7 @@ backend_test(
 
 backend_test(
     name = "groups_test",
+    nodes = {"TEST_NODES": "2"},
     threads = True,
 )
 
@@ -52,6 +55,7 @@ backend_test(
         "hgx",
         "pcie",
     ],
+    nodes = {"TEST_NODES": "3"},
 )
 
 backend_test(name = "windows_test")
@@ -59,7 +63,18 @@ backend_test(name = "windows_test")
 backend_test(
     name = "bootstrap_test",
     machines = [],
-    deps = ["//ipc"],
+    deps = ["//multinode"],
+)
+
+backend_test(
+    name = "meeting_test",
+    machines = [],
+    deps = ["//multinode"],
+)
+
+backend_test(
+    name = "nodes_test",
+    threads = True,
 )
 
 backend_test(
@@ -83,6 +98,7 @@ filegroup(
         ":groups_test",
         ":large_test",
         ":messages_test",
+        ":nodes_test",
         ":windows_test",
         "//tests/frameworks",
         "//tests/nccl:abi_test",

@@ -51,7 +51,7 @@ static void init_body(struct rank *rank)
     tutti_id id = rank_share_id(rank);
     tutti_config config = {0};
     tutti_comm *comm;
-    REFUSED(tutti_comm_create(&comm, &id, 0, 33, NULL), "nranks is 33, expected 1 to 32");
+    REFUSED(tutti_comm_create(&comm, &id, 0, 4097, NULL), "nranks is 4097, expected 1 to 4096");
     REFUSED(tutti_comm_create(&comm, &id, 2, 2, NULL), "rank is 2, expected 0 to 1");
     REFUSED(tutti_comm_create(&comm, &(tutti_id){{0}}, 0, 1, NULL), "expected a unique id");
     REFUSED(tutti_comm_create(&comm, &id, 0, 1, &config), "config.size is 0");

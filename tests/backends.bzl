@@ -13,7 +13,7 @@ def simulated(machine):
         },
     }
 
-def backend_test(name, host = True, machines = ["hgx"], deps = [], tags = [], threads = False):
+def backend_test(name, host = True, machines = ["hgx"], deps = [], tags = [], threads = False, nodes = None):
     """Makes NAME, which takes whatever back end it finds, and NAME_MACHINE for each machine.
 
     Args:
@@ -23,6 +23,7 @@ def backend_test(name, host = True, machines = ["hgx"], deps = [], tags = [], th
       deps: beside the support library.
       tags: for all of them.
       threads: whether TSan is to run it on the host.
+      nodes: variables that spread its ranks over nodes, for NAME_nodes and NAME_nodes_hgx.
     """
     tutti_library(
         name = name + "_main",
@@ -43,4 +44,12 @@ def backend_test(name, host = True, machines = ["hgx"], deps = [], tags = [], th
             name = name + "_" + machine,
             tags = tags + ([] if machine == machines[0] else ["no-sanitizer"]),
             **(common | simulated(machine))
+        )
+    if nodes:
+        hgx = simulated("hgx")
+        tutti_test(name = name + "_nodes", env = {"TUTTI_BACKEND": "host"} | nodes, tags = tags, **common)
+        tutti_test(
+            name = name + "_nodes_hgx",
+            tags = tags + ["no-sanitizer", "slow"],
+            **(common | hgx | {"env": hgx["env"] | nodes})
         )

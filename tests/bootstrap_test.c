@@ -13,7 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "ipc/socket.h"
+#include "multinode/invitation.h"
 #include "tests/support/memory.h"
 
 static void sum_body(struct rank *rank)
@@ -38,19 +38,20 @@ static void denied_body(struct rank *rank)
     sum_body(rank);
 }
 
-/* The strangers call this test's own rank 0, before its real peer does. */
+/* The strangers call the node's hub, which this test's own rank 0 hosts, before its real peer does. */
 static void strangers_body(struct rank *rank)
 {
     tutti_id id = rank_share_id(rank);
-    struct tutti_identity identity;
-    struct tutti_error error;
-    memcpy(&identity, &id, sizeof identity);
+    struct tutti_invitation invitation;
+    struct sockaddr_un hub;
+    uint64_t node = tutti_node_number();
+    memcpy(&invitation, &id, sizeof invitation);
+    socklen_t length = tutti_socket_address(tutti_identity_derive(invitation.identity, &node, sizeof node).name, -1, &hub);
     for (int kind = 0; kind < 4 && rank->number == 1; kind++) {
         struct tutti_frame_header header = {
-            identity.name, {identity.token[0] + 1, 0}, .wire_version = 77};
-        int connection = -1;
-        CHECK_EVENTUALLY(tutti_socket_connect(identity.name, 0, &connection, &error) == TUTTI_OK &&
-                         connection >= 0);
+            invitation.identity.name, {invitation.identity.token[0] + 1, 0}, .wire_version = 77};
+        int connection = socket(AF_UNIX, SOCK_STREAM, 0);
+        CHECK_EVENTUALLY(connect(connection, (struct sockaddr *)&hub, length) == 0);
         if (kind == 0) {
             close(connection);
         }
@@ -61,45 +62,20 @@ static void strangers_body(struct rank *rank)
     check_sum(rank, rank->comm, 10);
 }
 
-static void version_body(struct rank *rank)
-{
-    tutti_id id = rank_share_id(rank);
-    struct tutti_identity identity;
-    struct tutti_error error;
-    int connection = -1;
-    memcpy(&identity, &id, sizeof identity);
-    if (rank->number == 0) {
-        CHECK_STATUS(tutti_comm_create(&rank->comm, &id, 0, 2, NULL), TUTTI_ERROR_USAGE,
-                     "wire version 77 and rank 0 version 1");
-        return;
-    }
-    struct tutti_frame_header header = {
-        identity.name, {identity.token[0], identity.token[1]}, .wire_version = 77};
-    CHECK_EVENTUALLY(tutti_socket_connect(identity.name, 0, &connection, &error) == TUTTI_OK &&
-                     connection >= 0);
-    CHECK(tutti_frame_send(connection, header, NULL, -1));
-}
-
 static void disagreement_body(struct rank *rank)
 {
     tutti_id id = rank_share_id(rank);
     CHECK_STATUS(tutti_comm_create(&rank->comm, &id, rank->number, 2 + rank->number, NULL),
                  TUTTI_ERROR_USAGE, "ranks, but rank");
-    id = rank_share_id(rank);
-    setenv("NCCL_HOSTID", rank->number == 0 ? "a" : "b", 1);
-    CHECK_STATUS(tutti_comm_create(&rank->comm, &id, rank->number, 2, NULL), TUTTI_ERROR_USAGE,
-                 "different nodes");
 }
 
 static void absence_body(struct rank *rank)
 {
     tutti_id id = rank_share_id(rank);
-    tutti_status status = tutti_comm_create(&rank->comm, &id, 1, 3, NULL);
-    CHECK(rank_lowest(rank, status) == TUTTI_ERROR_USAGE &&
-          rank_highest(rank, status) == TUTTI_ERROR_TIMEOUT);
-    CHECK_STATUS(status, status,
-                 status == TUTTI_ERROR_USAGE ? "already taken"
-                                             : "rank 0, 2 did not come to init within 1 s");
+    CHECK_STATUS(tutti_comm_create(&rank->comm, &id, 1, 3, NULL), TUTTI_ERROR_USAGE, "already taken");
+    id = rank_share_id(rank);
+    CHECK_STATUS(tutti_comm_create(&rank->comm, &id, 2 * rank->number + 1, 4, NULL), TUTTI_ERROR_TIMEOUT,
+                 "rank 0, 2 did not come to init within 1 s");
 }
 
 /* Rank 1 has room for more descriptors in each round, until it has enough. */
@@ -145,6 +121,7 @@ static void fork_body(struct rank *rank)
 TEST(epoll_takes_over_where_io_uring_is_denied)
 {
     job_run((struct job){3, denied_body, .settings = {"NCCL_DEBUG=INFO"}, .bare = true});
+    job_run((struct job){.body = denied_body, .nodes = "abc", .settings = {"NCCL_DEBUG=INFO"}, .bare = true});
     assert_non_null(strstr(job_log(), "using epoll, since io_uring is not available"));
 }
 
@@ -153,12 +130,7 @@ TEST(strangers_are_dropped)
     job_run((struct job){2, strangers_body, .bare = true});
 }
 
-TEST(another_wire_version_is_named)
-{
-    job_run((struct job){2, version_body, .bare = true, .warning = "same release"});
-}
-
-TEST(ranks_that_count_differently_or_are_on_other_nodes)
+TEST(ranks_that_count_differently)
 {
     job_run((struct job){2, disagreement_body, .bare = true, .warning = "counts 3"});
 }
@@ -182,7 +154,7 @@ TEST(a_forked_child_does_no_harm)
 
 TEST(thirty_two_ranks)
 {
-    job_run((struct job){TUTTI_MAX_RANKS, sum_body, .bare = true});
+    job_run((struct job){TUTTI_NODE_RANKS, sum_body, .bare = true});
 }
 
 /* It comes last, since the test's process stays in these namespaces. */
@@ -197,10 +169,4 @@ TEST(no_network_interface_and_no_room_in_dev_shm)
     job_run((struct job){3, sum_body, .bare = true});
 }
 
-TEST_MAIN(cmocka_unit_test(epoll_takes_over_where_io_uring_is_denied),
-          cmocka_unit_test(strangers_are_dropped), cmocka_unit_test(another_wire_version_is_named),
-          cmocka_unit_test(ranks_that_count_differently_or_are_on_other_nodes),
-          cmocka_unit_test(a_rank_taken_twice_and_ranks_that_never_come),
-          cmocka_unit_test(running_out_of_descriptors_names_the_limit),
-          cmocka_unit_test(a_forked_child_does_no_harm), cmocka_unit_test(thirty_two_ranks),
-          cmocka_unit_test(no_network_interface_and_no_room_in_dev_shm))
+TEST_MAIN(cmocka_unit_test(epoll_takes_over_where_io_uring_is_denied), cmocka_unit_test(strangers_are_dropped), cmocka_unit_test(ranks_that_count_differently), cmocka_unit_test(a_rank_taken_twice_and_ranks_that_never_come), cmocka_unit_test(running_out_of_descriptors_names_the_limit), cmocka_unit_test(a_forked_child_does_no_harm), cmocka_unit_test(thirty_two_ranks), cmocka_unit_test(no_network_interface_and_no_room_in_dev_shm))

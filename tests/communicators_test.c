@@ -181,7 +181,7 @@ static void agreement_body(struct rank *rank)
     config.max_blocks = 3 + rank->number;
     rank->comm = rank_create_comm(rank, &config);
     check_sum(rank, rank->comm, 10);
-    CHECK(comm_tally(rank->comm, TUTTI_STAGED) == 1);
+    CHECK(comm_tally(rank->comm, rank->nodes != NULL ? TUTTI_RELAY : TUTTI_STAGED) == 1);
     CHECK(comm_property(rank->comm, TUTTI_MAX_BLOCKS) == (rank->device >= 0 ? 3 : 1));
     CHECK(comm_property(rank->comm, TUTTI_GPU_BYTES) < 5 << 20);
 }
@@ -230,6 +230,7 @@ TEST(shrink_needs_only_the_survivors)
 TEST(nonblocking_init_and_split_then_another_thread_20_times)
 {
     job_run((struct job){4, nonblocking_body, .bare = true});
+    job_run((struct job){.body = nonblocking_body, .nodes = "aabb", .bare = true});
 }
 
 TEST(abort_ends_an_init_that_waits)
@@ -257,7 +258,7 @@ TEST(ranks_agree_on_settings_that_differ)
 TEST(a_fixed_id_need_not_be_passed_on)
 {
     job_run(
-        (struct job){3, fixed_id_body, .bare = true, .settings = {"NCCL_COMM_ID=127.0.0.1:29417"}});
+        (struct job){.body = fixed_id_body, .nodes = "aaa", .bare = true, .settings = {"NCCL_COMM_ID=127.0.0.1:29417"}});
 }
 
 TEST(cycles_leave_no_descriptor_or_thread)

@@ -1,6 +1,7 @@
 /*
  * The conformance suite: every collective against an independent reference, on whichever back end
- * the environment gives. TEST_RANKS lists the numbers of ranks; the default is 1,2,3,4,8.
+ * the environment gives. TEST_RANKS lists the numbers of ranks; the default is 1,2,3,4,8. An entry
+ * such as aabb has a letter for each rank, which names its node.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -97,7 +98,7 @@ static void narrow_flags_body(struct rank *rank)
     }
     calls_run(&arena, calls, TUTTI_COUNT(calls), ONE_BY_ONE);
     calls_run(&arena, calls, 300, IN_A_GRAPH);
-    CHECK(comm_tally(rank->comm, TUTTI_PACKET) >= 1000);
+    CHECK(comm_tally(rank->comm, rank->nodes != NULL ? TUTTI_RELAY : TUTTI_PACKET) >= 1000);
     run_at_random(&arena, 3, 30, largest(rank));
     arena_close(&arena);
 }
@@ -130,6 +131,9 @@ static tutti_protocol what_can_run(const struct rank *rank, struct forcing forci
         protocol >= TUTTI_STAGED_MULTICAST && comm_property(rank->comm, TUTTI_MULTICAST);
     bool shares = rank->device < 0 ? forcing.kind == SHAREABLE_ARENA
                                    : !comm_property(rank->comm, TUTTI_HOST_HEAP);
+    if (rank->nodes != NULL) {
+        return TUTTI_RELAY;
+    }
     if (protocol == TUTTI_PACKET) {
         return protocol;
     }
@@ -230,8 +234,11 @@ static const char *rank_counts(void)
 
 static void run_on_each_count(struct job job)
 {
-    const char *list = rank_counts();
-    for (char *end; (job.ranks = (int)strtol(list, &end, 10)) > 0; list = end + (*end == ',')) {
+    char list[256];
+    snprintf(list, sizeof list, "%s", rank_counts());
+    for (char *rest = list, *entry; (entry = strsep(&rest, ",")) != NULL;) {
+        job.ranks = (int)strtol(entry, NULL, 10);
+        job.nodes = job.ranks == 0 ? entry : NULL;
         job_run(job);
     }
 }
@@ -246,7 +253,7 @@ static void run_forced(struct forcing forcing)
 
 TEST(every_collective_at_every_size)
 {
-    run_on_each_count((struct job){.body = sizes_body});
+    run_on_each_count((struct job){.body = sizes_body, .settings = {"TUTTI_COURIERS=2"}});
 }
 
 TEST(forced_packets)
@@ -295,7 +302,7 @@ TEST(smallest_heap_and_smallest_steps)
 {
     run_on_each_count(
         (struct job){.body = mixed_body,
-                     .settings = {"TUTTI_HEAP_BYTES=2M", "TUTTI_STEP_BYTES=3K",
+                     .settings = {"TUTTI_HEAP_BYTES=2M", "TUTTI_STEP_BYTES=3K", "TUTTI_DEPOT_BYTES=256K", "TUTTI_SEGMENT_BYTES=6K",
                                   "TUTTI_DETERMINISTIC=1", "TUTTI_FIRST_SEQUENCE=2147483600"}});
 }
 

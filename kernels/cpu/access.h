@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "kernels/layout.h"
+#include "kernels/desk.h"
 
 enum tutti_access {
     TUTTI_READ,

@@ -25,6 +25,11 @@ TUTTI_INLINE bool tutti_team_all(bool value)
     return value;
 }
 
+TUTTI_INLINE uint32_t tutti_team_or(uint32_t bits)
+{
+    return bits;
+}
+
 TUTTI_INLINE uint32_t tutti_log2_ceiling(uint32_t value)
 {
     return value <= 1 ? 0 : 32 - (uint32_t)__builtin_clz(value - 1);
@@ -127,13 +132,13 @@ TUTTI_INLINE void tutti_store_line(char *at, uint64_t line, uint32_t bytes)
 
 /* The lines so far. They are folded when the last batch has come. */
 struct tutti_partial {
-    uint64_t lines[TUTTI_MAX_RANKS];
+    uint64_t lines[TUTTI_NODE_RANKS];
 };
 
 TUTTI_INLINE uint64_t tutti_fold_lines(struct tutti_partial *partial, const uint64_t *lines,
                                        uint32_t first, struct tutti_reduction reduction)
 {
-    const void *sources[TUTTI_MAX_RANKS];
+    const void *sources[TUTTI_NODE_RANKS];
     uint64_t result = 0;
     memcpy(partial->lines + first, lines, TUTTI_LINE_BATCH * sizeof *lines);
     if (first + TUTTI_LINE_BATCH >= reduction.ranks) {
@@ -155,7 +160,7 @@ TUTTI_INLINE size_t tutti_move_part(const struct tutti_places *places, struct tu
                                     struct tutti_reduction reduction, size_t offset, size_t bytes,
                                     void *buffer)
 {
-    const void *sources[TUTTI_MAX_RANKS] = {buffer};
+    const void *sources[TUTTI_NODE_RANKS] = {buffer};
     if (tile.multicast_source) {
         tutti_switch_sum(buffer, places->sources[0] + offset, bytes, reduction.type);
     }

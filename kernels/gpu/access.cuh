@@ -4,6 +4,7 @@
 #include <string.h>
 
 #define TUTTI_LANES 32
+#define TUTTI_BLOCK_FLOWS TUTTI_BRIDGED_BLOCK_FLOWS
 #define TUTTI_BATCH_POLLS 64 /* of several peers at once, before a wait turns to each in turn */
 #define TUTTI_ROLLED _Pragma("unroll 1")
 #define TUTTI_UNROLLED _Pragma("unroll")
@@ -36,6 +37,11 @@ TUTTI_INLINE void tutti_team_sync()
 TUTTI_INLINE bool tutti_team_all(bool value)
 {
     return __all_sync(~0U, value);
+}
+
+TUTTI_INLINE uint32_t tutti_team_or(uint32_t bits)
+{
+    return __reduce_or_sync(~0U, bits);
 }
 
 TUTTI_INLINE bool tutti_block_all(bool value)

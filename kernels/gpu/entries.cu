@@ -1,5 +1,5 @@
 /* The kernels. Their names are what a profiler shows. */
-#include "kernels/run.h"
+#include "kernels/bridged.h"
 
 /* A launch may start while the previous kernel on its stream is ending. This waits until that one
  * is complete and its writes are visible. */
@@ -34,4 +34,13 @@ extern "C" __global__ void __launch_bounds__(TUTTI_BULK_THREADS, 1)
     __shared__ tutti_list_memory memory;
     await_previous_kernel();
     tutti_list_kernel(&world, &list, &memory);
+}
+
+extern "C" __global__ void __launch_bounds__(TUTTI_BULK_THREADS, 1)
+    tutti_across_nodes(const __grid_constant__ tutti_world world,
+                       const __grid_constant__ tutti_list list)
+{
+    __shared__ tutti_bridged_memory memory;
+    await_previous_kernel();
+    tutti_bridged_kernel(&world, &list, &memory);
 }

@@ -79,7 +79,7 @@ NCCL_API(ncclCommInitRank, tutti_comm **comm, int ranks, tutti_id id, int rank)
     return tutti_comm_create(comm, &id, rank, ranks, NULL);
 }
 
-/* Ranks meet each other and no root, so one id is all that they need. */
+/* The root hears from nodes and not from ranks, so one is enough. */
 NCCL_API(ncclCommInitRankScalable, tutti_comm **comm, int ranks, int rank, int count,
          const tutti_id *ids, const struct nccl_config *config)
 {
@@ -96,9 +96,9 @@ NCCL_API(ncclCommInitAll, tutti_comm **comms, int count, const int *devices)
     tutti_status status = TUTTI_OK;
     tutti_id id;
     TRY(given("comms", (void *)comms));
-    if (count < 1 || count > TUTTI_MAX_RANKS) {
+    if (count < 1 || count > TUTTI_NODE_RANKS) {
         return nccl_reject(TUTTI_ERROR_ARGUMENT, "ndev is %d, expected 1 to %d", count,
-                           TUTTI_MAX_RANKS);
+                           TUTTI_NODE_RANKS);
     }
     TRY(tutti_id_create(&id));
     tutti_group_begin();

@@ -78,7 +78,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f, void **ker
     }
     memcpy(kernel.arguments[0], kernelParams[0], sizeof(struct tutti_world));
     memcpy(kernel.arguments[1], kernelParams[1],
-           f->entry == TUTTI_LIST_KERNEL ? sizeof(struct tutti_list) : sizeof(struct tutti_work));
+           f->entry >= TUTTI_LIST_KERNEL ? sizeof(struct tutti_list) : sizeof(struct tutti_work));
     if (stream->capture != NULL) {
         sim_capture_step(stream, step);
     } else {

@@ -5,9 +5,9 @@
 #define tutti_await_peers(...) ((void)0)
 #endif
 
-#include "kernels/run.h"
+#include "kernels/cpu/choice.h"
 
-const size_t sim_block_bytes = sizeof(struct tutti_list_memory);
+const size_t sim_block_bytes = sizeof(union tutti_block_memory);
 
 void sim_run_thread(enum tutti_kernel kernel, const void *world, const void *argument, void *memory)
 {

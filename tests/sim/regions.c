@@ -81,8 +81,17 @@ void sim_memory_release(struct sim_memory *memory)
     }
 }
 
+/* Like the real driver, it gives the addresses that were freed last out again if they fit. */
+static uintptr_t freed_start;
+static size_t freed_bytes;
+
 uintptr_t sim_reserve_addresses(size_t bytes, size_t alignment)
 {
+    if (bytes == freed_bytes && freed_start != 0 && freed_start % alignment == 0) {
+        uintptr_t start = freed_start;
+        freed_start = 0;
+        return start;
+    }
     bytes = (bytes + 2 * PAGE - 1) / PAGE * PAGE;
     char *room = mmap(NULL, bytes + alignment, PROT_NONE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -95,7 +104,11 @@ uintptr_t sim_reserve_addresses(size_t bytes, size_t alignment)
 
 void sim_free_addresses(uintptr_t start, size_t bytes)
 {
-    munmap((void *)start, bytes + PAGE);
+    if (freed_start != 0) {
+        munmap((void *)freed_start, freed_bytes + PAGE);
+    }
+    freed_start = start;
+    freed_bytes = bytes;
 }
 
 static atomic_long *counter_of(enum sim_region_kind kind)
@@ -236,6 +249,16 @@ CUresult cuMemsetD8Async(CUdeviceptr dstDevice, unsigned char uc, size_t N, CUst
         }
     }
     return CUDA_SUCCESS;
+}
+
+/* As on a machine whose kernel driver has no dma-buf. */
+CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr dptr, size_t size,
+                                       CUmemRangeHandleType handleType, unsigned long long flags)
+{
+    SIM_CALL(SIM_NEEDS_CONTEXT);
+    bool valid = handle != NULL && (dptr | size) % 4096 == 0 && flags == 0 &&
+                 handleType == CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
+    return valid ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuMemGetInfo(size_t *free, size_t *total)

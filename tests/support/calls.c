@@ -69,6 +69,7 @@ struct scene {
     int sides[2];    /* which half of the arena each lies in */
     size_t at[2];
     size_t scalar_at; /* in the first half */
+    const char *nodes;
 };
 
 /* A prime, so that no misplaced chunk can pass for the right one. */
@@ -106,8 +107,8 @@ static void write_elements(const struct scene *scene, int rank, size_t first, ch
     const struct call *call = scene->call;
     size_t size = type_bytes(call->type);
     size_t period = period_of(call);
-    uint64_t elements[TUTTI_MAX_RANKS];
-    uint64_t scalars[TUTTI_MAX_RANKS];
+    uint64_t elements[JOB_RANK_LIMIT];
+    uint64_t scalars[JOB_RANK_LIMIT];
     size_t done = 0;
     for (int other = 0; other < scene->ranks; other++) {
         scalars[other] = scalar_of(scene, other);
@@ -119,7 +120,7 @@ static void write_elements(const struct scene *scene, int rank, size_t first, ch
         }
         uint64_t bits =
             rank >= 0 ? element_of(scene, rank, index)
-                      : reference_reduce(call->type, call->op, elements, scalars, scene->ranks);
+                      : reference_reduce(call->type, call->op, elements, scalars, scene->ranks, scene->nodes);
         memcpy(to + done, &bits, size);
     }
     for (; done < bytes; done *= 2) {
@@ -137,11 +138,11 @@ static void write_expected(const struct scene *scene, char *output)
     }
 }
 
-static struct scene scene_of(tutti_comm *comm, const struct call *call)
+static struct scene scene_of(const struct rank *rank, tutti_comm *comm, const struct call *call)
 {
     enum collective collective = call->collective;
     struct scene scene = {call, (int)comm_property(comm, TUTTI_RANK),
-                          .ranks = (int)comm_property(comm, TUTTI_RANKS), .sides = {0, 1}};
+                          .ranks = (int)comm_property(comm, TUTTI_RANKS), .sides = {0, 1}, .nodes = rank->nodes};
     bool is_root = scene.rank == call->root;
     scene.exact = reduces(call) && type_is_float(call->type) &&
                   comm_property(comm, TUTTI_MULTICAST) &&
@@ -337,7 +338,7 @@ void calls_run(const struct arena *arena, const struct call *calls, size_t count
         size_t taken = 0;
         size_t used = 0;
         for (; taken < count && taken < BATCH_LIMIT; taken++) {
-            scenes[taken] = scene_of(arena->comm, &calls[taken]);
+            scenes[taken] = scene_of(arena->rank, arena->comm, &calls[taken]);
             if (used + room_for(&scenes[taken]) > arena->bytes) {
                 break;
             }
@@ -354,7 +355,7 @@ void calls_run(const struct arena *arena, const struct call *calls, size_t count
 void call_run_tightly(const struct rank *rank, struct call call)
 {
     call.seed &= ~(uint64_t)1;
-    struct scene scene = scene_of(rank->comm, &call);
+    struct scene scene = scene_of(rank, rank->comm, &call);
     char *memory[] = {buffer_allocate(rank, scene.sizes[0]), buffer_allocate(rank, scene.sizes[1])};
     char *expected = malloc(scene.span + 1);
     char *got = malloc(scene.span + 1);

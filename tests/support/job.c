@@ -12,16 +12,17 @@
 #include <unistd.h>
 
 #include "base/system.h"
+#include "tests/support/network.h"
 
 struct job_board {
     atomic_int arrived;
     atomic_int round;
-    int64_t values[TUTTI_MAX_RANKS];
+    int64_t values[JOB_RANK_LIMIT];
     tutti_id id;
 };
 
 static _Thread_local int own_number = -1;
-static char log_text[1 << 20];
+static char log_text[1 << 21];
 
 void check_failed(const char *file, int line, const char *format, ...)
 {
@@ -66,7 +67,7 @@ void rank_barrier(const struct rank *rank)
         board->round++;
     }
     while (board->round == round) {
-        tutti_sleep(100e-6);
+        tutti_sleep(25e-6 * rank->ranks);
     }
 }
 
@@ -159,6 +160,20 @@ struct start {
     struct rank rank;
 };
 
+static bool has_own_network(const struct job *job)
+{
+    return job->nodes != NULL && job->nodes[strspn(job->nodes, "abcd")] == '\0' && network_exists();
+}
+
+/* With TEST_RDMA set, the counters must show that RDMA has carried all the data. */
+static void check_transport(const struct rank *rank)
+{
+    if (getenv("TEST_RDMA") != NULL && rank->nodes != NULL && comm_property(rank->comm, TUTTI_RANKS) == rank->ranks) {
+        CHECK(comm_property(rank->comm, TUTTI_TCP_BYTES) == 0);
+        CHECK(rank_highest(rank, comm_property(rank->comm, TUTTI_RDMA_BYTES)) > 0);
+    }
+}
+
 static void *run_rank(void *argument)
 {
     const struct job *job = ((struct start *)argument)->job;
@@ -166,6 +181,9 @@ static void *run_rank(void *argument)
     CUcontext context;
     int gpus = 1;
     own_number = rank->number;
+    if (has_own_network(job)) {
+        network_enter(job->nodes[rank->number] - 'a');
+    }
     if (!job->no_context && load_driver()) {
         CHECK_CUDA(cuDeviceGetCount, &gpus);
         rank->device = rank->number % gpus;
@@ -177,6 +195,9 @@ static void *run_rank(void *argument)
         rank->comm = rank_create_comm(rank, NULL);
     }
     job->body(rank);
+    if (!job->bare && job->warning == NULL && rank->comm != NULL) {
+ check_transport(rank);
+}
     if (rank->comm != NULL) {
         CHECK_OK(tutti_comm_finalize(rank->comm));
         CHECK_OK(tutti_comm_destroy(rank->comm));
@@ -190,8 +211,8 @@ static void *run_rank(void *argument)
 static _Noreturn void run_process(const struct job *job, struct job_board *board, int first,
                                   int log)
 {
-    struct start starts[TUTTI_MAX_RANKS];
-    pthread_t threads[TUTTI_MAX_RANKS];
+    struct start starts[JOB_RANK_LIMIT];
+    pthread_t threads[JOB_RANK_LIMIT];
     int count = job->threads ? job->ranks : 1;
     const char *patience = getenv("TEST_SECONDS");
     const int caught_by_cmocka[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGSYS};
@@ -201,12 +222,17 @@ static _Noreturn void run_process(const struct job *job, struct job_board *board
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     alarm(patience != NULL ? (unsigned)strtoul(patience, NULL, 10) : 300);
     dup2(log, STDERR_FILENO);
+    setenv("NCCL_SOCKET_IFNAME", has_own_network(job) ? "eth0" : "lo", 1);
+    setenv("NCCL_IB_DISABLE", getenv("TEST_RDMA") != NULL ? "0" : "1", 1);
+    if (job->nodes != NULL && !has_own_network(job)) {
+        setenv("NCCL_HOSTID", (char[]){job->nodes[first], '\0'}, 1);
+    }
     for (size_t index = 0; index < TUTTI_COUNT(job->settings) && job->settings[index]; index++) {
         putenv((char *)job->settings[index]);
     }
     for (int index = 0; index < count; index++) {
         starts[index] = (struct start){
-            job, {first + index, job->ranks, -1, .argument = job->argument, .board = board}};
+            job, {first + index, job->ranks, -1, .argument = job->argument, .board = board, .nodes = job->nodes}};
         if (index > 0) {
             CHECK(pthread_create(&threads[index], NULL, run_rank, &starts[index]) == 0);
         }
@@ -227,7 +253,7 @@ static int await_ranks(const struct job *job, pid_t *children, int count, int *s
         for (int rank = 0; rank < count; rank++) {
             if (children[rank] == ended) {
                 children[rank] = 0;
-                culprit = *status == (job->doomed >> rank & 1 ? SIGKILL : 0) ? -1 : rank;
+                culprit = *status == (rank < 32 && job->doomed >> rank & 1 ? SIGKILL : 0) ? -1 : rank;
             }
         }
     }
@@ -240,12 +266,30 @@ static int await_ranks(const struct job *job, pid_t *children, int count, int *s
     return culprit;
 }
 
+/* Only namespaces can put the threads of one process on different nodes. */
+static struct job lay_out(struct job job)
+{
+    static char letters[JOB_RANK_LIMIT + 1];
+    const char *text = getenv("TEST_NODES");
+    int nodes = text != NULL ? (int)strtol(text, NULL, 10) : 1;
+    if (job.nodes == NULL && nodes > 1 && job.ranks > 1) {
+        for (int rank = 0; rank <= job.ranks; rank++) {
+            letters[rank] = (char)(rank < job.ranks ? 'a' + rank % nodes : '\0');
+        }
+        job.nodes = letters;
+    }
+    job.ranks = job.nodes != NULL ? (int)strlen(job.nodes) : job.ranks;
+    job.threads &= has_own_network(&job) || job.nodes == NULL;
+    return job;
+}
+
 void job_run(struct job job)
 {
+    job = lay_out(job);
     struct job_board *board =
         mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     FILE *log = tmpfile();
-    pid_t children[TUTTI_MAX_RANKS] = {0};
+    pid_t children[JOB_RANK_LIMIT] = {0};
     int count = job.threads ? 1 : job.ranks;
     int status = 0;
     CHECK(board != MAP_FAILED && log != NULL);

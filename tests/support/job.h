@@ -16,6 +16,10 @@
 #include "base/system.h"
 #include "tutti.h"
 
+enum {
+    JOB_RANK_LIMIT = 256
+};
+
 struct job_board;
 
 struct rank {
@@ -26,18 +30,22 @@ struct rank {
     CUstream stream;
     const void *argument;
     struct job_board *board;
+    const char *nodes; /* as in the job; NULL on one node */
 };
 
 struct job {
     int ranks;
     void (*body)(struct rank *rank);
     const void *argument;
-    const char *settings[6]; /* "NAME=value" */
+    const char *settings[8]; /* "NAME=value" */
     bool threads;            /* one process for all the ranks */
     bool bare;               /* the body makes its own communicators */
     bool no_context;         /* and its own CUDA context */
     uint32_t doomed;         /* a bit for each rank that is to die by SIGKILL */
     const char *warning;     /* must be logged; without it no warning may be. "" allows any. */
+    /* A letter for each rank's node, which also gives the number of ranks. If it is NULL, the ranks
+     * are dealt out to TEST_NODES nodes in turn, or else are on one. */
+    const char *nodes;
 };
 
 /* Fails the test if a rank does, if one is still running after five minutes, or on a stray warning.

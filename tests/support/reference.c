@@ -131,10 +131,10 @@ static double extreme(int op, double a, double b)
 }
 
 static uint64_t reduce_floats(tutti_type type, int op, const uint64_t *elements,
-                              const uint64_t *scalars, int ranks)
+                              const uint64_t *scalars, int count, int ranks)
 {
     double total = 0;
-    for (int rank = 0; rank < ranks; rank++) {
+    for (int rank = 0; rank < count; rank++) {
         double next = reference_decode(type, elements[rank]);
         if (op == SCALED_SUM) {
             next = rounded(type, next * reference_decode(type, scalars[rank]));
@@ -173,9 +173,35 @@ static uint64_t reduce_integers(tutti_type type, int op, const uint64_t *element
     return op == TUTTI_AVERAGE ? (uint64_t)(integer_of(type, total) / ranks) : total;
 }
 
-uint64_t reference_reduce(tutti_type type, int op, const uint64_t *elements,
-                          const uint64_t *scalars, int ranks)
+/* Each node reduces, scales or divides its own elements and rounds. Then the nodes are combined, in
+ * the order of their lowest ranks. */
+static uint64_t reduce_by_node(tutti_type type, int op, const uint64_t *elements,
+                               const uint64_t *scalars, int ranks, const char *nodes)
 {
-    return type_is_float(type) ? reduce_floats(type, op, elements, scalars, ranks)
-                               : reduce_integers(type, op, elements, scalars, ranks);
+    uint64_t parts[TUTTI_NODE_RANKS];
+    int part_count = 0;
+    for (int first = 0; first < ranks; first++) {
+        uint64_t own[2][TUTTI_NODE_RANKS];
+        int count = 0;
+        if (strchr(nodes, nodes[first]) != nodes + first) {
+            continue;
+        }
+        for (int rank = first; rank < ranks; rank++) {
+            own[0][count] = elements[rank];
+            own[1][count] = scalars[rank];
+            count += nodes[rank] == nodes[first];
+        }
+        parts[part_count++] = reduce_floats(type, op, own[0], own[1], count, ranks);
+    }
+    return reduce_floats(type, op >= TUTTI_AVERAGE ? TUTTI_SUM : op, parts, parts, part_count, ranks);
+}
+
+uint64_t reference_reduce(tutti_type type, int op, const uint64_t *elements,
+                          const uint64_t *scalars, int ranks, const char *nodes)
+{
+    if (!type_is_float(type)) {
+        return reduce_integers(type, op, elements, scalars, ranks);
+    }
+    return nodes != NULL ? reduce_by_node(type, op, elements, scalars, ranks, nodes)
+                         : reduce_floats(type, op, elements, scalars, ranks, ranks);
 }

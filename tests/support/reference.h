@@ -19,5 +19,6 @@ double reference_decode(tutti_type type, uint64_t bits);
 /* To the nearest value, and ties to the even one. The 8-bit floats saturate. */
 uint64_t reference_encode(tutti_type type, double value);
 
+/* `nodes` has a letter for each rank's node, or is NULL. Floats are right for up to four nodes. */
 uint64_t reference_reduce(tutti_type type, int op, const uint64_t *elements,
-                          const uint64_t *scalars, int ranks);
+                          const uint64_t *scalars, int ranks, const char *nodes);

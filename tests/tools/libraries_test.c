@@ -71,16 +71,17 @@ static void disassemble(const char *architecture, const char *kernel)
 TEST(the_machine_code_has_multicast_and_no_spills)
 {
     const char *const kernels[] = {"tutti_small_collective", "tutti_large_collective",
-                                   "tutti_group"};
+                                   "tutti_group", "tutti_across_nodes"};
     const char *const architectures[] = {"sm_90", "sm_100"};
     SKIP_UNLESS(getenv("TEST_DISASSEMBLER") != NULL, "there is no cuobjdump");
     for (int index = 0; index < 2; index++) {
         disassemble(architectures[index], "tutti_large_collective");
         assert_output_has("LDGMC.E.ADD.F32");
-        assert_output_has("LDGMC.E.F32ADD.BF16");
-        assert_output_has("LDGMC.E.F32ADD.F16");
+        /* Each architecture has its own name for accumulating in float32. */
+        assert_output_has(index == 0 ? "LDGMC.E.F32ADD.BF16" : "LDGMC.E.HPADD.BF16");
+        assert_output_has(index == 0 ? "LDGMC.E.F32ADD.F16" : "LDGMC.E.HPADD.F16");
     }
-    for (int index = 0; index < 6; index++) {
+    for (int index = 0; index < 8; index++) {
         disassemble(architectures[index % 2], kernels[index / 2]);
         assert_int_equal(command_count("LDL") + command_count("STL"), 0);
     }

@@ -48,6 +48,7 @@ _LIBRARIES = {
     "cmocka": ("libcmocka-dev", ["cmocka.h"], "libcmocka.so.0"),
     "expat": ("libexpat1-dev", ["expat.h", "expat_external.h"], "libexpat.a"),
     "hwloc": ("libhwloc-dev", ["hwloc.h", "hwloc"], None),
+    "ibverbs": ("libibverbs-dev", ["infiniband", "rdma"], None),
     "liburing": ("liburing-dev", ["liburing.h", "liburing"], "liburing.a"),
 }
 

@@ -23,6 +23,7 @@ static const char usage[] =
     "and the bus bandwidth. It uses the GPUs if there are any, and else the host back end.\n"
     "\n"
     "  --ranks N           default: one for each GPU, or 4 if there are fewer than two GPUs\n"
+    "  --nodes N           make the ranks count as N nodes, which talk over loopback\n"
     "  --collectives LIST  all, or some of all_reduce (default), all_gather, reduce_scatter,\n"
     "                      all_to_all, broadcast, reduce, gather, scatter, send_receive\n"
     "  --sizes LIST        bytes of the larger buffer; A:B is A, 2A, 4A ... B\n"
@@ -85,7 +86,10 @@ static void apply(struct agenda *agenda, int option, char **argv)
 {
     switch (option) {
     case 'r':
-        agenda->ranks = (int)parse_amount("--ranks", optarg, 1, TUTTI_MAX_RANKS);
+        agenda->ranks = (int)parse_amount("--ranks", optarg, 1, TUTTI_NODE_RANKS);
+        break;
+    case 'n':
+        agenda->nodes = (int)parse_amount("--nodes", optarg, 1, TUTTI_NODE_RANKS);
         break;
     case 'c':
         agenda->collectives = parse_names("--collectives", optarg, collective_names, COLLECTIVES);
@@ -130,6 +134,7 @@ struct agenda agenda_parse(int argc, char **argv)
 {
     const struct option options[] = {
         {"ranks", required_argument, NULL, 'r'},
+        {"nodes", required_argument, NULL, 'n'},
         {"collectives", required_argument, NULL, 'c'},
         {"sizes", required_argument, NULL, 's'},
         {"types", required_argument, NULL, 't'},
@@ -144,6 +149,7 @@ struct agenda agenda_parse(int argc, char **argv)
         {0},
     };
     struct agenda agenda = {
+        .nodes = 1,
         .libraries = 1,
         .collectives = 1U << ALL_REDUCE,
         .elements = 1U << FLOAT32,

@@ -45,6 +45,7 @@ extern const char *const mode_names[MODES];
 
 struct agenda {
     int ranks; /* 0 until the machine has been looked at */
+    int nodes;
     int libraries;
     const char *paths[LIBRARY_LIMIT];
     unsigned collectives; /* a bit for each */
@@ -74,7 +75,7 @@ struct board {
     char device[128];
     atomic_int arrived;
     atomic_int round;
-    double values[TUTTI_MAX_RANKS];
+    double values[TUTTI_NODE_RANKS];
     tutti_id id;
     int versions[LIBRARY_LIMIT];
     double init_milliseconds[LIBRARY_LIMIT];

@@ -24,7 +24,7 @@ static void note_interrupt(int number)
 static void run_processes(int count, void (*body)(const struct agenda *, struct board *, int),
                           const struct agenda *agenda, struct board *board)
 {
-    pid_t children[TUTTI_MAX_RANKS] = {0};
+    pid_t children[TUTTI_NODE_RANKS] = {0};
     bool failed = false;
     fflush(NULL);
     for (int rank = 0; rank < count && !failed; rank++) {
@@ -67,13 +67,26 @@ static void look_at_machine(const struct agenda *agenda, struct board *board, in
     machine_describe(board);
 }
 
+static void run_rank(const struct agenda *agenda, struct board *board, int rank)
+{
+    char node[16];
+    if (agenda->nodes > 1) {
+        snprintf(node, sizeof node, "node%d", rank * agenda->nodes / agenda->ranks);
+        setenv("NCCL_HOSTID", node, 1);
+    }
+    measure_rank(agenda, board, rank);
+}
+
 static void fill_in_defaults(struct agenda *agenda, const struct board *board)
 {
     const size_t sizes[] = {1 << 10, 32 << 10, 1 << 20, 16 << 20, 256 << 20};
     if (agenda->ranks == 0) {
         agenda->ranks = board->gpus < 2                 ? 4
-                        : board->gpus < TUTTI_MAX_RANKS ? board->gpus
-                                                        : TUTTI_MAX_RANKS;
+                        : board->gpus < TUTTI_NODE_RANKS ? board->gpus
+                                                        : TUTTI_NODE_RANKS;
+    }
+    if (agenda->nodes > agenda->ranks) {
+        die(EXIT_USAGE, "--nodes is %d, expected at most the %d ranks", agenda->nodes, agenda->ranks);
     }
     if (agenda->size_count == 0) {
         memcpy(agenda->sizes, sizes, sizeof sizes);
@@ -127,7 +140,7 @@ int bench_command(int argc, char **argv)
     fill_in_defaults(&agenda, board);
     prepare_sharing(&agenda, board);
     agenda_list_cases(&agenda, board);
-    run_processes(agenda.ranks, measure_rank, &agenda, board);
+    run_processes(agenda.ranks, run_rank, &agenda, board);
     if (agenda.json) {
         report_json(&agenda, board);
     } else {

@@ -31,7 +31,11 @@ static void print_library(const struct agenda *agenda, const struct board *board
 void report_heading(const struct agenda *agenda, const struct board *board)
 {
     const char *blocks = getenv("NCCL_MAX_CTAS");
-    printf("%d ranks on ", agenda->ranks);
+    printf("%d ranks ", agenda->ranks);
+    if (agenda->nodes > 1) {
+        printf("as %d nodes ", agenda->nodes);
+    }
+    printf("on ");
     if (board->gpus > 0) {
         printf("%d x ", board->gpus < agenda->ranks ? board->gpus : agenda->ranks);
     }
@@ -94,6 +98,7 @@ void report_json(const struct agenda *agenda, const struct board *board)
            board->gpus, agenda->ranks, agenda->mps ? "true" : "false",
            agenda->windows ? "true" : "false", agenda->offset);
     printf(blocks != NULL ? "%ld" : "null", blocks != NULL ? strtol(blocks, NULL, 10) : 0);
+    printf(",\n  \"nodes\": %d", agenda->nodes);
     printf(",\n  \"libraries\": [");
     for (int index = 0; index < agenda->libraries; index++) {
         printf("%s\n    {\"path\": ", index > 0 ? "," : "");

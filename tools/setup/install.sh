@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Installs what the build needs and the machine lacks. Sourced by ./dev.
-# Everything but the C compiler goes under $CACHE, so none of it needs root.
+# Everything but the C compiler and some tests' tools goes under $CACHE, and so needs no root.
 
 CACHE=${TUTTI_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tutti}
 
@@ -40,6 +40,16 @@ need_compiler() {
   DEBIAN_FRONTEND=noninteractive apt-get install -y -qq build-essential >/dev/null
 }
 
+# want_packages PACKAGE...: whether the system has them. Root gets them installed.
+want_packages() {
+  have dpkg-query || return
+  [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$@" 2>/dev/null | grep -cx installed) != "$#" ]] || return 0
+  [[ $(id -u) == 0 ]] || return
+  say "installing $*"
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
 # Sets BAZEL, and BAZEL_PREFIX if it came from conda-forge.
 need_bazel() {
   if have bazel && [[ $(bazel --version 2>/dev/null) =~ ^bazel\ 7\.[1-9] ]]; then
@@ -68,7 +78,8 @@ need_cuda() {
 # Unpacks Debian's or Ubuntu's packages of the C libraries into a private prefix, LIBRARY_PREFIX.
 # Where there is no apt, Bazel looks in /usr and names what it misses.
 need_libraries() {
-  local packages=(liburing-dev libhwloc-dev libhwloc15 libexpat1-dev libcmocka-dev libcmocka0)
+  local packages=(liburing-dev libhwloc-dev libhwloc15 libexpat1-dev libcmocka-dev libcmocka0
+    libibverbs-dev)
   local folder=$CACHE/libraries package
   export LIBRARY_PREFIX=$folder/usr
   have apt-get || return 0

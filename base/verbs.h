@@ -1,0 +1,47 @@
+/* libibverbs, loaded at run time. Posting and polling are inline in its header. */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "base/error.h"
+
+#define TUTTI_VERBS_FUNCTIONS(X) \
+    X(_ibv_query_gid_ex)         \
+    X(ibv_ack_cq_events)         \
+    X(ibv_alloc_pd)              \
+    X(ibv_close_device)          \
+    X(ibv_create_comp_channel)   \
+    X(ibv_create_cq)             \
+    X(ibv_create_qp)             \
+    X(ibv_dealloc_pd)            \
+    X(ibv_dereg_mr)              \
+    X(ibv_destroy_comp_channel)  \
+    X(ibv_destroy_cq)            \
+    X(ibv_destroy_qp)            \
+    X(ibv_fork_init)             \
+    X(ibv_free_device_list)      \
+    X(ibv_get_cq_event)          \
+    X(ibv_get_device_list)       \
+    X(ibv_modify_qp)             \
+    X(ibv_open_device)           \
+    X(ibv_query_device)          \
+    X(ibv_query_port)            \
+    X(ibv_reg_dmabuf_mr)         \
+    X(ibv_reg_mr)                \
+    X(ibv_wc_status_str)
+
+/* The header has macros of these names, which call the functions by name. */
+#undef ibv_query_port
+#undef ibv_reg_mr
+
+struct tutti_verbs {
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define TUTTI_VERBS_POINTER(function) __typeof__(function) *function;
+    TUTTI_VERBS_FUNCTIONS(TUTTI_VERBS_POINTER)
+#undef TUTTI_VERBS_POINTER
+};
+
+extern struct tutti_verbs tutti_verbs;
+
+/* Loads it, once. It must be from rdma-core 34 or later. */
+TUTTI_MUST_CHECK tutti_status tutti_verbs_load(struct tutti_error *error);

@@ -1,0 +1,160 @@
+/*
+ * The relay protocol, for collectives across nodes. The host has written this rank's part as hauls
+ * between buffers, rings in the node's heaps and rings in the depot. A haul of stage k does round r
+ * in step r + k lag, and what it writes to a ring is read in stage k + 1, here or on another node.
+ *
+ * As in the staged protocol, step t starts once every peer has done step t - lag, which brings the
+ * data and frees the slots. The bridge has done a step when it has sent all that the step filled,
+ * and has received all that it filled on other nodes. So the links inside the node, PCIe and the
+ * network all work at the same time, each on another round.
+ */
+#pragma once
+
+#include "kernels/orders.h"
+#include "kernels/progress.h"
+#include "kernels/signature.h"
+
+enum {
+    TUTTI_CACHED_WORDS = 2048
+};
+
+/* In the block's own memory. A long program lies in pinned memory, so this caches its start. */
+struct tutti_program {
+    struct tutti_relay relay;
+    const uint64_t *words;
+    uint32_t half; /* of the staging area, for this call */
+    uint64_t cache[TUTTI_CACHED_WORDS];
+};
+
+TUTTI_INLINE uint64_t tutti_program_word(const struct tutti_program *program, uint32_t index)
+{
+    return index < TUTTI_CACHED_WORDS ? program->cache[index]
+                                      : tutti_load_settled(program->words + index);
+}
+
+TUTTI_INLINE struct tutti_haul tutti_program_haul(const struct tutti_program *program, uint32_t index)
+{
+    uint64_t words[] = {tutti_program_word(program, 2 * index),
+                        tutti_program_word(program, 2 * index + 1)};
+    struct tutti_haul haul;
+    memcpy(&haul, words, sizeof haul);
+    return haul;
+}
+
+/* Returns a bit for each of the places that has the flag. */
+TUTTI_INLINE uint32_t tutti_list_places(const struct tutti_program *program, uint32_t first,
+                                        uint32_t count, uint32_t round, uint32_t offset,
+                                        uint64_t flag, char **addresses)
+{
+    uint32_t flagged = 0;
+    first += program->relay.hauls * TUTTI_WORDS(struct tutti_haul);
+    TUTTI_FOR_LANES(index, count) {
+        uint64_t place = tutti_program_word(program, first + index);
+        uint64_t slot = place & TUTTI_PLACE_RING ? round % TUTTI_RELAY_SLOTS : round;
+        addresses[index] = (char *)((place & ~(TUTTI_PLACE_RING | TUTTI_PLACE_HEAP)) +
+                                    slot * program->relay.order.segment_bytes + offset +
+ (place & TUTTI_PLACE_HEAP ? program->half : 0));
+        flagged |= (place & flag ? 1U : 0U) << index;
+    }
+    return tutti_team_or(flagged);
+}
+
+TUTTI_INLINE void tutti_relay_tile(const struct tutti_call *call, const struct tutti_program *program,
+                                   struct tutti_haul haul, struct tutti_tile tile, uint32_t round,
+                                   uint32_t offset)
+{
+    struct tutti_reduction reduction = {call->work->type, haul.op, program->relay.ranks,
+                                        call->roster->scalars};
+    tile.user_sources = ~tutti_list_places(program, haul.first_place, haul.sources, round, offset,
+                                           TUTTI_PLACE_HEAP, (char **)call->places->sources);
+    tile.user_targets = ~tutti_list_places(program, haul.first_place + haul.sources, haul.targets,
+                                           round, offset, TUTTI_PLACE_RING, call->places->targets);
+    tutti_team_sync();
+    tutti_move(call->places, tile, reduction);
+    tutti_team_sync();
+}
+
+/* The tiles of all the step's hauls are dealt out to the workers in turn. */
+TUTTI_INLINE void tutti_relay_step(const struct tutti_call *call, const struct tutti_program *program,
+                                   uint32_t step)
+{
+    const struct tutti_work *work = call->work;
+    uint32_t segment = program->relay.order.segment_bytes;
+    uint32_t start = tutti_block() * work->chunk_bytes;
+    uint32_t turn = tutti_team() - tutti_ushers(); /* the tiles to pass before this team's next */
+    TUTTI_ROLLED for (uint32_t index = 0; index < program->relay.hauls; index++)
+    {
+        struct tutti_haul haul = tutti_program_haul(program, index);
+        uint32_t round = step - haul.stage * work->lag;
+        if (round >= work->rounds) {
+            continue;
+        }
+        uint32_t share = (uint32_t)tutti_clip(
+            tutti_clip(haul.bytes, (uint64_t)round * segment, segment), start, work->chunk_bytes);
+        uint32_t capacity =
+            tutti_tile_bytes(haul.sources > haul.targets ? haul.sources : haul.targets);
+        uint32_t tiles = (share + capacity - 1) >> tutti_log2_ceiling(capacity);
+        TUTTI_ROLLED for (; turn < tiles; turn += tutti_teams() - tutti_ushers())
+        {
+            struct tutti_tile tile = {capacity,
+                                      (uint32_t)tutti_clip(share, turn * capacity, capacity),
+                                      haul.sources,
+                                      haul.targets,
+                                      haul.op != TUTTI_NO_OP,
+                                      false,
+                                      false,
+                                      0,
+                                      0};
+            tutti_relay_tile(call, program, haul, tile, round, start + turn * capacity);
+        }
+        turn -= tiles;
+    }
+}
+
+/* For the usher, between two steps: says that `step` steps are done, and waits to begin the next. */
+TUTTI_INLINE void tutti_relay_usher(struct tutti_call *call, const struct tutti_order *order,
+                                    uint32_t step)
+{
+    uint32_t lag = call->work->lag;
+    tutti_publish(call, step, false);
+    if (step > order->first_step && step <= order->end_step) {
+        tutti_tell_couriers(call, step);
+    }
+    if (step == lag) {
+        tutti_check_signatures(call);
+    }
+    if (step >= lag && call->ok) {
+        tutti_await_peers(call, step + 1 - lag, false);
+    }
+    if (step >= order->first_step + lag && step < order->end_step + lag && call->ok) {
+        tutti_await_couriers(call, order, call->now.clock + step + 1 - lag);
+    }
+}
+
+/* `item` is where the order lies in the list. Stage 0 does not wait for the peers' signatures. */
+TUTTI_INLINE void tutti_relay_run(struct tutti_call *call, const struct tutti_program *program,
+                                  const uint64_t *item)
+{
+    const struct tutti_relay *relay = &program->relay;
+    tutti_tally(call, TUTTI_RELAY);
+    if (tutti_is_usher() && tutti_block() == 0) {
+        tutti_send_signature(call);
+        tutti_place_order(call, &relay->order, item);
+    }
+    TUTTI_ROLLED for (uint32_t step = 0; step < relay->steps; step++)
+    {
+        if (step > 0) {
+            tutti_block_all(true);
+            if (tutti_is_usher()) {
+                tutti_relay_usher(call, &relay->order, step);
+            }
+            call->ok = tutti_block_all(call->ok);
+        }
+        if (!call->ok) {
+            return;
+        }
+        if (tutti_is_worker()) {
+            tutti_relay_step(call, program, step);
+        }
+    }
+}

@@ -1,0 +1,27 @@
+/* Calls a door, at whichever of its addresses answers first. */
+#pragma once
+
+#include "multinode/addresses.h"
+#include "multinode/frames.h"
+
+struct tutti_dial {
+    struct tutti_identity identity;
+    struct tutti_endpoint endpoints[TUTTI_ADDRESS_LIMIT];
+    int count;
+    const void *hello;
+    size_t hello_bytes;
+    int interrupt;                     /* it gives up when this is readable; or -1 */
+    bool (*keeps_going)(void *context); /* asked 20 times a second */
+    void *context;
+
+    int connection; /* -1 if nobody gave a welcome; else it blocks, and the caller owns it */
+    uint64_t welcome;
+    bool got_descriptor;
+    bool is_closed;  /* nothing listens at any of the addresses */
+    char tried[280]; /* each address, and what became of it */
+};
+
+void tutti_dial_aim(struct tutti_dial *dial, const struct tutti_addresses *addresses);
+
+/* Finding nobody is no error. A refusal is one, and so is running out of descriptors. */
+TUTTI_MUST_CHECK tutti_status tutti_dial(struct tutti_dial *dial, struct tutti_error *error);

@@ -1,0 +1,50 @@
+/* Control frames on a stream socket. They have the same header as those inside a node. */
+#pragma once
+
+#include "ipc/socket.h"
+
+enum {
+    TUTTI_FRAME_LIMIT = 64 << 10, /* of a payload */
+    TUTTI_GREETING_LIMIT = 512,   /* the same, in a hello and its answer */
+};
+
+enum tutti_frame_type {
+    TUTTI_FRAME_HELLO = 100,
+    TUTTI_FRAME_WELCOME, /* a number that tells this tenant from all others */
+    TUTTI_FRAME_FAILURE, /* a struct tutti_error */
+    TUTTI_FRAME_CARD,
+    TUTTI_FRAME_TABLE,   /* a part of it */
+    TUTTI_FRAME_ENQUIRY, /* about who is missing */
+    TUTTI_FRAME_MISSING, /* their numbers, as text */
+};
+
+/* Puts one frame together from reads of any size. It starts zeroed. */
+struct tutti_reader {
+    struct tutti_frame_header header;
+    unsigned char *payload;
+    size_t got;
+    bool got_descriptor; /* it has been closed again: only its arrival matters */
+};
+
+/* Does not block, and reads no further than the frame's end. A longer payload than `limit` ends the
+ * stream before anything is allocated. A frame lasts until the next call. */
+enum tutti_reception tutti_reader_read(struct tutti_reader *reader, int socket, uint32_t limit);
+
+void tutti_reader_release(struct tutti_reader *reader);
+
+/* Whether the frame is of that communicator, and has its token. */
+bool tutti_frame_is_for(const struct tutti_frame_header *header, struct tutti_identity identity);
+
+/* What a failure frame says. Its status is always an error. */
+tutti_status tutti_frame_failure(const struct tutti_reader *reader, struct tutti_error *error);
+
+struct tutti_frame_header tutti_frame_header_of(struct tutti_identity identity,
+                                                enum tutti_frame_type type, uint32_t sequence,
+                                                size_t length);
+
+/* For a short frame on a socket that has room for it. If it fails, the next read shows that. */
+void tutti_frame_post(int socket, struct tutti_identity identity, enum tutti_frame_type type,
+                      uint32_t sequence, const void *payload, size_t length);
+
+void tutti_frame_post_failure(int socket, struct tutti_identity identity,
+                              const struct tutti_error *failure);

@@ -1,0 +1,38 @@
+/* One round of a meeting: the cards that have come, and the table that they make. */
+#pragma once
+
+#include "multinode/frames.h"
+
+enum {
+    TUTTI_CARD_LIMIT = 1024 /* of a card's body */
+};
+
+/* Its body follows it. */
+struct tutti_card {
+    uint32_t rank;
+    uint32_t ranks;
+    int32_t process;
+    char host[68];
+};
+
+/* It starts zeroed. */
+struct tutti_roll {
+    uint32_t ranks;
+    uint32_t body_bytes;
+    uint32_t present;
+    struct tutti_card *cards; /* `ranks` is 0 in those that are missing */
+    unsigned char *table;     /* the bodies, in rank order */
+};
+
+/* Takes the payload of a card frame, and gives its rank. */
+TUTTI_MUST_CHECK tutti_status tutti_roll_add(struct tutti_roll *roll, const unsigned char *payload,
+                                             size_t length, uint32_t *rank,
+                                             struct tutti_error *error);
+
+/* Writes a rank's card as it came, and returns its length; 0 if it is missing. */
+size_t tutti_roll_copy(const struct tutti_roll *roll, uint32_t rank, unsigned char *payload);
+
+/* Such as "1, 4 to 7". */
+void tutti_roll_missing(const struct tutti_roll *roll, char *text, size_t capacity);
+
+void tutti_roll_clear(struct tutti_roll *roll);

@@ -1,0 +1,18 @@
+/* Puts a group's calls on one communicator into the items of a list. */
+#pragma once
+
+#include "runtime/batch.h"
+#include "runtime/words.h"
+
+struct tutti_listing {
+    struct tutti_list list; /* its counts; the items are the communicator's */
+    uint32_t blocks;
+    uint32_t orders; /* that the kernel will give the bridge */
+};
+
+/* With the queue's lock. It starts with its counts zeroed. */
+TUTTI_MUST_CHECK tutti_status tutti_list_write(struct tutti_batch batch, struct tutti_listing *listing,
+                                               struct tutti_error *error);
+
+/* The work of a collective on one node. */
+struct tutti_work tutti_list_plan(tutti_comm *comm, const struct tutti_request *request);

@@ -1,0 +1,294 @@
+#include "runtime/network.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "multinode/trial.h"
+#include "runtime/arguments.h"
+#include "runtime/comm.h"
+#include "runtime/failure.h"
+#include "runtime/placement.h"
+
+enum {
+    TCP_COURIERS = 4 /* one thread cannot fill a fast link with TCP */
+};
+
+/* What each rank tells all others of itself. */
+struct introduction {
+    struct tutti_contact contact;
+    struct tutti_settings settings;
+    uint64_t machine;
+    CUuuid gpu;
+    int32_t on_gpu;
+    int32_t own_cpus;
+    int32_t machine_cpus;
+    int32_t link_layer; /* of its RDMA port; IBV_LINK_LAYER_UNSPECIFIED if it has none */
+};
+
+_Static_assert(sizeof(struct introduction) <= 1024, "it fits on a card");
+
+static void drop_rdma(struct tutti_network *network)
+{
+    tutti_nic_deregister(network->depot_region);
+    network->depot_region = NULL;
+    tutti_nic_close(&network->nic);
+}
+
+/* A port counts only once the depot has been registered with it. */
+static tutti_status try_rdma(tutti_comm *comm, struct tutti_error *error)
+{
+    struct tutti_network *network = &comm->network;
+    if (comm->settings.of[TUTTI_SET_RDMA_DISABLE]) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "NCCL_IB_DISABLE is set");
+    }
+    TUTTI_TRY(tutti_nic_open(&network->nic, tutti_nearest_nic(comm->device),
+                             network->atlas.seats[comm->rank].index, error));
+    return tutti_nic_register(&network->nic, network->depot->memory, network->depot->bytes, -1,
+                              &network->depot_region, error);
+}
+
+/* Having no RDMA is ordinary. Having a port, or asking for one, and not getting it is a warning. */
+static int32_t offer_rdma(tutti_comm *comm)
+{
+    struct tutti_network *network = &comm->network;
+    struct tutti_error why;
+    if (try_rdma(comm, &why) == TUTTI_OK) {
+        return network->nic.attributes.link_layer == IBV_LINK_LAYER_ETHERNET
+                   ? IBV_LINK_LAYER_ETHERNET
+                   : IBV_LINK_LAYER_INFINIBAND;
+    }
+    bool expected = !comm->settings.of[TUTTI_SET_RDMA_DISABLE] &&
+                    (network->nic.context != NULL || tutti_setting_text(TUTTI_SET_RDMA_DEVICES) != NULL);
+    tutti_log(expected ? TUTTI_LOG_WARN : TUTTI_LOG_INFO, "using TCP, since rank %d has no RDMA: %s",
+              comm->rank, why.text);
+    drop_rdma(network);
+    return IBV_LINK_LAYER_UNSPECIFIED;
+}
+
+static tutti_status prepare(tutti_comm *comm, struct introduction *mine, struct tutti_error *error)
+{
+    struct tutti_network *network = &comm->network;
+    struct tutti_addresses addresses;
+    cpu_set_t cpus;
+    if (network->door == NULL) {
+        TUTTI_TRY(tutti_addresses_find(&addresses, network->atlas.seats[comm->rank].index, error));
+        TUTTI_TRY(tutti_door_open(&network->door, &addresses, error));
+    }
+    TUTTI_TRY(tutti_pool_take(&comm->device->pinned, sizeof(struct tutti_desk), &network->desk, error));
+    TUTTI_TRY(tutti_pool_take(&comm->device->pinned, (size_t)comm->settings.of[TUTTI_SET_DEPOT_BYTES],
+                              &network->depot, error));
+    *mine = (struct introduction){
+        {*tutti_door_addresses(network->door), getpid(), ""},
+        comm->settings,
+        tutti_machine_number(),
+        comm->device->uuid,
+        tutti_device_is_gpu(comm->device),
+        sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1,
+        (int32_t)sysconf(_SC_NPROCESSORS_ONLN),
+        offer_rdma(comm),
+    };
+    gethostname(mine->contact.host, sizeof mine->contact.host - 1);
+    return TUTTI_OK;
+}
+
+/* Beside the one that a rank's own thread needs. */
+static int spare_cores(const struct introduction *all, int ranks, int rank)
+{
+    int sharers = 1;
+    for (int other = 0; other < ranks; other++) {
+        sharers += other != rank && all[other].machine == all[rank].machine;
+    }
+    int share = all[rank].machine_cpus / sharers;
+    return (share < all[rank].own_cpus ? share : all[rank].own_cpus) - 1;
+}
+
+static void count_couriers(tutti_comm *comm, const struct introduction *all)
+{
+    struct tutti_network *network = &comm->network;
+    int64_t setting = comm->settings.of[TUTTI_SET_COURIERS];
+    int couriers = network->nic.context != NULL ? 1 : TCP_COURIERS;
+    for (int rank = 0; rank < comm->ranks && couriers > 1; rank++) {
+        int spare = spare_cores(all, comm->ranks, rank);
+        couriers = spare < 1 ? 1 : spare < couriers ? spare : couriers;
+    }
+    network->scribe.couriers = (uint32_t)(setting != TUTTI_UNSET ? setting : couriers);
+    network->has_spare_cores =
+        spare_cores(all, comm->ranks, comm->rank) >= (int)network->scribe.couriers;
+}
+
+/* Each node says once that it falls back, and so does each rank that is a cause. */
+static tutti_status agree_on_rdma(tutti_comm *comm, const struct introduction *all,
+                                  struct tutti_meeting *meeting, struct tutti_error *error)
+{
+    struct tutti_network *network = &comm->network;
+    struct tutti_error objection = {TUTTI_OK, ""};
+    if (network->nic.context == NULL) {
+        return TUTTI_OK;
+    }
+    for (int rank = comm->ranks - 1; rank >= 0; rank--) {
+        if (all[rank].link_layer != all[comm->rank].link_layer) {
+            tutti_error_set(&objection, TUTTI_ERROR_REMOTE, "rank %d has no port of the kind that rank %d has", rank, comm->rank);
+        }
+    }
+    if (objection.status == TUTTI_OK) {
+        TUTTI_TRY(tutti_rdma_trial(&network->nic, &network->atlas, meeting, &objection, error));
+    }
+    if (objection.status != TUTTI_OK) {
+        bool speaks = network->atlas.seats[comm->rank].index == 0 || objection.status != TUTTI_ERROR_REMOTE;
+        tutti_log(speaks ? TUTTI_LOG_WARN : TUTTI_LOG_INFO, "using TCP in place of RDMA: %s", objection.text);
+        drop_rdma(network);
+    }
+    return TUTTI_OK;
+}
+
+static tutti_status agree(tutti_comm *comm, const struct introduction *all, struct tutti_meeting *meeting, struct tutti_error *error)
+{
+    struct tutti_network *network = &comm->network;
+    network->contacts = calloc((size_t)comm->ranks, sizeof *network->contacts);
+    if (network->contacts == NULL) {
+        return TUTTI_FAIL_MEMORY(error);
+    }
+    for (int rank = 0; rank < comm->ranks; rank++) {
+        network->contacts[rank] = all[rank].contact;
+        network->gpu_outsiders += network->atlas.seats[rank].node != network->atlas.seats[comm->rank].node &&
+                                  memcmp(&all[rank].gpu, &comm->device->uuid, sizeof(CUuuid)) == 0;
+        tutti_settings_agree(&comm->settings, &all[rank].settings);
+    }
+    for (int rank = 0; rank < comm->ranks; rank++) {
+        TUTTI_TRY(tutti_check_same_backend(0, all[0].on_gpu, rank, all[rank].on_gpu, error));
+    }
+    TUTTI_TRY(agree_on_rdma(comm, all, meeting, error));
+    count_couriers(comm, all);
+    return TUTTI_OK;
+}
+
+tutti_status tutti_network_introduce(tutti_comm *comm, struct tutti_meeting *meeting,
+                                     struct tutti_error *error)
+{
+    struct introduction mine;
+    TUTTI_TRY(prepare(comm, &mine, error));
+    struct introduction *all = calloc((size_t)comm->ranks, sizeof *all);
+    if (all == NULL) {
+        return TUTTI_FAIL_MEMORY(error);
+    }
+    tutti_status status = tutti_meeting_share(meeting, &mine, all, sizeof mine, error);
+    if (status == TUTTI_OK) {
+        status = agree(comm, all, meeting, error);
+    }
+    free(all);
+    return status;
+}
+
+static tutti_status register_on_gpu(const struct tutti_network *network,
+                                    const struct tutti_block *depot, struct ibv_mr **region,
+                                    struct tutti_error *error)
+{
+    int descriptor = -1;
+    TUTTI_TRY_CUDA(error, cuMemGetHandleForAddressRange, &descriptor, (CUdeviceptr)depot->memory,
+                   depot->bytes, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
+    tutti_status status =
+        tutti_nic_register(&network->nic, depot->memory, depot->bytes, descriptor, region, error);
+    tutti_close(&descriptor);
+    return status;
+}
+
+/* Peers write wherever their credits say, so each rank can decide this alone. */
+static tutti_status move_depot_to_gpu(tutti_comm *comm, bool *flushes, struct tutti_error *error)
+{
+    struct tutti_network *network = &comm->network;
+    struct tutti_block *depot;
+    struct ibv_mr *region;
+    int ordering;
+    if (network->nic.context == NULL || !tutti_device_is_gpu(comm->device)) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "it needs a GPU and RDMA");
+    }
+    TUTTI_TRY_CUDA(error, cuDeviceGetAttribute, &ordering,
+                   CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING, comm->device->ordinal);
+    TUTTI_TRY(tutti_pool_take(&comm->device->local, network->depot->bytes, &depot, error));
+    if (register_on_gpu(network, depot, &region, error) != TUTTI_OK) {
+        tutti_pool_give(&comm->device->local, depot);
+        return error->status;
+    }
+    tutti_nic_deregister(network->depot_region);
+    tutti_pool_give(&comm->device->pinned, network->depot);
+    network->depot = depot;
+    network->depot_region = region;
+    network->depot_is_on_gpu = true;
+    *flushes = ordering < CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
+    return TUTTI_OK;
+}
+
+static struct tutti_desk *clear_desk(const tutti_comm *comm)
+{
+    struct tutti_desk *desk = memset(comm->network.desk->memory, 0, sizeof *desk);
+    uint64_t clock = (uint64_t)comm->settings.of[TUTTI_SET_FIRST_SEQUENCE];
+    for (int courier = 0; courier < TUTTI_COURIER_LIMIT; courier++) {
+        desk->couriers[courier].done = clock;
+    }
+    for (int block = 0; block < TUTTI_BLOCK_LIMIT; block++) {
+        desk->progress[block] = clock;
+    }
+    return desk;
+}
+
+static void explain(void *comm, const struct tutti_dispute *dispute, struct tutti_error *error)
+{
+    tutti_failure_for_peers(comm, dispute, error);
+}
+
+tutti_status tutti_network_start(tutti_comm *comm, struct tutti_error *error)
+{
+    struct tutti_network *network = &comm->network;
+    struct tutti_scribe *scribe = &network->scribe;
+    struct tutti_world *world = &comm->heaps.world;
+    const int64_t *settings = comm->settings.of;
+    bool flushes = false;
+    cpu_set_t near;
+    if (settings[TUTTI_SET_GPUDIRECT] && move_depot_to_gpu(comm, &flushes, error) != TUTTI_OK) {
+        tutti_log(TUTTI_LOG_WARN, "rank %d does without GPUDirect: %s", comm->rank, error->text);
+    }
+    world->spin_polls = network->has_spare_cores ? world->spin_polls : 0; /* the couriers need one */
+    world->desk = clear_desk(comm);
+    world->depot = network->depot->memory;
+    *scribe = (struct tutti_scribe){&network->atlas, world, comm->rank,
+                                    (uint64_t)settings[TUTTI_SET_DEPOT_BYTES],
+                                    (uint64_t)settings[TUTTI_SET_SEGMENT_BYTES], .couriers = scribe->couriers};
+    struct tutti_bridge_plan plan = {
+        {comm->rank, comm->ranks, network->contacts, world->depot, scribe->depot_bytes,
+         network->nic.context != NULL ? &network->nic : NULL, network->depot_region, flushes,
+         settings[TUTTI_SET_ZERO_COPY], (int)settings[TUTTI_SET_SOCKET_BUFFER_BYTES]},
+        .identity = comm->identity,
+        .door = network->door,
+        .mesh = comm->mesh,
+        .desk = world->desk,
+        .mailbox = world->mailbox,
+        .couriers = scribe->couriers,
+        .spins = network->has_spare_cores,
+        .cpus = tutti_cpus_near(comm->device, &near) && CPU_COUNT(&near) > (int)scribe->couriers ? &near : NULL,
+        .explain = explain,
+        .context = comm,
+    };
+    tutti_log(TUTTI_LOG_INFO,
+              "rank %d is on node %d of %d, and reaches the others by %s, with %u couriers and a "
+              "depot of %" PRIu64 " KiB in %s memory",
+              comm->rank, network->atlas.seats[comm->rank].node, network->atlas.nodes,
+              plan.post.nic != NULL ? "RDMA" : "TCP", plan.couriers, scribe->depot_bytes >> 10,
+              network->depot_is_on_gpu ? "GPU" : "host");
+    return tutti_bridge_open(&network->bridge, &plan, error);
+}
+
+void tutti_network_release(struct tutti_network *network, struct tutti_device *device)
+{
+    tutti_bridge_close(network->bridge);
+    drop_rdma(network);
+    if (device != NULL) {
+        tutti_pool_give(network->depot_is_on_gpu ? &device->local : &device->pinned, network->depot);
+        tutti_pool_give(&device->pinned, network->desk);
+    }
+    tutti_door_release(network->door);
+    tutti_scribe_release(&network->scribe);
+    tutti_atlas_release(&network->atlas);
+    free(network->contacts);
+}

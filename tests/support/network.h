@@ -1,0 +1,24 @@
+/* A few hosts on one machine: network namespaces that the test makes, joined by a switch. The
+ * test's process moves into a namespace of its own for good, so nothing can reach the outside. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/error.h"
+
+enum {
+    NETWORK_HOSTS = 4
+};
+
+/* Makes them, the first time. Host n has eth0, with 10.0.0.(n + 1) and fd00::(n + 1). Returns false,
+ * having said why, if that is not allowed or there is no ip(8). */
+bool network_exists(void);
+
+/* Moves the calling thread. */
+void network_enter(int host);
+
+/* Runs ip(8) on the calling thread's host, with commands that semicolons separate. */
+TUTTI_PRINTF(1) bool network_configure(const char *format, ...);
+
+/* Gives the process a user namespace in which it is root. */
+bool become_root_of_new_namespace(void);
