@@ -81,7 +81,7 @@ TUTTI_INLINE void tutti_bridged_transfers(struct tutti_call *call, const struct 
     }
     call->now = memory->parked;
     if (call->ok && speaks) {
-        tutti_await_couriers(call, &memory->program.relay.order, tutti_ticket(call));
+        tutti_await_service(call, memory->program.relay.order.couriers);
     }
     tutti_transfers_end(call, list, &transfers);
     if (tutti_block() == 0 && call->ok && tutti_load(&call->world->state->failed) == 0) {

@@ -32,12 +32,10 @@ struct tutti_order {
     struct tutti_pair signature; /* zero for messages */
     uint32_t ports;
     uint32_t couriers;
-    uint32_t blocks;
     uint32_t segment_bytes; /* of one piece in one round */
     uint32_t first_step;    /* the steps that fill a port's slot: this one, and on to `end_step` */
     uint32_t end_step;
     uint32_t rounds;
-    uint32_t unused;
 };
 
 struct tutti_pigeonhole {
@@ -48,8 +46,8 @@ struct tutti_pigeonhole {
 
 struct tutti_desk {
     struct tutti_pigeonhole couriers[TUTTI_COURIER_LIMIT];
-    uint64_t progress[TUTTI_BLOCK_LIMIT];
-    uint64_t clock; /* at the start of the order */
+    uint64_t progress; /* the steps that the kernel has done, on its clock */
+    uint64_t clock __attribute__((aligned(64))); /* at the start of the order */
     uint64_t sequence;
     struct tutti_order order;
     struct tutti_port ports[TUTTI_PORT_LIMIT];

@@ -154,6 +154,9 @@ struct tutti_state {
     uint64_t poisoner; /* names the last work for which a block took on the poisoning */
     uint64_t tally[TUTTI_PROTOCOLS];
     uint64_t chunks[2][TUTTI_NODE_RANKS]; /* received from, and sent to, each peer */
+    /* On the clock: the steps of a relay that each block has done, and that the bridge has. */
+    uint64_t relayed[TUTTI_BLOCK_LIMIT];
+    uint64_t bridged;
 };
 
 enum tutti_cause {

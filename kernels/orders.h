@@ -1,4 +1,5 @@
-/* The kernels' side of the desk. To a block the bridge is one more peer. */
+/* The kernels' side of the desk. To a block the bridge is one more peer. Polls of one word in host
+ * memory cross PCIe one after another, so only the first block's usher goes there, for all. */
 #pragma once
 
 #include "kernels/desk.h"
@@ -30,24 +31,60 @@ TUTTI_INLINE void tutti_place_order(const struct tutti_call *call, const struct 
     }
 }
 
-/* For the usher, after a barrier, as tutti_publish is. */
-TUTTI_INLINE void tutti_tell_couriers(const struct tutti_call *call, uint32_t steps)
+/* If a courier fails, it ends this wait by the abort word. */
+TUTTI_INLINE void tutti_await_word(struct tutti_call *call, const uint64_t *word, uint64_t goal)
 {
-    if (tutti_lane() == 0) {
-        tutti_store_release(&call->world->desk->progress[tutti_block()], call->now.clock + steps);
+    struct tutti_patience patience = {0, 0};
+    while ((int64_t)(tutti_load(word) - goal) < 0 && tutti_keep_waiting(call, &patience, 0)) {
+    }
+    tutti_acquire(word);
+}
+
+/* Whether all lanes' waits have ended well. A vote alone would not order their accesses. */
+TUTTI_INLINE bool tutti_team_agrees(struct tutti_call *call)
+{
+    tutti_team_sync();
+    call->ok = tutti_team_all(call->ok);
+    return call->ok;
+}
+
+/* For every usher, after a barrier. Releases are cumulative, so the couriers that acquire the one
+ * word see what all blocks have written. */
+TUTTI_INLINE void tutti_tell_couriers(struct tutti_call *call, uint32_t steps)
+{
+    uint64_t *relayed = call->world->state->relayed;
+    uint64_t time = call->now.clock + steps;
+    if (tutti_block() > 0) {
+        if (tutti_lane() == 0) {
+            tutti_store_release_on_gpu(relayed + tutti_block(), time);
+        }
+        return;
+    }
+    TUTTI_FOR_LANES(other, call->work->blocks - 1U) {
+        tutti_await_word(call, relayed + 1 + other, time);
+    }
+    if (tutti_team_agrees(call) && tutti_lane() == 0) {
+        tutti_store_release(&call->world->desk->progress, time);
     }
 }
 
-/* For the usher, before a barrier. If a courier fails, it ends this wait by the abort word. */
-TUTTI_INLINE void tutti_await_couriers(struct tutti_call *call, const struct tutti_order *order,
-                                       uint64_t goal)
+/* For every usher, before a barrier: waits until the bridge has done those steps. */
+TUTTI_INLINE void tutti_await_couriers(struct tutti_call *call, uint32_t couriers, uint32_t steps)
 {
-    TUTTI_FOR_LANES(courier, order->couriers) {
-        const struct tutti_pigeonhole *hole = &call->world->desk->couriers[courier];
-        const uint64_t *word = order->signature.low != 0 ? &hole->done : &hole->served;
-        struct tutti_patience patience = {0, 0};
-        while ((int64_t)(tutti_load(word) - goal) < 0 && tutti_keep_waiting(call, &patience, 0)) {
-        }
-        tutti_acquire(word);
+    uint64_t *bridged = &call->world->state->bridged;
+    uint64_t time = call->now.clock + steps;
+    TUTTI_FOR_LANES(courier, tutti_block() == 0 ? couriers : 1) {
+        tutti_await_word(call, tutti_block() == 0 ? &call->world->desk->couriers[courier].done : bridged, time);
+    }
+    if (tutti_team_agrees(call) && tutti_block() == 0 && tutti_lane() == 0 && call->work->blocks > 1) {
+        tutti_store_release_on_gpu(bridged, time);
+    }
+}
+
+/* For the team that has placed an order of messages. */
+TUTTI_INLINE void tutti_await_service(struct tutti_call *call, uint32_t couriers)
+{
+    TUTTI_FOR_LANES(courier, couriers) {
+        tutti_await_word(call, &call->world->desk->couriers[courier].served, tutti_ticket(call));
     }
 }

@@ -12,6 +12,7 @@
  * Memory. The protocols dereference no pointer to global memory themselves.
  *   tutti_load, tutti_store, and _pair    relaxed, system scope
  *   tutti_load_acquire, tutti_acquire, tutti_store_release, tutti_fence, tutti_fence_aliases
+ *   tutti_store_release_on_gpu            for the other blocks of this grid
  *   tutti_load_settled                    for what was written before this launch
  *   tutti_add, tutti_exchange             atomic, on the rank's own state
  *   tutti_load_line, tutti_store_line     up to 8 bytes of a user's buffer, at any alignment

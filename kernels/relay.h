@@ -126,8 +126,8 @@ TUTTI_INLINE void tutti_relay_usher(struct tutti_call *call, const struct tutti_
     if (step >= lag && call->ok) {
         tutti_await_peers(call, step + 1 - lag, false);
     }
-    if (step >= order->first_step + lag && step < order->end_step + lag && call->ok) {
-        tutti_await_couriers(call, order, call->now.clock + step + 1 - lag);
+    if (step >= order->first_step + lag && step < order->end_step + lag && tutti_team_agrees(call)) {
+        tutti_await_couriers(call, order->couriers, step + 1 - lag);
     }
 }
 

@@ -8,7 +8,7 @@
 #include "multinode/errands.h"
 
 #define SPIN_SECONDS 2e-3
-#define YIELD_SECONDS 50e-6 /* in place of spinning, if cores are short */
+#define YIELD_SECONDS 50e-6 /* all that it spins if cores are short */
 #define SLEEP_SECONDS 0.05  /* when nothing is expected; it must still notice a failed kernel */
 
 struct courier {
@@ -113,8 +113,8 @@ static double patience(struct courier *courier, double idle)
 {
     const struct tutti_bridge *bridge = courier->bridge;
     if (idle < (bridge->plan.spins ? SPIN_SECONDS : YIELD_SECONDS)) {
-        if (!bridge->plan.spins) {
-            sched_yield();
+        if (!bridge->plan.spins || idle > YIELD_SECONDS) {
+            sched_yield(); /* even with cores enough, the scheduler can put two threads on one */
         }
         return 0;
     }

@@ -10,18 +10,6 @@ void tutti_steps_begin(struct tutti_errand *errand)
     errand->posted[1] = errand->done;
 }
 
-/* The steps that all blocks have done. A word from an earlier call is behind the clock. */
-static int64_t kernel_steps(const struct tutti_desk *desk)
-{
-    int64_t least = INT64_MAX;
-    for (uint32_t block = 0; block < desk->order.blocks; block++) {
-        int64_t steps =
-            (int64_t)(__atomic_load_n(&desk->progress[block], __ATOMIC_ACQUIRE) - desk->clock);
-        least = steps < least ? steps : least;
-    }
-    return least;
-}
-
 /* The slot that a step's data is received into was last read two steps earlier. */
 static bool can_post(const struct tutti_errand *errand, bool sends, int64_t kernel)
 {
@@ -69,7 +57,7 @@ tutti_status tutti_steps_advance(struct tutti_errand *errand, struct tutti_error
 {
     struct tutti_desk *desk = errand->desk;
     const struct tutti_parcel *parcel;
-    int64_t kernel = kernel_steps(desk);
+    int64_t kernel = (int64_t)(__atomic_load_n(&desk->progress, __ATOMIC_ACQUIRE) - desk->clock);
     uint32_t before = errand->done;
     while ((parcel = tutti_wires_take(errand->wires)) != NULL) {
         errand->open[parcel->notes[0] % TUTTI_STEP_WINDOW]--;

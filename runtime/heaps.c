@@ -43,9 +43,10 @@ static uint32_t spin_polls(uint32_t ranks)
 static tutti_status create_state(struct tutti_heaps *heaps, struct tutti_device *device,
                                  uint64_t first, struct tutti_error *error)
 {
-    struct tutti_state state = {.failed = 0};
+    struct tutti_state state = {.bridged = first};
     for (int block = 0; block < TUTTI_BLOCK_LIMIT; block++) {
         state.counters[block] = (struct tutti_counters){first, first, first, 0};
+        state.relayed[block] = first;
     }
     TUTTI_TRY(
         tutti_pool_take(&device->pinned, sizeof(struct tutti_mailbox), &heaps->mailbox, error));

@@ -20,6 +20,7 @@ struct introduction {
     struct tutti_contact contact;
     struct tutti_settings settings;
     uint64_t machine;
+    uint64_t node; /* by tutti_node_number */
     CUuuid gpu;
     int32_t on_gpu;
     int32_t own_cpus;
@@ -83,6 +84,7 @@ static tutti_status prepare(tutti_comm *comm, struct introduction *mine, struct 
         {*tutti_door_addresses(network->door), getpid(), ""},
         comm->settings,
         tutti_machine_number(),
+        tutti_node_number(),
         comm->device->uuid,
         tutti_device_is_gpu(comm->device),
         sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1,
@@ -143,6 +145,23 @@ static tutti_status agree_on_rdma(tutti_comm *comm, const struct introduction *a
     return TUTTI_OK;
 }
 
+/* Containers on one machine lose NVLink without anyone having meant them to. */
+static void mention_separation(const tutti_comm *comm, const struct introduction *all)
+{
+    const struct tutti_atlas *atlas = &comm->network.atlas;
+    struct tutti_seat seat = atlas->seats[comm->rank];
+    for (int node = 0; node < seat.node && seat.index == 0; node++) {
+        int first = *tutti_node_members(atlas, node);
+        if (all[first].node == all[comm->rank].node && tutti_node_size(atlas, node) < TUTTI_BRIDGED_NODE_RANKS) {
+            tutti_log(TUTTI_LOG_WARN,
+                      "ranks %d and %d are on one machine, but talk over the network, since they "
+                      "cannot pass descriptors: are they in different network namespaces?",
+                      first, comm->rank);
+            return;
+        }
+    }
+}
+
 static tutti_status agree(tutti_comm *comm, const struct introduction *all, struct tutti_meeting *meeting, struct tutti_error *error)
 {
     struct tutti_network *network = &comm->network;
@@ -161,6 +180,7 @@ static tutti_status agree(tutti_comm *comm, const struct introduction *all, stru
     }
     TUTTI_TRY(agree_on_rdma(comm, all, meeting, error));
     count_couriers(comm, all);
+    mention_separation(comm, all);
     return TUTTI_OK;
 }
 
@@ -227,9 +247,7 @@ static struct tutti_desk *clear_desk(const tutti_comm *comm)
     for (int courier = 0; courier < TUTTI_COURIER_LIMIT; courier++) {
         desk->couriers[courier].done = clock;
     }
-    for (int block = 0; block < TUTTI_BLOCK_LIMIT; block++) {
-        desk->progress[block] = clock;
-    }
+    desk->progress = clock;
     return desk;
 }
 

@@ -6,7 +6,7 @@
 enum {
     KIB = 1024,
     COURIER_BYTES = 64 * KIB, /* the least part of a segment that is worth another thread */
-    SHARE_BYTES = 4 * KIB,    /* and another block */
+    SHARE_BYTES = 16 * KIB,   /* and another block */
 };
 
 /* A node's staging area depends on its ranks, but it is never smaller than this. */
@@ -58,7 +58,6 @@ tutti_status tutti_scribe_begin(struct tutti_scribe *scribe, struct tutti_work w
         work,
         .ranks = (uint32_t)scribe->atlas->ranks,
         .order = {.couriers = parts_of(segment, COURIER_BYTES, scribe->couriers),
-                  .blocks = work.blocks,
                   .segment_bytes = (uint32_t)segment,
                   .first_step = UINT32_MAX,
                   .rounds = work.rounds},

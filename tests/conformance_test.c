@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "tests/support/calls.h"
+#include "tests/support/network.h"
 
 enum {
     KIB = 1024,
@@ -319,6 +320,8 @@ TEST(no_access_outside_a_buffer)
 
 TEST(ranks_as_threads)
 {
+    SKIP_UNLESS(strchr(rank_counts(), 'a') == NULL || network_exists(),
+                "only namespaces can put the threads of a process on different nodes");
     run_on_each_count((struct job){
         .body = mixed_body, .threads = true, .settings = {"CUDA_DEVICE_MAX_CONNECTIONS=32"}});
 }

@@ -233,14 +233,14 @@ TEST(containers_are_neighbours_if_they_can_pass_descriptors)
 {
     SKIP_WITHOUT_NETWORK();
     job_run((struct job){2, container_body, &one, .bare = true});
-    job_run((struct job){.body = container_body, .argument = &two, .nodes = "ab", .bare = true});
+    job_run((struct job){.body = container_body, .argument = &two, .nodes = "ab", .settings = {"NCCL_HOSTID="}, .bare = true, .warning = "cannot pass descriptors"});
 }
 
 TEST(one_host_id_does_not_join_network_namespaces)
 {
     SKIP_WITHOUT_NETWORK();
     job_run((struct job){.body = sum_body, .argument = &two, .nodes = "abb",
-                         .settings = {"NCCL_HOSTID=same", "NCCL_DEBUG=INFO"}, .bare = true});
+                         .settings = {"NCCL_HOSTID=same", "NCCL_DEBUG=INFO"}, .bare = true, .warning = "ranks 0 and 1 are on one machine"});
     assert_non_null(strstr(job_log(), "rank 2 is on node 1 of 2, and reaches the others by TCP"));
 }
 

@@ -1,4 +1,6 @@
 /* Send and receive. */
+#include <stdlib.h>
+
 #include "tests/support/calls.h"
 
 enum {
@@ -224,6 +226,7 @@ TEST(any_alignment)
 
 TEST(sends_that_fit_the_ring_need_no_receive_and_keep_their_order)
 {
+    SKIP_UNLESS(getenv("TEST_RDMA") == NULL, "on RDMA a send waits for its receive");
     job_run((struct job){2, .body = early_send_body});
 }
 

@@ -80,6 +80,11 @@ TUTTI_INLINE void tutti_store_release(uint64_t *at, uint64_t word)
     __atomic_store_n(tutti_word(at, TUTTI_RELEASE), word, __ATOMIC_RELEASE);
 }
 
+TUTTI_INLINE void tutti_store_release_on_gpu(uint64_t *at, uint64_t word)
+{
+    tutti_store_release(at, word);
+}
+
 TUTTI_INLINE void tutti_fence(void)
 {
     __atomic_thread_fence(__ATOMIC_ACQ_REL);

@@ -112,6 +112,11 @@ TUTTI_INLINE void tutti_store_release(uint64_t *at, uint64_t word)
     asm volatile("st.release.sys.global.b64 [%0], %1;" ::"l"(at), "l"(word) : "memory");
 }
 
+TUTTI_INLINE void tutti_store_release_on_gpu(uint64_t *at, uint64_t word)
+{
+    asm volatile("st.release.gpu.global.b64 [%0], %1;" ::"l"(at), "l"(word) : "memory");
+}
+
 TUTTI_INLINE void tutti_fence()
 {
     asm volatile("fence.acq_rel.sys;" ::: "memory");

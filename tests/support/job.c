@@ -224,7 +224,7 @@ static _Noreturn void run_process(const struct job *job, struct job_board *board
     dup2(log, STDERR_FILENO);
     setenv("NCCL_SOCKET_IFNAME", has_own_network(job) ? "eth0" : "lo", 1);
     setenv("NCCL_IB_DISABLE", getenv("TEST_RDMA") != NULL ? "0" : "1", 1);
-    if (job->nodes != NULL && !has_own_network(job)) {
+    if (job->nodes != NULL) {
         setenv("NCCL_HOSTID", (char[]){job->nodes[first], '\0'}, 1);
     }
     for (size_t index = 0; index < TUTTI_COUNT(job->settings) && job->settings[index]; index++) {
@@ -280,6 +280,9 @@ static struct job lay_out(struct job job)
     }
     job.ranks = job.nodes != NULL ? (int)strlen(job.nodes) : job.ranks;
     job.threads &= has_own_network(&job) || job.nodes == NULL;
+    if (job.threads && job.nodes != NULL && job.warning == NULL) {
+        job.warning = "are on one machine, but talk over the network";
+    }
     return job;
 }
 
