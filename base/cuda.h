@@ -52,7 +52,7 @@
     X(cuMemFree)                         \
     X(cuMemGetAddressRange)              \
     X(cuMemGetAllocationGranularity)     \
-    X(cuMemGetHandleForAddressRange) \
+    X(cuMemGetHandleForAddressRange)     \
     X(cuMemGetInfo)                      \
     X(cuMemHostAlloc)                    \
     X(cuMemHostGetDevicePointer)         \

@@ -25,7 +25,8 @@ static bool start_ring(struct io_uring *ring)
         return false;
     }
     /* With these flags a completion does not interrupt a thread that is polling for it. */
-    int result = io_uring_queue_init(256, ring, IORING_SETUP_COOP_TASKRUN | IORING_SETUP_TASKRUN_FLAG);
+    int result =
+        io_uring_queue_init(256, ring, IORING_SETUP_COOP_TASKRUN | IORING_SETUP_TASKRUN_FLAG);
     if (result == -EINVAL) {
         result = io_uring_queue_init(256, ring, 0);
     }

@@ -69,30 +69,50 @@ const struct tutti_setting_entry tutti_setting_table[TUTTI_SETTINGS] = {
     [TUTTI_SET_COMM_ID] = {"TUTTI_COMM_ID", "NCCL_COMM_ID", TUTTI_SETTING_TEXT,
                            .help = "HOST:PORT. Processes with the same value make the same unique "
                                    "id, so they need not pass it on. Rank 0 listens there."},
-    [TUTTI_SET_SOCKET_INTERFACES] = {"TUTTI_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME",
-                                     TUTTI_SETTING_TEXT,
-                                     .help = "The interfaces for TCP: a,b for names that start so, =a,b for just those, and ^ before either for all others."},
-    [TUTTI_SET_SOCKET_FAMILY] = {"TUTTI_SOCKET_FAMILY", "NCCL_SOCKET_FAMILY", TUTTI_SETTING_CHOICE,
-                                 .choices = "auto|af_inet|af_inet6",
-                                 .help = "auto takes an interface's IPv4 address if it has one, and else its IPv6 address."},
-    [TUTTI_SET_COURIERS] = {"TUTTI_COURIERS", NULL, TUTTI_SETTING_NUMBER, TUTTI_LOWEST, TUTTI_UNSET, 1, 8,
-                            .help = "A rank's bridge threads, each with its own connections. Unset, it is 1 on RDMA, and up to 4 on TCP if there are cores for them."},
-    [TUTTI_SET_DEPOT_BYTES] = {"TUTTI_DEPOT_BYTES", NULL, TUTTI_SETTING_BYTES, TUTTI_LOWEST, 16 * MIB, 256 * KIB, 64 * MIB,
-                               .help = "The pinned memory through which a rank talks to other nodes, for each communicator."},
-    [TUTTI_SET_SEGMENT_BYTES] = {"TUTTI_SEGMENT_BYTES", NULL, TUTTI_SETTING_BYTES, TUTTI_LOWEST, MIB, KIB, 16 * MIB,
-                                 .help = "The most of one piece that a collective across nodes moves in one step."},
-    [TUTTI_SET_ZERO_COPY] = {"TUTTI_ZERO_COPY", NULL, TUTTI_SETTING_SWITCH,
-                             .help = "Register the depot with io_uring, and send large TCP payloads from it with no copy."},
-    [TUTTI_SET_RDMA_DISABLE] = {"TUTTI_IB_DISABLE", "NCCL_IB_DISABLE", TUTTI_SETTING_SWITCH, TUTTI_HIGHEST,
+    [TUTTI_SET_SOCKET_INTERFACES] =
+        {"TUTTI_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME", TUTTI_SETTING_TEXT,
+         .help = "The interfaces for TCP: a,b for names that start so, =a,b for just those, and ^ "
+                 "before either for all others."},
+    [TUTTI_SET_SOCKET_FAMILY] =
+        {"TUTTI_SOCKET_FAMILY", "NCCL_SOCKET_FAMILY", TUTTI_SETTING_CHOICE,
+         .choices = "auto|af_inet|af_inet6",
+         .help =
+             "auto takes an interface's IPv4 address if it has one, and else its IPv6 address."},
+    [TUTTI_SET_COURIERS] = {"TUTTI_COURIERS", NULL, TUTTI_SETTING_NUMBER, TUTTI_LOWEST, TUTTI_UNSET,
+                            1, 8,
+                            .help =
+                                "A rank's bridge threads, each with its own connections. Unset, it "
+                                "is 1 on RDMA, and up to 4 on TCP if there are cores for them."},
+    [TUTTI_SET_DEPOT_BYTES] =
+        {"TUTTI_DEPOT_BYTES", NULL, TUTTI_SETTING_BYTES, TUTTI_LOWEST, 16 * MIB, 256 * KIB,
+         64 * MIB,
+         .help =
+             "The pinned memory through which a rank talks to other nodes, for each communicator."},
+    [TUTTI_SET_SEGMENT_BYTES] =
+        {"TUTTI_SEGMENT_BYTES", NULL, TUTTI_SETTING_BYTES, TUTTI_LOWEST, MIB, KIB, 16 * MIB,
+         .help = "The most of one piece that a collective across nodes moves in one step."},
+    [TUTTI_SET_ZERO_COPY] =
+        {"TUTTI_ZERO_COPY", NULL, TUTTI_SETTING_SWITCH,
+         .help =
+             "Register the depot with io_uring, and send large TCP payloads from it with no copy."},
+    [TUTTI_SET_RDMA_DISABLE] = {"TUTTI_IB_DISABLE", "NCCL_IB_DISABLE", TUTTI_SETTING_SWITCH,
+                                TUTTI_HIGHEST,
                                 .help = "Use TCP even where there is InfiniBand or RoCE."},
-    [TUTTI_SET_RDMA_DEVICES] = {"TUTTI_IB_HCA", "NCCL_IB_HCA", TUTTI_SETTING_TEXT,
-                                .help = "The RDMA devices, in a list like that of the interfaces. NAME:PORT picks a port."},
-    [TUTTI_SET_RDMA_GID] = {"TUTTI_IB_GID_INDEX", "NCCL_IB_GID_INDEX", TUTTI_SETTING_NUMBER, .preset = TUTTI_UNSET, .least = -1, .most = 255,
-                            .help = "Unset or -1, each port takes a routable RoCE v2 GID, with IPv4 first."},
-    [TUTTI_SET_GPUDIRECT] = {"TUTTI_GPUDIRECT", NULL, TUTTI_SETTING_SWITCH,
-                             .help = "On RDMA, keep the depot in GPU memory. This has never run on a real NIC."},
-    [TUTTI_SET_SOCKET_BUFFER_BYTES] = {"TUTTI_SOCKET_BUFFER_BYTES", NULL, TUTTI_SETTING_BYTES, .preset = TUTTI_UNSET, .least = KIB, .most = 1024 * MIB,
-                                       .help = "The send buffer of each TCP connection. Unset, Linux tunes it."},
+    [TUTTI_SET_RDMA_DEVICES] =
+        {"TUTTI_IB_HCA", "NCCL_IB_HCA", TUTTI_SETTING_TEXT,
+         .help =
+             "The RDMA devices, in a list like that of the interfaces. NAME:PORT picks a port."},
+    [TUTTI_SET_RDMA_GID] =
+        {"TUTTI_IB_GID_INDEX", "NCCL_IB_GID_INDEX", TUTTI_SETTING_NUMBER, .preset = TUTTI_UNSET,
+         .least = -1, .most = 255,
+         .help = "Unset or -1, each port takes a routable RoCE v2 GID, with IPv4 first."},
+    [TUTTI_SET_GPUDIRECT] =
+        {"TUTTI_GPUDIRECT", NULL, TUTTI_SETTING_SWITCH,
+         .help = "On RDMA, keep the depot in GPU memory. This has never run on a real NIC."},
+    [TUTTI_SET_SOCKET_BUFFER_BYTES] =
+        {"TUTTI_SOCKET_BUFFER_BYTES", NULL, TUTTI_SETTING_BYTES, .preset = TUTTI_UNSET,
+         .least = KIB, .most = 1024 * MIB,
+         .help = "The send buffer of each TCP connection. Unset, Linux tunes it."},
     [TUTTI_SET_PACKET_FLAG_BITS] = {"TUTTI_PACKET_FLAG_BITS", NULL, TUTTI_SETTING_NUMBER,
                                     TUTTI_LOWEST, 32, 3, 32,
                                     .help = "For tests: narrow flags come round again sooner."},

@@ -12,7 +12,8 @@ static void load(void)
     const struct tutti_symbol symbols[] = {TUTTI_VERBS_FUNCTIONS(SYMBOL)};
     failure.status = tutti_library_load("libibverbs.so.1", symbols, TUTTI_COUNT(symbols), &failure);
     if (failure.status == TUTTI_OK) {
-        tutti_verbs.ibv_fork_init(); /* kernels from 5.12 on need nothing, and it then does nothing */
+        tutti_verbs
+            .ibv_fork_init(); /* kernels from 5.12 on need nothing, and it then does nothing */
     }
 }
 

@@ -41,7 +41,8 @@ static void arm_watches(void)
 {
     for (struct tutti_watch *watch = watches; watch != NULL; watch = watch->next) {
         if (!watch->armed) {
-            watch->wait = (struct tutti_operation){TUTTI_AWAIT_INPUT, .descriptor = watch->descriptor};
+            watch->wait =
+                (struct tutti_operation){TUTTI_AWAIT_INPUT, .descriptor = watch->descriptor};
             tutti_loop_start(loop, &watch->wait);
         }
         watch->armed = true;

@@ -172,7 +172,8 @@ static tutti_status await_ranks(struct tutti_mesh *mesh, struct vigil *vigil, ui
     for (int rank = 0; rank < mesh->ranks; rank++) {
         size_t used = strlen(names);
         if (missing >> rank & 1) {
-            snprintf(names + used, sizeof names - used, "%s%d", used > 0 ? ", " : "", mesh->names[rank]);
+            snprintf(names + used, sizeof names - used, "%s%d", used > 0 ? ", " : "",
+                     mesh->names[rank]);
         }
     }
     if (waited >= mesh->timeout) {
@@ -211,7 +212,8 @@ static tutti_status call_lower_ranks(struct tutti_mesh *mesh, uint32_t *uncalled
     return TUTTI_OK;
 }
 
-static tutti_status join(struct tutti_mesh *mesh, struct tutti_lookout lookout, struct tutti_error *error)
+static tutti_status join(struct tutti_mesh *mesh, struct tutti_lookout lookout,
+                         struct tutti_error *error)
 {
     struct vigil vigil = {TUTTI_TOPIC_HELLO, tutti_seconds(), false};
     uint32_t uncalled = (1U << mesh->rank) - 1;
@@ -237,8 +239,9 @@ static tutti_status join(struct tutti_mesh *mesh, struct tutti_lookout lookout, 
     }
 }
 
-tutti_status tutti_mesh_join(struct tutti_mesh *mesh, struct tutti_identity identity, const int *names, int rank,
-                             int ranks, double timeout, struct tutti_lookout lookout, struct tutti_error *error)
+tutti_status tutti_mesh_join(struct tutti_mesh *mesh, struct tutti_identity identity,
+                             const int *names, int rank, int ranks, double timeout,
+                             struct tutti_lookout lookout, struct tutti_error *error)
 {
     tutti_control_lock();
     mesh->identity = identity;
@@ -350,7 +353,8 @@ tutti_status tutti_mesh_vote(struct tutti_mesh *mesh, enum tutti_topic topic,
     struct tutti_error all[TUTTI_NODE_RANKS] = {0};
     struct tutti_error mine = {.status = ballot->status};
     if (ballot->status != TUTTI_OK) {
-        tutti_error_set(&mine, ballot->status, "rank %d: %s", mesh->names[mesh->rank], ballot->text);
+        tutti_error_set(&mine, ballot->status, "rank %d: %s", mesh->names[mesh->rank],
+                        ballot->text);
     }
     TUTTI_TRY(tutti_mesh_exchange(mesh, topic, &mine, all, sizeof mine, -1, NULL, error));
     for (int rank = mesh->ranks - 1; rank >= 0; rank--) {

@@ -36,8 +36,10 @@ struct tutti_lookout {
 
 /* Connects to all the other ranks. `timeout`, in seconds, also bounds each later exchange. */
 TUTTI_MUST_CHECK tutti_status tutti_mesh_join(struct tutti_mesh *mesh,
-                                              struct tutti_identity identity, const int *names, int rank, int ranks,
-                                              double timeout, struct tutti_lookout lookout, struct tutti_error *error);
+                                              struct tutti_identity identity, const int *names,
+                                              int rank, int ranks, double timeout,
+                                              struct tutti_lookout lookout,
+                                              struct tutti_error *error);
 
 /* Tells the peers why, as in "rank 3 ...", and closes the connections. It ends a join or an
  * exchange that another thread is in. */
@@ -49,7 +51,8 @@ int tutti_mesh_name(const struct tutti_mesh *mesh, int rank);
 bool tutti_mesh_has_left(const struct tutti_mesh *mesh);
 
 /* Fails if a peer has gone. */
-TUTTI_MUST_CHECK tutti_status tutti_mesh_check_peers(const struct tutti_mesh *mesh, struct tutti_error *error);
+TUTTI_MUST_CHECK tutti_status tutti_mesh_check_peers(const struct tutti_mesh *mesh,
+                                                     struct tutti_error *error);
 
 /* Gives every rank the `bytes` of every rank, in rank order. If `descriptors` is not NULL it also
  * gets each peer's descriptor, or -1, and the caller closes them. This rank's place holds -1. */

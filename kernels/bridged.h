@@ -17,22 +17,26 @@ TUTTI_INLINE const uint64_t *tutti_item_at(const struct tutti_list *list, uint32
 }
 
 TUTTI_INLINE void tutti_bridged_collective(struct tutti_call *call, const struct tutti_list *list,
-                                           uint32_t *passed, struct tutti_bridged_memory *memory, bool is_last)
+                                           uint32_t *passed, struct tutti_bridged_memory *memory,
+                                           bool is_last)
 {
     const uint64_t *item = tutti_item_at(list, *passed);
     struct tutti_program *program = &memory->program;
     const struct tutti_relay *relay = &program->relay;
     tutti_copy_item(&program->relay, item, TUTTI_WORDS(struct tutti_relay));
-    uint32_t head = TUTTI_WORDS(struct tutti_relay) + relay->order.ports * TUTTI_WORDS(struct tutti_port);
+    uint32_t head =
+        TUTTI_WORDS(struct tutti_relay) + relay->order.ports * TUTTI_WORDS(struct tutti_port);
     *passed += head + relay->program_words;
     if (tutti_thread() == 0) {
         program->words = item + head;
         program->half = (uint32_t)(call->now.sequence & 1) * call->world->staging_bytes;
     }
-    tutti_copy_item(program->cache, item + head, (uint32_t)tutti_min(relay->program_words, TUTTI_CACHED_WORDS));
+    tutti_copy_item(program->cache, item + head,
+                    (uint32_t)tutti_min(relay->program_words, TUTTI_CACHED_WORDS));
     call->ok = tutti_block_all(call->ok);
     if (call->ok && tutti_block() < relay->work.blocks) {
-        tutti_relay_run(call, program, item + TUTTI_WORDS(struct tutti_relay) - TUTTI_WORDS(struct tutti_order));
+        tutti_relay_run(call, program,
+                        item + TUTTI_WORDS(struct tutti_relay) - TUTTI_WORDS(struct tutti_order));
     }
     tutti_arrive(call, !is_last);
     if (tutti_elect_poisoner(call)) {
@@ -64,7 +68,8 @@ TUTTI_INLINE void tutti_clear_depot(const struct tutti_world *world,
 TUTTI_INLINE void tutti_bridged_transfers(struct tutti_call *call, const struct tutti_list *list,
                                           const uint64_t *item, struct tutti_bridged_memory *memory)
 {
-    struct tutti_transfers transfers = {(const struct tutti_flow *)item, list->flows, memory->cursors, true};
+    struct tutti_transfers transfers = {(const struct tutti_flow *)item, list->flows,
+                                        memory->cursors, true};
     if (tutti_thread() == 0) {
         memory->parked = call->now;
     }
@@ -94,8 +99,9 @@ TUTTI_INLINE void tutti_bridged_kernel(const struct tutti_world *world,
                                        struct tutti_bridged_memory *memory)
 {
     uint32_t passed = 0; /* words of the list */
-    struct tutti_call call = tutti_call_begin(world, &memory->program.relay.work, &memory->bulk.roster,
-                                              &memory->bulk.places[tutti_team()]);
+    struct tutti_call call =
+        tutti_call_begin(world, &memory->program.relay.work, &memory->bulk.roster,
+                         &memory->bulk.places[tutti_team()]);
     call.now.packets = 0; /* there are none, and a constant needs no register */
     TUTTI_ROLLED for (uint32_t left = list->works; left > 0; left--)
     {

@@ -11,10 +11,10 @@ enum {
     TUTTI_COURIER_LIMIT = 8,
     TUTTI_PORT_LIMIT = 16384,
     TUTTI_DEPOT_LIMIT = 64 << 20,
-    TUTTI_RELAY_SLOTS = 4,            /* of each ring of a relay that has several rounds */
-    TUTTI_STRIPE_CHUNKS = 32,         /* the run of a message that one courier carries */
-    TUTTI_BRIDGED_FLOW_LIMIT = 2048,  /* in one group */
-    TUTTI_BRIDGED_BLOCK_FLOWS = 256,  /* that one block of a GPU can keep track of */
+    TUTTI_RELAY_SLOTS = 4,           /* of each ring of a relay that has several rounds */
+    TUTTI_STRIPE_CHUNKS = 32,        /* the run of a message that one courier carries */
+    TUTTI_BRIDGED_FLOW_LIMIT = 2048, /* in one group */
+    TUTTI_BRIDGED_BLOCK_FLOWS = 256, /* that one block of a GPU can keep track of */
 };
 
 /* One piece of a collective, or one message, that passes between the depot and another node. */
@@ -38,11 +38,13 @@ struct tutti_order {
     uint32_t rounds;
 };
 
+/* What the kernel writes and what the courier writes are on different cache lines. */
 struct tutti_pigeonhole {
-    uint64_t ticket; /* the kernel's: it changes with each order that this courier has a part in */
-    uint64_t done __attribute__((aligned(64))); /* a collective's steps, on the kernels' clock */
-    uint64_t served;                            /* the ticket of the last order of messages */
-};
+    uint64_t ticket; /* it changes with each order that this courier has a part in */
+    uint64_t gap[7];
+    uint64_t done;   /* a collective's steps, on the kernels' clock */
+    uint64_t served; /* the ticket of the last order of messages */
+} __attribute__((aligned(64)));
 
 struct tutti_desk {
     struct tutti_pigeonhole couriers[TUTTI_COURIER_LIMIT];

@@ -4,14 +4,15 @@
 #include "kernels/layout.h"
 
 enum tutti_kernel {
-    TUTTI_PACKET_KERNEL, /* takes a world and a work */
-    TUTTI_BULK_KERNEL,   /* the same */
-    TUTTI_LIST_KERNEL,   /* takes a world and a list */
+    TUTTI_PACKET_KERNEL,  /* takes a world and a work */
+    TUTTI_BULK_KERNEL,    /* the same */
+    TUTTI_LIST_KERNEL,    /* takes a world and a list */
     TUTTI_BRIDGED_KERNEL, /* the same, across nodes */
     TUTTI_KERNELS
 };
 
-#define TUTTI_KERNEL_NAMES {"tutti_small_collective", "tutti_large_collective", "tutti_group", "tutti_across_nodes"}
+#define TUTTI_KERNEL_NAMES \
+    {"tutti_small_collective", "tutti_large_collective", "tutti_group", "tutti_across_nodes"}
 
 /* For cuModuleLoadData. */
 extern const unsigned long long tutti_fatbin[];

@@ -74,9 +74,11 @@ TUTTI_INLINE void tutti_await_couriers(struct tutti_call *call, uint32_t courier
     uint64_t *bridged = &call->world->state->bridged;
     uint64_t time = call->now.clock + steps;
     TUTTI_FOR_LANES(courier, tutti_block() == 0 ? couriers : 1) {
-        tutti_await_word(call, tutti_block() == 0 ? &call->world->desk->couriers[courier].done : bridged, time);
+        tutti_await_word(
+            call, tutti_block() == 0 ? &call->world->desk->couriers[courier].done : bridged, time);
     }
-    if (tutti_team_agrees(call) && tutti_block() == 0 && tutti_lane() == 0 && call->work->blocks > 1) {
+    if (tutti_team_agrees(call) && tutti_block() == 0 && tutti_lane() == 0 &&
+        call->work->blocks > 1) {
         tutti_store_release_on_gpu(bridged, time);
     }
 }

@@ -32,7 +32,8 @@ TUTTI_INLINE uint64_t tutti_program_word(const struct tutti_program *program, ui
                                       : tutti_load_settled(program->words + index);
 }
 
-TUTTI_INLINE struct tutti_haul tutti_program_haul(const struct tutti_program *program, uint32_t index)
+TUTTI_INLINE struct tutti_haul tutti_program_haul(const struct tutti_program *program,
+                                                  uint32_t index)
 {
     uint64_t words[] = {tutti_program_word(program, 2 * index),
                         tutti_program_word(program, 2 * index + 1)};
@@ -53,15 +54,15 @@ TUTTI_INLINE uint32_t tutti_list_places(const struct tutti_program *program, uin
         uint64_t slot = place & TUTTI_PLACE_RING ? round % TUTTI_RELAY_SLOTS : round;
         addresses[index] = (char *)((place & ~(TUTTI_PLACE_RING | TUTTI_PLACE_HEAP)) +
                                     slot * program->relay.order.segment_bytes + offset +
- (place & TUTTI_PLACE_HEAP ? program->half : 0));
+                                    (place & TUTTI_PLACE_HEAP ? program->half : 0));
         flagged |= (place & flag ? 1U : 0U) << index;
     }
     return tutti_team_or(flagged);
 }
 
-TUTTI_INLINE void tutti_relay_tile(const struct tutti_call *call, const struct tutti_program *program,
-                                   struct tutti_haul haul, struct tutti_tile tile, uint32_t round,
-                                   uint32_t offset)
+TUTTI_INLINE void tutti_relay_tile(const struct tutti_call *call,
+                                   const struct tutti_program *program, struct tutti_haul haul,
+                                   struct tutti_tile tile, uint32_t round, uint32_t offset)
 {
     struct tutti_reduction reduction = {call->work->type, haul.op, program->relay.ranks,
                                         call->roster->scalars};
@@ -75,8 +76,8 @@ TUTTI_INLINE void tutti_relay_tile(const struct tutti_call *call, const struct t
 }
 
 /* The tiles of all the step's hauls are dealt out to the workers in turn. */
-TUTTI_INLINE void tutti_relay_step(const struct tutti_call *call, const struct tutti_program *program,
-                                   uint32_t step)
+TUTTI_INLINE void tutti_relay_step(const struct tutti_call *call,
+                                   const struct tutti_program *program, uint32_t step)
 {
     const struct tutti_work *work = call->work;
     uint32_t segment = program->relay.order.segment_bytes;
@@ -111,7 +112,8 @@ TUTTI_INLINE void tutti_relay_step(const struct tutti_call *call, const struct t
     }
 }
 
-/* For the usher, between two steps: says that `step` steps are done, and waits to begin the next. */
+/* For the usher, between two steps: says that `step` steps are done, and waits to begin the next.
+ */
 TUTTI_INLINE void tutti_relay_usher(struct tutti_call *call, const struct tutti_order *order,
                                     uint32_t step)
 {
@@ -126,7 +128,8 @@ TUTTI_INLINE void tutti_relay_usher(struct tutti_call *call, const struct tutti_
     if (step >= lag && call->ok) {
         tutti_await_peers(call, step + 1 - lag, false);
     }
-    if (step >= order->first_step + lag && step < order->end_step + lag && tutti_team_agrees(call)) {
+    if (step >= order->first_step + lag && step < order->end_step + lag &&
+        tutti_team_agrees(call)) {
         tutti_await_couriers(call, order->couriers, step + 1 - lag);
     }
 }

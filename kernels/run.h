@@ -237,8 +237,8 @@ TUTTI_INLINE void tutti_list_kernel(const struct tutti_world *world, const struc
         tutti_list_collective(&call, (const uint64_t *)(works + index), &memory->work);
     }
     if (list->flows > 0) {
-        struct tutti_transfers transfers =
-            {(const struct tutti_flow *)(works + list->works), list->flows, memory->cursors, false};
+        struct tutti_transfers transfers = {(const struct tutti_flow *)(works + list->works),
+                                            list->flows, memory->cursors, false};
         tutti_clear_signature(&memory->work);
         call.ok = tutti_block_all(call.ok);
         if (call.ok) {

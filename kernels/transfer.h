@@ -34,7 +34,8 @@ struct tutti_transfers {
     bool bridged;                 /* a constant, so that a kernel for one node has no such code */
 };
 
-TUTTI_INLINE const struct tutti_message *tutti_message_at(const struct tutti_transfers *transfers, uint32_t index)
+TUTTI_INLINE const struct tutti_message *tutti_message_at(const struct tutti_transfers *transfers,
+                                                          uint32_t index)
 {
     return (const struct tutti_message *)(transfers->flows + transfers->flow_count) + index;
 }
@@ -91,7 +92,8 @@ TUTTI_INLINE struct tutti_berth tutti_berth_in_heap(const struct tutti_world *wo
     bool sends = cursor->flow.is_send != 0;
     uint64_t ticket = cursor->ticket + cursor->chunk;
     uint32_t slot = (uint32_t)ticket & (world->ring_slots - 1);
-    char *ring = sends ? tutti_ring(world, peer, world->rank) : tutti_ring(world, world->rank, peer);
+    char *ring =
+        sends ? tutti_ring(world, peer, world->rank) : tutti_ring(world, world->rank, peer);
     struct tutti_berth berth = {ring + slot * TUTTI_SLOT_BYTES,
                                 tutti_slot_word(world, world->rank, peer, slot, sends),
                                 tutti_slot_word(world, peer, world->rank, slot, !sends),
@@ -111,7 +113,8 @@ TUTTI_INLINE struct tutti_berth tutti_berth_in_depot(const struct tutti_world *w
     return berth;
 }
 
-TUTTI_INLINE struct tutti_berth tutti_berth_of(const struct tutti_world *world, const struct tutti_cursor *cursor, bool remote)
+TUTTI_INLINE struct tutti_berth tutti_berth_of(const struct tutti_world *world,
+                                               const struct tutti_cursor *cursor, bool remote)
 {
     return remote ? tutti_berth_in_depot(world, cursor) : tutti_berth_in_heap(world, cursor);
 }
@@ -163,8 +166,11 @@ TUTTI_INLINE bool tutti_transfer_chunk(struct tutti_call *call, const struct tut
         tutti_move_listed(call, tile);
     }
     if (!local && tutti_lane() == 0) {
-        berth = tutti_berth_of(world, cursor, remote); /* again, since the move needs the registers */
-        tutti_store_release(berth.ours, remote ? berth.laps + 1 : tutti_lap_word(berth.laps + 1, cursor->message.bytes));
+        berth =
+            tutti_berth_of(world, cursor, remote); /* again, since the move needs the registers */
+        tutti_store_release(berth.ours,
+                            remote ? berth.laps + 1
+                                   : tutti_lap_word(berth.laps + 1, cursor->message.bytes));
     }
     return true;
 }

@@ -60,7 +60,8 @@ static int choose_in_order(const struct ifaddrs *entries, const char *list, int6
 {
     char start[256];
     int count = 0;
-    for (const char *comma = strchr(list, ','); comma != NULL && *list != '^' && comma - list < (long)sizeof start;
+    for (const char *comma = strchr(list, ',');
+         comma != NULL && *list != '^' && comma - list < (long)sizeof start;
          comma = strchr(comma + 1, ',')) {
         snprintf(start, sizeof start, "%.*s", (int)(comma - list), list);
         count = choose(entries, start, family, chosen, count);

@@ -9,8 +9,9 @@ static void seat_ranks(struct tutti_atlas *atlas, const uint64_t *keys, int most
     int *sizes = atlas->firsts + 1;
     for (int rank = 0; rank < atlas->ranks; rank++) {
         int node = 0;
-        while (node < atlas->nodes && (sizes[node] == most ||
-                                       (keys != NULL && keys[atlas->members[node]] != keys[rank]))) {
+        while (
+            node < atlas->nodes &&
+            (sizes[node] == most || (keys != NULL && keys[atlas->members[node]] != keys[rank]))) {
             node++;
         }
         if (node == atlas->nodes) {
@@ -25,8 +26,13 @@ tutti_status tutti_atlas_draw(struct tutti_atlas *atlas, const uint64_t *keys, i
 {
     size_t count = (size_t)ranks;
     bool one_node = ranks <= TUTTI_NODE_RANKS;
-    *atlas = (struct tutti_atlas){ranks, 0, ranks, 0, calloc(count, sizeof *atlas->seats),
-                                  calloc(count, sizeof(int)), calloc(count + 1, sizeof(int))};
+    *atlas = (struct tutti_atlas){ranks,
+                                  0,
+                                  ranks,
+                                  0,
+                                  calloc(count, sizeof *atlas->seats),
+                                  calloc(count, sizeof(int)),
+                                  calloc(count + 1, sizeof(int))};
     if (atlas->seats == NULL || atlas->members == NULL || atlas->firsts == NULL) {
         return TUTTI_FAIL_MEMORY(error);
     }
@@ -44,8 +50,9 @@ tutti_status tutti_atlas_draw(struct tutti_atlas *atlas, const uint64_t *keys, i
         atlas->members[atlas->firsts[atlas->seats[rank].node] + atlas->seats[rank].index] = rank;
     }
     if (atlas->nodes > TUTTI_NODE_LIMIT) {
-        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "the ranks are on %d nodes, and the limit is %d",
-                          atlas->nodes, TUTTI_NODE_LIMIT);
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
+                          "the ranks are on %d nodes, and the limit is %d", atlas->nodes,
+                          TUTTI_NODE_LIMIT);
     }
     return TUTTI_OK;
 }

@@ -55,7 +55,8 @@ void tutti_bridge_leave(struct tutti_bridge *bridge, const char *reason)
     end(bridge, &farewell);
 }
 
-/* A cause that comes from a peer is passed on as it is, so that it stays whole however far it goes. */
+/* A cause that comes from a peer is passed on as it is, so that it stays whole however far it goes.
+ */
 static void fail(struct courier *courier, struct tutti_error *failure)
 {
     struct tutti_bridge *bridge = courier->bridge;
@@ -90,7 +91,8 @@ static void take_order(struct courier *courier)
 {
     struct tutti_errand *errand = &courier->errand;
     const struct tutti_desk *desk = errand->desk;
-    errand->ticket = __atomic_load_n(&desk->couriers[courier->wires.courier].ticket, __ATOMIC_ACQUIRE);
+    errand->ticket =
+        __atomic_load_n(&desk->couriers[courier->wires.courier].ticket, __ATOMIC_ACQUIRE);
     errand->is_active = true;
     courier->wires.has_moved = true;
     courier->has_messages = desk->order.signature.low == 0;
@@ -171,8 +173,10 @@ static tutti_status equip(struct tutti_bridge *bridge, uint32_t index, struct tu
     const struct tutti_bridge_plan *plan = &bridge->plan;
     struct courier *courier = &bridge->couriers[index];
     courier->bridge = bridge;
-    courier->wires = (struct tutti_wires){&plan->post, &bridge->lobby, &bridge->stopping, .courier = index};
-    courier->errand = (struct tutti_errand){plan->desk, &courier->wires, .couriers = plan->couriers};
+    courier->wires =
+        (struct tutti_wires){&plan->post, &bridge->lobby, &bridge->stopping, .courier = index};
+    courier->errand =
+        (struct tutti_errand){plan->desk, &courier->wires, .couriers = plan->couriers};
     courier->errand.flows = calloc(2 * (size_t)plan->post.ranks, sizeof *courier->errand.flows);
     bridge->opened++;
     TUTTI_TRY(tutti_wires_open(&courier->wires, error));
@@ -192,7 +196,8 @@ tutti_status tutti_bridge_open(struct tutti_bridge **bridge, const struct tutti_
     for (uint32_t index = 0; index < plan->couriers; index++) {
         TUTTI_TRY(equip(made, index, error));
     }
-    for (struct courier *courier = made->couriers; courier < made->couriers + made->opened; courier++) {
+    for (struct courier *courier = made->couriers; courier < made->couriers + made->opened;
+         courier++) {
         TUTTI_TRY(tutti_thread_start(&courier->thread, "tutti-courier", run, courier, error));
         courier->runs = true;
         if (plan->cpus != NULL) {

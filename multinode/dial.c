@@ -88,7 +88,8 @@ static tutti_status hear(struct tutti_dial *dial, struct attempt *attempt,
     return TUTTI_OK;
 }
 
-/* Waits a moment for the attempts, and takes each of them a step on. Sets `*over` if that is all. */
+/* Waits a moment for the attempts, and takes each of them a step on. Sets `*over` if that is all.
+ */
 static tutti_status attend(struct tutti_dial *dial, struct attempt *attempts, int begun, bool *over,
                            struct tutti_error *error)
 {

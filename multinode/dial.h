@@ -10,7 +10,7 @@ struct tutti_dial {
     int count;
     const void *hello;
     size_t hello_bytes;
-    int interrupt;                     /* it gives up when this is readable; or -1 */
+    int interrupt;                      /* it gives up when this is readable; or -1 */
     bool (*keeps_going)(void *context); /* asked 20 times a second */
     void *context;
 

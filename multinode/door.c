@@ -26,7 +26,7 @@ struct tutti_door {
     struct tutti_addresses addresses; /* none if it is local */
     atomic_int holders;
     struct tutti_tenant *tenants;
-    struct caller *callers; /* the newest first */
+    struct caller *callers;     /* the newest first */
     struct tutti_error trouble; /* that has closed it */
 };
 
@@ -99,8 +99,10 @@ static void add_caller(struct tutti_door *door, int connection)
         tutti_close(&connection);
         return;
     }
-    *caller = (struct caller){{connection, .on_readable = hear_caller}, door,
-                              .arrival = tutti_seconds(), .next = door->callers};
+    *caller = (struct caller){{connection, .on_readable = hear_caller},
+                              door,
+                              .arrival = tutti_seconds(),
+                              .next = door->callers};
     door->callers = caller;
     tutti_control_watch(&caller->watch);
 }
@@ -109,15 +111,17 @@ static bool answer(struct tutti_watch *watch)
 {
     struct tutti_door *door = (struct tutti_door *)watch;
     int connection;
+    if (door->holders == 0) {
+        return false;
+    }
     sweep_callers(door);
-    while (door->holders > 0 &&
-           (connection = accept4(watch->descriptor, NULL, NULL, SOCK_CLOEXEC)) >= 0) {
+    while ((connection = accept4(watch->descriptor, NULL, NULL, SOCK_CLOEXEC)) >= 0) {
         add_caller(door, connection);
     }
     /* Linux also passes on the errors of a single new connection. */
-    if (door->holders == 0 || (errno != EMFILE && errno != ENFILE && errno != ENOMEM &&
-                               errno != ENOBUFS && errno != EINVAL)) {
-        return door->holders > 0;
+    if (errno != EMFILE && errno != ENFILE && errno != ENOMEM && errno != ENOBUFS &&
+        errno != EINVAL) {
+        return true;
     }
     tutti_error_set_errno(&door->trouble, "accepting a peer's connection");
     for (struct tutti_tenant *tenant = door->tenants; tenant != NULL; tenant = tenant->next) {
@@ -235,8 +239,8 @@ void tutti_door_add(struct tutti_door *door, struct tutti_tenant *tenant)
     tenant->next = door->tenants;
     door->tenants = tenant;
     if (door->trouble.status != TUTTI_OK) {
- tenant->alarm(tenant, &door->trouble);
-}
+        tenant->alarm(tenant, &door->trouble);
+    }
     tutti_control_unlock();
 }
 

@@ -90,8 +90,9 @@ struct tutti_frame_header tutti_frame_header_of(struct tutti_identity identity,
                                                 size_t length)
 {
     return (struct tutti_frame_header){
-        identity.name,    {identity.token[0], identity.token[1]}, TUTTI_WIRE_VERSION, type, sequence,
-        (uint32_t)length,
+        identity.name,      {identity.token[0], identity.token[1]},
+        TUTTI_WIRE_VERSION, type,
+        sequence,           (uint32_t)length,
     };
 }
 

@@ -34,7 +34,8 @@ static void send_to(struct tutti_hub *hub, struct tutti_line *line, enum tutti_f
                     uint32_t round, const void *payload, size_t length)
 {
     hub->frames++;
-    tutti_line_send(line, tutti_frame_header_of(hub->tenant.identity, type, round, length), payload);
+    tutti_line_send(line, tutti_frame_header_of(hub->tenant.identity, type, round, length),
+                    payload);
 }
 
 static void send_down(struct tutti_hub *hub, enum tutti_frame_type type, uint32_t round,
@@ -211,8 +212,8 @@ static void *run(void *argument)
         bool owes = serve(hub, polls, TUTTI_COUNT(polls), &count);
         bool failed = hub->failure.status != TUTTI_OK;
         over = (failed || hub->closing) &&
-               (!owes || (failed && hub->closing &&
-                          tutti_seconds() > hub->failure_time + FLUSH_SECONDS));
+               (!owes ||
+                (failed && hub->closing && tutti_seconds() > hub->failure_time + FLUSH_SECONDS));
         hub->closing |= over;
         pthread_mutex_unlock(&hub->lock);
         poll(polls, count, over ? 0 : 100);
@@ -291,8 +292,12 @@ tutti_status tutti_hub_open(struct tutti_hub **hub, struct tutti_door *door,
     if (made == NULL) {
         return TUTTI_FAIL_MEMORY(error);
     }
-    *made = (struct tutti_hub){{identity, admit, raise_alarm, NULL}, tutti_door_hold(door), number,
-                               PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, .doorbell = -1};
+    *made = (struct tutti_hub){{identity, admit, raise_alarm, NULL},
+                               tutti_door_hold(door),
+                               number,
+                               PTHREAD_MUTEX_INITIALIZER,
+                               PTHREAD_COND_INITIALIZER,
+                               .doorbell = -1};
     tutti_door_add(door, &made->tenant);
     *hub = made;
     return TUTTI_OK;

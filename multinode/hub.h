@@ -2,7 +2,8 @@
  * A hub collects a card from every rank, and gives every rank the table of all cards, round after
  * round. Each node has one, which passes its ranks' cards up to the root, and the table down. The
  * root is a hub too. So no process holds more connections than there are nodes and ranks on its
- * own. A failure anywhere goes to everybody, and ends the hub. It has a thread while it has callers.
+ * own. A failure anywhere goes to everybody, and ends the hub. It has a thread while it has
+ * callers.
  */
 #pragma once
 

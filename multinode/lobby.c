@@ -12,9 +12,9 @@ static const struct tutti_guest *find(const struct tutti_lobby *lobby,
                                       const struct tutti_greeting *greeting)
 {
     const struct tutti_guest *guest = lobby->guests;
-    while (guest != NULL &&
-           (guest->greeting.rank != greeting->rank || guest->greeting.courier != greeting->courier ||
-            guest->greeting.channel != greeting->channel)) {
+    while (guest != NULL && (guest->greeting.rank != greeting->rank ||
+                             guest->greeting.courier != greeting->courier ||
+                             guest->greeting.channel != greeting->channel)) {
         guest = guest->next;
     }
     return guest;
@@ -29,7 +29,8 @@ static void admit(struct tutti_tenant *tenant, int connection, const struct tutt
     if (lobby->farewell.status != TUTTI_OK) {
         tutti_frame_post_failure(connection, tenant->identity, &lobby->farewell);
     } else if (guest != NULL && hello->header.length == sizeof guest->greeting &&
-               find(lobby, memcpy(&guest->greeting, hello->payload, sizeof guest->greeting)) == NULL) {
+               find(lobby, memcpy(&guest->greeting, hello->payload, sizeof guest->greeting)) ==
+                   NULL) {
         tutti_door_welcome(tenant, connection, 0);
         guest->socket = connection;
         guest->next = lobby->guests;
@@ -53,8 +54,8 @@ static void raise_alarm(struct tutti_tenant *tenant, const struct tutti_error *t
 void tutti_lobby_open(struct tutti_lobby *lobby, struct tutti_door *door,
                       struct tutti_identity identity)
 {
-    *lobby = (struct tutti_lobby){{identity, admit, raise_alarm, NULL}, door,
-                                  .lock = PTHREAD_MUTEX_INITIALIZER};
+    *lobby = (struct tutti_lobby){
+        {identity, admit, raise_alarm, NULL}, door, .lock = PTHREAD_MUTEX_INITIALIZER};
     tutti_door_add(door, &lobby->tenant);
 }
 

@@ -42,12 +42,14 @@ static uint64_t count_ready(const struct tutti_errand *errand, const struct tutt
     const struct tutti_port *port = flow->port;
     uint64_t ticket = port->first + flow->chunk;
     uint64_t run = errand->couriers > 1 ? TUTTI_STRIPE_CHUNKS : RUN_CHUNKS;
-    uint64_t most = tutti_min(tutti_message_chunks(port->bytes) - flow->chunk,
-                              tutti_min(run - flow->chunk % run, port->slots - ticket % port->slots));
+    uint64_t most =
+        tutti_min(tutti_message_chunks(port->bytes) - flow->chunk,
+                  tutti_min(run - flow->chunk % run, port->slots - ticket % port->slots));
     uint64_t wanted = ticket / port->slots + port->is_send;
     uint64_t count = 0;
-    while (count < most && __atomic_load_n(word_of(errand->desk, port, ticket + count, !port->is_send),
-                                           __ATOMIC_ACQUIRE) == wanted) {
+    while (count < most &&
+           __atomic_load_n(word_of(errand->desk, port, ticket + count, !port->is_send),
+                           __ATOMIC_ACQUIRE) == wanted) {
         count++;
     }
     return count;
@@ -71,8 +73,10 @@ static tutti_status post_flow(struct tutti_errand *errand, struct tutti_mailing 
         struct tutti_parcel parcel = {
             .label.signature.high = port->bytes,
             .is_labelled = flow->chunk == first_chunk(errand),
-            .data = errand->wires->post->depot + port->offset + ticket % port->slots * TUTTI_SLOT_BYTES,
-            .bytes = tutti_clip(port->bytes, flow->chunk * TUTTI_SLOT_BYTES, count * TUTTI_SLOT_BYTES),
+            .data =
+                errand->wires->post->depot + port->offset + ticket % port->slots * TUTTI_SLOT_BYTES,
+            .bytes =
+                tutti_clip(port->bytes, flow->chunk * TUTTI_SLOT_BYTES, count * TUTTI_SLOT_BYTES),
             .notes = {(uint64_t)(flow - errand->flows), ticket, count},
         };
         flow->open++;
@@ -89,9 +93,10 @@ static void release_slots(struct tutti_errand *errand, const struct tutti_parcel
 {
     struct tutti_mailing *flow = &errand->flows[parcel->notes[0]];
     const struct tutti_port *port = flow->end - 1;
-    for (uint64_t ticket = parcel->notes[1]; ticket < parcel->notes[1] + parcel->notes[2]; ticket++) {
-        __atomic_store_n(word_of(errand->desk, port, ticket, port->is_send), ticket / port->slots + 1,
-                         __ATOMIC_RELEASE);
+    for (uint64_t ticket = parcel->notes[1]; ticket < parcel->notes[1] + parcel->notes[2];
+         ticket++) {
+        __atomic_store_n(word_of(errand->desk, port, ticket, port->is_send),
+                         ticket / port->slots + 1, __ATOMIC_RELEASE);
     }
     flow->open--;
 }
@@ -103,7 +108,8 @@ tutti_status tutti_mail_advance(struct tutti_errand *errand, struct tutti_error 
         release_slots(errand, parcel);
     }
     errand->is_active = false;
-    for (struct tutti_mailing *flow = errand->flows; flow < errand->flows + errand->flow_count; flow++) {
+    for (struct tutti_mailing *flow = errand->flows; flow < errand->flows + errand->flow_count;
+         flow++) {
         TUTTI_TRY(post_flow(errand, flow, error));
         errand->is_active |= flow->port < flow->end || flow->open > 0;
     }

@@ -19,7 +19,8 @@ static double waited(const struct tutti_meeting *meeting)
 static void start_clock(struct tutti_meeting *meeting)
 {
     meeting->start = tutti_seconds();
-    meeting->next_report = meeting->timeout < COMPLAINT_SECONDS ? meeting->timeout : COMPLAINT_SECONDS;
+    meeting->next_report =
+        meeting->timeout < COMPLAINT_SECONDS ? meeting->timeout : COMPLAINT_SECONDS;
 }
 
 static bool keeps_going(void *context)
@@ -45,8 +46,9 @@ static tutti_status check_abort(const struct tutti_meeting *meeting, struct tutt
 
 static struct tutti_dial dial_for(struct tutti_meeting *meeting)
 {
-    return (struct tutti_dial){meeting->invitation.identity, .hello = "", .interrupt = meeting->socket,
-                               .keeps_going = keeps_going, .context = meeting};
+    return (struct tutti_dial){meeting->invitation.identity, .hello = "",
+                               .interrupt = meeting->socket, .keeps_going = keeps_going,
+                               .context = meeting};
 }
 
 /* Whoever gets the address first hosts the node's hub. */
@@ -91,9 +93,10 @@ static tutti_status join_hub(struct tutti_meeting *meeting, uint64_t node, bool 
         }
     }
     TUTTI_TRY(check_abort(meeting, error));
-    return TUTTI_FAIL(error, TUTTI_ERROR_TIMEOUT,
-                      "rank %d got no answer from its node's hub within %.0f s (TUTTI_INIT_TIMEOUT)",
-                      meeting->rank, meeting->timeout);
+    return TUTTI_FAIL(
+        error, TUTTI_ERROR_TIMEOUT,
+        "rank %d got no answer from its node's hub within %.0f s (TUTTI_INIT_TIMEOUT)",
+        meeting->rank, meeting->timeout);
 }
 
 static tutti_status host_root(struct tutti_meeting *meeting, struct tutti_error *error)
@@ -143,7 +146,8 @@ static tutti_status seek_root(struct tutti_meeting *meeting, struct tutti_error 
         meeting->seeks_root = false;
         meeting->absence[0] = '\0';
     } else if (dial.is_closed && meeting->door != NULL) {
-        return TUTTI_FAIL(error, TUTTI_ERROR_REMOTE, "the first rank of the %s is gone from %s", meeting->purpose, dial.tried);
+        return TUTTI_FAIL(error, TUTTI_ERROR_REMOTE, "the first rank of the %s is gone from %s",
+                          meeting->purpose, dial.tried);
     } else if (meeting->rank != 0 || meeting->root != NULL || !invitation->rank_zero_hosts) {
         snprintf(meeting->absence, sizeof meeting->absence, "; rank %d cannot reach %s at %s",
                  meeting->rank, invitation->rank_zero_hosts ? "rank 0" : "the maker of the id",
@@ -152,16 +156,17 @@ static tutti_status seek_root(struct tutti_meeting *meeting, struct tutti_error 
     return TUTTI_OK;
 }
 
-/* Says who is missing: once as a warning, and then as the error. The root of an id from another node
- * was there before the id, so if it has not answered by now it never will. */
+/* Says who is missing: once as a warning, and then as the error. The root of an id from another
+ * node was there before the id, so if it has not answered by now it never will. */
 static tutti_status report(struct tutti_meeting *meeting, const char *missing,
                            struct tutti_error *error)
 {
     uint64_t origin = meeting->invitation.origin;
     bool hopeless = meeting->seeks_root && origin != 0 && origin != tutti_node_number();
     if (meeting->next_report >= meeting->timeout || hopeless) {
-        return TUTTI_FAIL(error, TUTTI_ERROR_TIMEOUT, "rank %s did not come to %s within %.0f s%s%s",
-                          missing, meeting->purpose, meeting->next_report,
+        return TUTTI_FAIL(error, TUTTI_ERROR_TIMEOUT,
+                          "rank %s did not come to %s within %.0f s%s%s", missing, meeting->purpose,
+                          meeting->next_report,
                           meeting->next_report >= meeting->timeout ? " (TUTTI_INIT_TIMEOUT)" : "",
                           meeting->absence);
     }
@@ -174,7 +179,7 @@ static tutti_status report(struct tutti_meeting *meeting, const char *missing,
 struct table {
     char *rest;
     size_t left;
-    double asked; /* the `next_report` for which an enquiry has been sent */
+    double asked;       /* the `next_report` for which an enquiry has been sent */
     double whole_until; /* when all neighbours were last seen to be there */
 };
 
@@ -277,8 +282,9 @@ void tutti_meeting_close(struct tutti_meeting *meeting, const struct tutti_error
 {
     struct tutti_error news;
     if (failure != NULL && meeting->socket >= 0) {
-        tutti_error_set(&news, failure->status == TUTTI_ERROR_TIMEOUT ? failure->status : TUTTI_ERROR_REMOTE,
-                        "rank %d failed: %s", meeting->rank, failure->text);
+        tutti_error_set(
+            &news, failure->status == TUTTI_ERROR_TIMEOUT ? failure->status : TUTTI_ERROR_REMOTE,
+            "rank %d failed: %s", meeting->rank, failure->text);
         tutti_frame_post_failure(meeting->socket, meeting->invitation.identity, &news);
     }
     tutti_close(&meeting->socket);

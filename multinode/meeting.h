@@ -8,9 +8,9 @@
 struct tutti_meeting {
     /* The caller's. */
     struct tutti_invitation invitation;
-    struct tutti_door *door;        /* for the root if rank 0 hosts it; NULL opens the invitation's */
-    const struct tutti_mesh *mesh;  /* leaving it ends the meeting */
-    const char *purpose;            /* such as "init" */
+    struct tutti_door *door; /* for the root if rank 0 hosts it; NULL opens the invitation's */
+    const struct tutti_mesh *mesh; /* leaving it ends the meeting */
+    const char *purpose;           /* such as "init" */
     int rank;
     int ranks;
     double timeout; /* for each round */

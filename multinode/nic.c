@@ -52,17 +52,19 @@ tutti_status tutti_nic_choose_gid(struct tutti_nic_port *port, struct tutti_erro
         }
     }
     if (best == 0) {
-        return TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "%s:%u has no GID%s", port->context->device->name,
-                          port->number, free_choice ? "" : " at NCCL_IB_GID_INDEX");
+        return TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "%s:%u has no GID%s",
+                          port->context->device->name, port->number,
+                          free_choice ? "" : " at NCCL_IB_GID_INDEX");
     }
     return TUTTI_OK;
 }
 
-static bool query_port(struct ibv_context *context, uint8_t number, struct ibv_port_attr *attributes)
+static bool query_port(struct ibv_context *context, uint8_t number,
+                       struct ibv_port_attr *attributes)
 {
     *attributes = (struct ibv_port_attr){.state = IBV_PORT_NOP};
-    return tutti_verbs.ibv_query_port(context, number, (struct _compat_ibv_port_attr *)attributes) ==
-               0 &&
+    return tutti_verbs.ibv_query_port(context, number,
+                                      (struct _compat_ibv_port_attr *)attributes) == 0 &&
            attributes->state == IBV_PORT_ACTIVE;
 }
 
@@ -126,8 +128,9 @@ static tutti_status open_port(struct tutti_nic_port *port, struct candidate chos
         return TUTTI_FAIL_ERRNO(error, "opening %s", chosen.device->name);
     }
     TUTTI_TRY(tutti_nic_choose_gid(port, error));
-    tutti_log(TUTTI_LOG_INFO, "RDMA port %s:%u (%s), GID %u (%s)", chosen.device->name, port->number,
-              chosen.infiniband                               ? "InfiniBand"
+    tutti_log(TUTTI_LOG_INFO, "RDMA port %s:%u (%s), GID %u (%s)", chosen.device->name,
+              port->number,
+              chosen.infiniband                            ? "InfiniBand"
               : port->gid.gid_type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2"
                                                            : "RoCE v1",
               port->gid.gid_index, inet_ntop(AF_INET6, port->gid.gid.raw, gid, sizeof gid));

@@ -28,5 +28,7 @@ TUTTI_MUST_CHECK tutti_status tutti_nic_register(const struct tutti_nic_port *po
 /* `region` may be NULL. */
 void tutti_nic_deregister(struct ibv_mr *region);
 
-/* A step of opening: takes the GID that the setting names, or else the one that reaches furthest. */
-TUTTI_MUST_CHECK tutti_status tutti_nic_choose_gid(struct tutti_nic_port *port, struct tutti_error *error);
+/* A step of opening: takes the GID that the setting names, or else the one that reaches furthest.
+ */
+TUTTI_MUST_CHECK tutti_status tutti_nic_choose_gid(struct tutti_nic_port *port,
+                                                   struct tutti_error *error);

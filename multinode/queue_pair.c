@@ -27,7 +27,8 @@ tutti_status tutti_pair_create(struct tutti_queue_pair *pair, const struct tutti
         .qp_type = IBV_QPT_RC,
         .sq_sig_all = 1,
     };
-    pair->queues = pair->completions != NULL ? tutti_verbs.ibv_create_qp(port->domain, &shape) : NULL;
+    pair->queues =
+        pair->completions != NULL ? tutti_verbs.ibv_create_qp(port->domain, &shape) : NULL;
     if (pair->queues == NULL) {
         return TUTTI_FAIL_ERRNO(error, "creating a queue pair on %s", port->context->device->name);
     }
@@ -97,7 +98,8 @@ tutti_status tutti_pair_run(const struct tutti_queue_pair *pair, struct ibv_send
     }
     return completion.status == IBV_WC_SUCCESS
                ? TUTTI_OK
-               : TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "%s", tutti_verbs.ibv_wc_status_str(completion.status));
+               : TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "%s",
+                            tutti_verbs.ibv_wc_status_str(completion.status));
 }
 
 void tutti_pair_destroy(struct tutti_queue_pair *pair)

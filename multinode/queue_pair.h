@@ -30,7 +30,8 @@ TUTTI_MUST_CHECK tutti_status tutti_pair_connect(const struct tutti_queue_pair *
                                                  struct tutti_error *error);
 
 /* Posts the pair's only request, and waits for it. */
-TUTTI_MUST_CHECK tutti_status tutti_pair_run(const struct tutti_queue_pair *pair, struct ibv_send_wr *request,
-                                             double seconds, struct tutti_error *error);
+TUTTI_MUST_CHECK tutti_status tutti_pair_run(const struct tutti_queue_pair *pair,
+                                             struct ibv_send_wr *request, double seconds,
+                                             struct tutti_error *error);
 
 void tutti_pair_destroy(struct tutti_queue_pair *pair);

@@ -68,7 +68,8 @@ static tutti_status start(struct tutti_wires *wires, struct tutti_error *error)
     if (station->channel == NULL || fcntl(station->channel->fd, F_SETFL, O_NONBLOCK) != 0) {
         return TUTTI_FAIL_ERRNO(error, "creating a completion channel");
     }
-    station->events = (struct tutti_operation){TUTTI_AWAIT_INPUT, .descriptor = station->channel->fd};
+    station->events =
+        (struct tutti_operation){TUTTI_AWAIT_INPUT, .descriptor = station->channel->fd};
     if (wires->post->flushes) {
         TUTTI_TRY(tutti_nic_register(nic, &station->scratch, sizeof station->scratch, -1,
                                      &station->scratch_region, error));
@@ -96,12 +97,14 @@ static tutti_status open_wire(struct tutti_wire *wire, struct tutti_greeting *ou
     if (link == NULL) {
         return TUTTI_FAIL_MEMORY(error);
     }
-    TUTTI_TRY(tutti_nic_register(nic, link, offsetof(struct link, region), -1, &link->region, error));
+    TUTTI_TRY(
+        tutti_nic_register(nic, link, offsetof(struct link, region), -1, &link->region, error));
     TUTTI_TRY(tutti_pair_create(&link->pair, nic, station->channel, DEPTH, error));
     for (int request = 0; request < DEPTH; request++) {
         TUTTI_TRY(expect_write(link, error));
     }
-    struct greeting greeting = {link->pair.address, {(uintptr_t)link->received, link->region->rkey, 0}};
+    struct greeting greeting = {link->pair.address,
+                                {(uintptr_t)link->received, link->region->rkey, 0}};
     memcpy(ours->transport, &greeting, sizeof greeting);
     return TUTTI_OK;
 }
@@ -148,15 +151,16 @@ static tutti_status grant(struct tutti_wire *wire, struct tutti_error *error)
 {
     struct link *link = wire->state;
     struct tutti_mark *mark = &wire->queues[0].offered;
-    while (mark->parcel != NULL && link->grants - link->filled < CREDITS && link->requests < DEPTH) {
+    while (mark->parcel != NULL && link->grants - link->filled < CREDITS &&
+           link->requests < DEPTH) {
         struct iovec span = tutti_mark_span(*mark);
         uint32_t slot = link->grants++ % CREDITS;
         struct ibv_sge source = {(uintptr_t)&link->granted[slot], sizeof(struct credit),
                                  link->region->lkey};
         struct credit target = link->peer_ring;
         target.address += slot * sizeof(struct credit);
-        link->granted[slot] = (struct credit){(uintptr_t)span.iov_base, region_at(wire, *mark)->rkey,
-                                              (uint32_t)span.iov_len};
+        link->granted[slot] = (struct credit){(uintptr_t)span.iov_base,
+                                              region_at(wire, *mark)->rkey, (uint32_t)span.iov_len};
         tutti_mark_advance(mark, span.iov_len);
         TUTTI_TRY(write_to(link, source, target, IS_CREDIT, error));
     }

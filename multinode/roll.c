@@ -41,8 +41,9 @@ tutti_status tutti_roll_add(struct tutti_roll *roll, const unsigned char *payloa
         TUTTI_TRY(begin(roll, card.ranks, body_bytes, error));
     }
     if (card.ranks != roll->ranks) {
-        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "rank %u counts %u ranks, but rank %u counts %u",
-                          card.rank, card.ranks, first_present(roll), roll->ranks);
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
+                          "rank %u counts %u ranks, but rank %u counts %u", card.rank, card.ranks,
+                          first_present(roll), roll->ranks);
     }
     if (body_bytes != roll->body_bytes) {
         return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "ranks %u and %u are in different calls",

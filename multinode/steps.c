@@ -31,7 +31,8 @@ static tutti_status post_step(struct tutti_errand *errand, bool sends, struct tu
     uint64_t segment = desk->order.segment_bytes;
     uint64_t part = tutti_round_up(tutti_divide_up(segment, desk->order.couriers), 64);
     uint64_t start = errand->wires->courier * part;
-    for (const struct tutti_port *port = desk->ports; port < desk->ports + desk->order.ports; port++) {
+    for (const struct tutti_port *port = desk->ports; port < desk->ports + desk->order.ports;
+         port++) {
         uint64_t round = step - port->first;
         if (port->is_send != sends || round >= desk->order.rounds) {
             continue;
@@ -40,8 +41,8 @@ static tutti_status post_step(struct tutti_errand *errand, bool sends, struct tu
         struct tutti_parcel parcel = {
             .label = {desk->order.signature, desk->sequence, bytes},
             .is_labelled = true,
-            .data = errand->wires->post->depot + port->offset + round % TUTTI_RELAY_SLOTS * segment +
-                    start,
+            .data = errand->wires->post->depot + port->offset +
+                    round % TUTTI_RELAY_SLOTS * segment + start,
             .bytes = bytes,
             .notes = {step},
         };

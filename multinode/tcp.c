@@ -118,7 +118,8 @@ static void close_wire(struct tutti_wire *wire)
     struct way *ways = wire->state;
     shutdown(wire->sockets[0], SHUT_RDWR);
     if (ways != NULL && ways[1].busy) {
-        connect(wire->sockets[1], &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr));
+        (void)!connect(wire->sockets[1], &(struct sockaddr){.sa_family = AF_UNSPEC},
+                       sizeof(struct sockaddr));
     }
     while (ways != NULL && (ways[0].busy || ways[1].busy)) {
         struct tutti_operation *operation = tutti_loop_next(wires->loop, 0.1);

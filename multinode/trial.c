@@ -37,7 +37,8 @@ static tutti_status prepare(struct trial *trial, struct tutti_error *error)
         return TUTTI_FAIL_MEMORY(error);
     }
     trial->words[1] = word_from(trial->rank);
-    TUTTI_TRY(tutti_nic_register(trial->port, trial->words, 2 * sizeof *trial->words, -1, &trial->region, error));
+    TUTTI_TRY(tutti_nic_register(trial->port, trial->words, 2 * sizeof *trial->words, -1,
+                                 &trial->region, error));
     trial->mine.address = (uintptr_t)trial->words;
     trial->mine.key = trial->region->rkey;
     for (int way = 0; way < 2; way++) {
@@ -59,8 +60,11 @@ static tutti_status connect_pairs(struct trial *trial, struct tutti_error *error
 static tutti_status write_word(struct trial *trial, struct tutti_error *error)
 {
     const struct report *peer = &trial->all[trial->peers[1]];
-    struct ibv_sge source = {(uintptr_t)&trial->words[1], sizeof *trial->words, trial->region->lkey};
-    struct ibv_send_wr request = {.sg_list = &source, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE,
+    struct ibv_sge source = {(uintptr_t)&trial->words[1], sizeof *trial->words,
+                             trial->region->lkey};
+    struct ibv_send_wr request = {.sg_list = &source,
+                                  .num_sge = 1,
+                                  .opcode = IBV_WR_RDMA_WRITE,
                                   .wr.rdma = {peer->address, peer->key}};
     if (tutti_pair_run(&trial->pairs[1], &request, WRITE_SECONDS, error) != TUTTI_OK) {
         return tutti_error_explain(error, "a test write to rank %d", trial->peers[1]);
@@ -72,17 +76,20 @@ static tutti_status read_word(struct trial *trial, struct tutti_error *error)
 {
     return __atomic_load_n(trial->words, __ATOMIC_ACQUIRE) == word_from(trial->peers[0])
                ? TUTTI_OK
-               : TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "a test write from rank %d did not arrive", trial->peers[0]);
+               : TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "a test write from rank %d did not arrive",
+                            trial->peers[0]);
 }
 
 static tutti_status run(struct trial *trial, struct tutti_meeting *meeting,
                         struct tutti_error *objection, struct tutti_error *error)
 {
-    tutti_status (*const steps[])(struct trial *, struct tutti_error *) = {prepare, connect_pairs, write_word, read_word};
+    tutti_status (*const steps[])(struct trial *, struct tutti_error *) = {prepare, connect_pairs,
+                                                                           write_word, read_word};
     objection->status = TUTTI_OK;
     for (size_t step = 0; step < TUTTI_COUNT(steps) && objection->status == TUTTI_OK; step++) {
         trial->mine.has_failed = steps[step](trial, objection) != TUTTI_OK;
-        TUTTI_TRY(tutti_meeting_share(meeting, &trial->mine, trial->all, sizeof trial->mine, error));
+        TUTTI_TRY(
+            tutti_meeting_share(meeting, &trial->mine, trial->all, sizeof trial->mine, error));
         for (int rank = meeting->ranks - 1; rank >= 0 && !trial->mine.has_failed; rank--) {
             if (trial->all[rank].has_failed) {
                 tutti_error_set(objection, TUTTI_ERROR_REMOTE, "it failed on rank %d", rank);
@@ -99,11 +106,13 @@ tutti_status tutti_rdma_trial(const struct tutti_nic_port *port, const struct tu
 {
     struct tutti_seat seat = atlas->seats[meeting->rank];
     int place = atlas->firsts[seat.node] + seat.index + atlas->ranks;
-    struct trial trial = {port, meeting->rank,
+    struct trial trial = {port,
+                          meeting->rank,
                           {atlas->members[(place - atlas->largest) % atlas->ranks],
                            atlas->members[(place + atlas->largest) % atlas->ranks]},
                           .all = calloc((size_t)atlas->ranks, sizeof(struct report))};
-    tutti_status status = trial.all != NULL ? run(&trial, meeting, objection, error) : TUTTI_FAIL_MEMORY(error);
+    tutti_status status =
+        trial.all != NULL ? run(&trial, meeting, objection, error) : TUTTI_FAIL_MEMORY(error);
     tutti_pair_destroy(&trial.pairs[0]);
     tutti_pair_destroy(&trial.pairs[1]);
     tutti_nic_deregister(trial.region);

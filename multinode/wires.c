@@ -103,10 +103,11 @@ static bool keeps_going(void *wires)
 static tutti_status call_peer(struct tutti_wire *wire, struct tutti_error *error)
 {
     struct tutti_wires *wires = wire->wires;
-    struct tutti_greeting greeting = {(uint32_t)wires->post->rank, wires->courier, wire->channel, {0}};
-    struct tutti_dial dial = {wires->lobby->tenant.identity, .hello = &greeting,
+    struct tutti_greeting greeting = {
+        (uint32_t)wires->post->rank, wires->courier, wire->channel, {0}};
+    struct tutti_dial dial = {wires->lobby->tenant.identity,  .hello = &greeting,
                               .hello_bytes = sizeof greeting, .interrupt = -1,
-                              .keeps_going = keeps_going, .context = wires};
+                              .keeps_going = keeps_going,     .context = wires};
     TUTTI_TRY(wires->transport->open(wire, &greeting, error));
     tutti_dial_aim(&dial, &wires->post->contacts[wire->peer].addresses);
     tutti_status status = tutti_dial(&dial, error);
@@ -135,14 +136,16 @@ tutti_status tutti_wires_post(struct tutti_wires *wires, const struct tutti_port
         if (*place == NULL) {
             return TUTTI_FAIL_MEMORY(error);
         }
-        **place = (struct tutti_wire){wires, (int)port->peer, channel, {-1, -1}, .next = wires->all};
+        **place =
+            (struct tutti_wire){wires, (int)port->peer, channel, {-1, -1}, .next = wires->all};
         wires->all = *place;
         TUTTI_TRY(call_peer(*place, error));
     }
     if (wires->spare == NULL && wires->unused == wires->parcel_count) {
         return TUTTI_FAIL(error, TUTTI_ERROR_INTERNAL, "the bridge has run out of parcels");
     }
-    struct tutti_parcel *copy = wires->spare != NULL ? wires->spare : &wires->parcels[wires->unused++];
+    struct tutti_parcel *copy =
+        wires->spare != NULL ? wires->spare : &wires->parcels[wires->unused++];
     wires->spare = copy->next;
     *copy = *parcel;
     copy->image = &wires->images[copy - wires->parcels];
@@ -175,7 +178,8 @@ tutti_status tutti_wire_advance(struct tutti_wire *wire, bool sends, size_t byte
             wires->finished = parcel;
         }
     }
-    return bytes == 0 ? TUTTI_OK : tutti_wire_fail(wire, "it sent more than it was asked to", error);
+    return bytes == 0 ? TUTTI_OK
+                      : tutti_wire_fail(wire, "it sent more than it was asked to", error);
 }
 
 const struct tutti_parcel *tutti_wires_take(struct tutti_wires *wires)

@@ -36,7 +36,7 @@ struct tutti_post {
     size_t depot_bytes;
     const struct tutti_nic_port *nic; /* NULL for TCP */
     const struct ibv_mr *depot_region;
-    bool flushes;   /* the depot is on a GPU that may see a completion before the data */
+    bool flushes; /* the depot is on a GPU that may see a completion before the data */
     bool zero_copy;
     int socket_bytes; /* or TUTTI_UNSET */
 };
@@ -109,7 +109,8 @@ struct tutti_wires {
     atomic_llong sent;
 };
 
-TUTTI_MUST_CHECK tutti_status tutti_wires_open(struct tutti_wires *wires, struct tutti_error *error);
+TUTTI_MUST_CHECK tutti_status tutti_wires_open(struct tutti_wires *wires,
+                                               struct tutti_error *error);
 
 /* On the courier's thread, at its end. */
 void tutti_wires_cut(struct tutti_wires *wires);
@@ -122,7 +123,8 @@ TUTTI_MUST_CHECK tutti_status tutti_wires_post(struct tutti_wires *wires,
                                                const struct tutti_parcel *parcel,
                                                struct tutti_error *error);
 
-/* Moves what it can, and sets `has_moved` if that is anything. Else it waits for up to `seconds`. */
+/* Moves what it can, and sets `has_moved` if that is anything. Else it waits for up to `seconds`.
+ */
 TUTTI_MUST_CHECK tutti_status tutti_wires_run(struct tutti_wires *wires, double seconds,
                                               struct tutti_error *error);
 

@@ -167,7 +167,8 @@ tutti_status tutti_check_request(const struct tutti_device *device, int rank, in
     return check_overlap(request, rank, error);
 }
 
-tutti_status tutti_check_same_backend(int rank, bool on_gpu, int other, bool other_on_gpu, struct tutti_error *error)
+tutti_status tutti_check_same_backend(int rank, bool on_gpu, int other, bool other_on_gpu,
+                                      struct tutti_error *error)
 {
     if (on_gpu != other_on_gpu) {
         return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,

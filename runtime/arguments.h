@@ -36,4 +36,6 @@ TUTTI_MUST_CHECK tutti_status tutti_check_request(const struct tutti_device *dev
                                                   int ranks, struct tutti_request *request,
                                                   struct tutti_error *error);
 
-TUTTI_MUST_CHECK tutti_status tutti_check_same_backend(int rank, bool on_gpu, int other, bool other_on_gpu, struct tutti_error *error);
+TUTTI_MUST_CHECK tutti_status tutti_check_same_backend(int rank, bool on_gpu, int other,
+                                                       bool other_on_gpu,
+                                                       struct tutti_error *error);

@@ -65,8 +65,12 @@ static tutti_status launch_list(struct tutti_batch batch, struct tutti_error *er
     struct tutti_bridge *bridge = comm->network.bridge;
     struct tutti_listing listing = {.blocks = 1};
     TUTTI_TRY(tutti_list_write(batch, &listing, error));
-    struct tutti_launch launch = {bridge != NULL ? TUTTI_BRIDGED_KERNEL : TUTTI_LIST_KERNEL, &listing.list,
-                                  listing.blocks, TUTTI_BULK_THREADS, batch.requests->stream, NULL};
+    struct tutti_launch launch = {bridge != NULL ? TUTTI_BRIDGED_KERNEL : TUTTI_LIST_KERNEL,
+                                  &listing.list,
+                                  listing.blocks,
+                                  TUTTI_BULK_THREADS,
+                                  batch.requests->stream,
+                                  NULL};
     size_t bytes = comm->items.count * sizeof *comm->items.at;
     void *items = listing.list.inline_items;
     if (bytes > sizeof listing.list.inline_items) {
@@ -92,7 +96,8 @@ static tutti_status join_streams(struct tutti_batch batch, bool before, struct t
     struct tutti_queue *queue = &batch.comm->queue;
     CUstream first = batch.requests->stream;
     CUstream previous = first;
-    TUTTI_FOR_REQUESTS(request, batch) {
+    TUTTI_FOR_REQUESTS(request, batch)
+    {
         CUstream other = request->stream;
         if (other != first && other != previous) {
             TUTTI_TRY(
@@ -113,7 +118,8 @@ static tutti_status launch(struct tutti_batch batch, bool single, struct tutti_e
     if (has_streams) {
         TUTTI_TRY(join_streams(batch, true, error));
     }
-    TUTTI_TRY(single && !tutti_is_message(batch.requests->kind) && !tutti_comm_spans_nodes(batch.comm)
+    TUTTI_TRY(single && !tutti_is_message(batch.requests->kind) &&
+                      !tutti_comm_spans_nodes(batch.comm)
                   ? launch_one(batch.comm, batch.requests, error)
                   : launch_list(batch, error));
     if (has_streams) {
@@ -145,7 +151,8 @@ double tutti_batch_microseconds(struct tutti_batch batch)
     double collectives = 0;
     double sends = 0;
     double receives = 0;
-    TUTTI_FOR_REQUESTS(request, batch) {
+    TUTTI_FOR_REQUESTS(request, batch)
+    {
         double *sum = request->kind == TUTTI_SEND      ? &sends
                       : request->kind == TUTTI_RECEIVE ? &receives
                                                        : &collectives;

@@ -45,10 +45,11 @@ static tutti_status read_config(const tutti_config *given, tutti_config *config,
 }
 
 /* Where some of a parent's ranks meet: at the door of the first. */
-static struct tutti_invitation invite(const tutti_comm *parent, int first, const void *salt, size_t bytes)
+static struct tutti_invitation invite(const tutti_comm *parent, int first, const void *salt,
+                                      size_t bytes)
 {
-    struct tutti_invitation invitation = {.identity = tutti_identity_derive(parent->identity, salt, bytes),
-                                          .rank_zero_hosts = 1};
+    struct tutti_invitation invitation = {
+        .identity = tutti_identity_derive(parent->identity, salt, bytes), .rank_zero_hosts = 1};
     if (tutti_comm_spans_nodes(parent)) {
         invitation.addresses = parent->network.contacts[first].addresses;
     }
@@ -79,11 +80,17 @@ static tutti_status share_choices(tutti_comm *parent, struct choice mine, struct
                                   struct tutti_error *error)
 {
     if (!tutti_comm_spans_nodes(parent)) {
-        return tutti_mesh_exchange(parent->mesh, TUTTI_TOPIC_SPLIT, &mine, all, sizeof mine, -1, NULL, error);
+        return tutti_mesh_exchange(parent->mesh, TUTTI_TOPIC_SPLIT, &mine, all, sizeof mine, -1,
+                                   NULL, error);
     }
     struct tutti_meeting meeting = {invite(parent, 0, &parent->splits, sizeof parent->splits),
-                                    parent->network.door, parent->mesh, "split", parent->rank, parent->ranks,
-                                    (double)parent->settings.of[TUTTI_SET_INIT_TIMEOUT], .socket = -1};
+                                    parent->network.door,
+                                    parent->mesh,
+                                    "split",
+                                    parent->rank,
+                                    parent->ranks,
+                                    (double)parent->settings.of[TUTTI_SET_INIT_TIMEOUT],
+                                    .socket = -1};
     tutti_status status = tutti_meeting_open(&meeting, error);
     if (status == TUTTI_OK) {
         status = tutti_meeting_share(&meeting, &mine, all, sizeof mine, error);

@@ -32,8 +32,10 @@ static struct cut cut_buffer(const struct tutti_atlas *atlas, const struct tutti
     uint32_t nodes = (uint32_t)atlas->nodes;
     uint32_t levels = tutti_tree_levels(atlas->nodes);
     uint32_t top = (uint32_t)tutti_min(nodes, TUTTI_TREE_RADIX);
-    struct cut cut = {tutti_piece_climb, {0, top + (TUTTI_TREE_RADIX + 2) * levels, 2 + 2 * levels},
-                      bytes > SMALL_BYTES ? atlas->smallest : 1, 1};
+    struct cut cut = {tutti_piece_climb,
+                      {0, top + (TUTTI_TREE_RADIX + 2) * levels, 2 + 2 * levels},
+                      bytes > SMALL_BYTES ? atlas->smallest : 1,
+                      1};
     if (bytes > SMALL_BYTES && nodes > 2) {
         cut.travel = tutti_piece_exchange;
         cut.needs = (struct tutti_needs){0, 3 * nodes, 2 * nodes};
@@ -51,8 +53,9 @@ static struct cut cut_by_rank(const struct tutti_atlas *atlas, const struct tutt
     uint32_t nodes = (uint32_t)atlas->nodes;
     uint32_t per_gate = nodes * (uint32_t)tutti_divide_up(atlas->largest, atlas->smallest);
     if (request->kind == TUTTI_ALL_GATHER || request->kind == TUTTI_REDUCE_SCATTER) {
-        return (struct cut){tutti_piece_exchange,
-                            .needs = {bytes, per_gate + nodes, per_gate + 2 + nodes / TUTTI_NODE_RANKS}};
+        return (struct cut){
+            tutti_piece_exchange,
+            .needs = {bytes, per_gate + nodes, per_gate + 2 + nodes / TUTTI_NODE_RANKS}};
     }
     return (struct cut){tutti_piece_pass, .needs = {bytes, 2 * (uint32_t)atlas->ranks, 1}};
 }
@@ -91,7 +94,8 @@ static uint32_t move_shards(struct tutti_scribe *scribe, const struct tutti_requ
         uint64_t offset = (uint64_t)rank * bytes;
         struct tutti_piece gathered = {0, offset, bytes, rank, rank, TUTTI_NOBODY};
         struct tutti_piece reduced = {offset, 0, bytes, rank, TUTTI_NOBODY, rank};
-        stages = tutti_piece_exchange(scribe, request->kind == TUTTI_ALL_GATHER ? &gathered : &reduced);
+        stages =
+            tutti_piece_exchange(scribe, request->kind == TUTTI_ALL_GATHER ? &gathered : &reduced);
     }
     return stages;
 }
@@ -103,7 +107,10 @@ static uint32_t pass(struct tutti_scribe *scribe, const struct tutti_request *re
     uint64_t bytes = tutti_request_bytes(request);
     struct tutti_piece piece = {shape->input_per_rank ? (uint64_t)taker * bytes : 0,
                                 shape->output_per_rank ? (uint64_t)giver * bytes : 0,
-                                bytes, giver, giver, taker};
+                                bytes,
+                                giver,
+                                giver,
+                                taker};
     bool exists = (shape->input != TUTTI_ROOT_ONLY || giver == request->root) &&
                   (shape->output != TUTTI_ROOT_ONLY || taker == request->root);
     return exists ? tutti_piece_pass(scribe, &piece) : 0;
@@ -129,7 +136,8 @@ static void vouch_in_a_ring(struct tutti_scribe *scribe, uint32_t stage)
     struct tutti_seat seat = atlas->seats[scribe->rank];
     if (seat.index == 0) {
         int previous = (seat.node + atlas->nodes - 1) % atlas->nodes;
-        tutti_vouch(scribe, *tutti_node_members(atlas, (seat.node + 1) % atlas->nodes), true, stage);
+        tutti_vouch(scribe, *tutti_node_members(atlas, (seat.node + 1) % atlas->nodes), true,
+                    stage);
         tutti_vouch(scribe, *tutti_node_members(atlas, previous), false, stage);
     }
 }
@@ -153,7 +161,8 @@ tutti_status tutti_plan_crossing(struct tutti_scribe *scribe, const struct tutti
                                  struct tutti_error *error)
 {
     const struct tutti_atlas *atlas = scribe->atlas;
-    struct cut cut = is_per_rank(request) ? cut_by_rank(atlas, request) : cut_buffer(atlas, request);
+    struct cut cut =
+        is_per_rank(request) ? cut_by_rank(atlas, request) : cut_buffer(atlas, request);
     struct tutti_work work = tutti_work_for(request);
     work.route.output_bytes = request->output.bytes;
     struct tutti_pair label = tutti_signature_of(request, &work); /* grids may differ by node */
@@ -166,7 +175,7 @@ tutti_status tutti_plan_crossing(struct tutti_scribe *scribe, const struct tutti
     /* Stage 0 gathers inside the node, and is also when the scalars of a scaled sum travel. */
     bool gathers = !is_per_rank(request) || request->kind == TUTTI_REDUCE_SCATTER;
     scribe->idle_stages = gathers && atlas->largest == 1 && request->op != TUTTI_SCALED_SUM;
-    uint32_t stages = !is_per_rank(request)             ? move_buffer(scribe, request, cut)
+    uint32_t stages = !is_per_rank(request)            ? move_buffer(scribe, request, cut)
                       : cut.travel == tutti_piece_pass ? move_pairs(scribe, request)
                                                        : move_shards(scribe, request);
     vouch_in_a_ring(scribe, gathers);
@@ -174,16 +183,19 @@ tutti_status tutti_plan_crossing(struct tutti_scribe *scribe, const struct tutti
     return TUTTI_OK;
 }
 
-double tutti_crossing_microseconds(const struct tutti_atlas *atlas, int rank, const struct tutti_request *request)
+double tutti_crossing_microseconds(const struct tutti_atlas *atlas, int rank,
+                                   const struct tutti_request *request)
 {
     const double hop = 8;
     const double bytes_per_microsecond = 45e3;
-    double bytes = (double)(request->input.bytes > request->output.bytes ? request->input.bytes : request->output.bytes);
+    double bytes = (double)(request->input.bytes > request->output.bytes ? request->input.bytes
+                                                                         : request->output.bytes);
     if (tutti_is_message(request->kind)) {
         bool is_far = atlas->seats[request->root].node != atlas->seats[rank].node;
         return is_far ? hop + bytes / bytes_per_microsecond : 0;
     }
-    bool is_shared = !is_per_rank(request) || cut_by_rank(atlas, request).travel != tutti_piece_pass;
+    bool is_shared =
+        !is_per_rank(request) || cut_by_rank(atlas, request).travel != tutti_piece_pass;
     double hops = request->kind == TUTTI_ALL_REDUCE ? 2 : 1;
     bytes *= (atlas->nodes - 1.0) / atlas->nodes / (is_shared ? atlas->smallest : 1);
     return atlas->nodes > 1 ? hops * (hop + bytes / bytes_per_microsecond) : 0;

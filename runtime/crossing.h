@@ -11,4 +11,5 @@ TUTTI_MUST_CHECK tutti_status tutti_plan_crossing(struct tutti_scribe *scribe,
                                                   struct tutti_error *error);
 
 /* What the network adds to a call, from a model of one 400 Gb/s NIC for each rank. */
-double tutti_crossing_microseconds(const struct tutti_atlas *atlas, int rank, const struct tutti_request *request);
+double tutti_crossing_microseconds(const struct tutti_atlas *atlas, int rank,
+                                   const struct tutti_request *request);

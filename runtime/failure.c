@@ -23,8 +23,9 @@ static tutti_status explain_dispute(const tutti_comm *comm, const struct tutti_d
     bool plan = false;
     if (dispute->ours.signature.low == 0) {
         return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
-                          "rank %d receives %" PRIu64 " bytes, but rank %d sent %" PRIu64, comm->rank,
-                          dispute->ours.signature.high, dispute->peer, dispute->theirs.signature.high);
+                          "rank %d receives %" PRIu64 " bytes, but rank %d sent %" PRIu64,
+                          comm->rank, dispute->ours.signature.high, dispute->peer,
+                          dispute->theirs.signature.high);
     }
     do {
         tutti_signature_describe(dispute->ours.signature, plan, ours, sizeof ours);
@@ -33,11 +34,13 @@ static tutti_status explain_dispute(const tutti_comm *comm, const struct tutti_d
     } while (plan && strcmp(ours, theirs) == 0);
     char which[48] = "";
     if (dispute->theirs.sequence != dispute->ours.sequence) {
-        snprintf(which, sizeof which, " as collective %" PRIu64, number_of(comm, dispute->theirs.sequence));
+        snprintf(which, sizeof which, " as collective %" PRIu64,
+                 number_of(comm, dispute->theirs.sequence));
     }
-    return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
-                      "ranks disagree on collective %" PRIu64 ": rank %d called %s, but rank %d called %s%s",
-                      number_of(comm, dispute->ours.sequence), comm->rank, ours, dispute->peer, theirs, which);
+    return TUTTI_FAIL(
+        error, TUTTI_ERROR_USAGE,
+        "ranks disagree on collective %" PRIu64 ": rank %d called %s, but rank %d called %s%s",
+        number_of(comm, dispute->ours.sequence), comm->rank, ours, dispute->peer, theirs, which);
 }
 
 tutti_status tutti_failure_read(const tutti_comm *comm, struct tutti_error *error)
@@ -53,7 +56,8 @@ tutti_status tutti_failure_read(const tutti_comm *comm, struct tutti_error *erro
                                     {mailbox->ours, mailbox->sequence, 0},
                                     {mailbox->theirs, mailbox->sequence, 0}};
     if (mailbox->ours.low != 0) {
-        int used = snprintf(call, sizeof call, "collective %" PRIu64 ", ", number_of(comm, mailbox->sequence));
+        int used = snprintf(call, sizeof call, "collective %" PRIu64 ", ",
+                            number_of(comm, mailbox->sequence));
         tutti_signature_describe(mailbox->ours, false, call + used, sizeof call - (size_t)used);
     }
     tutti_mesh_describe(comm->mesh, (int)mailbox->peer, peer, sizeof peer);
@@ -66,7 +70,8 @@ tutti_status tutti_failure_read(const tutti_comm *comm, struct tutti_error *erro
                           comm->rank, call);
     case TUTTI_PEER_QUIT:
         return TUTTI_FAIL(error, TUTTI_ERROR_REMOTE,
-                          "rank %d waited in %s for a rank that had given up: %s", comm->rank, call, peer);
+                          "rank %d waited in %s for a rank that had given up: %s", comm->rank, call,
+                          peer);
     case TUTTI_BRIDGE_FAILED:
         *error = *tutti_bridge_failure(comm->network.bridge);
         return tutti_error_explain(error, "rank %d failed in %s", comm->rank, call);
@@ -86,7 +91,8 @@ void tutti_failure_for_peers(const tutti_comm *comm, const struct tutti_dispute 
         tutti_mesh_describe(comm->mesh, (int)mailbox->peer, error->text, sizeof error->text);
         error->status = TUTTI_ERROR_REMOTE;
     } else if (mailbox->cause == TUTTI_ABORTED) {
-        tutti_error_set(error, TUTTI_ERROR_REMOTE, "rank %d revoked or aborted its communicator", comm->rank);
+        tutti_error_set(error, TUTTI_ERROR_REMOTE, "rank %d revoked or aborted its communicator",
+                        comm->rank);
     } else {
         error->status = tutti_failure_read(comm, error);
     }

@@ -118,7 +118,8 @@ static tutti_status property_of(const tutti_comm *comm, tutti_property property,
         [TUTTI_HASH] = (int64_t)comm->identity.name,
         [TUTTI_NODES] = network->atlas.nodes,
         [TUTTI_NODE] = network->atlas.seats[comm->rank].node,
-        [TUTTI_CONNECTIONS] = network->bridge != NULL ? tutti_bridge_connections(network->bridge) : 0,
+        [TUTTI_CONNECTIONS] =
+            network->bridge != NULL ? tutti_bridge_connections(network->bridge) : 0,
         [TUTTI_TCP_BYTES] = network->nic.context == NULL ? sent : 0,
         [TUTTI_RDMA_BYTES] = network->nic.context != NULL ? sent : 0,
     };

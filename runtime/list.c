@@ -41,9 +41,11 @@ static tutti_status add_collective(tutti_comm *comm, const struct tutti_request 
 }
 
 /* The table has a flow for each peer and direction. A rank's messages to itself count as sends. */
-static void count_messages(struct tutti_batch batch, struct tutti_list *list, struct tutti_flow *table)
+static void count_messages(struct tutti_batch batch, struct tutti_list *list,
+                           struct tutti_flow *table)
 {
-    TUTTI_FOR_REQUESTS(request, batch) {
+    TUTTI_FOR_REQUESTS(request, batch)
+    {
         bool sends = request->kind == TUTTI_SEND;
         if (sends || (request->kind == TUTTI_RECEIVE && request->root != batch.comm->rank)) {
             struct tutti_flow *flow = &table[2 * request->root + sends];
@@ -78,10 +80,11 @@ static tutti_status share_depot(const tutti_comm *comm, const struct tutti_list 
                           messages, TUTTI_PORT_LIMIT);
     }
     if (flows > room || list->flows > TUTTI_BRIDGED_FLOW_LIMIT) {
-        return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
-                          "the group has %u ranks to send to and receive from; the limit is %d, and "
-                          "one on another node takes 8 KiB of TUTTI_DEPOT_BYTES",
-                          list->flows, TUTTI_BRIDGED_FLOW_LIMIT);
+        return TUTTI_FAIL(
+            error, TUTTI_ERROR_ARGUMENT,
+            "the group has %u ranks to send to and receive from; the limit is %d, and "
+            "one on another node takes 8 KiB of TUTTI_DEPOT_BYTES",
+            list->flows, TUTTI_BRIDGED_FLOW_LIMIT);
     }
     for (*slots = DEPOT_RING_SLOTS; *slots * flows > room;) {
         *slots /= 2;
@@ -103,7 +106,8 @@ static uint64_t add_flows(tutti_comm *comm, struct tutti_flow *table, uint32_t s
             continue;
         }
         flow->is_send = (uint32_t)index % 2;
-        flow->peer = (uint32_t)(is_remote(comm, peer) ? peer : comm->network.atlas.seats[peer].index);
+        flow->peer =
+            (uint32_t)(is_remote(comm, peer) ? peer : comm->network.atlas.seats[peer].index);
         flow->depot_first = used;
         flow->depot_slots = is_remote(comm, peer) ? slots : 0;
         tutti_words_add(&comm->items, flow, sizeof *flow);
@@ -118,7 +122,8 @@ static uint64_t add_flows(tutti_comm *comm, struct tutti_flow *table, uint32_t s
 static void fill_messages(struct tutti_batch batch, struct tutti_flow *table,
                           struct tutti_message *messages)
 {
-    TUTTI_FOR_REQUESTS(request, batch) {
+    TUTTI_FOR_REQUESTS(request, batch)
+    {
         bool sends = request->kind == TUTTI_SEND;
         if (!tutti_is_message(request->kind)) {
             continue;
@@ -134,17 +139,22 @@ static void fill_messages(struct tutti_batch batch, struct tutti_flow *table,
 }
 
 /* A port for each message to or from another node. A courier has a part if it has a stripe. */
-static struct tutti_order order_for(tutti_comm *comm, const struct tutti_flow *flows, uint32_t count,
-                                    struct tutti_words *ports)
+static struct tutti_order order_for(tutti_comm *comm, const struct tutti_flow *flows,
+                                    uint32_t count, struct tutti_words *ports)
 {
     const struct tutti_message *messages = (const struct tutti_message *)(flows + count);
     struct tutti_order order = {.ports = 0};
     for (const struct tutti_flow *flow = flows; flow < flows + count; flow++) {
-        struct tutti_port port = {0, 0, flow->depot_first * TUTTI_SLOT_BYTES, flow->depot_slots,
-                                  flow->peer, flow->is_send};
+        struct tutti_port port = {0,
+                                  0,
+                                  flow->depot_first * TUTTI_SLOT_BYTES,
+                                  flow->depot_slots,
+                                  flow->peer,
+                                  flow->is_send};
         for (uint32_t index = 0; flow->depot_slots > 0 && index < flow->messages; index++) {
             port.bytes = messages[flow->first_message + index].bytes;
-            uint64_t stripes = tutti_divide_up(tutti_message_chunks(port.bytes), TUTTI_STRIPE_CHUNKS);
+            uint64_t stripes =
+                tutti_divide_up(tutti_message_chunks(port.bytes), TUTTI_STRIPE_CHUNKS);
             uint32_t couriers = (uint32_t)tutti_min(stripes, comm->network.scribe.couriers);
             order.couriers = couriers > order.couriers ? couriers : order.couriers;
             order.ports++;
@@ -155,7 +165,8 @@ static struct tutti_order order_for(tutti_comm *comm, const struct tutti_flow *f
     return order;
 }
 
-static void add_order(tutti_comm *comm, const struct tutti_flow *flows, struct tutti_listing *listing)
+static void add_order(tutti_comm *comm, const struct tutti_flow *flows,
+                      struct tutti_listing *listing)
 {
     struct tutti_words *ports = &comm->network.scribe.ports;
     tutti_words_clear(ports);
@@ -199,7 +210,8 @@ tutti_status tutti_list_write(struct tutti_batch batch, struct tutti_listing *li
 {
     bool has_messages = false;
     tutti_words_clear(&batch.comm->items);
-    TUTTI_FOR_REQUESTS(request, batch) {
+    TUTTI_FOR_REQUESTS(request, batch)
+    {
         has_messages |= tutti_is_message(request->kind);
         if (!tutti_is_message(request->kind)) {
             TUTTI_TRY(add_collective(batch.comm, request, listing, error));

@@ -11,7 +11,8 @@ struct tutti_listing {
 };
 
 /* With the queue's lock. It starts with its counts zeroed. */
-TUTTI_MUST_CHECK tutti_status tutti_list_write(struct tutti_batch batch, struct tutti_listing *listing,
+TUTTI_MUST_CHECK tutti_status tutti_list_write(struct tutti_batch batch,
+                                               struct tutti_listing *listing,
                                                struct tutti_error *error);
 
 /* The work of a collective on one node. */

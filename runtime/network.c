@@ -60,10 +60,11 @@ static int32_t offer_rdma(tutti_comm *comm)
                    ? IBV_LINK_LAYER_ETHERNET
                    : IBV_LINK_LAYER_INFINIBAND;
     }
-    bool expected = !comm->settings.of[TUTTI_SET_RDMA_DISABLE] &&
-                    (network->nic.context != NULL || tutti_setting_text(TUTTI_SET_RDMA_DEVICES) != NULL);
-    tutti_log(expected ? TUTTI_LOG_WARN : TUTTI_LOG_INFO, "using TCP, since rank %d has no RDMA: %s",
-              comm->rank, why.text);
+    bool expected =
+        !comm->settings.of[TUTTI_SET_RDMA_DISABLE] &&
+        (network->nic.context != NULL || tutti_setting_text(TUTTI_SET_RDMA_DEVICES) != NULL);
+    tutti_log(expected ? TUTTI_LOG_WARN : TUTTI_LOG_INFO,
+              "using TCP, since rank %d has no RDMA: %s", comm->rank, why.text);
     drop_rdma(network);
     return IBV_LINK_LAYER_UNSPECIFIED;
 }
@@ -77,9 +78,11 @@ static tutti_status prepare(tutti_comm *comm, struct introduction *mine, struct 
         TUTTI_TRY(tutti_addresses_find(&addresses, network->atlas.seats[comm->rank].index, error));
         TUTTI_TRY(tutti_door_open(&network->door, &addresses, error));
     }
-    TUTTI_TRY(tutti_pool_take(&comm->device->pinned, sizeof(struct tutti_desk), &network->desk, error));
-    TUTTI_TRY(tutti_pool_take(&comm->device->pinned, (size_t)comm->settings.of[TUTTI_SET_DEPOT_BYTES],
-                              &network->depot, error));
+    TUTTI_TRY(
+        tutti_pool_take(&comm->device->pinned, sizeof(struct tutti_desk), &network->desk, error));
+    TUTTI_TRY(tutti_pool_take(&comm->device->pinned,
+                              (size_t)comm->settings.of[TUTTI_SET_DEPOT_BYTES], &network->depot,
+                              error));
     *mine = (struct introduction){
         {*tutti_door_addresses(network->door), getpid(), ""},
         comm->settings,
@@ -131,15 +134,18 @@ static tutti_status agree_on_rdma(tutti_comm *comm, const struct introduction *a
     }
     for (int rank = comm->ranks - 1; rank >= 0; rank--) {
         if (all[rank].link_layer != all[comm->rank].link_layer) {
-            tutti_error_set(&objection, TUTTI_ERROR_REMOTE, "rank %d has no port of the kind that rank %d has", rank, comm->rank);
+            tutti_error_set(&objection, TUTTI_ERROR_REMOTE,
+                            "rank %d has no port of the kind that rank %d has", rank, comm->rank);
         }
     }
     if (objection.status == TUTTI_OK) {
         TUTTI_TRY(tutti_rdma_trial(&network->nic, &network->atlas, meeting, &objection, error));
     }
     if (objection.status != TUTTI_OK) {
-        bool speaks = network->atlas.seats[comm->rank].index == 0 || objection.status != TUTTI_ERROR_REMOTE;
-        tutti_log(speaks ? TUTTI_LOG_WARN : TUTTI_LOG_INFO, "using TCP in place of RDMA: %s", objection.text);
+        bool speaks =
+            network->atlas.seats[comm->rank].index == 0 || objection.status != TUTTI_ERROR_REMOTE;
+        tutti_log(speaks ? TUTTI_LOG_WARN : TUTTI_LOG_INFO, "using TCP in place of RDMA: %s",
+                  objection.text);
         drop_rdma(network);
     }
     return TUTTI_OK;
@@ -152,7 +158,8 @@ static void mention_separation(const tutti_comm *comm, const struct introduction
     struct tutti_seat seat = atlas->seats[comm->rank];
     for (int node = 0; node < seat.node && seat.index == 0; node++) {
         int first = *tutti_node_members(atlas, node);
-        if (all[first].node == all[comm->rank].node && tutti_node_size(atlas, node) < TUTTI_BRIDGED_NODE_RANKS) {
+        if (all[first].node == all[comm->rank].node &&
+            tutti_node_size(atlas, node) < TUTTI_BRIDGED_NODE_RANKS) {
             tutti_log(TUTTI_LOG_WARN,
                       "ranks %d and %d are on one machine, but talk over the network, since they "
                       "cannot pass descriptors: are they in different network namespaces?",
@@ -162,7 +169,8 @@ static void mention_separation(const tutti_comm *comm, const struct introduction
     }
 }
 
-static tutti_status agree(tutti_comm *comm, const struct introduction *all, struct tutti_meeting *meeting, struct tutti_error *error)
+static tutti_status agree(tutti_comm *comm, const struct introduction *all,
+                          struct tutti_meeting *meeting, struct tutti_error *error)
 {
     struct tutti_network *network = &comm->network;
     network->contacts = calloc((size_t)comm->ranks, sizeof *network->contacts);
@@ -171,8 +179,9 @@ static tutti_status agree(tutti_comm *comm, const struct introduction *all, stru
     }
     for (int rank = 0; rank < comm->ranks; rank++) {
         network->contacts[rank] = all[rank].contact;
-        network->gpu_outsiders += network->atlas.seats[rank].node != network->atlas.seats[comm->rank].node &&
-                                  memcmp(&all[rank].gpu, &comm->device->uuid, sizeof(CUuuid)) == 0;
+        network->gpu_outsiders +=
+            network->atlas.seats[rank].node != network->atlas.seats[comm->rank].node &&
+            memcmp(&all[rank].gpu, &comm->device->uuid, sizeof(CUuuid)) == 0;
         tutti_settings_agree(&comm->settings, &all[rank].settings);
     }
     for (int rank = 0; rank < comm->ranks; rank++) {
@@ -267,12 +276,16 @@ tutti_status tutti_network_start(tutti_comm *comm, struct tutti_error *error)
     if (settings[TUTTI_SET_GPUDIRECT] && move_depot_to_gpu(comm, &flushes, error) != TUTTI_OK) {
         tutti_log(TUTTI_LOG_WARN, "rank %d does without GPUDirect: %s", comm->rank, error->text);
     }
-    world->spin_polls = network->has_spare_cores ? world->spin_polls : 0; /* the couriers need one */
+    world->spin_polls =
+        network->has_spare_cores ? world->spin_polls : 0; /* the couriers need one */
     world->desk = clear_desk(comm);
     world->depot = network->depot->memory;
-    *scribe = (struct tutti_scribe){&network->atlas, world, comm->rank,
+    *scribe = (struct tutti_scribe){&network->atlas,
+                                    world,
+                                    comm->rank,
                                     (uint64_t)settings[TUTTI_SET_DEPOT_BYTES],
-                                    (uint64_t)settings[TUTTI_SET_SEGMENT_BYTES], .couriers = scribe->couriers};
+                                    (uint64_t)settings[TUTTI_SET_SEGMENT_BYTES],
+                                    .couriers = scribe->couriers};
     struct tutti_bridge_plan plan = {
         {comm->rank, comm->ranks, network->contacts, world->depot, scribe->depot_bytes,
          network->nic.context != NULL ? &network->nic : NULL, network->depot_region, flushes,
@@ -284,7 +297,9 @@ tutti_status tutti_network_start(tutti_comm *comm, struct tutti_error *error)
         .mailbox = world->mailbox,
         .couriers = scribe->couriers,
         .spins = network->has_spare_cores,
-        .cpus = tutti_cpus_near(comm->device, &near) && CPU_COUNT(&near) > (int)scribe->couriers ? &near : NULL,
+        .cpus = tutti_cpus_near(comm->device, &near) && CPU_COUNT(&near) > (int)scribe->couriers
+                    ? &near
+                    : NULL,
         .explain = explain,
         .context = comm,
     };
@@ -302,7 +317,8 @@ void tutti_network_release(struct tutti_network *network, struct tutti_device *d
     tutti_bridge_close(network->bridge);
     drop_rdma(network);
     if (device != NULL) {
-        tutti_pool_give(network->depot_is_on_gpu ? &device->local : &device->pinned, network->depot);
+        tutti_pool_give(network->depot_is_on_gpu ? &device->local : &device->pinned,
+                        network->depot);
         tutti_pool_give(&device->pinned, network->desk);
     }
     tutti_door_release(network->door);

@@ -24,7 +24,8 @@ struct tutti_network {
 
 /* Collective, on an entered device. The ranks learn how to reach each other, and agree on their
  * settings and on a transport. */
-TUTTI_MUST_CHECK tutti_status tutti_network_introduce(tutti_comm *comm, struct tutti_meeting *meeting,
+TUTTI_MUST_CHECK tutti_status tutti_network_introduce(tutti_comm *comm,
+                                                      struct tutti_meeting *meeting,
                                                       struct tutti_error *error);
 
 /* Once the heaps are there. */

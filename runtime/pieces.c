@@ -10,13 +10,15 @@ static int node_of(const struct tutti_scribe *scribe, int rank)
 static int gate_on(const struct tutti_scribe *scribe, const struct tutti_piece *piece, int node)
 {
     const struct tutti_atlas *atlas = scribe->atlas;
-    return tutti_node_members(atlas, node)[atlas->seats[piece->home].index % tutti_node_size(atlas, node)];
+    return tutti_node_members(atlas,
+                              node)[atlas->seats[piece->home].index % tutti_node_size(atlas, node)];
 }
 
 /* Whether that rank, or else every rank, is on one of `count` nodes from `first` on. */
 static bool lies_on(const struct tutti_scribe *scribe, int rank, int first, int count)
 {
-    return rank == TUTTI_NOBODY || (node_of(scribe, rank) >= first && node_of(scribe, rank) < first + count);
+    return rank == TUTTI_NOBODY ||
+           (node_of(scribe, rank) >= first && node_of(scribe, rank) < first + count);
 }
 
 /* Scaling happens inside the node. An average of floats is divided there too, so that no partial
@@ -49,7 +51,8 @@ static void gather_in_node(struct tutti_scribe *scribe, const struct tutti_piece
         tutti_draft_end(scribe, draft);
     }
     tutti_draft_begin(draft, 1, piece->bytes, op_for(scribe, true, false));
-    for (int index = 0; scribe->rank == gate && index < tutti_node_size(scribe->atlas, node); index++) {
+    for (int index = 0; scribe->rank == gate && index < tutti_node_size(scribe->atlas, node);
+         index++) {
         if (piece->giver != TUTTI_NOBODY && piece->giver != members[index]) {
             continue;
         }
@@ -75,7 +78,8 @@ static void share_in_node(struct tutti_scribe *scribe, const struct tutti_piece 
     if (scribe->rank != gate) {
         tutti_draft_begin(draft, stage + 1, piece->bytes, TUTTI_NO_OP);
     }
-    for (int index = 0; scribe->rank == gate && index < tutti_node_size(scribe->atlas, node); index++) {
+    for (int index = 0; scribe->rank == gate && index < tutti_node_size(scribe->atlas, node);
+         index++) {
         if (members[index] != gate && wants(piece, members[index])) {
             tutti_give(scribe, draft, members[index]);
         }
@@ -120,7 +124,8 @@ static void reduce_at_home(struct tutti_scribe *scribe, const struct tutti_piece
     int nodes = scribe->atlas->nodes;
     bool in_groups = reduction_stage(scribe->atlas) > 2;
     struct tutti_draft group;
-    tutti_draft_begin(result, reduction_stage(scribe->atlas), piece->bytes, op_for(scribe, false, true));
+    tutti_draft_begin(result, reduction_stage(scribe->atlas), piece->bytes,
+                      op_for(scribe, false, true));
     for (int first = 0; first < nodes; first += TUTTI_NODE_RANKS) {
         tutti_draft_begin(&group, 2, piece->bytes, op_for(scribe, false, false));
         for (int node = first; node < nodes && node < first + TUTTI_NODE_RANKS; node++) {

@@ -193,9 +193,11 @@ static void plan_bulk(const struct tutti_planner *planner, const struct tutti_re
     plan_rounds(planner, work);
 }
 
-uint32_t tutti_plan_block_limit(const struct tutti_planner *planner, const struct tutti_request *request)
+uint32_t tutti_plan_block_limit(const struct tutti_planner *planner,
+                                const struct tutti_request *request)
 {
-    return request->max_blocks > 0 ? clamp(request->max_blocks, planner->max_blocks) : planner->max_blocks;
+    return request->max_blocks > 0 ? clamp(request->max_blocks, planner->max_blocks)
+                                   : planner->max_blocks;
 }
 
 struct tutti_work tutti_plan(const struct tutti_planner *planner,

@@ -21,7 +21,8 @@ struct tutti_planner tutti_planner_make(const struct tutti_world *world,
                                         const struct tutti_settings *settings, bool on_gpu,
                                         uint32_t max_blocks);
 
-uint32_t tutti_plan_block_limit(const struct tutti_planner *planner, const struct tutti_request *request);
+uint32_t tutti_plan_block_limit(const struct tutti_planner *planner,
+                                const struct tutti_request *request);
 
 /* The work has no views yet. It has `offers_direct` and `direct_multicast` set if its buffers are
  * all that could stand in the way of them. */

@@ -94,7 +94,8 @@ static void add_port(struct tutti_scribe *scribe, struct tutti_port port, uint32
     port.first = first;
     order->ports++;
     order->first_step = first < order->first_step ? first : order->first_step;
-    order->end_step = first + order->rounds > order->end_step ? first + order->rounds : order->end_step;
+    order->end_step =
+        first + order->rounds > order->end_step ? first + order->rounds : order->end_step;
     note_stage(scribe, stage + 1);
     tutti_words_add(&scribe->ports, &port, sizeof port);
 }
@@ -134,12 +135,14 @@ void tutti_take(struct tutti_scribe *scribe, struct tutti_draft *draft, int give
                              scribe->taken[seat.index]++);
         return;
     }
-    struct tutti_port port = {draft->haul.bytes, .offset = new_depot_ring(scribe), .peer = (uint32_t)giver};
+    struct tutti_port port = {draft->haul.bytes, .offset = new_depot_ring(scribe),
+                              .peer = (uint32_t)giver};
     *source = depot_place(scribe, port.offset);
     add_port(scribe, port, draft->haul.stage - 1);
 }
 
-void tutti_write_output(const struct tutti_scribe *scribe, struct tutti_draft *draft, uint64_t offset)
+void tutti_write_output(const struct tutti_scribe *scribe, struct tutti_draft *draft,
+                        uint64_t offset)
 {
     uint64_t target = (uintptr_t)scribe->relay.work.output + offset;
     if (draft->haul.op != TUTTI_NO_OP || draft->sources[0] != target) {
@@ -171,8 +174,10 @@ void tutti_draft_end(struct tutti_scribe *scribe, struct tutti_draft *draft)
     if (haul.targets == 0 || haul.bytes == 0) {
         return;
     }
-    /* Reducing one source is a copy, but for the type whose infinities saturate when it is rounded. */
-    if (haul.sources == 1 && haul.op < TUTTI_AVERAGE && scribe->relay.work.type != TUTTI_FLOAT8_E5M2) {
+    /* Reducing one source is a copy, but for the type whose infinities saturate when it is rounded.
+     */
+    if (haul.sources == 1 && haul.op < TUTTI_AVERAGE &&
+        scribe->relay.work.type != TUTTI_FLOAT8_E5M2) {
         haul.op = TUTTI_NO_OP;
     }
     note_stage(scribe, haul.stage);

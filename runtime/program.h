@@ -47,21 +47,24 @@ struct tutti_scribe {
 };
 
 /* Cuts the pieces into rounds, alike on all ranks. It fails if the rings cannot be that small. */
-TUTTI_MUST_CHECK tutti_status tutti_scribe_begin(struct tutti_scribe *scribe, struct tutti_work work,
-                                                 struct tutti_needs needs,
+TUTTI_MUST_CHECK tutti_status tutti_scribe_begin(struct tutti_scribe *scribe,
+                                                 struct tutti_work work, struct tutti_needs needs,
                                                  struct tutti_error *error);
 
-static inline void tutti_draft_begin(struct tutti_draft *draft, uint32_t stage, uint64_t bytes, int op)
+static inline void tutti_draft_begin(struct tutti_draft *draft, uint32_t stage, uint64_t bytes,
+                                     int op)
 {
     draft->haul = (struct tutti_haul){bytes, 0, (uint8_t)stage, 0, 0, (uint8_t)op};
     draft->outbox = 0;
 }
 
-void tutti_read_input(const struct tutti_scribe *scribe, struct tutti_draft *draft, uint64_t offset);
+void tutti_read_input(const struct tutti_scribe *scribe, struct tutti_draft *draft,
+                      uint64_t offset);
 void tutti_take(struct tutti_scribe *scribe, struct tutti_draft *draft, int giver);
 
 /* It comes after the sources, and does nothing if it would copy the bytes onto themselves. */
-void tutti_write_output(const struct tutti_scribe *scribe, struct tutti_draft *draft, uint64_t offset);
+void tutti_write_output(const struct tutti_scribe *scribe, struct tutti_draft *draft,
+                        uint64_t offset);
 void tutti_give(struct tutti_scribe *scribe, struct tutti_draft *draft, int taker);
 
 void tutti_draft_end(struct tutti_scribe *scribe, struct tutti_draft *draft);
@@ -69,7 +72,8 @@ void tutti_draft_end(struct tutti_scribe *scribe, struct tutti_draft *draft);
 /* Sends a label to a rank on another node, or receives one, unless that stage does so already. */
 void tutti_vouch(struct tutti_scribe *scribe, int peer, bool sends, uint32_t stage);
 
-/* `stages` is the most that any rank has. Adds the relay, its ports and its program to the items. */
+/* `stages` is the most that any rank has. Adds the relay, its ports and its program to the items.
+ */
 void tutti_scribe_end(struct tutti_scribe *scribe, uint32_t stages, struct tutti_words *items);
 
 void tutti_scribe_release(struct tutti_scribe *scribe);

@@ -101,8 +101,8 @@ static tutti_status bind_multicast(struct registration *job, struct tutti_error 
         return TUTTI_OK;
     }
     TUTTI_TRY(tutti_multicast_create(&job->window->multicast, comm->mesh, &job->segment,
-                                     job->offers[tutti_mesh_rank(comm->mesh)].offset, job->window->buffer.bytes,
-                                     &objection, error));
+                                     job->offers[tutti_mesh_rank(comm->mesh)].offset,
+                                     job->window->buffer.bytes, &objection, error));
     if (objection.status != TUTTI_OK && tutti_mesh_rank(comm->mesh) == 0) {
         tutti_log(TUTTI_LOG_WARN, "not using NVSwitch multicast on a window: %s", objection.text);
     }

@@ -108,7 +108,8 @@ static tutti_status agree(tutti_comm *comm, struct accord *accord, struct tutti_
                                   error));
     for (int rank = 0; rank < ranks; rank++) {
         TUTTI_TRY(tutti_check_same_backend(tutti_mesh_name(comm->mesh, 0), cards[0].on_gpu,
-                                           tutti_mesh_name(comm->mesh, rank), cards[rank].on_gpu, error));
+                                           tutti_mesh_name(comm->mesh, rank), cards[rank].on_gpu,
+                                           error));
         tutti_settings_agree(&comm->settings, &cards[rank].settings);
     }
     *accord = (struct accord){TUTTI_BLOCK_LIMIT, true, true, TUTTI_PATH_SELF};
@@ -141,8 +142,7 @@ static tutti_status start_multicast(tutti_comm *comm, struct tutti_error *error)
                                      heaps->own.bytes, &objection, error));
     heaps->world.multicast = heaps->multicast.address;
     if (objection.status == TUTTI_OK) {
-        TUTTI_TRY(
-            tutti_selftest_multicast(comm, &objection, error));
+        TUTTI_TRY(tutti_selftest_multicast(comm, &objection, error));
         comm->first_sequence++;
     }
     if (objection.status != TUTTI_OK) {
@@ -174,7 +174,8 @@ static void describe(const tutti_comm *comm, struct accord accord)
               comm->heaps.world.multicast != NULL ? "on" : "off");
 }
 
-static tutti_status start_on_device(tutti_comm *comm, struct tutti_meeting *meeting, struct tutti_error *error)
+static tutti_status start_on_device(tutti_comm *comm, struct tutti_meeting *meeting,
+                                    struct tutti_error *error)
 {
     const int64_t *settings = comm->settings.of;
     bool on_gpu = tutti_device_is_gpu(comm->device);
@@ -232,18 +233,24 @@ static tutti_status join_node(tutti_comm *comm, struct tutti_meeting *meeting,
     if (!tutti_comm_spans_nodes(comm)) {
         tutti_meeting_drop_root(meeting);
     }
-    return tutti_mesh_join(comm->mesh, tutti_identity_derive(comm->identity, &seat.node, sizeof seat.node),
-                              tutti_node_members(atlas, seat.node), seat.index,
-                              tutti_node_size(atlas, seat.node), meeting->timeout,
-                              (struct tutti_lookout){tutti_meeting_check, meeting}, error);
+    return tutti_mesh_join(
+        comm->mesh, tutti_identity_derive(comm->identity, &seat.node, sizeof seat.node),
+        tutti_node_members(atlas, seat.node), seat.index, tutti_node_size(atlas, seat.node),
+        meeting->timeout, (struct tutti_lookout){tutti_meeting_check, meeting}, error);
 }
 
 tutti_status tutti_startup(tutti_comm *comm, const struct tutti_error *trouble,
                            struct tutti_error *error)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    struct tutti_meeting meeting = {comm->invitation, comm->network.door, comm->mesh, "init", comm->rank,
-                                    comm->ranks, (double)comm->settings.of[TUTTI_SET_INIT_TIMEOUT], .socket = -1};
+    struct tutti_meeting meeting = {comm->invitation,
+                                    comm->network.door,
+                                    comm->mesh,
+                                    "init",
+                                    comm->rank,
+                                    comm->ranks,
+                                    (double)comm->settings.of[TUTTI_SET_INIT_TIMEOUT],
+                                    .socket = -1};
     pthread_once(&once, announce);
     if (trouble->status != TUTTI_OK && comm->ranks > 1) {
         tutti_log(TUTTI_LOG_WARN, "waiting to tell the other ranks that %s", trouble->text);

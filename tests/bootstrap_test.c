@@ -38,7 +38,8 @@ static void denied_body(struct rank *rank)
     sum_body(rank);
 }
 
-/* The strangers call the node's hub, which this test's own rank 0 hosts, before its real peer does. */
+/* The strangers call the node's hub, which this test's own rank 0 hosts, before its real peer does.
+ */
 static void strangers_body(struct rank *rank)
 {
     tutti_id id = rank_share_id(rank);
@@ -46,11 +47,13 @@ static void strangers_body(struct rank *rank)
     struct sockaddr_un hub;
     uint64_t node = tutti_node_number();
     memcpy(&invitation, &id, sizeof invitation);
-    socklen_t length = tutti_socket_address(tutti_identity_derive(invitation.identity, &node, sizeof node).name, -1, &hub);
+    socklen_t length = tutti_socket_address(
+        tutti_identity_derive(invitation.identity, &node, sizeof node).name, -1, &hub);
     for (int kind = 0; kind < 4 && rank->number == 1; kind++) {
         struct tutti_frame_header header = {
             invitation.identity.name, {invitation.identity.token[0] + 1, 0}, .wire_version = 77};
         int connection = socket(AF_UNIX, SOCK_STREAM, 0);
+        CHECK(connection >= 0);
         CHECK_EVENTUALLY(connect(connection, (struct sockaddr *)&hub, length) == 0);
         if (kind == 0) {
             close(connection);
@@ -72,10 +75,11 @@ static void disagreement_body(struct rank *rank)
 static void absence_body(struct rank *rank)
 {
     tutti_id id = rank_share_id(rank);
-    CHECK_STATUS(tutti_comm_create(&rank->comm, &id, 1, 3, NULL), TUTTI_ERROR_USAGE, "already taken");
+    CHECK_STATUS(tutti_comm_create(&rank->comm, &id, 1, 3, NULL), TUTTI_ERROR_USAGE,
+                 "already taken");
     id = rank_share_id(rank);
-    CHECK_STATUS(tutti_comm_create(&rank->comm, &id, 2 * rank->number + 1, 4, NULL), TUTTI_ERROR_TIMEOUT,
-                 "rank 0, 2 did not come to init within 1 s");
+    CHECK_STATUS(tutti_comm_create(&rank->comm, &id, 2 * rank->number + 1, 4, NULL),
+                 TUTTI_ERROR_TIMEOUT, "rank 0, 2 did not come to init within 1 s");
 }
 
 /* Rank 1 has room for more descriptors in each round, until it has enough. */
@@ -121,7 +125,8 @@ static void fork_body(struct rank *rank)
 TEST(epoll_takes_over_where_io_uring_is_denied)
 {
     job_run((struct job){3, denied_body, .settings = {"NCCL_DEBUG=INFO"}, .bare = true});
-    job_run((struct job){.body = denied_body, .nodes = "abc", .settings = {"NCCL_DEBUG=INFO"}, .bare = true});
+    job_run((struct job){
+        .body = denied_body, .nodes = "abc", .settings = {"NCCL_DEBUG=INFO"}, .bare = true});
     assert_non_null(strstr(job_log(), "using epoll, since io_uring is not available"));
 }
 
@@ -169,4 +174,9 @@ TEST(no_network_interface_and_no_room_in_dev_shm)
     job_run((struct job){3, sum_body, .bare = true});
 }
 
-TEST_MAIN(cmocka_unit_test(epoll_takes_over_where_io_uring_is_denied), cmocka_unit_test(strangers_are_dropped), cmocka_unit_test(ranks_that_count_differently), cmocka_unit_test(a_rank_taken_twice_and_ranks_that_never_come), cmocka_unit_test(running_out_of_descriptors_names_the_limit), cmocka_unit_test(a_forked_child_does_no_harm), cmocka_unit_test(thirty_two_ranks), cmocka_unit_test(no_network_interface_and_no_room_in_dev_shm))
+TEST_MAIN(cmocka_unit_test(epoll_takes_over_where_io_uring_is_denied),
+          cmocka_unit_test(strangers_are_dropped), cmocka_unit_test(ranks_that_count_differently),
+          cmocka_unit_test(a_rank_taken_twice_and_ranks_that_never_come),
+          cmocka_unit_test(running_out_of_descriptors_names_the_limit),
+          cmocka_unit_test(a_forked_child_does_no_harm), cmocka_unit_test(thirty_two_ranks),
+          cmocka_unit_test(no_network_interface_and_no_room_in_dev_shm))

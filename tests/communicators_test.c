@@ -257,8 +257,10 @@ TEST(ranks_agree_on_settings_that_differ)
 
 TEST(a_fixed_id_need_not_be_passed_on)
 {
-    job_run(
-        (struct job){.body = fixed_id_body, .nodes = "aaa", .bare = true, .settings = {"NCCL_COMM_ID=127.0.0.1:29417"}});
+    job_run((struct job){.body = fixed_id_body,
+                         .nodes = "aaa",
+                         .bare = true,
+                         .settings = {"NCCL_COMM_ID=127.0.0.1:29417"}});
 }
 
 TEST(cycles_leave_no_descriptor_or_thread)

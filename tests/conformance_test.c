@@ -303,7 +303,8 @@ TEST(smallest_heap_and_smallest_steps)
 {
     run_on_each_count(
         (struct job){.body = mixed_body,
-                     .settings = {"TUTTI_HEAP_BYTES=2M", "TUTTI_STEP_BYTES=3K", "TUTTI_DEPOT_BYTES=256K", "TUTTI_SEGMENT_BYTES=6K",
+                     .settings = {"TUTTI_HEAP_BYTES=2M", "TUTTI_STEP_BYTES=3K",
+                                  "TUTTI_DEPOT_BYTES=256K", "TUTTI_SEGMENT_BYTES=6K",
                                   "TUTTI_DETERMINISTIC=1", "TUTTI_FIRST_SEQUENCE=2147483600"}});
 }
 

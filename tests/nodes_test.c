@@ -30,7 +30,8 @@ static void integers_body(struct rank *rank)
         struct call call = call_at_random(&seed, rank->ranks, 1);
         call.collective = index % COLLECTIVES;
         call.type %= TUTTI_FLOAT16;
-        call.count = count_for(call.collective, call.type, rank->ranks, sizes[index / COLLECTIVES / 2]);
+        call.count =
+            count_for(call.collective, call.type, rank->ranks, sizes[index / COLLECTIVES / 2]);
         calls_run(&arena, &call, 1, ONE_BY_ONE);
     }
     arena_close(&arena);
@@ -60,7 +61,8 @@ static void traffic_body(struct rank *rank)
     const enum collective collectives[] = {ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER};
     for (size_t index = 0; index < TUTTI_COUNT(collectives); index++) {
         struct call call = {collectives[index], TUTTI_INT32,
-                            .count = count_for(collectives[index], TUTTI_INT32, rank->ranks, 3 * MIB)};
+                            .count =
+                                count_for(collectives[index], TUTTI_INT32, rank->ranks, 3 * MIB)};
         int64_t before = bytes_sent(rank);
         calls_run(&arena, &call, 1, ONE_BY_ONE);
         double ratio = (double)(bytes_sent(rank) - before) / (index == 0 ? 2 * share : share);
@@ -91,8 +93,8 @@ static void pass_round(const struct rank *rank, tutti_comm *comm, size_t count)
     for (int side = 0; side < 2; side++) {
         int step = side == 0 ? 1 : ranks - 1;
         CHECK_OK(tutti_send(comm, sent, count, TUTTI_INT32, (me + step) % ranks, rank->stream));
-        CHECK_OK(tutti_receive(comm, got + side * count, count, TUTTI_INT32, (me + ranks - step) % ranks,
-                               rank->stream));
+        CHECK_OK(tutti_receive(comm, got + side * count, count, TUTTI_INT32,
+                               (me + ranks - step) % ranks, rank->stream));
     }
     CHECK_OK(tutti_group_end());
     CHECK(ramp_matches(rank, got, count, (me + ranks - 1) % ranks, 3) &&
@@ -212,7 +214,8 @@ static void killed_body(struct rank *rank)
     if (rank->number == last) {
         raise(SIGKILL);
     }
-    expect_failure(rank, rank->argument != NULL ? 100 * KIB : 10, TUTTI_ERROR_REMOTE, "rank 4 (pid");
+    expect_failure(rank, rank->argument != NULL ? 100 * KIB : 10, TUTTI_ERROR_REMOTE,
+                   "rank 4 (pid");
     CHECK_OK(tutti_comm_shrink(rank->comm, &last, 1, NULL, &survivors));
     drop_comm(rank);
     rank->comm = survivors;
@@ -254,12 +257,14 @@ static void pending_body(struct rank *rank)
     pthread_t thread;
     pass_round(rank, rank->comm, 10);
     CHECK(rank->number == 1 || pthread_create(&thread, NULL, abort_later, rank->comm) == 0);
-    tutti_status issued = tutti_receive(rank->comm, buffer, 10, TUTTI_INT32, 1 - rank->number, rank->stream);
+    tutti_status issued =
+        tutti_receive(rank->comm, buffer, 10, TUTTI_INT32, 1 - rank->number, rank->stream);
     if (rank->number == 0) {
         pthread_join(thread, NULL);
         rank->comm = NULL;
     } else {
-        CHECK_STATUS(outcome_of(rank, rank->comm, issued), TUTTI_ERROR_REMOTE, "aborted its communicator");
+        CHECK_STATUS(outcome_of(rank, rank->comm, issued), TUTTI_ERROR_REMOTE,
+                     "aborted its communicator");
         drop_comm(rank);
     }
     CHECK(buffer_holds_byte(rank, buffer, 0xff, 10 * sizeof *buffer));
@@ -305,30 +310,35 @@ TEST(uneven_nodes_in_any_order)
 TEST(trees_of_several_levels)
 {
     job_run((struct job){.body = integers_body, .nodes = "abcdeffa"});
-    job_run((struct job){.body = integers_body, .nodes = "abcdefghijklmnopqr", .settings = {SMALL_MEMORY}});
+    job_run((struct job){
+        .body = integers_body, .nodes = "abcdefghijklmnopqr", .settings = {SMALL_MEMORY}});
 }
 
 TEST(more_nodes_than_one_reduction_takes)
 {
-    job_run((struct job){.body = integers_body, .nodes = "abcdefghijklmnopqrstuvwxyzABCDEFGHa",
+    job_run((struct job){.body = integers_body,
+                         .nodes = "abcdefghijklmnopqrstuvwxyzABCDEFGHa",
                          .settings = {SMALL_MEMORY}});
 }
 
 TEST(a_node_sends_the_least_that_it_can)
 {
     job_run((struct job){.body = traffic_body, .nodes = "aabb", .settings = {"TUTTI_COURIERS=1"}});
-    job_run((struct job){.body = traffic_body, .nodes = "abcabc", .settings = {"TUTTI_COURIERS=1"}});
+    job_run(
+        (struct job){.body = traffic_body, .nodes = "abcabc", .settings = {"TUTTI_COURIERS=1"}});
 }
 
 TEST(a_small_call_makes_few_connections)
 {
-    job_run((struct job){.body = few_connections_body, .nodes = "abcdefghijklmnopqrstuvwxyzz",
+    job_run((struct job){.body = few_connections_body,
+                         .nodes = "abcdefghijklmnopqrstuvwxyzz",
                          .settings = {SMALL_MEMORY}});
 }
 
 TEST(first_contacts_in_200_seeded_orders)
 {
-    job_run((struct job){.body = first_contact_body, .nodes = "aabbcc", .bare = true, .settings = {SMALL_MEMORY}});
+    job_run((struct job){
+        .body = first_contact_body, .nodes = "aabbcc", .bare = true, .settings = {SMALL_MEMORY}});
 }
 
 TEST(blocking_launches)
@@ -343,21 +353,28 @@ TEST(large_transfers_use_several_connections)
 
 TEST(short_sends_are_resumed)
 {
-    job_run((struct job){.body = slow_reader_body, .nodes = "ab", .settings = {"TUTTI_SOCKET_BUFFER_BYTES=1K"}});
-    job_run((struct job){.body = slow_reader_body, .nodes = "ab",
+    job_run((struct job){
+        .body = slow_reader_body, .nodes = "ab", .settings = {"TUTTI_SOCKET_BUFFER_BYTES=1K"}});
+    job_run((struct job){.body = slow_reader_body,
+                         .nodes = "ab",
                          .settings = {"TUTTI_SOCKET_BUFFER_BYTES=1K", "TUTTI_IO_URING=0"}});
 }
 
 TEST(sends_with_no_copy)
 {
-    job_run((struct job){.body = bulk_body, .nodes = "ab",
-                         .settings = {"TUTTI_ZERO_COPY=1", "TUTTI_DEPOT_BYTES=2M", "TUTTI_COURIERS=1"}});
+    job_run((struct job){
+        .body = bulk_body,
+        .nodes = "ab",
+        .settings = {"TUTTI_ZERO_COPY=1", "TUTTI_DEPOT_BYTES=2M", "TUTTI_COURIERS=1"}});
 }
 
 TEST(a_low_memlock_limit_is_named_and_done_without)
 {
     SKIP_UNLESS(test_backend() == ON_HOST, "a driver has threads, which a user namespace forbids");
-    job_run((struct job){.body = memlock_body, .nodes = "ab", .settings = {"TUTTI_ZERO_COPY=1"}, .bare = true,
+    job_run((struct job){.body = memlock_body,
+                         .nodes = "ab",
+                         .settings = {"TUTTI_ZERO_COPY=1"},
+                         .bare = true,
                          .warning = "(the limit, ulimit -l, is 64 KiB)"});
 }
 
@@ -370,24 +387,40 @@ TEST(a_sender_that_has_finished_and_left_is_no_error)
 TEST(a_killed_rank_is_named_on_every_node_and_the_rest_go_on)
 {
     SKIP_UNLESS(getenv("CUDA_MPS_PIPE_DIRECTORY") == NULL, "killing a client can break MPS");
-    job_run((struct job){.body = killed_body, .nodes = "aabcc", .doomed = 1 << 4, .warning = "rank 4"});
-    job_run((struct job){.body = killed_body, .nodes = "aabbc", .doomed = 1 << 4, .warning = "rank 4"});
-    job_run((struct job){.body = killed_body, .nodes = "aabcc", .doomed = 1 << 4, .warning = "rank 4",
+    job_run(
+        (struct job){.body = killed_body, .nodes = "aabcc", .doomed = 1 << 4, .warning = "rank 4"});
+    job_run(
+        (struct job){.body = killed_body, .nodes = "aabbc", .doomed = 1 << 4, .warning = "rank 4"});
+    job_run((struct job){.body = killed_body,
+                         .nodes = "aabcc",
+                         .doomed = 1 << 4,
+                         .warning = "rank 4",
                          .argument = "connected"});
 }
 
 TEST(a_split_fails_if_its_host_or_a_neighbour_is_dead)
 {
     SKIP_UNLESS(getenv("CUDA_MPS_PIPE_DIRECTORY") == NULL, "killing a client can break MPS");
-    job_run((struct job){.body = split_body, .argument = &(int){0}, .nodes = "abb", .doomed = 1, .warning = "is gone"});
-    job_run((struct job){.body = split_body, .argument = &(int){2}, .nodes = "abb", .doomed = 4, .warning = "rank 2 (pid"});
+    job_run((struct job){.body = split_body,
+                         .argument = &(int){0},
+                         .nodes = "abb",
+                         .doomed = 1,
+                         .warning = "is gone"});
+    job_run((struct job){.body = split_body,
+                         .argument = &(int){2},
+                         .nodes = "abb",
+                         .doomed = 4,
+                         .warning = "rank 2 (pid"});
 }
 
 TEST(nodes_that_disagree_get_an_error)
 {
     const size_t counts[] = {101, MIB};
     for (size_t index = 0; index < TUTTI_COUNT(counts); index++) {
-        struct job job = {.body = mismatch_body, .argument = &counts[index], .nodes = "aabb", .warning = "disagree"};
+        struct job job = {.body = mismatch_body,
+                          .argument = &counts[index],
+                          .nodes = "aabb",
+                          .warning = "disagree"};
         job_run(job);
         job.nodes = "abcdef";
         job_run(job);
@@ -397,7 +430,10 @@ TEST(nodes_that_disagree_get_an_error)
 TEST(an_abort_ends_the_peers_pending_receive)
 {
     job_run((struct job){.body = pending_body, .nodes = "ab", .warning = "aborted"});
-    job_run((struct job){.body = pending_body, .nodes = "ab", .settings = {"TUTTI_IO_URING=0"}, .warning = "aborted"});
+    job_run((struct job){.body = pending_body,
+                         .nodes = "ab",
+                         .settings = {"TUTTI_IO_URING=0"},
+                         .warning = "aborted"});
 }
 
 TEST(no_descriptor_or_thread_is_left_behind)
@@ -410,4 +446,19 @@ TEST(a_group_past_the_limit_is_refused)
     job_run((struct job){.body = too_many_body, .nodes = "ab", .warning = "the limit is 16384"});
 }
 
-TEST_MAIN(cmocka_unit_test(uneven_nodes_in_any_order), cmocka_unit_test(trees_of_several_levels), cmocka_unit_test(more_nodes_than_one_reduction_takes), cmocka_unit_test(a_node_sends_the_least_that_it_can), cmocka_unit_test(a_small_call_makes_few_connections), cmocka_unit_test(first_contacts_in_200_seeded_orders), cmocka_unit_test(blocking_launches), cmocka_unit_test(large_transfers_use_several_connections), cmocka_unit_test(short_sends_are_resumed), cmocka_unit_test(sends_with_no_copy), cmocka_unit_test(a_low_memlock_limit_is_named_and_done_without), cmocka_unit_test(a_sender_that_has_finished_and_left_is_no_error), cmocka_unit_test(a_killed_rank_is_named_on_every_node_and_the_rest_go_on), cmocka_unit_test(a_split_fails_if_its_host_or_a_neighbour_is_dead), cmocka_unit_test(nodes_that_disagree_get_an_error), cmocka_unit_test(an_abort_ends_the_peers_pending_receive), cmocka_unit_test(no_descriptor_or_thread_is_left_behind), cmocka_unit_test(a_group_past_the_limit_is_refused))
+TEST_MAIN(cmocka_unit_test(uneven_nodes_in_any_order), cmocka_unit_test(trees_of_several_levels),
+          cmocka_unit_test(more_nodes_than_one_reduction_takes),
+          cmocka_unit_test(a_node_sends_the_least_that_it_can),
+          cmocka_unit_test(a_small_call_makes_few_connections),
+          cmocka_unit_test(first_contacts_in_200_seeded_orders),
+          cmocka_unit_test(blocking_launches),
+          cmocka_unit_test(large_transfers_use_several_connections),
+          cmocka_unit_test(short_sends_are_resumed), cmocka_unit_test(sends_with_no_copy),
+          cmocka_unit_test(a_low_memlock_limit_is_named_and_done_without),
+          cmocka_unit_test(a_sender_that_has_finished_and_left_is_no_error),
+          cmocka_unit_test(a_killed_rank_is_named_on_every_node_and_the_rest_go_on),
+          cmocka_unit_test(a_split_fails_if_its_host_or_a_neighbour_is_dead),
+          cmocka_unit_test(nodes_that_disagree_get_an_error),
+          cmocka_unit_test(an_abort_ends_the_peers_pending_receive),
+          cmocka_unit_test(no_descriptor_or_thread_is_left_behind),
+          cmocka_unit_test(a_group_past_the_limit_is_refused))

@@ -42,7 +42,10 @@ static void killed_body(struct rank *rank)
 
 TEST(the_settings_choose_the_port_and_its_gid)
 {
-    job_run((struct job){.body = sum_body, .nodes = "ab", .settings = {"NCCL_IB_HCA=^rxe0", "NCCL_DEBUG=INFO"}, .bare = true});
+    job_run((struct job){.body = sum_body,
+                         .nodes = "ab",
+                         .settings = {"NCCL_IB_HCA=^rxe0", "NCCL_DEBUG=INFO"},
+                         .bare = true});
     assert_non_null(strstr(job_log(), "rxe1:1 (RoCE v2), GID 1 (::ffff:10.1.1.1)"));
     assert_null(strstr(job_log(), "rxe0:1"));
 }
@@ -56,26 +59,41 @@ TEST(both_ends_agree_on_tcp_and_say_so)
         {"NCCL_IB_HCA=rxe1", "using TCP in place of RDMA: a test write to rank"},
     };
     for (size_t index = 0; index < TUTTI_COUNT(cases); index++) {
-        job_run((struct job){.body = sum_body, .argument = cases[index][0], .nodes = "ab", .bare = true,
+        job_run((struct job){.body = sum_body,
+                             .argument = cases[index][0],
+                             .nodes = "ab",
+                             .bare = true,
                              .warning = cases[index][1]});
     }
 }
 
 TEST(a_low_memlock_limit_is_named_and_tcp_takes_over)
 {
-    job_run((struct job){.body = memlock_body, .argument = "NCCL_IB_DISABLE=0", .nodes = "ab", .bare = true,
-                         .warning = "pinning 16384 KiB for rxe0 (the limit, ulimit -l, is 64 KiB)"});
+    job_run(
+        (struct job){.body = memlock_body,
+                     .argument = "NCCL_IB_DISABLE=0",
+                     .nodes = "ab",
+                     .bare = true,
+                     .warning = "pinning 16384 KiB for rxe0 (the limit, ulimit -l, is 64 KiB)"});
 }
 
 TEST(gpudirect_with_no_gpu_is_done_without)
 {
-    job_run((struct job){.body = sum_body, .nodes = "ab", .settings = {"TUTTI_GPUDIRECT=1"}, .bare = true,
+    job_run((struct job){.body = sum_body,
+                         .nodes = "ab",
+                         .settings = {"TUTTI_GPUDIRECT=1"},
+                         .bare = true,
                          .warning = "does without GPUDirect"});
 }
 
 TEST(a_killed_rank_is_named)
 {
-    job_run((struct job){.body = killed_body, .nodes = "ab", .doomed = 2, .warning = "rank 1 (pid"});
+    job_run(
+        (struct job){.body = killed_body, .nodes = "ab", .doomed = 2, .warning = "rank 1 (pid"});
 }
 
-TEST_MAIN(cmocka_unit_test(the_settings_choose_the_port_and_its_gid), cmocka_unit_test(both_ends_agree_on_tcp_and_say_so), cmocka_unit_test(a_low_memlock_limit_is_named_and_tcp_takes_over), cmocka_unit_test(gpudirect_with_no_gpu_is_done_without), cmocka_unit_test(a_killed_rank_is_named))
+TEST_MAIN(cmocka_unit_test(the_settings_choose_the_port_and_its_gid),
+          cmocka_unit_test(both_ends_agree_on_tcp_and_say_so),
+          cmocka_unit_test(a_low_memlock_limit_is_named_and_tcp_takes_over),
+          cmocka_unit_test(gpudirect_with_no_gpu_is_done_without),
+          cmocka_unit_test(a_killed_rank_is_named))

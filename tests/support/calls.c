@@ -118,9 +118,9 @@ static void write_elements(const struct scene *scene, int rank, size_t first, ch
         for (int other = 0; other < scene->ranks && rank < 0; other++) {
             elements[other] = element_of(scene, other, index);
         }
-        uint64_t bits =
-            rank >= 0 ? element_of(scene, rank, index)
-                      : reference_reduce(call->type, call->op, elements, scalars, scene->ranks, scene->nodes);
+        uint64_t bits = rank >= 0 ? element_of(scene, rank, index)
+                                  : reference_reduce(call->type, call->op, elements, scalars,
+                                                     scene->ranks, scene->nodes);
         memcpy(to + done, &bits, size);
     }
     for (; done < bytes; done *= 2) {
@@ -142,7 +142,8 @@ static struct scene scene_of(const struct rank *rank, tutti_comm *comm, const st
 {
     enum collective collective = call->collective;
     struct scene scene = {call, (int)comm_property(comm, TUTTI_RANK),
-                          .ranks = (int)comm_property(comm, TUTTI_RANKS), .sides = {0, 1}, .nodes = rank->nodes};
+                          .ranks = (int)comm_property(comm, TUTTI_RANKS), .sides = {0, 1},
+                          .nodes = rank->nodes};
     bool is_root = scene.rank == call->root;
     scene.exact = reduces(call) && type_is_float(call->type) &&
                   comm_property(comm, TUTTI_MULTICAST) &&

@@ -168,7 +168,8 @@ static bool has_own_network(const struct job *job)
 /* With TEST_RDMA set, the counters must show that RDMA has carried all the data. */
 static void check_transport(const struct rank *rank)
 {
-    if (getenv("TEST_RDMA") != NULL && rank->nodes != NULL && comm_property(rank->comm, TUTTI_RANKS) == rank->ranks) {
+    if (getenv("TEST_RDMA") != NULL && rank->nodes != NULL &&
+        comm_property(rank->comm, TUTTI_RANKS) == rank->ranks) {
         CHECK(comm_property(rank->comm, TUTTI_TCP_BYTES) == 0);
         CHECK(rank_highest(rank, comm_property(rank->comm, TUTTI_RDMA_BYTES)) > 0);
     }
@@ -196,8 +197,8 @@ static void *run_rank(void *argument)
     }
     job->body(rank);
     if (!job->bare && job->warning == NULL && rank->comm != NULL) {
- check_transport(rank);
-}
+        check_transport(rank);
+    }
     if (rank->comm != NULL) {
         CHECK_OK(tutti_comm_finalize(rank->comm));
         CHECK_OK(tutti_comm_destroy(rank->comm));
@@ -231,8 +232,9 @@ static _Noreturn void run_process(const struct job *job, struct job_board *board
         putenv((char *)job->settings[index]);
     }
     for (int index = 0; index < count; index++) {
-        starts[index] = (struct start){
-            job, {first + index, job->ranks, -1, .argument = job->argument, .board = board, .nodes = job->nodes}};
+        starts[index] = (struct start){job,
+                                       {first + index, job->ranks, -1, .argument = job->argument,
+                                        .board = board, .nodes = job->nodes}};
         if (index > 0) {
             CHECK(pthread_create(&threads[index], NULL, run_rank, &starts[index]) == 0);
         }
@@ -253,7 +255,8 @@ static int await_ranks(const struct job *job, pid_t *children, int count, int *s
         for (int rank = 0; rank < count; rank++) {
             if (children[rank] == ended) {
                 children[rank] = 0;
-                culprit = *status == (rank < 32 && job->doomed >> rank & 1 ? SIGKILL : 0) ? -1 : rank;
+                culprit =
+                    *status == (rank < 32 && job->doomed >> rank & 1 ? SIGKILL : 0) ? -1 : rank;
             }
         }
     }

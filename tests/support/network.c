@@ -18,7 +18,8 @@ bool network_configure(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(commands, sizeof commands, format, arguments);
     va_end(arguments);
-    snprintf(line, sizeof line, "echo '%s' | tr ';' '\\n' | PATH=$PATH:/usr/sbin ip -batch -", commands);
+    snprintf(line, sizeof line, "echo '%s' | tr ';' '\\n' | PATH=$PATH:/usr/sbin ip -batch -",
+             commands);
     return system(line) == 0;
 }
 
@@ -51,11 +52,12 @@ static bool build(void)
     bool built = middle >= 0 && network_configure("link set lo up; link add switch up type bridge");
     for (int host = 0; host < NETWORK_HOSTS && built; host++) {
         hosts[host] = new_namespace();
-        built = hosts[host] >= 0 &&
-                network_configure("link set lo up; link add eth0 type veth peer name port%d netns "
-                                  "/proc/self/fd/%d; address add 10.0.0.%d/24 dev eth0; address add "
-                                  "fd00::%d/64 dev eth0 nodad; link set eth0 up",
-                                  host, middle, host + 1, host + 1);
+        built =
+            hosts[host] >= 0 &&
+            network_configure("link set lo up; link add eth0 type veth peer name port%d netns "
+                              "/proc/self/fd/%d; address add 10.0.0.%d/24 dev eth0; address add "
+                              "fd00::%d/64 dev eth0 nodad; link set eth0 up",
+                              host, middle, host + 1, host + 1);
         built = setns(middle, CLONE_NEWNET) == 0 && built &&
                 network_configure("link set port%d master switch up", host);
     }
@@ -68,8 +70,9 @@ bool network_exists(void)
     if (exists < 0) {
         exists = getenv("TEST_LOOPBACK") == NULL &&
                  system("PATH=$PATH:/usr/sbin command -v ip >/dev/null") == 0 && build();
-        print_message(exists ? "nodes are network namespaces\n"
-                             : "nodes talk over loopback, since the test has no network namespaces\n");
+        print_message(exists
+                          ? "nodes are network namespaces\n"
+                          : "nodes talk over loopback, since the test has no network namespaces\n");
     }
     return exists;
 }

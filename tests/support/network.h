@@ -10,8 +10,8 @@ enum {
     NETWORK_HOSTS = 4
 };
 
-/* Makes them, the first time. Host n has eth0, with 10.0.0.(n + 1) and fd00::(n + 1). Returns false,
- * having said why, if that is not allowed or there is no ip(8). */
+/* Makes them, the first time. Host n has eth0, with 10.0.0.(n + 1) and fd00::(n + 1). Returns
+ * false, having said why, if that is not allowed or there is no ip(8). */
 bool network_exists(void);
 
 /* Moves the calling thread. */

@@ -193,7 +193,8 @@ static uint64_t reduce_by_node(tutti_type type, int op, const uint64_t *elements
         }
         parts[part_count++] = reduce_floats(type, op, own[0], own[1], count, ranks);
     }
-    return reduce_floats(type, op >= TUTTI_AVERAGE ? TUTTI_SUM : op, parts, parts, part_count, ranks);
+    return reduce_floats(type, op >= TUTTI_AVERAGE ? TUTTI_SUM : op, parts, parts, part_count,
+                         ranks);
 }
 
 uint64_t reference_reduce(tutti_type type, int op, const uint64_t *elements,

@@ -81,12 +81,13 @@ static void fill_in_defaults(struct agenda *agenda, const struct board *board)
 {
     const size_t sizes[] = {1 << 10, 32 << 10, 1 << 20, 16 << 20, 256 << 20};
     if (agenda->ranks == 0) {
-        agenda->ranks = board->gpus < 2                 ? 4
+        agenda->ranks = board->gpus < 2                  ? 4
                         : board->gpus < TUTTI_NODE_RANKS ? board->gpus
-                                                        : TUTTI_NODE_RANKS;
+                                                         : TUTTI_NODE_RANKS;
     }
     if (agenda->nodes > agenda->ranks) {
-        die(EXIT_USAGE, "--nodes is %d, expected at most the %d ranks", agenda->nodes, agenda->ranks);
+        die(EXIT_USAGE, "--nodes is %d, expected at most the %d ranks", agenda->nodes,
+            agenda->ranks);
     }
     if (agenda->size_count == 0) {
         memcpy(agenda->sizes, sizes, sizeof sizes);

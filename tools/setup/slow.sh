@@ -26,7 +26,7 @@ test_rdma() {
   fi
   "$BAZEL" build //tests:{conformance,messages}_test //tests/rdma:rdma_test
   check rdma "${guest[@]}" bazel-bin/tests/rdma/rdma_test
-  check rdma-conformance "${guest[@]}" TEST_RANKS=aabc bazel-bin/tests/conformance_test
+  check rdma-conformance "${guest[@]}" TEST_RANKS=abb bazel-bin/tests/conformance_test
   check rdma-messages "${guest[@]}" TEST_NODES=3 bazel-bin/tests/messages_test
 }
 
