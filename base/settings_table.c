@@ -105,7 +105,7 @@ const struct tutti_setting_entry tutti_setting_table[TUTTI_SETTINGS] = {
     [TUTTI_SET_RDMA_GID] =
         {"TUTTI_IB_GID_INDEX", "NCCL_IB_GID_INDEX", TUTTI_SETTING_NUMBER, .preset = TUTTI_UNSET,
          .least = -1, .most = 255,
-         .help = "Unset or -1, each port takes a routable RoCE v2 GID, with IPv4 first."},
+         .help = "For RoCE. Unset or -1, each port takes a routable RoCE v2 GID, with IPv4 first."},
     [TUTTI_SET_GPUDIRECT] =
         {"TUTTI_GPUDIRECT", NULL, TUTTI_SETTING_SWITCH,
          .help = "On RDMA, keep the depot in GPU memory. This has never run on a real NIC."},

@@ -21,7 +21,7 @@ extern "C" {
 
 #define TUTTI_VERSION "0.1.0"
 #define TUTTI_MAX_RANKS 4096
-#define TUTTI_NODE_RANKS 32 /* the most that talk through memory; more count as several nodes */
+#define TUTTI_NODE_RANKS 32 /* the most as one node; where there are several, each has up to 16 */
 
 /* ---- Errors ---- */
 
@@ -84,9 +84,9 @@ typedef enum tutti_property {
     TUTTI_RANK,
     TUTTI_RANKS,
     TUTTI_DEVICE,     /* the CUDA ordinal, or -1 on the host back end */
-    TUTTI_MAX_BLOCKS, /* as the ranks agreed */
+    TUTTI_MAX_BLOCKS, /* as the node's ranks agreed */
     TUTTI_MULTICAST,  /* 1 if NVSwitch multicast passed its test and is in use */
-    TUTTI_HOST_HEAP,  /* 1 if the ranks talk through host memory */
+    TUTTI_HOST_HEAP,  /* 1 if the node's ranks talk through host memory */
     TUTTI_GPU_BYTES,  /* the GPU memory that this rank has allocated for the communicator */
     TUTTI_HASH,       /* the same on all ranks, and different for each communicator */
     TUTTI_NODES,
@@ -97,6 +97,9 @@ typedef enum tutti_property {
 } tutti_property;
 
 tutti_status tutti_id_create(tutti_id *id);
+
+/* For an id that will not be used: closes its port, if this process has made it. */
+tutti_status tutti_id_discard(const tutti_id *id);
 
 /* Collective. It succeeds on all ranks or on none. `config` may be NULL. */
 tutti_status tutti_comm_create(tutti_comm **comm, const tutti_id *id, int rank, int ranks,
@@ -157,7 +160,7 @@ typedef enum tutti_type {
 
 /* One of the constants below, or the result of tutti_op_create_scaled_sum. Ranks are combined in
  * rank order. Floats of 8 and 16 bits are accumulated in 32 bits and rounded once. Across nodes
- * each node's result is rounded, and those are combined. */
+ * the order is by node, and every partial result that crosses the network is rounded. */
 typedef int tutti_op;
 
 enum {
@@ -240,7 +243,8 @@ tutti_status tutti_memory_free(void *memory);
 typedef struct tutti_window tutti_window;
 
 /* Collective. Large collectives on buffers inside a window read and write the peers' buffers in
- * place. Memory that cannot be shared is accepted, and is staged like any other. */
+ * place. Memory that cannot be shared is accepted, and is staged like any other, as all memory is
+ * across nodes. */
 tutti_status tutti_window_register(tutti_comm *comm, void *memory, size_t bytes,
                                    tutti_window **window);
 

@@ -137,7 +137,7 @@ struct tutti_heap {
     uint64_t quit[TUTTI_NODE_RANKS];   /* tagged with the call in which that rank gave up */
 };
 
-/* Equal on all ranks between calls, but for `arrivals`. All are compared modulo 2^64. */
+/* Equal on a node's ranks between calls, but for `arrivals`. All are compared modulo 2^64. */
 struct tutti_counters {
     uint64_t sequence; /* collectives */
     uint64_t packets;  /* those that used packets */

@@ -1,5 +1,6 @@
 /* The kernels' side of the desk. To a block the bridge is one more peer. Polls of one word in host
- * memory cross PCIe one after another, so only the first block's usher goes there, for all. */
+ * memory cross PCIe one after another, so in a collective only the first block's usher goes there.
+ */
 #pragma once
 
 #include "kernels/desk.h"

@@ -1,7 +1,7 @@
 /*
  * How a block keeps in step with the blocks of the same number on the other ranks. Each tells the
- * others how many steps it has done, on a clock that all ranks advance alike and that never goes
- * back, so a word from an earlier call, of whatever grid, is never taken for a new one.
+ * others how many steps it has done, on a clock that a node's ranks advance alike and that never
+ * goes back, so a word from an earlier call, of whatever grid, is never taken for a new one.
  */
 #pragma once
 

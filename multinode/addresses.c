@@ -16,7 +16,7 @@ enum {
 };
 
 /* With no setting, the first of these lists that chooses anything counts. */
-static const char *const default_lists[] = {"^docker,virbr,lo", "^lo", "lo"};
+static const char *const default_lists[] = {"^docker,br-,virbr,lo", "^lo", "lo"};
 
 struct interface {
     const char *name;

@@ -6,8 +6,9 @@
 #include "multinode/meeting.h"
 #include "multinode/nic.h"
 
-/* Collective. Each rank writes a word to a rank of the next node. It leaves a verdict in
- * `objection` that has the same status on all ranks, and fails only if the meeting does. */
+/* Collective. Each rank writes a word to another, on the next node if nodes are of one size. It
+ * leaves a verdict in `objection` that has the same status on all ranks, and fails only if the
+ * meeting does. */
 TUTTI_MUST_CHECK tutti_status tutti_rdma_trial(const struct tutti_nic_port *port,
                                                const struct tutti_atlas *atlas,
                                                struct tutti_meeting *meeting,

@@ -12,7 +12,7 @@ tutti_library(
         exclude = ["*_test.c"],
     ),
     hdrs = glob(["*.h"]),
-    visibility = ["//tests/planted:__pkg__"],
+    visibility = ["//tests:__subpackages__"],
     deps = [
         "//base",
         "//ipc",

@@ -29,6 +29,16 @@ tutti_status tutti_id_create(tutti_id *id)
     return tutti_report(tutti_invitation_create(id, &error), &error);
 }
 
+tutti_status tutti_id_discard(const tutti_id *id)
+{
+    struct tutti_invitation invitation;
+    struct tutti_error error;
+    TUTTI_TRY(tutti_report(tutti_check_given("id", id, &error), &error));
+    TUTTI_TRY(tutti_report(tutti_invitation_open(id, &invitation, &error), &error));
+    tutti_invitation_withdraw(invitation.identity.name);
+    return TUTTI_OK;
+}
+
 static tutti_status read_config(const tutti_config *given, tutti_config *config,
                                 struct tutti_error *error)
 {

@@ -21,6 +21,7 @@ global:
     tutti_group_estimate;
     tutti_group_set_options;
     tutti_id_create;
+    tutti_id_discard;
     tutti_last_error;
     tutti_memory_allocate;
     tutti_memory_free;

@@ -1,4 +1,4 @@
-/* The memory that a communicator's kernels work in: every rank's heap, this rank's state, and the
+/* The memory that a communicator's kernels work in: the node's heaps, this rank's state, and the
  * mailbox. It starts zeroed, and releasing it undoes as much as was made. */
 #pragma once
 

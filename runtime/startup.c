@@ -159,19 +159,23 @@ static void describe(const tutti_comm *comm, struct accord accord)
 {
     const struct tutti_planner *planner = &comm->planner;
     bool on_host = tutti_heaps_are_on_host(&comm->heaps);
+    char protocols[96] = "relays across nodes";
     char place[64] = "the host back end";
     if (planner->on_gpu) {
         snprintf(place, sizeof place, "GPU %d (path: %s)", comm->device->ordinal,
                  tutti_path_name(accord.worst_path));
     }
-    tutti_log(TUTTI_LOG_INFO,
-              "communicator %016" PRIx64
-              ", rank %d of %d on %s: %u MiB heap in %s memory, at most %u "
-              "blocks; packets up to %" PRIu64 " bytes, then staged%s; multicast %s",
-              comm->identity.name, comm->rank, comm->ranks, place,
-              comm->heaps.world.heap_bytes >> 20, on_host ? "host" : "GPU", planner->max_blocks,
-              planner->packet_bytes, on_host && planner->on_gpu ? "" : ", or direct in windows",
-              comm->heaps.world.multicast != NULL ? "on" : "off");
+    if (!tutti_comm_spans_nodes(comm)) {
+        snprintf(protocols, sizeof protocols, "packets up to %" PRIu64 " bytes, then staged%s",
+                 planner->packet_bytes, on_host && planner->on_gpu ? "" : ", or direct in windows");
+    }
+    tutti_log(
+        TUTTI_LOG_INFO,
+        "communicator %016" PRIx64
+        ", rank %d of %d on %s: %u MiB heap in %s memory, at most %u blocks; %s; multicast %s",
+        comm->identity.name, comm->rank, comm->ranks, place, comm->heaps.world.heap_bytes >> 20,
+        on_host ? "host" : "GPU", planner->max_blocks, protocols,
+        comm->heaps.world.multicast != NULL ? "on" : "off");
 }
 
 static tutti_status start_on_device(tutti_comm *comm, struct tutti_meeting *meeting,

@@ -1,3 +1,4 @@
+load("//tools/bazel:c.bzl", "tutti_test")
 load(":backends.bzl", "backend_test")
 
 package(default_visibility = ["//tests:__subpackages__"])
@@ -81,6 +82,15 @@ backend_test(
     name = "hgx_test",
     host = False,
     deps = ["//tests/sim:control"],
+)
+
+tutti_test(
+    name = "crossing_test",
+    tags = ["slow"],
+    deps = [
+        "//runtime",
+        "//tests/support",
+    ],
 )
 
 # What ./dev build --tests puts in dist/tests/.

@@ -111,6 +111,15 @@ static void descriptors_body(struct rank *rank)
     CHECK_OK(tutti_comm_destroy(keeper));
 }
 
+static void unused_id_body(struct rank *rank)
+{
+    int descriptors = count_entries("/proc/self/fd");
+    tutti_id id = rank_share_id(rank);
+    CHECK(count_entries("/proc/self/fd") > descriptors);
+    CHECK_OK(tutti_id_discard(&id));
+    CHECK(count_entries("/proc/self/fd") == descriptors);
+}
+
 static void fork_body(struct rank *rank)
 {
     int status = -1;
@@ -152,6 +161,11 @@ TEST(running_out_of_descriptors_names_the_limit)
                          .warning = "ulimit -n"});
 }
 
+TEST(a_discarded_id_holds_nothing)
+{
+    job_run((struct job){1, unused_id_body, .bare = true});
+}
+
 TEST(a_forked_child_does_no_harm)
 {
     job_run((struct job){2, .body = fork_body});
@@ -178,5 +192,6 @@ TEST_MAIN(cmocka_unit_test(epoll_takes_over_where_io_uring_is_denied),
           cmocka_unit_test(strangers_are_dropped), cmocka_unit_test(ranks_that_count_differently),
           cmocka_unit_test(a_rank_taken_twice_and_ranks_that_never_come),
           cmocka_unit_test(running_out_of_descriptors_names_the_limit),
+          cmocka_unit_test(a_discarded_id_holds_nothing),
           cmocka_unit_test(a_forked_child_does_no_harm), cmocka_unit_test(thirty_two_ranks),
           cmocka_unit_test(no_network_interface_and_no_room_in_dev_shm))

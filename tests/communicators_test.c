@@ -182,7 +182,8 @@ static void agreement_body(struct rank *rank)
     rank->comm = rank_create_comm(rank, &config);
     check_sum(rank, rank->comm, 10);
     CHECK(comm_tally(rank->comm, rank->nodes != NULL ? TUTTI_RELAY : TUTTI_STAGED) == 1);
-    CHECK(comm_property(rank->comm, TUTTI_MAX_BLOCKS) == (rank->device >= 0 ? 3 : 1));
+    int lowest_on_node = rank->nodes != NULL ? config.max_blocks : 3;
+    CHECK(comm_property(rank->comm, TUTTI_MAX_BLOCKS) == (rank->device >= 0 ? lowest_on_node : 1));
     CHECK(comm_property(rank->comm, TUTTI_GPU_BYTES) < 5 << 20);
 }
 

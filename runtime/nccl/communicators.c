@@ -87,6 +87,9 @@ NCCL_API(ncclCommInitRankScalable, tutti_comm **comm, int ranks, int rank, int c
     if (count < 1 || count > ranks) {
         return nccl_reject(TUTTI_ERROR_ARGUMENT, "nId is %d, expected 1 to %d", count, ranks);
     }
+    for (int index = 1; index < count; index++) {
+        TRY(memcmp(&ids[index], ids, sizeof *ids) != 0 ? tutti_id_discard(&ids[index]) : TUTTI_OK);
+    }
     return ncclCommInitRankConfig(comm, ranks, ids[0], rank, config);
 }
 
@@ -96,9 +99,9 @@ NCCL_API(ncclCommInitAll, tutti_comm **comms, int count, const int *devices)
     tutti_status status = TUTTI_OK;
     tutti_id id;
     TRY(given("comms", (void *)comms));
-    if (count < 1 || count > TUTTI_NODE_RANKS) {
+    if (count < 1 || count > TUTTI_MAX_RANKS) {
         return nccl_reject(TUTTI_ERROR_ARGUMENT, "ndev is %d, expected 1 to %d", count,
-                           TUTTI_NODE_RANKS);
+                           TUTTI_MAX_RANKS);
     }
     TRY(tutti_id_create(&id));
     tutti_group_begin();
@@ -110,6 +113,9 @@ NCCL_API(ncclCommInitAll, tutti_comm **comms, int count, const int *devices)
                      : tutti_comm_create(&comms[rank], &id, rank, count, &config);
     }
     tutti_status ended = tutti_group_end();
+    if (status != TUTTI_OK) {
+        tutti_id_discard(&id);
+    }
     return status != TUTTI_OK ? status : ended;
 }
 
@@ -194,13 +200,14 @@ NCCL_API(ncclCommUserRank, tutti_comm *comm, int *rank)
 /* The fields that are not named here all say that a feature is absent when they are zero. */
 NCCL_API(ncclCommQueryProperties, tutti_comm *comm, struct nccl_properties *theirs)
 {
-    struct nccl_properties ours = {.nvml_device = -1, .load_store_teams = 1};
+    struct nccl_properties ours = {.nvml_device = -1};
     int64_t hash;
     TRY(nccl_read_struct("props", (struct nccl_header *)theirs, NCCL_MAGIC, &ours.header,
                          sizeof ours.header));
     TRY(get(comm, TUTTI_RANK, "props", &ours.rank));
     TRY(get(comm, TUTTI_RANKS, "props", &ours.ranks));
     TRY(get(comm, TUTTI_DEVICE, "props", &ours.cuda_device));
+    TRY(get(comm, TUTTI_NODES, "props", &ours.load_store_teams));
     TRY(tutti_comm_get(comm, TUTTI_HASH, &hash));
     ours.hash = (uint64_t)hash;
     memset(theirs, 0, ours.header.size);

@@ -68,7 +68,8 @@ static void print_device(int index)
     printf("      GPU %-2d %s%s%s", index, pci->bus_id, gap, pci->name);
     if (gpu->nic != TUTTI_NONE) {
         const struct tutti_pci *nic = &machine.nics[gpu->nic].pci;
-        printf("  -> NIC %s%s", nic->bus_id, nic->numa != pci->numa ? " (on another node)" : "");
+        printf("  -> NIC %s%s", nic->bus_id,
+               nic->numa != pci->numa ? " (on another NUMA node)" : "");
     }
     putchar('\n');
 }
