@@ -131,10 +131,18 @@ static tutti_status launch(struct tutti_batch batch, bool single, struct tutti_e
                : TUTTI_OK;
 }
 
+/* Left to the first range, it would race with the ranges of other threads. */
+static void start_nvtx(void)
+{
+    nvtxInitialize(NULL);
+}
+
 tutti_status tutti_batch_launch(struct tutti_batch batch, struct tutti_error *error)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
     tutti_comm *comm = batch.comm;
     bool single = tutti_batch_next(batch, batch.requests) == NULL;
+    pthread_once(&once, start_nvtx);
     nvtxRangePushA(single ? tutti_shapes[batch.requests->kind].range : "tutti_group");
     struct tutti_visit visit = tutti_device_enter(comm->device);
     pthread_mutex_lock(&comm->queue.lock);
