@@ -1,12 +1,13 @@
 /* The algorithms and the transports across nodes, beyond what the conformance suite shows. */
+#include <linux/capability.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "tests/support/calls.h"
-#include "tests/support/network.h"
 
 enum {
     KIB = 1024,
@@ -155,11 +156,13 @@ static void couriers_body(struct rank *rank)
     CHECK(comm_property(rank->comm, TUTTI_CONNECTIONS) == 2 * 3);
 }
 
-/* In a user namespace of its own a process has no right to pin more than its limit. */
+/* Root drops its capabilities, one of which lifts the limit. */
 static void memlock_body(struct rank *rank)
 {
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct none[2] = {0};
     CHECK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){64 * KIB, 64 * KIB}) == 0);
-    CHECK(geteuid() != 0 || become_root_of_new_namespace());
+    CHECK(syscall(SYS_capset, &header, none) == 0);
     rank->comm = rank_create_comm(rank, NULL);
     bulk_body(rank);
     CHECK(comm_property(rank->comm, TUTTI_TCP_BYTES) > 0);
@@ -370,7 +373,6 @@ TEST(sends_with_no_copy)
 
 TEST(a_low_memlock_limit_is_named_and_done_without)
 {
-    SKIP_UNLESS(test_backend() == ON_HOST, "a driver has threads, which a user namespace forbids");
     job_run((struct job){.body = memlock_body,
                          .nodes = "ab",
                          .settings = {"TUTTI_ZERO_COPY=1"},

@@ -31,7 +31,7 @@ static bool write_file(const char *path, const char *format, unsigned number)
     return written;
 }
 
-bool become_root_of_new_namespace(void)
+static bool become_root_of_new_namespace(void)
 {
     uid_t user = geteuid();
     return unshare(CLONE_NEWUSER) == 0 && write_file("/proc/self/uid_map", "0 %u 1", user);

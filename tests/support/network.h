@@ -19,6 +19,3 @@ void network_enter(int host);
 
 /* Runs ip(8) on the calling thread's host, with commands that semicolons separate. */
 TUTTI_PRINTF(1) bool network_configure(const char *format, ...);
-
-/* Gives the process a user namespace in which it is root. */
-bool become_root_of_new_namespace(void);
