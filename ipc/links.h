@@ -41,6 +41,7 @@ struct tutti_mesh {
     int ranks;
     int names[TUTTI_NODE_RANKS];
     double timeout;
+    double last_call; /* for a farewell that is awaited; 0 until one is */
     uint32_t exchanges;
     bool left;
     struct tutti_error trouble; /* what the control thread has found wrong */

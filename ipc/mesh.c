@@ -10,6 +10,7 @@
 #include "ipc/links.h"
 
 #define COMPLAINT_SECONDS 60.0
+#define FAREWELL_SECONDS 0.5
 
 static const char *const topic_names[TUTTI_TOPICS] = {
     [TUTTI_TOPIC_HELLO] = "init",  [TUTTI_TOPIC_FAREWELL] = "destroy",
@@ -109,6 +110,16 @@ static void describe(const struct tutti_mesh *mesh, int rank, char *text, size_t
     const char *fate = peer->farewell[0] != '\0' ? peer->farewell : "exited or was killed";
     snprintf(text, capacity, "rank %d (pid %d on %s)%s%s", mesh->names[rank], peer->hello.process,
              peer->hello.host, peer->gone ? " " : "", peer->gone ? fate : "");
+}
+
+void tutti_mesh_await_farewell(struct tutti_mesh *mesh, int rank)
+{
+    tutti_control_lock();
+    mesh->last_call = mesh->last_call > 0 ? mesh->last_call : tutti_seconds() + FAREWELL_SECONDS;
+    while (!mesh->peers[rank].gone && !mesh->left && tutti_seconds() < mesh->last_call) {
+        tutti_control_wait(mesh->last_call);
+    }
+    tutti_control_unlock();
 }
 
 void tutti_mesh_describe(struct tutti_mesh *mesh, int rank, char *text, size_t capacity)

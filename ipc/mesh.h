@@ -70,5 +70,8 @@ TUTTI_MUST_CHECK tutti_status tutti_mesh_vote(struct tutti_mesh *mesh, enum tutt
 /* From now on, sets a peer's bit in the word when either of the two goes. NULL stops it. */
 void tutti_mesh_report_departures(struct tutti_mesh *mesh, uint64_t *word);
 
+/* Waits for the peer to leave, but for no more than a moment in all calls together. */
+void tutti_mesh_await_farewell(struct tutti_mesh *mesh, int rank);
+
 /* Writes "rank 3 (pid 77 on HOST)", and then why it left if it has. */
 void tutti_mesh_describe(struct tutti_mesh *mesh, int rank, char *text, size_t capacity);

@@ -15,6 +15,16 @@ static uint64_t number_of(const tutti_comm *comm, uint64_t sequence)
     return sequence - comm->first_sequence + 1;
 }
 
+/* A neighbour whose bridge has failed says why on its socket, which its quit word may overtake. */
+static void describe_peer(const tutti_comm *comm, char *text, size_t capacity)
+{
+    const struct tutti_mailbox *mailbox = comm->heaps.world.mailbox;
+    if (mailbox->cause == TUTTI_PEER_QUIT && tutti_comm_spans_nodes(comm)) {
+        tutti_mesh_await_farewell(comm->mesh, (int)mailbox->peer);
+    }
+    tutti_mesh_describe(comm->mesh, (int)mailbox->peer, text, capacity);
+}
+
 static tutti_status explain_dispute(const tutti_comm *comm, const struct tutti_dispute *dispute,
                                     struct tutti_error *error)
 {
@@ -60,7 +70,7 @@ tutti_status tutti_failure_read(const tutti_comm *comm, struct tutti_error *erro
                             number_of(comm, mailbox->sequence));
         tutti_signature_describe(mailbox->ours, false, call + used, sizeof call - (size_t)used);
     }
-    tutti_mesh_describe(comm->mesh, (int)mailbox->peer, peer, sizeof peer);
+    describe_peer(comm, peer, sizeof peer);
     switch (cause) {
     case TUTTI_SIGNATURE_DIFFERS:
     case TUTTI_SIZE_DIFFERS:
@@ -88,7 +98,7 @@ void tutti_failure_for_peers(const tutti_comm *comm, const struct tutti_dispute 
     if (dispute != NULL) {
         explain_dispute(comm, dispute, error);
     } else if (mailbox->cause == TUTTI_PEER_GONE || mailbox->cause == TUTTI_PEER_QUIT) {
-        tutti_mesh_describe(comm->mesh, (int)mailbox->peer, error->text, sizeof error->text);
+        describe_peer(comm, error->text, sizeof error->text);
         error->status = TUTTI_ERROR_REMOTE;
     } else if (mailbox->cause == TUTTI_ABORTED) {
         tutti_error_set(error, TUTTI_ERROR_REMOTE, "rank %d revoked or aborted its communicator",
