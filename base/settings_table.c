@@ -82,7 +82,7 @@ const struct tutti_setting_entry tutti_setting_table[TUTTI_SETTINGS] = {
                             1, 8,
                             .help =
                                 "A rank's bridge threads, each with its own connections. Unset, it "
-                                "is 1 on RDMA, and up to 4 on TCP if there are cores for them."},
+                                "is 1 on RDMA, and up to 6 on TCP if there are cores for them."},
     [TUTTI_SET_DEPOT_BYTES] =
         {"TUTTI_DEPOT_BYTES", NULL, TUTTI_SETTING_BYTES, TUTTI_LOWEST, 16 * MIB, 256 * KIB,
          64 * MIB,

@@ -11,7 +11,7 @@ enum {
     TUTTI_COURIER_LIMIT = 8,
     TUTTI_PORT_LIMIT = 16384,
     TUTTI_DEPOT_LIMIT = 64 << 20,
-    TUTTI_RELAY_SLOTS = 4,           /* of each ring of a relay that has several rounds */
+    TUTTI_LAG_LIMIT = 4,             /* of a relay; each of its rings has twice as many slots */
     TUTTI_STRIPE_CHUNKS = 32,        /* the run of a message that one courier carries */
     TUTTI_BRIDGED_FLOW_LIMIT = 2048, /* in one group */
     TUTTI_BRIDGED_BLOCK_FLOWS = 256, /* that one block of a GPU can keep track of */
@@ -36,6 +36,8 @@ struct tutti_order {
     uint32_t first_step;    /* the steps that fill a port's slot: this one, and on to `end_step` */
     uint32_t end_step;
     uint32_t rounds;
+    uint32_t lag; /* the steps from filling a slot to reading it; a power of two */
+    uint32_t unused;
 };
 
 /* What the kernel writes and what the courier writes are on different cache lines. */

@@ -51,7 +51,8 @@ TUTTI_INLINE uint32_t tutti_list_places(const struct tutti_program *program, uin
     first += program->relay.hauls * TUTTI_WORDS(struct tutti_haul);
     TUTTI_FOR_LANES(index, count) {
         uint64_t place = tutti_program_word(program, first + index);
-        uint64_t slot = place & TUTTI_PLACE_RING ? round % TUTTI_RELAY_SLOTS : round;
+        uint64_t slot =
+            place & TUTTI_PLACE_RING ? round & (2 * program->relay.order.lag - 1) : round;
         addresses[index] = (char *)((place & ~(TUTTI_PLACE_RING | TUTTI_PLACE_HEAP)) +
                                     slot * program->relay.order.segment_bytes + offset +
                                     (place & TUTTI_PLACE_HEAP ? program->half : 0));

@@ -155,6 +155,17 @@ void tutti_endpoint_describe(const struct tutti_endpoint *endpoint, char *text)
     }
 }
 
+/* BBR paces each burst by a timer, and every 10 s it all but stops a connection for 200 ms, which
+ * stalls all ranks. Any other choice of the machine's is left alone. */
+static void avoid_bbr(int socket)
+{
+    char name[16] = "";
+    getsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, name, &(socklen_t){sizeof name - 1});
+    if (strncmp(name, "bbr", 3) == 0) {
+        setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, "cubic", strlen("cubic"));
+    }
+}
+
 void tutti_set_tcp_options(int socket)
 {
     const int options[][3] = {
@@ -165,4 +176,5 @@ void tutti_set_tcp_options(int socket)
     for (size_t index = 0; index < TUTTI_COUNT(options); index++) {
         setsockopt(socket, options[index][0], options[index][1], &options[index][2], sizeof(int));
     }
+    avoid_bbr(socket);
 }

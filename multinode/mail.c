@@ -7,7 +7,8 @@
 #include "multinode/errands.h"
 
 enum {
-    RUN_CHUNKS = 128 /* in one parcel, so that the kernel can start on a long run */
+    RUN_CHUNKS = 128, /* in one parcel, so that the kernel can start on a long run */
+    OPEN_PARCELS = 4  /* of one flow */
 };
 
 static uint64_t first_chunk(const struct tutti_errand *errand)
@@ -58,7 +59,7 @@ static uint64_t count_ready(const struct tutti_errand *errand, const struct tutt
 static tutti_status post_flow(struct tutti_errand *errand, struct tutti_mailing *flow,
                               struct tutti_error *error)
 {
-    while (flow->port < flow->end && flow->open < TUTTI_RELAY_SLOTS) {
+    while (flow->port < flow->end && flow->open < OPEN_PARCELS) {
         const struct tutti_port *port = flow->port;
         if (flow->chunk >= tutti_message_chunks(port->bytes)) {
             flow->port++;

@@ -10,7 +10,7 @@ void tutti_steps_begin(struct tutti_errand *errand)
     errand->posted[1] = errand->done;
 }
 
-/* The slot that a step's data is received into was last read two steps earlier. */
+/* The slot that a step's data is received into was last read `lag` steps earlier. */
 static bool can_post(const struct tutti_errand *errand, bool sends, int64_t kernel)
 {
     const struct tutti_order *order = &errand->desk->order;
@@ -19,8 +19,8 @@ static bool can_post(const struct tutti_errand *errand, bool sends, int64_t kern
         return false;
     }
     return sends ? kernel > step
-                 : order->rounds <= TUTTI_RELAY_SLOTS ||
-                       step < order->first_step + TUTTI_RELAY_SLOTS || kernel + 2 > step;
+                 : order->rounds <= 2 * order->lag || step < order->first_step + 2 * order->lag ||
+                       kernel + order->lag > step;
 }
 
 /* An empty piece still has a label, which carries the signature. */
@@ -42,7 +42,7 @@ static tutti_status post_step(struct tutti_errand *errand, bool sends, struct tu
             .label = {desk->order.signature, desk->sequence, bytes},
             .is_labelled = true,
             .data = errand->wires->post->depot + port->offset +
-                    round % TUTTI_RELAY_SLOTS * segment + start,
+                    round % (2 * (uint64_t)desk->order.lag) * segment + start,
             .bytes = bytes,
             .notes = {step},
         };

@@ -19,7 +19,7 @@ tutti_status tutti_wires_open(struct tutti_wires *wires, struct tutti_error *err
         return TUTTI_FAIL_ERRNO(error, "creating an eventfd");
     }
     wires->dispute.peer = -1;
-    wires->parcel_count = TUTTI_RELAY_SLOTS * (4 * ranks + 64);
+    wires->parcel_count = (4 * ranks + 64) * 2 * TUTTI_LAG_LIMIT;
     wires->table = (struct tutti_wire **)calloc(ranks * TUTTI_CHANNELS, sizeof *wires->table);
     wires->parcels = calloc(wires->parcel_count, sizeof *wires->parcels);
     wires->images = tutti_allocate_pages(wires->parcel_count * sizeof *wires->images);

@@ -116,7 +116,7 @@ TUTTI_MUST_CHECK tutti_status tutti_wires_open(struct tutti_wires *wires,
 void tutti_wires_cut(struct tutti_wires *wires);
 void tutti_wires_close(struct tutti_wires *wires);
 
-/* Queues a copy of the parcel. There is room for four on each port of any order. */
+/* Queues a copy of the parcel. There is room for a ring of them on each port of any order. */
 TUTTI_MUST_CHECK tutti_status tutti_wires_post(struct tutti_wires *wires,
                                                const struct tutti_port *port,
                                                enum tutti_channel channel,

@@ -96,8 +96,7 @@ static tutti_status join_streams(struct tutti_batch batch, bool before, struct t
     struct tutti_queue *queue = &batch.comm->queue;
     CUstream first = batch.requests->stream;
     CUstream previous = first;
-    TUTTI_FOR_REQUESTS(request, batch)
-    {
+    TUTTI_FOR_REQUESTS(request, batch) {
         CUstream other = request->stream;
         if (other != first && other != previous) {
             TUTTI_TRY(
@@ -131,18 +130,10 @@ static tutti_status launch(struct tutti_batch batch, bool single, struct tutti_e
                : TUTTI_OK;
 }
 
-/* Left to the first range, it would race with the ranges of other threads. */
-static void start_nvtx(void)
-{
-    nvtxInitialize(NULL);
-}
-
 tutti_status tutti_batch_launch(struct tutti_batch batch, struct tutti_error *error)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     tutti_comm *comm = batch.comm;
     bool single = tutti_batch_next(batch, batch.requests) == NULL;
-    pthread_once(&once, start_nvtx);
     nvtxRangePushA(single ? tutti_shapes[batch.requests->kind].range : "tutti_group");
     struct tutti_visit visit = tutti_device_enter(comm->device);
     pthread_mutex_lock(&comm->queue.lock);
@@ -159,8 +150,7 @@ double tutti_batch_microseconds(struct tutti_batch batch)
     double collectives = 0;
     double sends = 0;
     double receives = 0;
-    TUTTI_FOR_REQUESTS(request, batch)
-    {
+    TUTTI_FOR_REQUESTS(request, batch) {
         double *sum = request->kind == TUTTI_SEND      ? &sends
                       : request->kind == TUTTI_RECEIVE ? &receives
                                                        : &collectives;

@@ -1,18 +1,17 @@
 #include "runtime/network.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "multinode/roll.h"
 #include "multinode/trial.h"
 #include "runtime/arguments.h"
 #include "runtime/comm.h"
-#include "runtime/failure.h"
 #include "runtime/placement.h"
 
 enum {
-    TCP_COURIERS = 4 /* one thread cannot fill a fast link with TCP */
+    TCP_COURIERS = 6 /* one thread cannot fill a fast link with TCP */
 };
 
 /* What each rank tells all others of itself. */
@@ -28,7 +27,7 @@ struct introduction {
     int32_t link_layer; /* of its RDMA port; IBV_LINK_LAYER_UNSPECIFIED if it has none */
 };
 
-_Static_assert(sizeof(struct introduction) <= 1024, "it fits on a card");
+_Static_assert(sizeof(struct introduction) <= TUTTI_CARD_LIMIT, "it fits on a card");
 
 static void drop_rdma(struct tutti_network *network)
 {
@@ -98,15 +97,20 @@ static tutti_status prepare(tutti_comm *comm, struct introduction *mine, struct 
     return TUTTI_OK;
 }
 
-/* Beside the one that a rank's own thread needs. */
-static int spare_cores(const struct introduction *all, int ranks, int rank)
+static int count_sharers(const struct introduction *all, int ranks, int rank)
 {
     int sharers = 1;
     for (int other = 0; other < ranks; other++) {
         sharers += other != rank && all[other].machine == all[rank].machine;
     }
-    int share = all[rank].machine_cpus / sharers;
-    return (share < all[rank].own_cpus ? share : all[rank].own_cpus) - 1;
+    return sharers;
+}
+
+/* Beside the one that a rank's own thread needs. */
+static int spare_cores(const struct introduction *rank, int sharers)
+{
+    int share = rank->machine_cpus / sharers;
+    return (share < rank->own_cpus ? share : rank->own_cpus) - 1;
 }
 
 static void count_couriers(tutti_comm *comm, const struct introduction *all)
@@ -114,13 +118,17 @@ static void count_couriers(tutti_comm *comm, const struct introduction *all)
     struct tutti_network *network = &comm->network;
     int64_t setting = comm->settings.of[TUTTI_SET_COURIERS];
     int couriers = network->nic.context != NULL ? 1 : TCP_COURIERS;
-    for (int rank = 0; rank < comm->ranks && couriers > 1; rank++) {
-        int spare = spare_cores(all, comm->ranks, rank);
+    for (int rank = 0, sharers = 1; rank < comm->ranks && couriers > 1; rank++) {
+        if (rank == 0 || all[rank].machine != all[rank - 1].machine) {
+            sharers = count_sharers(all, comm->ranks, rank);
+        }
+        int spare = spare_cores(&all[rank], sharers);
         couriers = spare < 1 ? 1 : spare < couriers ? spare : couriers;
     }
-    network->scribe.couriers = (uint32_t)(setting != TUTTI_UNSET ? setting : couriers);
+    network->couriers = (int)(setting != TUTTI_UNSET ? setting : couriers);
     network->has_spare_cores =
-        spare_cores(all, comm->ranks, comm->rank) >= (int)network->scribe.couriers;
+        spare_cores(&all[comm->rank], count_sharers(all, comm->ranks, comm->rank)) >=
+        network->couriers;
 }
 
 /* Each node says once that it falls back, and so does each rank that is a cause. */
@@ -208,108 +216,6 @@ tutti_status tutti_network_introduce(tutti_comm *comm, struct tutti_meeting *mee
     }
     free(all);
     return status;
-}
-
-static tutti_status register_on_gpu(const struct tutti_network *network,
-                                    const struct tutti_block *depot, struct ibv_mr **region,
-                                    struct tutti_error *error)
-{
-    int descriptor = -1;
-    TUTTI_TRY_CUDA(error, cuMemGetHandleForAddressRange, &descriptor, (CUdeviceptr)depot->memory,
-                   depot->bytes, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
-    tutti_status status =
-        tutti_nic_register(&network->nic, depot->memory, depot->bytes, descriptor, region, error);
-    tutti_close(&descriptor);
-    return status;
-}
-
-/* Peers write wherever their credits say, so each rank can decide this alone. */
-static tutti_status move_depot_to_gpu(tutti_comm *comm, bool *flushes, struct tutti_error *error)
-{
-    struct tutti_network *network = &comm->network;
-    struct tutti_block *depot;
-    struct ibv_mr *region;
-    int ordering;
-    if (network->nic.context == NULL || !tutti_device_is_gpu(comm->device)) {
-        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "it needs a GPU and RDMA");
-    }
-    TUTTI_TRY_CUDA(error, cuDeviceGetAttribute, &ordering,
-                   CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING, comm->device->ordinal);
-    TUTTI_TRY(tutti_pool_take(&comm->device->local, network->depot->bytes, &depot, error));
-    if (register_on_gpu(network, depot, &region, error) != TUTTI_OK) {
-        tutti_pool_give(&comm->device->local, depot);
-        return error->status;
-    }
-    tutti_nic_deregister(network->depot_region);
-    tutti_pool_give(&comm->device->pinned, network->depot);
-    network->depot = depot;
-    network->depot_region = region;
-    network->depot_is_on_gpu = true;
-    *flushes = ordering < CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
-    return TUTTI_OK;
-}
-
-static struct tutti_desk *clear_desk(const tutti_comm *comm)
-{
-    struct tutti_desk *desk = memset(comm->network.desk->memory, 0, sizeof *desk);
-    uint64_t clock = (uint64_t)comm->settings.of[TUTTI_SET_FIRST_SEQUENCE];
-    for (int courier = 0; courier < TUTTI_COURIER_LIMIT; courier++) {
-        desk->couriers[courier].done = clock;
-    }
-    desk->progress = clock;
-    return desk;
-}
-
-static void explain(void *comm, const struct tutti_dispute *dispute, struct tutti_error *error)
-{
-    tutti_failure_for_peers(comm, dispute, error);
-}
-
-tutti_status tutti_network_start(tutti_comm *comm, struct tutti_error *error)
-{
-    struct tutti_network *network = &comm->network;
-    struct tutti_scribe *scribe = &network->scribe;
-    struct tutti_world *world = &comm->heaps.world;
-    const int64_t *settings = comm->settings.of;
-    bool flushes = false;
-    cpu_set_t near;
-    if (settings[TUTTI_SET_GPUDIRECT] && move_depot_to_gpu(comm, &flushes, error) != TUTTI_OK) {
-        tutti_log(TUTTI_LOG_WARN, "rank %d does without GPUDirect: %s", comm->rank, error->text);
-    }
-    world->spin_polls =
-        network->has_spare_cores ? world->spin_polls : 0; /* the couriers need one */
-    world->desk = clear_desk(comm);
-    world->depot = network->depot->memory;
-    *scribe = (struct tutti_scribe){&network->atlas,
-                                    world,
-                                    comm->rank,
-                                    (uint64_t)settings[TUTTI_SET_DEPOT_BYTES],
-                                    (uint64_t)settings[TUTTI_SET_SEGMENT_BYTES],
-                                    .couriers = scribe->couriers};
-    struct tutti_bridge_plan plan = {
-        {comm->rank, comm->ranks, network->contacts, world->depot, scribe->depot_bytes,
-         network->nic.context != NULL ? &network->nic : NULL, network->depot_region, flushes,
-         settings[TUTTI_SET_ZERO_COPY], (int)settings[TUTTI_SET_SOCKET_BUFFER_BYTES]},
-        .identity = comm->identity,
-        .door = network->door,
-        .mesh = comm->mesh,
-        .desk = world->desk,
-        .mailbox = world->mailbox,
-        .couriers = scribe->couriers,
-        .spins = network->has_spare_cores,
-        .cpus = tutti_cpus_near(comm->device, &near) && CPU_COUNT(&near) > (int)scribe->couriers
-                    ? &near
-                    : NULL,
-        .explain = explain,
-        .context = comm,
-    };
-    tutti_log(TUTTI_LOG_INFO,
-              "rank %d is on node %d of %d, and reaches the others by %s, with %u couriers and a "
-              "depot of %" PRIu64 " KiB in %s memory",
-              comm->rank, network->atlas.seats[comm->rank].node, network->atlas.nodes,
-              plan.post.nic != NULL ? "RDMA" : "TCP", plan.couriers, scribe->depot_bytes >> 10,
-              network->depot_is_on_gpu ? "GPU" : "host");
-    return tutti_bridge_open(&network->bridge, &plan, error);
 }
 
 void tutti_network_release(struct tutti_network *network, struct tutti_device *device)

@@ -17,6 +17,7 @@ struct tutti_network {
     bool depot_is_on_gpu;
     struct tutti_block *desk;
     int gpu_outsiders; /* ranks that count as being on other nodes, but share this rank's GPU */
+    int couriers;
     bool has_spare_cores;
     struct tutti_bridge *bridge;
     struct tutti_scribe scribe;

@@ -7,6 +7,9 @@ enum {
     KIB = 1024,
     COURIER_BYTES = 64 * KIB, /* the least part of a segment that is worth another thread */
     SHARE_BYTES = 16 * KIB,   /* and another block */
+    LEAST_ROUNDS = 4,         /* of a piece that is worth a pipeline */
+    LONG_RING_SLOTS = 2 * TUTTI_LAG_LIMIT,
+    ROOMY_SEGMENT_BYTES = 256 * KIB,
 };
 
 /* A node's staging area depends on its ranks, but it is never smaller than this. */
@@ -20,18 +23,34 @@ static uint64_t aligned_down(uint64_t bytes)
     return bytes & (bytes >= 512 ? -(uint64_t)512 : -(uint64_t)TUTTI_VECTOR_BYTES);
 }
 
-/* A piece that is worth a pipeline gets at least four rounds. Returns 0 if nothing fits. */
-static uint64_t segment_for(const struct tutti_scribe *scribe, struct tutti_needs needs)
+/* The most that one ring can take. */
+static uint64_t ring_room(const struct tutti_scribe *scribe, struct tutti_needs needs)
 {
     uint64_t rings = (uint64_t)scribe->atlas->largest * needs.heap_rings;
-    uint64_t room =
-        tutti_min(scribe->depot_bytes / needs.depot_rings, least_staging(scribe->world) / rings);
-    uint64_t whole = tutti_round_up(needs.piece_bytes + (needs.piece_bytes == 0), 128);
-    if (whole <= tutti_min(room, scribe->segment_limit / 2)) {
-        return whole;
+    return tutti_min(scribe->depot_bytes / needs.depot_rings, least_staging(scribe->world) / rings);
+}
+
+/* A step ends with its slowest courier. A long lag lets the others run ahead of one that stalls,
+ * but it halves the segments, so it is for large pieces with roomy rings. */
+static uint32_t lag_for(const struct tutti_scribe *scribe, uint64_t piece_bytes, uint64_t room)
+{
+    uint64_t segment = tutti_min(room / LONG_RING_SLOTS, scribe->segment_limit);
+    if (tutti_round_up(piece_bytes + (piece_bytes == 0), 128) <=
+        tutti_min(room, scribe->segment_limit / 2)) {
+        return 1;
     }
-    return aligned_down(tutti_min(tutti_min(room / TUTTI_RELAY_SLOTS, scribe->segment_limit),
-                                  tutti_round_up(whole / TUTTI_RELAY_SLOTS, 512)));
+    bool is_roomy = segment >= tutti_min(ROOMY_SEGMENT_BYTES, scribe->segment_limit);
+    return is_roomy && piece_bytes > LEAST_ROUNDS * segment ? TUTTI_LAG_LIMIT : 2;
+}
+
+/* Returns 0 if nothing fits. */
+static uint64_t segment_for(const struct tutti_scribe *scribe, uint64_t piece_bytes, uint64_t room,
+                            uint64_t lag)
+{
+    uint64_t whole = tutti_round_up(piece_bytes + (piece_bytes == 0), 128);
+    return lag == 1 ? whole
+                    : aligned_down(tutti_min(tutti_min(room / (2 * lag), scribe->segment_limit),
+                                             tutti_round_up(whole / LEAST_ROUNDS, 512)));
 }
 
 static uint32_t parts_of(uint64_t segment, uint64_t least, uint32_t most)
@@ -42,7 +61,9 @@ static uint32_t parts_of(uint64_t segment, uint64_t least, uint32_t most)
 tutti_status tutti_scribe_begin(struct tutti_scribe *scribe, struct tutti_work work,
                                 struct tutti_needs needs, struct tutti_error *error)
 {
-    uint64_t segment = segment_for(scribe, needs);
+    uint64_t room = ring_room(scribe, needs);
+    uint32_t lag = lag_for(scribe, needs.piece_bytes, room);
+    uint64_t segment = segment_for(scribe, needs.piece_bytes, room, lag);
     uint64_t rounds = segment > 0 ? tutti_divide_up(needs.piece_bytes, segment) : UINT64_MAX;
     if (rounds > INT32_MAX) {
         return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
@@ -51,7 +72,7 @@ tutti_status tutti_scribe_begin(struct tutti_scribe *scribe, struct tutti_work w
                           scribe->atlas->ranks, scribe->atlas->nodes);
     }
     work.rounds = rounds > 0 ? (uint32_t)rounds : 1;
-    work.lag = work.rounds > 1 ? 2 : 1;
+    work.lag = work.rounds > 1 ? lag : 1;
     work.blocks = (uint8_t)parts_of(segment, SHARE_BYTES, work.blocks);
     work.chunk_bytes = (uint32_t)tutti_round_up(tutti_divide_up(segment, work.blocks), 128);
     scribe->relay = (struct tutti_relay){
@@ -60,12 +81,13 @@ tutti_status tutti_scribe_begin(struct tutti_scribe *scribe, struct tutti_work w
         .order = {.couriers = parts_of(segment, COURIER_BYTES, scribe->couriers),
                   .segment_bytes = (uint32_t)segment,
                   .first_step = UINT32_MAX,
-                  .rounds = work.rounds},
+                  .rounds = work.rounds,
+                  .lag = work.lag},
     };
     scribe->idle_stages = 0;
     scribe->stages = 2;
     scribe->heap_rings = needs.heap_rings;
-    scribe->ring_bytes = (uint32_t)(segment * tutti_min(work.rounds, TUTTI_RELAY_SLOTS));
+    scribe->ring_bytes = (uint32_t)(segment * tutti_min(work.rounds, 2 * (uint64_t)work.lag));
     scribe->depot_used = 0;
     memset(scribe->given, 0, sizeof scribe->given);
     memset(scribe->taken, 0, sizeof scribe->taken);

@@ -1,6 +1,7 @@
 #include "runtime/startup.h"
 
 #include <inttypes.h>
+#include <nvtx3/nvToolsExt.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -38,6 +39,7 @@ struct accord {
 
 static void announce(void)
 {
+    nvtxInitialize(NULL); /* left to the first range, it would race with other threads' ranges */
     tutti_log(TUTTI_LOG_VERSION, "Tutti version %s is serving this process's collectives",
               TUTTI_VERSION);
     tutti_environment_review();
