@@ -74,8 +74,10 @@
     X(cuMulticastGetGranularity)         \
     X(cuMulticastUnbind)                 \
     X(cuPointerGetAttributes)            \
+    X(cuStreamBatchMemOp)                \
     X(cuStreamBeginCapture)              \
     X(cuStreamCreate)                    \
+    X(cuStreamCreateWithPriority)        \
     X(cuStreamDestroy)                   \
     X(cuStreamEndCapture)                \
     X(cuStreamGetCaptureInfo)            \

@@ -48,6 +48,10 @@ const struct tutti_setting_entry tutti_setting_table[TUTTI_SETTINGS] = {
     [TUTTI_SET_STEP_BYTES] = {"TUTTI_STEP_BYTES", NULL, TUTTI_SETTING_BYTES, TUTTI_LOWEST,
                               TUTTI_UNSET, KIB, 16 * MIB,
                               .help = "What one block puts into the staging rings in one step."},
+    [TUTTI_SET_CHUNK_BYTES] = {"TUTTI_CHUNK_BYTES", NULL, TUTTI_SETTING_BYTES, TUTTI_LOWEST,
+                               TUTTI_UNSET, KIB, 1024 * MIB,
+                               .help = "The size that an overlap cuts a rank's rows to. Unset, it "
+                                       "is 4M through host memory, and else they stay whole."},
     [TUTTI_SET_INIT_TIMEOUT] = {"TUTTI_INIT_TIMEOUT", NULL, TUTTI_SETTING_NUMBER, .preset = 3600,
                                 .least = 1, .most = INT32_MAX,
                                 .help = "Seconds to wait for a peer in a step of init, split or "

@@ -254,6 +254,77 @@ tutti_status tutti_window_deregister(tutti_comm *comm, tutti_window *window);
 /* The `memory` that the window was registered with. */
 tutti_status tutti_window_memory(tutti_comm *comm, const tutti_window *window, void **memory);
 
+/* ---- Put, signal and wait, among the ranks of one node ---- */
+
+#define TUTTI_SIGNALS 64 /* from each rank to each rank */
+
+typedef enum tutti_mover {
+    TUTTI_BY_COPY_ENGINE, /* takes no multiprocessor from other work */
+    TUTTI_BY_KERNEL,      /* starts sooner */
+} tutti_mover;
+
+/* Writes to the peer's part of a window that is not staged, from `offset` bytes on. */
+tutti_status tutti_put(tutti_comm *comm, const void *input, size_t count, tutti_type type, int peer,
+                       const tutti_window *window, size_t offset, tutti_mover mover,
+                       tutti_stream stream);
+
+/* The peer gets the signal after all that this rank has put before it. */
+tutti_status tutti_signal(tutti_comm *comm, int peer, int signal, tutti_stream stream);
+
+/* Waits for `count` more of that signal than earlier waits have taken. In a group, puts and signals
+ * come before all other calls, and waits come after. */
+tutti_status tutti_wait_signal(tutti_comm *comm, int peer, int signal, int count,
+                               tutti_stream stream);
+
+/* ---- Collectives that overlap with computation, on one node ---- */
+
+/*
+ * An overlap runs one collective at a time, in chunks of whole rows, on the copy engines:
+ *
+ *   tutti_overlap_all_gather or tutti_overlap_reduce_scatter
+ *   tutti_overlap_next, and work on the chunk, until a chunk has no rows
+ *   tutti_overlap_end
+ *
+ * The work goes on the stream that the first call names. Other calls, and those of other overlaps,
+ * may come in between, in the same order on all ranks. Groups do not hold these calls back.
+ */
+typedef struct tutti_overlap tutti_overlap;
+
+/* Rows are counted over all ranks, in rank order. */
+typedef struct tutti_chunk {
+    size_t first_row;
+    size_t rows;
+    void *data;
+} tutti_chunk;
+
+/* Collective. It takes `bytes`, the size of the largest gathered or unscattered buffer, of GPU
+ * memory, and as much pinned memory if the heap is in host memory. */
+tutti_status tutti_overlap_create(tutti_comm *comm, size_t bytes, tutti_overlap **overlap);
+
+/* Waits for no peer. Destroying a communicator destroys its overlaps. */
+tutti_status tutti_overlap_destroy(tutti_comm *comm, tutti_overlap *overlap);
+
+/* `input` has `rows` rows of `columns` elements. Each chunk is ready to be read. The rank's own
+ * comes first, and stays in `input`. The others lie in rank order from `*gathered` on, around a gap
+ * that the caller may fill, until the collective ends. `gathered` may be NULL. */
+tutti_status tutti_overlap_all_gather(tutti_comm *comm, tutti_overlap *overlap, const void *input,
+                                      void **gathered, size_t rows, size_t columns, tutti_type type,
+                                      tutti_stream stream);
+
+/* A sum. `output` has `rows` rows, and `input` that many for each rank. Each chunk is a part of
+ * `input` to be filled, and the next call sends it. The rank's own comes last. */
+tutti_status tutti_overlap_reduce_scatter(tutti_comm *comm, tutti_overlap *overlap, void *input,
+                                          void *output, size_t rows, size_t columns,
+                                          tutti_type type, tutti_stream stream);
+
+tutti_status tutti_overlap_next(tutti_comm *comm, tutti_overlap *overlap, tutti_chunk *chunk);
+
+/* Passes over any chunks that are left. Only now are the ranks' calls compared and failures found,
+ * so name what has been computed from the chunks: after a failure it is filled with 0xFF, as the
+ * output of a reduce-scatter is. `result` may be NULL. */
+tutti_status tutti_overlap_end(tutti_comm *comm, tutti_overlap *overlap, void *result,
+                               size_t result_bytes);
+
 #ifdef __cplusplus
 }
 #endif

@@ -7,6 +7,8 @@
 #include "base/log.h"
 #include "base/system.h"
 
+#define PATROL_SECONDS 0.05
+
 static pthread_mutex_t lifetime = PTHREAD_MUTEX_INITIALIZER; /* guards the next two */
 static int holders;
 static pthread_t thread;
@@ -15,6 +17,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static struct tutti_loop *loop;
 static struct tutti_watch *watches;
+static struct tutti_patrol *patrols;
 static struct tutti_watch doorbell;
 static bool stopping;
 
@@ -64,12 +67,27 @@ static void serve(struct tutti_watch *watch)
     tutti_control_notify();
 }
 
+/* Returns how long to sleep. */
+static double make_rounds(double *due)
+{
+    double now = tutti_seconds();
+    if (now >= *due) {
+        *due = now + PATROL_SECONDS;
+        for (struct tutti_patrol *patrol = patrols; patrol != NULL; patrol = patrol->next) {
+            patrol->visit(patrol);
+        }
+    }
+    return patrols != NULL ? *due - now : 3600;
+}
+
 static void *run(void *unused)
 {
+    double due = 0;
     pthread_mutex_lock(&lock);
     for (arm_watches(); watches != NULL; arm_watches()) {
+        double seconds = make_rounds(&due);
         pthread_mutex_unlock(&lock);
-        char *wait = (char *)tutti_loop_next(loop, 3600);
+        char *wait = (char *)tutti_loop_next(loop, seconds);
         pthread_mutex_lock(&lock);
         if (wait != NULL) {
             serve((struct tutti_watch *)(wait - offsetof(struct tutti_watch, wait)));
@@ -101,6 +119,7 @@ static void after_fork_in_child(void)
         tutti_loop_destroy(loop);
     }
     holders = 0;
+    patrols = NULL;
     changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     after_fork();
 }
@@ -155,6 +174,31 @@ void tutti_control_release(void)
         tutti_loop_destroy(loop);
     }
     pthread_mutex_unlock(&lifetime);
+}
+
+static struct tutti_patrol **place_of(const struct tutti_patrol *patrol)
+{
+    struct tutti_patrol **place = &patrols;
+    while (*place != NULL && *place != patrol) {
+        place = &(*place)->next;
+    }
+    return place;
+}
+
+void tutti_control_patrol(struct tutti_patrol *patrol)
+{
+    pthread_mutex_lock(&lock);
+    *place_of(patrol) = patrol;
+    eventfd_write(doorbell.descriptor, 1);
+    pthread_mutex_unlock(&lock);
+}
+
+void tutti_control_dismiss(struct tutti_patrol *patrol)
+{
+    pthread_mutex_lock(&lock);
+    *place_of(patrol) = patrol->next;
+    patrol->next = NULL;
+    pthread_mutex_unlock(&lock);
 }
 
 void tutti_control_bind(const cpu_set_t *cpus)

@@ -18,9 +18,19 @@ struct tutti_watch {
     struct tutti_watch *next;
 };
 
+/* For what no socket announces. */
+struct tutti_patrol {
+    void (*visit)(struct tutti_patrol *patrol); /* 20 times a second, under the lock */
+    struct tutti_patrol *next;
+};
+
 /* Call these two without the lock. */
 TUTTI_MUST_CHECK tutti_status tutti_control_hold(struct tutti_error *error);
 void tutti_control_release(void);
+
+/* These two take the lock. Either may be called again, to no effect. */
+void tutti_control_patrol(struct tutti_patrol *patrol);
+void tutti_control_dismiss(struct tutti_patrol *patrol);
 
 /* Keeps the control thread on those CPUs. */
 void tutti_control_bind(const cpu_set_t *cpus);

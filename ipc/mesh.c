@@ -13,9 +13,13 @@
 #define FAREWELL_SECONDS 0.5
 
 static const char *const topic_names[TUTTI_TOPICS] = {
-    [TUTTI_TOPIC_HELLO] = "init",  [TUTTI_TOPIC_FAREWELL] = "destroy",
-    [TUTTI_TOPIC_INIT] = "init",   [TUTTI_TOPIC_MULTICAST] = "multicast set-up",
-    [TUTTI_TOPIC_SPLIT] = "split", [TUTTI_TOPIC_WINDOW] = "window registration",
+    [TUTTI_TOPIC_HELLO] = "init",
+    [TUTTI_TOPIC_FAREWELL] = "destroy",
+    [TUTTI_TOPIC_INIT] = "init",
+    [TUTTI_TOPIC_MULTICAST] = "multicast set-up",
+    [TUTTI_TOPIC_SPLIT] = "split",
+    [TUTTI_TOPIC_WINDOW] = "window registration",
+    [TUTTI_TOPIC_OVERLAP] = "the creation of an overlap",
 };
 
 tutti_status tutti_mesh_create(struct tutti_mesh **mesh, struct tutti_error *error)

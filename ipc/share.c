@@ -7,6 +7,7 @@ static tutti_status locate(struct tutti_offer *offer, size_t allocation_bytes, s
 {
     offer->allocation_bytes = allocation_bytes;
     offer->offset = offset;
+    offer->bytes = bytes;
     return bytes <= allocation_bytes - offset
                ? TUTTI_OK
                : TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "it spans more than one allocation");
@@ -63,6 +64,7 @@ tutti_status tutti_share_open(struct tutti_share *share, int device,
                               struct tutti_error *error)
 {
     CUdeviceptr opened;
+    share->bytes = offer->bytes;
     if (offer->kind == TUTTI_SHARED_SEGMENT) {
         TUTTI_TRY(
             tutti_mapping_reserve(&share->mapping, device, 1, offer->allocation_bytes, error));

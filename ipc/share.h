@@ -15,6 +15,7 @@ struct tutti_offer {
     uint64_t kind;
     uint64_t allocation_bytes;
     uint64_t offset; /* of the memory in its allocation */
+    uint64_t bytes;
     uint64_t process;
     uint64_t address; /* these two serve a peer in the same process, which cannot open the handle */
     uint64_t context;
@@ -24,6 +25,7 @@ struct tutti_offer {
 /* A peer's memory. It starts zeroed. */
 struct tutti_share {
     char *address;
+    size_t bytes;
     struct tutti_mapping mapping;
     CUdeviceptr opened;
 };

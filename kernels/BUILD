@@ -11,6 +11,7 @@ INTERFACE = [
     "desk.h",
     "entries.h",
     "layout.h",
+    "quay.h",
     "route.h",
 ]
 

@@ -1,18 +1,25 @@
 /* How the runtime gets at the kernels. */
 #pragma once
 
-#include "kernels/layout.h"
+#include "kernels/quay.h"
 
+/* Each takes a world, and one more argument. */
 enum tutti_kernel {
-    TUTTI_PACKET_KERNEL,  /* takes a world and a work */
+    TUTTI_PACKET_KERNEL,  /* a work */
     TUTTI_BULK_KERNEL,    /* the same */
-    TUTTI_LIST_KERNEL,    /* takes a world and a list */
+    TUTTI_LIST_KERNEL,    /* a list */
     TUTTI_BRIDGED_KERNEL, /* the same, across nodes */
+    TUTTI_SWEEP_KERNEL,
+    TUTTI_SIGNAL_KERNEL,
+    TUTTI_AUDIT_KERNEL,
     TUTTI_KERNELS
 };
 
-#define TUTTI_KERNEL_NAMES \
-    {"tutti_small_collective", "tutti_large_collective", "tutti_group", "tutti_across_nodes"}
+#define TUTTI_KERNEL_NAMES                                                          \
+    {                                                                               \
+        "tutti_small_collective", "tutti_large_collective", "tutti_group",          \
+        "tutti_across_nodes",     "tutti_put_or_sum",       "tutti_signal_or_wait", \
+        "tutti_overlap_audit"}
 
 /* For cuModuleLoadData. */
 extern const unsigned long long tutti_fatbin[];
@@ -25,5 +32,6 @@ void tutti_run_on_host(enum tutti_kernel kernel, const struct tutti_world *world
 static inline unsigned tutti_kernel_shared_bytes(enum tutti_kernel kernel)
 {
     unsigned warps = TUTTI_BULK_THREADS / TUTTI_WARP_THREADS;
-    return kernel == TUTTI_PACKET_KERNEL ? 0 : warps * TUTTI_LANDING_BYTES;
+    bool moves_tiles = kernel >= TUTTI_BULK_KERNEL && kernel <= TUTTI_SWEEP_KERNEL;
+    return moves_tiles ? warps * TUTTI_LANDING_BYTES : 0;
 }

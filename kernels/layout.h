@@ -135,6 +135,7 @@ struct tutti_heap {
     uint64_t progress[TUTTI_BLOCK_LIMIT][TUTTI_NODE_RANKS];
     uint64_t probes[TUTTI_NODE_RANKS]; /* for the test at init that stores really arrive */
     uint64_t quit[TUTTI_NODE_RANKS];   /* tagged with the call in which that rank gave up */
+    uint64_t signals[TUTTI_NODE_RANKS][TUTTI_SIGNALS]; /* how many that rank has sent */
 };
 
 /* Equal on a node's ranks between calls, but for `arrivals`. All are compared modulo 2^64. */
@@ -154,6 +155,7 @@ struct tutti_state {
     uint64_t poisoner; /* names the last work for which a block took on the poisoning */
     uint64_t tally[TUTTI_PROTOCOLS];
     uint64_t chunks[2][TUTTI_NODE_RANKS]; /* received from, and sent to, each peer */
+    uint64_t signals[2][TUTTI_NODE_RANKS][TUTTI_SIGNALS]; /* the same */
     /* On the clock: the steps of a relay that each block has done, and that the bridge has. */
     uint64_t relayed[TUTTI_BLOCK_LIMIT];
     uint64_t bridged;
@@ -167,6 +169,7 @@ enum tutti_cause {
     TUTTI_PEER_GONE,
     TUTTI_PEER_QUIT,
     TUTTI_BRIDGE_FAILED,
+    TUTTI_OVERLAP_DIFFERS,
 };
 
 /* In host memory that the GPU has mapped, so that the host needs no CUDA call to use it. */

@@ -148,8 +148,8 @@ tutti_status tutti_check_request(const struct tutti_device *device, int rank, in
     int inputs = shape->input_per_rank ? ranks : 1;
     int outputs = shape->output_per_rank ? ranks : 1;
     TUTTI_TRY(tutti_check_type(request->type, error));
-    TUTTI_TRY(tutti_check_range(tutti_is_message(request->kind) ? "peer" : "root", request->root, 0,
-                                ranks - 1, error));
+    TUTTI_TRY(tutti_check_range(tutti_is_collective(request->kind) ? "root" : "peer", request->root,
+                                0, ranks - 1, error));
     uint64_t most = TUTTI_BYTES_LIMIT / ((uint64_t)tutti_type_bytes(request->type) *
                                          (inputs > outputs ? inputs : outputs));
     if (request->count > most) {

@@ -26,6 +26,13 @@ static inline tutti_status tutti_check_type(tutti_type type, struct tutti_error 
     return tutti_check_range("datatype", (int)type, 0, TUTTI_TYPES - 1, error);
 }
 
+static inline tutti_status tutti_check_one_node(int nodes, struct tutti_error *error)
+{
+    return nodes == 1 ? TUTTI_OK
+                      : TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
+                                   "the communicator spans %d nodes, expected one", nodes);
+}
+
 /* Checks that the device can reach the buffer, and notes which allocation it is in. */
 TUTTI_MUST_CHECK tutti_status tutti_check_buffer(const struct tutti_device *device,
                                                  const char *name, struct tutti_buffer *buffer,

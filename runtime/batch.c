@@ -6,7 +6,9 @@
 
 #include "runtime/comm.h"
 #include "runtime/crossing.h"
+#include "runtime/engine.h"
 #include "runtime/list.h"
+#include "runtime/one_sided.h"
 
 /* The first request of that kind with this rank as its peer, from `request` on. */
 static const struct tutti_request *
@@ -66,11 +68,8 @@ static tutti_status launch_list(struct tutti_batch batch, struct tutti_error *er
     struct tutti_listing listing = {.blocks = 1};
     TUTTI_TRY(tutti_list_write(batch, &listing, error));
     struct tutti_launch launch = {bridge != NULL ? TUTTI_BRIDGED_KERNEL : TUTTI_LIST_KERNEL,
-                                  &listing.list,
-                                  listing.blocks,
-                                  TUTTI_BULK_THREADS,
-                                  batch.requests->stream,
-                                  NULL};
+                                  &listing.list, listing.blocks, TUTTI_BULK_THREADS,
+                                  .stream = batch.requests->stream};
     size_t bytes = comm->items.count * sizeof *comm->items.at;
     void *items = listing.list.inline_items;
     if (bytes > sizeof listing.list.inline_items) {
@@ -99,12 +98,33 @@ static tutti_status join_streams(struct tutti_batch batch, bool before, struct t
     TUTTI_FOR_REQUESTS(request, batch) {
         CUstream other = request->stream;
         if (other != first && other != previous) {
-            TUTTI_TRY(
-                tutti_queue_join(queue, before ? first : other, before ? other : first, error));
+            TUTTI_TRY(tutti_engine_join(queue->device, before ? first : other,
+                                        before ? other : first, queue->junction, error));
             previous = other;
         }
         if (before && request->launch_event != NULL) {
             TUTTI_TRY_CUDA(error, cuEventRecord, request->launch_event, first);
+        }
+    }
+    return TUTTI_OK;
+}
+
+/* No wait can hold up a signal of its own group. */
+static tutti_status launch_several(struct tutti_batch batch, struct tutti_error *error)
+{
+    bool has_list = false;
+    TUTTI_FOR_REQUESTS(request, batch) {
+        has_list |= !tutti_is_one_sided(request->kind);
+        if (request->kind == TUTTI_PUT || request->kind == TUTTI_SIGNAL) {
+            TUTTI_TRY(tutti_one_sided_launch(request, batch.requests->stream, error));
+        }
+    }
+    if (has_list) {
+        TUTTI_TRY(launch_list(batch, error));
+    }
+    TUTTI_FOR_REQUESTS(request, batch) {
+        if (request->kind == TUTTI_WAIT_SIGNAL) {
+            TUTTI_TRY(tutti_one_sided_launch(request, batch.requests->stream, error));
         }
     }
     return TUTTI_OK;
@@ -117,10 +137,10 @@ static tutti_status launch(struct tutti_batch batch, bool single, struct tutti_e
     if (has_streams) {
         TUTTI_TRY(join_streams(batch, true, error));
     }
-    TUTTI_TRY(single && !tutti_is_message(batch.requests->kind) &&
+    TUTTI_TRY(single && tutti_is_collective(batch.requests->kind) &&
                       !tutti_comm_spans_nodes(batch.comm)
                   ? launch_one(batch.comm, batch.requests, error)
-                  : launch_list(batch, error));
+                  : launch_several(batch, error));
     if (has_streams) {
         return join_streams(batch, false, error);
     }

@@ -1,7 +1,9 @@
-/* The API's collectives, sends and receives. Each is checked here and then handed to the group. */
+/* The API's collectives, and its calls between two ranks. Each is checked here and then handed to
+ * the group. */
 #include "runtime/arguments.h"
 #include "runtime/comm.h"
 #include "runtime/group.h"
+#include "runtime/one_sided.h"
 
 static tutti_status check(tutti_comm *comm, struct tutti_request *request,
                           struct tutti_error *error)
@@ -10,30 +12,40 @@ static tutti_status check(tutti_comm *comm, struct tutti_request *request,
     if (tutti_shapes[request->kind].reduces) {
         TUTTI_TRY(tutti_ops_resolve(&comm->ops, request, error));
     }
-    return TUTTI_OK;
+    return tutti_is_one_sided(request->kind) ? tutti_one_sided_check(request, error) : TUTTI_OK;
+}
+
+static tutti_status submit_request(struct tutti_request *request)
+{
+    tutti_comm *comm = request->comm;
+    struct tutti_error error;
+    tutti_status status = tutti_comm_enter(comm, &error);
+    if (status == TUTTI_OK) {
+        status = check(comm, request, &error);
+        if (status == TUTTI_OK) {
+            status = tutti_group_add_request(request, &error);
+        }
+        tutti_comm_release(comm);
+    }
+    if (status != TUTTI_OK) {
+        tutti_error_explain(&error, "%s", tutti_shapes[request->kind].name);
+    }
+    return tutti_group_report(status, &error);
 }
 
 static tutti_status submit(enum tutti_kind kind, tutti_comm *comm, const void *input, void *output,
                            size_t count, tutti_type type, tutti_op op, int root,
                            tutti_stream stream)
 {
-    struct tutti_request request = {
-        comm, stream, kind,         {.start = (char *)input}, {.start = output}, count,
-        type, op,     .root = root,
-    };
-    struct tutti_error error;
-    tutti_status status = tutti_comm_enter(comm, &error);
-    if (status == TUTTI_OK) {
-        status = check(comm, &request, &error);
-        if (status == TUTTI_OK) {
-            status = tutti_group_add_request(&request, &error);
-        }
-        tutti_comm_release(comm);
-    }
-    if (status != TUTTI_OK) {
-        tutti_error_explain(&error, "%s", tutti_shapes[kind].name);
-    }
-    return tutti_group_report(status, &error);
+    return submit_request(&(struct tutti_request){comm,
+                                                  stream,
+                                                  kind,
+                                                  {.start = (char *)input},
+                                                  {.start = output},
+                                                  count,
+                                                  type,
+                                                  op,
+                                                  .root = root});
 }
 
 tutti_status tutti_all_reduce(tutti_comm *comm, const void *input, void *output, size_t count,
@@ -99,4 +111,36 @@ tutti_status tutti_receive(tutti_comm *comm, void *output, size_t count, tutti_t
                            tutti_stream stream)
 {
     return submit(TUTTI_RECEIVE, comm, NULL, output, count, type, TUTTI_NO_OP, peer, stream);
+}
+
+tutti_status tutti_put(tutti_comm *comm, const void *input, size_t count, tutti_type type, int peer,
+                       const tutti_window *window, size_t offset, tutti_mover mover,
+                       tutti_stream stream)
+{
+    return submit_request(&(struct tutti_request){comm,
+                                                  stream,
+                                                  TUTTI_PUT,
+                                                  {.start = (char *)input},
+                                                  .count = count,
+                                                  .type = type,
+                                                  .root = peer,
+                                                  .window = window,
+                                                  .offset = offset,
+                                                  .mover = mover});
+}
+
+tutti_status tutti_signal(tutti_comm *comm, int peer, int signal, tutti_stream stream)
+{
+    return submit_request(&(struct tutti_request){comm, stream, TUTTI_SIGNAL, .count = 1,
+                                                  .root = peer, .signal = signal});
+}
+
+tutti_status tutti_wait_signal(tutti_comm *comm, int peer, int signal, int count,
+                               tutti_stream stream)
+{
+    struct tutti_error error;
+    TUTTI_TRY(tutti_group_report(
+        tutti_check_range("wait_signal: count", count, 0, INT32_MAX, &error), &error));
+    return submit_request(&(struct tutti_request){
+        comm, stream, TUTTI_WAIT_SIGNAL, .count = (uint64_t)count, .root = peer, .signal = signal});
 }

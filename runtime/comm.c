@@ -30,7 +30,7 @@ static enum tutti_chore_state tear_down(struct tutti_chore *chore)
     if (!tutti_queue_is_idle(&comm->queue, true)) {
         return TUTTI_CHORE_AWAITS_USER;
     }
-    if (!tutti_windows_close(&comm->windows)) {
+    if (!tutti_windows_close(&comm->windows) || !tutti_overlaps_close(&comm->overlaps)) {
         return TUTTI_CHORE_AWAITS_KERNELS;
     }
     tutti_network_release(&comm->network, comm->device);
@@ -64,6 +64,7 @@ tutti_status tutti_comm_allocate(tutti_comm **comm, struct tutti_error *error)
     pthread_cond_init(&made->settled, NULL);
     pthread_mutex_init(&made->queue.lock, NULL);
     pthread_mutex_init(&made->windows.lock, NULL);
+    pthread_mutex_init(&made->overlaps.lock, NULL);
     pthread_mutex_init(&made->ops.lock, NULL);
     *comm = made;
     return TUTTI_OK;

@@ -6,6 +6,7 @@
 #include "runtime/heaps.h"
 #include "runtime/network.h"
 #include "runtime/ops.h"
+#include "runtime/overlaps.h"
 #include "runtime/plan.h"
 #include "runtime/queue.h"
 #include "runtime/reaper.h"
@@ -51,6 +52,7 @@ struct tutti_comm {
     struct tutti_words items; /* of the list that is being launched */
     struct tutti_words flows;
     struct tutti_windows windows;
+    struct tutti_overlaps overlaps;
     struct tutti_ops ops;
 };
 

@@ -190,7 +190,7 @@ double tutti_crossing_microseconds(const struct tutti_atlas *atlas, int rank,
     const double bytes_per_microsecond = 45e3;
     double bytes = (double)(request->input.bytes > request->output.bytes ? request->input.bytes
                                                                          : request->output.bytes);
-    if (tutti_is_message(request->kind)) {
+    if (!tutti_is_collective(request->kind)) {
         bool is_far = atlas->seats[request->root].node != atlas->seats[rank].node;
         return is_far ? hop + bytes / bytes_per_microsecond : 0;
     }

@@ -60,7 +60,7 @@ tutti_status tutti_failure_read(const tutti_comm *comm, struct tutti_error *erro
     if (cause == TUTTI_HEALTHY) {
         return TUTTI_OK;
     }
-    char call[CALL_TEXT + 40] = "a send or receive";
+    char call[CALL_TEXT + 40] = "a send or receive, or a wait for a signal";
     char peer[sizeof error->text];
     struct tutti_dispute dispute = {tutti_mesh_name(comm->mesh, (int)mailbox->peer),
                                     {mailbox->ours, mailbox->sequence, 0},
@@ -74,6 +74,7 @@ tutti_status tutti_failure_read(const tutti_comm *comm, struct tutti_error *erro
     switch (cause) {
     case TUTTI_SIGNATURE_DIFFERS:
     case TUTTI_SIZE_DIFFERS:
+    case TUTTI_OVERLAP_DIFFERS:
         return explain_dispute(comm, &dispute, error);
     case TUTTI_PEER_GONE:
         return TUTTI_FAIL(error, TUTTI_ERROR_REMOTE, "%s, while rank %d waited for it in %s", peer,

@@ -58,32 +58,7 @@ static tutti_status create_state(struct tutti_heaps *heaps, struct tutti_device 
 
 static char *heap_of(const struct tutti_heaps *heaps, uint32_t rank)
 {
-    return heaps->world.heaps + rank * heaps->all.part_bytes;
-}
-
-static tutti_status create_own(struct tutti_heaps *heaps, int location, int *descriptor,
-                               struct tutti_error *error)
-{
-    const struct tutti_world *world = &heaps->world;
-    TUTTI_TRY(tutti_segment_create(&heaps->own, location, world->heap_bytes, error));
-    TUTTI_TRY(tutti_mapping_reserve(&heaps->all, location, world->ranks, world->heap_bytes, error));
-    TUTTI_TRY(tutti_mapping_place(&heaps->all, world->rank, &heaps->own, error));
-    heaps->world.heaps = heaps->all.base;
-    return tutti_segment_export(&heaps->own, descriptor, error);
-}
-
-static tutti_status pin(struct tutti_heaps *heaps, struct tutti_error *error)
-{
-    size_t bytes = heaps->all.parts * heaps->all.part_bytes;
-    CUdeviceptr address;
-    if (TUTTI_CUDA(error, cuMemHostRegister, heaps->all.base, bytes,
-                   CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP) != TUTTI_OK) {
-        return tutti_error_explain(error, "pinning %zu bytes of host memory", bytes);
-    }
-    heaps->pinned = true;
-    TUTTI_TRY_CUDA(error, cuMemHostGetDevicePointer, &address, heaps->all.base, 0);
-    heaps->world.heaps = (char *)address;
-    return TUTTI_OK;
+    return tutti_commons_part(&heaps->commons, rank);
 }
 
 /* A progress word starts where the clock does. All else that is polled starts at zero. */
@@ -103,47 +78,21 @@ static tutti_status initialise_own(struct tutti_heaps *heaps, const struct tutti
                                           progress, sizeof progress, error);
 }
 
-/* A peer that sent no descriptor has an objection of its own, which the vote brings. */
-static tutti_status map_peers(struct tutti_heaps *heaps, const struct tutti_device *device,
-                              const int *descriptors, uint64_t first, struct tutti_error *error)
-{
-    for (uint32_t rank = 0; rank < heaps->world.ranks; rank++) {
-        if (rank != heaps->world.rank && descriptors[rank] < 0) {
-            return TUTTI_OK;
-        }
-    }
-    for (uint32_t rank = 0; rank < heaps->world.ranks; rank++) {
-        if (rank != heaps->world.rank) {
-            TUTTI_TRY(tutti_mapping_import(&heaps->all, rank, descriptors[rank], error));
-        }
-    }
-    if (tutti_device_is_gpu(device) && tutti_heaps_are_on_host(heaps)) {
-        TUTTI_TRY(pin(heaps, error));
-    }
-    return initialise_own(heaps, device, first, error);
-}
-
 static tutti_status share(struct tutti_heaps *heaps, const struct tutti_device *device,
                           struct tutti_mesh *mesh, int location, uint64_t first,
                           struct tutti_error *objection, struct tutti_error *error)
 {
-    char nothing = 0;
-    int descriptor = -1;
-    int descriptors[TUTTI_NODE_RANKS];
-    objection->status = create_own(heaps, location, &descriptor, objection);
+    objection->status =
+        tutti_commons_create(&heaps->commons, mesh, location, heaps->world.heap_bytes, objection);
     if (objection->status == TUTTI_OK && location == TUTTI_HOST) {
         tutti_place_memory(device, heap_of(heaps, heaps->world.rank), heaps->world.heap_bytes);
     }
-    tutti_status status = tutti_mesh_exchange(mesh, TUTTI_TOPIC_INIT, &nothing, &nothing, 0,
-                                              descriptor, descriptors, error);
-    if (status == TUTTI_OK && objection->status == TUTTI_OK) {
-        objection->status = map_peers(heaps, device, descriptors, first, objection);
+    TUTTI_TRY(tutti_commons_share(&heaps->commons, mesh, TUTTI_TOPIC_INIT,
+                                  tutti_device_is_gpu(device), objection, error));
+    heaps->world.heaps = heaps->commons.reached;
+    if (objection->status == TUTTI_OK && heaps->world.heaps != NULL) {
+        objection->status = initialise_own(heaps, device, first, objection);
     }
-    tutti_close(&descriptor);
-    for (uint32_t rank = 0; rank < heaps->world.ranks; rank++) {
-        tutti_close(&descriptors[rank]);
-    }
-    TUTTI_TRY(status);
     return tutti_mesh_vote(mesh, TUTTI_TOPIC_INIT, objection, error);
 }
 
@@ -198,12 +147,7 @@ static tutti_status probe(const struct tutti_heaps *heaps, const struct tutti_de
 static void release_heaps(struct tutti_heaps *heaps)
 {
     tutti_multicast_release(&heaps->multicast);
-    if (heaps->pinned) {
-        tutti_cuda.cuMemHostUnregister(heaps->all.base);
-    }
-    heaps->pinned = false;
-    tutti_mapping_release(&heaps->all);
-    tutti_segment_release(&heaps->own);
+    tutti_commons_release(&heaps->commons);
 }
 
 tutti_status tutti_heaps_create(struct tutti_heaps *heaps, struct tutti_device *device,

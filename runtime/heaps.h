@@ -3,14 +3,13 @@
 #pragma once
 
 #include "base/settings.h"
+#include "ipc/commons.h"
 #include "ipc/multicast.h"
 #include "runtime/device.h"
 
 struct tutti_heaps {
     struct tutti_world world;
-    struct tutti_segment own;
-    struct tutti_mapping all;
-    bool pinned; /* `all` is host memory that is registered with the GPU */
+    struct tutti_commons commons;
     struct tutti_multicast multicast;
     struct tutti_block *state;
     struct tutti_block *mailbox;
@@ -28,5 +27,5 @@ void tutti_heaps_release(struct tutti_heaps *heaps, struct tutti_device *device)
 
 static inline bool tutti_heaps_are_on_host(const struct tutti_heaps *heaps)
 {
-    return heaps->all.device == TUTTI_HOST;
+    return heaps->commons.all.device == TUTTI_HOST;
 }

@@ -98,7 +98,7 @@ tutti_status tutti_comm_status(tutti_comm *comm)
     return tutti_report(status, &error);
 }
 
-static tutti_status property_of(const tutti_comm *comm, tutti_property property, int64_t *value,
+static tutti_status property_of(tutti_comm *comm, tutti_property property, int64_t *value,
                                 struct tutti_error *error)
 {
     const struct tutti_heaps *heaps = &comm->heaps;
@@ -114,7 +114,8 @@ static tutti_status property_of(const tutti_comm *comm, tutti_property property,
         [TUTTI_MAX_BLOCKS] = comm->planner.max_blocks,
         [TUTTI_MULTICAST] = heaps->world.multicast != NULL,
         [TUTTI_HOST_HEAP] = on_host,
-        [TUTTI_GPU_BYTES] = (int64_t)(state + depot + (on_host ? 0 : heaps->own.bytes)),
+        [TUTTI_GPU_BYTES] = (int64_t)(state + depot + (on_host ? 0 : heaps->commons.own.bytes) +
+                                      tutti_overlaps_gpu_bytes(&comm->overlaps)),
         [TUTTI_HASH] = (int64_t)comm->identity.name,
         [TUTTI_NODES] = network->atlas.nodes,
         [TUTTI_NODE] = network->atlas.seats[comm->rank].node,

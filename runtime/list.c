@@ -44,8 +44,7 @@ static tutti_status add_collective(tutti_comm *comm, const struct tutti_request 
 static void count_messages(struct tutti_batch batch, struct tutti_list *list,
                            struct tutti_flow *table)
 {
-    TUTTI_FOR_REQUESTS(request, batch)
-    {
+    TUTTI_FOR_REQUESTS(request, batch) {
         bool sends = request->kind == TUTTI_SEND;
         if (sends || (request->kind == TUTTI_RECEIVE && request->root != batch.comm->rank)) {
             struct tutti_flow *flow = &table[2 * request->root + sends];
@@ -122,8 +121,7 @@ static uint64_t add_flows(tutti_comm *comm, struct tutti_flow *table, uint32_t s
 static void fill_messages(struct tutti_batch batch, struct tutti_flow *table,
                           struct tutti_message *messages)
 {
-    TUTTI_FOR_REQUESTS(request, batch)
-    {
+    TUTTI_FOR_REQUESTS(request, batch) {
         bool sends = request->kind == TUTTI_SEND;
         if (!tutti_is_message(request->kind)) {
             continue;
@@ -210,10 +208,9 @@ tutti_status tutti_list_write(struct tutti_batch batch, struct tutti_listing *li
 {
     bool has_messages = false;
     tutti_words_clear(&batch.comm->items);
-    TUTTI_FOR_REQUESTS(request, batch)
-    {
+    TUTTI_FOR_REQUESTS(request, batch) {
         has_messages |= tutti_is_message(request->kind);
-        if (!tutti_is_message(request->kind)) {
+        if (tutti_is_collective(request->kind)) {
             TUTTI_TRY(add_collective(batch.comm, request, listing, error));
         }
     }

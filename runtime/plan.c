@@ -223,7 +223,7 @@ double tutti_plan_microseconds(const struct tutti_planner *planner,
 {
     const double hop = 2.5;
     const double bytes_per_microsecond = 370e3;
-    if (tutti_is_message(request->kind)) {
+    if (!tutti_is_collective(request->kind)) {
         return hop + (double)tutti_request_bytes(request) / bytes_per_microsecond;
     }
     struct tutti_work work = tutti_plan(planner, request);

@@ -93,6 +93,9 @@ static tutti_status find_spare_loan(struct tutti_queue *queue, struct tutti_loan
 static tutti_status start_kernel(const struct tutti_queue *queue, const struct tutti_launch *launch,
                                  struct tutti_error *error)
 {
+    if (launch->instead != NULL) {
+        return launch->instead(queue->device, launch, error);
+    }
     void *arguments[] = {(void *)queue->world, (void *)launch->argument};
     CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                .value.programmaticStreamSerializationAllowed = 1};
@@ -174,18 +177,13 @@ tutti_status tutti_queue_launch(struct tutti_queue *queue, const struct tutti_la
     tutti_status status = TUTTI_OK;
     if (tutti_device_is_gpu(queue->device)) {
         status = launch_on_gpu(queue, launch, &items, error);
+    } else if (launch->instead != NULL) {
+        status = launch->instead(queue->device, launch, error);
     } else {
         tutti_run_on_host(launch->kernel, queue->world, launch->argument);
     }
     tutti_pool_give(&queue->device->pinned, items);
     return status;
-}
-
-tutti_status tutti_queue_join(struct tutti_queue *queue, CUstream waiter, CUstream stream,
-                              struct tutti_error *error)
-{
-    TUTTI_TRY_CUDA(error, cuEventRecord, queue->junction, stream);
-    return TUTTI_CUDA(error, cuStreamWaitEvent, waiter, queue->junction, 0);
 }
 
 bool tutti_queue_is_idle(struct tutti_queue *queue, bool graphs)

@@ -24,12 +24,15 @@ struct tutti_queue {
 
 struct tutti_launch {
     enum tutti_kernel kernel;
-    const void *argument; /* a work or a list */
+    const void *argument; /* the kernel's second */
     uint32_t blocks;
     uint32_t threads;
     CUstream stream;
     struct tutti_block
         *items; /* pinned memory that the kernel reads, or NULL; the queue takes it */
+    /* If it is set, it puts one other operation on the stream in place of a kernel. */
+    tutti_status (*instead)(const struct tutti_device *device, const struct tutti_launch *launch,
+                            struct tutti_error *error);
 };
 
 TUTTI_MUST_CHECK tutti_status tutti_queue_open(struct tutti_queue *queue,
@@ -48,10 +51,6 @@ TUTTI_MUST_CHECK tutti_status tutti_queue_borrow(struct tutti_queue *queue, size
 TUTTI_MUST_CHECK tutti_status tutti_queue_launch(struct tutti_queue *queue,
                                                  const struct tutti_launch *launch,
                                                  struct tutti_error *error);
-
-/* Makes later work on `waiter` wait for what is on `stream` now. */
-TUTTI_MUST_CHECK tutti_status tutti_queue_join(struct tutti_queue *queue, CUstream waiter,
-                                               CUstream stream, struct tutti_error *error);
 
 /* Whether all that has been launched is done and, with `graphs`, whether nothing can be replayed.
  * It takes the lock itself, and waits only if the queue has lost track. */

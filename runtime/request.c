@@ -25,6 +25,12 @@ const struct tutti_shape tutti_shapes[TUTTI_KINDS] = {
     [TUTTI_BARRIER] = {NAMED("barrier"), ALL, ALL, .reduces = false},
     [TUTTI_SEND] = {NAMED("send"), .input = ALL},
     [TUTTI_RECEIVE] = {NAMED("receive"), .output = ALL},
+    [TUTTI_PUT] = {NAMED("put"), .input = ALL},
+    [TUTTI_SIGNAL] = {NAMED("signal"), .reduces = false},
+    [TUTTI_WAIT_SIGNAL] = {NAMED("wait_signal"), .reduces = false},
+    [TUTTI_OVERLAP_ALL_GATHER] = {NAMED("overlap_all_gather"), .input = ALL},
+    [TUTTI_OVERLAP_REDUCE_SCATTER] = {NAMED("overlap_reduce_scatter"), ALL, ALL,
+                                      .input_per_rank = true, .reduces = true},
 };
 
 const char *tutti_type_name(uint32_t type)
@@ -86,6 +92,8 @@ void tutti_signature_describe(struct tutti_pair signature, bool plan, char *text
     }
     if (tutti_has_root(shape)) {
         snprintf(root, sizeof root, ", root %u", (unsigned)fields.root);
+    } else if (fields.kind >= TUTTI_OVERLAP_ALL_GATHER) {
+        snprintf(root, sizeof root, ", %u rows", (unsigned)fields.root);
     }
     if (plan) {
         snprintf(how, sizeof how, " on %u blocks", (unsigned)fields.blocks);

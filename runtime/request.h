@@ -19,6 +19,11 @@ enum tutti_kind {
     TUTTI_BARRIER,
     TUTTI_SEND,
     TUTTI_RECEIVE,
+    TUTTI_PUT,
+    TUTTI_SIGNAL,
+    TUTTI_WAIT_SIGNAL,
+    TUTTI_OVERLAP_ALL_GATHER,
+    TUTTI_OVERLAP_REDUCE_SCATTER,
     TUTTI_KINDS
 };
 
@@ -56,12 +61,26 @@ struct tutti_request {
     uint64_t count;
     tutti_type type;
     int op;   /* a built-in one, TUTTI_SCALED_SUM or TUTTI_NO_OP */
-    int root; /* or the peer of a send or receive */
+    int root; /* or the peer of a call between two ranks, or the rows of an overlap */
     uint64_t scalar;
     bool scalar_is_address;
     int max_blocks; /* or 0 */
     void *launch_event;
+    const tutti_window *window; /* this and the rest are for one-sided calls */
+    uint64_t offset;
+    tutti_mover mover;
+    int signal;
 };
+
+static inline bool tutti_is_collective(enum tutti_kind kind)
+{
+    return kind <= TUTTI_BARRIER;
+}
+
+static inline bool tutti_is_one_sided(enum tutti_kind kind)
+{
+    return kind >= TUTTI_PUT && kind <= TUTTI_WAIT_SIGNAL;
+}
 
 static inline bool tutti_is_message(enum tutti_kind kind)
 {

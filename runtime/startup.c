@@ -140,8 +140,8 @@ static tutti_status start_multicast(tutti_comm *comm, struct tutti_error *error)
 {
     struct tutti_heaps *heaps = &comm->heaps;
     struct tutti_error objection;
-    TUTTI_TRY(tutti_multicast_create(&heaps->multicast, comm->mesh, &heaps->own, 0,
-                                     heaps->own.bytes, &objection, error));
+    TUTTI_TRY(tutti_multicast_create(&heaps->multicast, comm->mesh, &heaps->commons.own, 0,
+                                     heaps->commons.own.bytes, &objection, error));
     heaps->world.multicast = heaps->multicast.address;
     if (objection.status == TUTTI_OK) {
         TUTTI_TRY(tutti_selftest_multicast(comm, &objection, error));

@@ -1,5 +1,6 @@
 #include "runtime/windows.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "kernels/route.h"
@@ -110,32 +111,74 @@ static enum tutti_chore_state retire(struct tutti_chore *chore)
     return TUTTI_CHORE_DONE;
 }
 
+/* Under the lock. */
+static tutti_status find_place(struct tutti_windows *windows, const struct tutti_window *window,
+                               struct tutti_window ***place, struct tutti_error *error)
+{
+    for (*place = &windows->first; **place != NULL; *place = &(**place)->next) {
+        if (**place == window) {
+            return TUTTI_OK;
+        }
+    }
+    return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
+                      "window is %p, expected one that is registered with this communicator",
+                      (const void *)window);
+}
+
 tutti_status tutti_windows_find(struct tutti_windows *windows, const struct tutti_window *window,
                                 bool retires, void **memory, struct tutti_error *error)
 {
+    struct tutti_window **place;
     pthread_mutex_lock(&windows->lock);
-    struct tutti_window **place = &windows->first;
-    while (*place != NULL && *place != window) {
-        place = &(*place)->next;
-    }
+    tutti_status status = find_place(windows, window, &place, error);
     struct tutti_window *found = *place;
-    if (found != NULL) {
+    if (status == TUTTI_OK) {
         *memory = found->buffer.start;
         *place = retires ? found->next : found;
     }
     pthread_mutex_unlock(&windows->lock);
-    if (found == NULL) {
-        return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
-                          "window is %p, expected one that is registered with this communicator",
-                          (const void *)window);
-    }
-    if (retires) {
+    if (status == TUTTI_OK && retires) {
         windows->retiring++;
         found->windows = windows;
         found->retirement.attempt = retire;
         tutti_reaper_add(&found->retirement);
     }
+    return status;
+}
+
+static tutti_status aim(const struct tutti_request *put, bool is_own, char **target,
+                        struct tutti_error *error)
+{
+    const struct tutti_window *window = put->window;
+    const struct tutti_share *peer = &window->peers[put->root];
+    uint64_t bytes = is_own ? window->buffer.bytes : peer->bytes;
+    if (window->number == 0) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
+                          "window is %p, which is staged, expected one that peers can write to; "
+                          "NCCL_DEBUG=INFO gives the reason",
+                          (const void *)window);
+    }
+    if (put->offset > bytes || put->input.bytes > bytes - put->offset) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
+                          "offset is %" PRIu64 " and the size %" PRIu64
+                          " bytes, expected both within the %" PRIu64 " bytes of rank %d's window",
+                          put->offset, put->input.bytes, bytes, put->root);
+    }
+    *target = (is_own ? window->buffer.start : peer->address) + put->offset;
     return TUTTI_OK;
+}
+
+tutti_status tutti_windows_aim(struct tutti_windows *windows, const struct tutti_request *put,
+                               bool is_own, char **target, struct tutti_error *error)
+{
+    struct tutti_window **place;
+    pthread_mutex_lock(&windows->lock);
+    tutti_status status = find_place(windows, put->window, &place, error);
+    if (status == TUTTI_OK) {
+        status = aim(put, is_own, target, error);
+    }
+    pthread_mutex_unlock(&windows->lock);
+    return status;
 }
 
 bool tutti_windows_close(struct tutti_windows *windows)

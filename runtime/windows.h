@@ -39,6 +39,11 @@ TUTTI_MUST_CHECK tutti_status tutti_windows_find(struct tutti_windows *windows,
                                                  const struct tutti_window *window, bool retires,
                                                  void **memory, struct tutti_error *error);
 
+/* Where a put goes, in a peer's window or, if `is_own`, in this rank's. */
+TUTTI_MUST_CHECK tutti_status tutti_windows_aim(struct tutti_windows *windows,
+                                                const struct tutti_request *put, bool is_own,
+                                                char **target, struct tutti_error *error);
+
 /* Lets go of the peers' memory, on an entered device. No kernel may be using it. */
 void tutti_window_unshare(struct tutti_window *window);
 

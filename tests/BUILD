@@ -59,6 +59,13 @@ backend_test(
     nodes = {"TEST_NODES": "3"},
 )
 
+backend_test(name = "one_sided_test")
+
+backend_test(
+    name = "overlap_test",
+    threads = True,
+)
+
 backend_test(name = "windows_test")
 
 backend_test(
@@ -109,6 +116,8 @@ filegroup(
         ":large_test",
         ":messages_test",
         ":nodes_test",
+        ":one_sided_test",
+        ":overlap_test",
         ":windows_test",
         "//tests/frameworks",
         "//tests/nccl:abi_test",

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/bridged.h"
+#include "kernels/one_sided.h"
 
 union tutti_block_memory {
     struct tutti_list_memory list;
@@ -17,7 +18,13 @@ TUTTI_INLINE void tutti_run_kernel(enum tutti_kernel kernel, const struct tutti_
         tutti_bulk_kernel(world, argument, &memory->list.bulk);
     } else if (kernel == TUTTI_LIST_KERNEL) {
         tutti_list_kernel(world, argument, &memory->list);
-    } else {
+    } else if (kernel == TUTTI_BRIDGED_KERNEL) {
         tutti_bridged_kernel(world, argument, &memory->bridged);
+    } else if (kernel == TUTTI_SWEEP_KERNEL) {
+        tutti_sweep_kernel(world, argument, &memory->list.bulk);
+    } else if (kernel == TUTTI_SIGNAL_KERNEL) {
+        tutti_signal_kernel(world, argument, &memory->list.work);
+    } else {
+        tutti_audit_kernel(world, argument, memory->list.bulk.roster.scalars);
     }
 }

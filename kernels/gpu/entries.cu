@@ -1,5 +1,6 @@
 /* The kernels. Their names are what a profiler shows. */
 #include "kernels/bridged.h"
+#include "kernels/one_sided.h"
 
 /* A launch may start while the previous kernel on its stream is ending. This waits until that one
  * is complete and its writes are visible. */
@@ -43,4 +44,31 @@ extern "C" __global__ void __launch_bounds__(TUTTI_BULK_THREADS, 1)
     __shared__ tutti_bridged_memory memory;
     await_previous_kernel();
     tutti_bridged_kernel(&world, &list, &memory);
+}
+
+extern "C" __global__ void __launch_bounds__(TUTTI_BULK_THREADS, 1)
+    tutti_put_or_sum(const __grid_constant__ tutti_world world,
+                     const __grid_constant__ tutti_sweep sweep)
+{
+    __shared__ tutti_bulk_memory memory;
+    await_previous_kernel();
+    tutti_sweep_kernel(&world, &sweep, &memory);
+}
+
+extern "C" __global__ void __launch_bounds__(TUTTI_WARP_THREADS, 1)
+    tutti_signal_or_wait(const __grid_constant__ tutti_world world,
+                         const __grid_constant__ tutti_signalling what)
+{
+    __shared__ tutti_work work;
+    await_previous_kernel();
+    tutti_signal_kernel(&world, &what, &work);
+}
+
+extern "C" __global__ void __launch_bounds__(TUTTI_BULK_THREADS, 1)
+    tutti_overlap_audit(const __grid_constant__ tutti_world world,
+                        const __grid_constant__ tutti_audit audit)
+{
+    __shared__ uint64_t causes[TUTTI_NODE_RANKS];
+    await_previous_kernel();
+    tutti_audit_kernel(&world, &audit, causes);
 }

@@ -85,3 +85,10 @@ tutti_status nccl_read_struct(const char *name, const struct nccl_header *theirs
 
 /* From minCTAs and maxCTAs, a limit for Tutti, or 0. */
 tutti_status nccl_read_blocks(int least, int most, int *max_blocks);
+
+/* Ends a group that was opened for one call, and gives the first failure of the two. */
+static inline tutti_status nccl_end_group_after(tutti_status status)
+{
+    tutti_status ended = tutti_group_end();
+    return status != TUTTI_OK ? status : ended;
+}

@@ -63,12 +63,6 @@ static void begin_with(const struct nccl_call_config *theirs)
     tutti_group_set_options(max_blocks, read.launch_event);
 }
 
-static tutti_status end_after(tutti_status status)
-{
-    tutti_status ended = tutti_group_end();
-    return status != TUTTI_OK ? status : ended;
-}
-
 /* Defines a collective and its Config form. Both take `parameters`, and pass on `arguments`. */
 #define COLLECTIVE(name, function, parameters, arguments)                                    \
     NCCL_API(name, const void *input, void *output, size_t count, UNWRAP parameters,         \
@@ -80,7 +74,8 @@ static tutti_status end_after(tutti_status status)
              tutti_comm *comm, tutti_stream stream, const struct nccl_call_config *config)   \
     {                                                                                        \
         begin_with(config);                                                                  \
-        return end_after(function(comm, input, output, count, UNWRAP arguments, stream));    \
+        return nccl_end_group_after(                                                         \
+            function(comm, input, output, count, UNWRAP arguments, stream));                 \
     }
 #define UNWRAP(...) __VA_ARGS__
 

@@ -202,6 +202,7 @@ NCCL_API(ncclCommQueryProperties, tutti_comm *comm, struct nccl_properties *thei
 {
     struct nccl_properties ours = {.nvml_device = -1};
     int64_t hash;
+    int host_heap;
     TRY(nccl_read_struct("props", (struct nccl_header *)theirs, NCCL_MAGIC, &ours.header,
                          sizeof ours.header));
     TRY(get(comm, TUTTI_RANK, "props", &ours.rank));
@@ -209,7 +210,9 @@ NCCL_API(ncclCommQueryProperties, tutti_comm *comm, struct nccl_properties *thei
     TRY(get(comm, TUTTI_DEVICE, "props", &ours.cuda_device));
     TRY(get(comm, TUTTI_NODES, "props", &ours.load_store_teams));
     TRY(tutti_comm_get(comm, TUTTI_HASH, &hash));
+    TRY(get(comm, TUTTI_HOST_HEAP, "props", &host_heap));
     ours.hash = (uint64_t)hash;
+    ours.host_rma = ours.load_store_teams == 1 && (!host_heap || ours.cuda_device < 0);
     memset(theirs, 0, ours.header.size);
     memcpy(theirs, &ours, ours.header.size < sizeof ours ? ours.header.size : sizeof ours);
     return TUTTI_OK;

@@ -155,8 +155,14 @@ struct sim_kernel {
 
 void sim_kernel_run(const struct sim_kernel *kernel);
 
+/* Under the lock. */
+void sim_copy_run(const struct sim_kernel *copy);
+void sim_words_run(const struct sim_kernel *words);
+
 enum sim_step_kind {
     SIM_KERNEL,
+    SIM_COPY, /* these two keep their arguments as a kernel does */
+    SIM_WORDS,
     SIM_RECORD,
     SIM_WAIT,
     SIM_RELEASE, /* of a graph, after a launch of it */
@@ -204,6 +210,9 @@ struct CUevent_st {
 /* Takes the place of the null stream, and checks that the stream is of the current context. */
 CUstream sim_stream(CUstream stream);
 void sim_stream_push(CUstream stream, struct sim_step step);
+
+/* To the stream, or to the graph that it is captured in. */
+void sim_stream_add(CUstream stream, struct sim_step step);
 void sim_stream_drain(CUstream stream);
 void sim_context_drain(CUcontext context);
 void sim_event_release(CUevent event);

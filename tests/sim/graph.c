@@ -69,7 +69,7 @@ static CUgraphNode add_node(CUgraph graph, struct sim_step step, const CUgraphNo
                             size_t count)
 {
     CUgraphNode node = sim_new(sizeof *node);
-    if (step.kind == SIM_KERNEL) {
+    if (step.kernel != NULL) {
         step.kernel = memcpy(sim_new(sizeof *step.kernel), step.kernel, sizeof *step.kernel);
     } else {
         step.event->references++;

@@ -16,6 +16,12 @@ struct CUmod_st {
     CUmodule next;
 };
 
+static const size_t argument_bytes[TUTTI_KERNELS] = {
+    sizeof(struct tutti_work),  sizeof(struct tutti_work),  sizeof(struct tutti_list),
+    sizeof(struct tutti_list),  sizeof(struct tutti_sweep), sizeof(struct tutti_signalling),
+    sizeof(struct tutti_audit),
+};
+
 static CUmodule modules;
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
@@ -77,12 +83,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f, void **ker
         return CUDA_ERROR_INVALID_VALUE;
     }
     memcpy(kernel.arguments[0], kernelParams[0], sizeof(struct tutti_world));
-    memcpy(kernel.arguments[1], kernelParams[1],
-           f->entry >= TUTTI_LIST_KERNEL ? sizeof(struct tutti_list) : sizeof(struct tutti_work));
-    if (stream->capture != NULL) {
-        sim_capture_step(stream, step);
-    } else {
-        sim_stream_push(stream, step);
-    }
+    memcpy(kernel.arguments[1], kernelParams[1], argument_bytes[f->entry]);
+    sim_stream_add(stream, step);
     return CUDA_SUCCESS;
 }

@@ -208,49 +208,6 @@ CUresult cuMemGetAddressRange(CUdeviceptr *pbase, size_t *psize, CUdeviceptr dpt
     return CUDA_SUCCESS;
 }
 
-/* Shortens `*bytes` to what lies in one region. An address in none is pageable memory. */
-static char *resolve(CUdeviceptr address, size_t *bytes)
-{
-    const struct sim_region *region = sim_region_at(address, false);
-    if (region == NULL) {
-        return (char *)address;
-    }
-    SIM_REQUIRE(region->data != NULL, "a copy touched the multicast address %#llx", address);
-    SIM_REQUIRE(sim_may_touch(sim_current(), region), "GPU %d was not given access to %#llx",
-                sim_current()->gpu, address);
-    size_t offset = address - region->start;
-    *bytes = *bytes < region->bytes - offset ? *bytes : region->bytes - offset;
-    return region->data + offset;
-}
-
-/* Copies wait for their stream and are then done at once, which the documentation allows for some.
- */
-CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream hStream)
-{
-    SIM_CALL(SIM_NEEDS_CONTEXT);
-    sim_stream_drain(sim_stream(hStream));
-    for (size_t done = 0, part; (part = ByteCount - done) > 0; done += part) {
-        char *to = resolve(dst + done, &part);
-        const char *from = resolve(src + done, &part);
-        memcpy(to, from, part);
-    }
-    return CUDA_SUCCESS;
-}
-
-/* Zeroing gives whole pages back, so that a heap that is mostly unused costs little. */
-CUresult cuMemsetD8Async(CUdeviceptr dstDevice, unsigned char uc, size_t N, CUstream hStream)
-{
-    SIM_CALL(SIM_NEEDS_CONTEXT);
-    sim_stream_drain(sim_stream(hStream));
-    for (size_t done = 0, part; (part = N - done) > 0; done += part) {
-        char *to = resolve(dstDevice + done, &part);
-        if (uc != 0 || part % PAGE != 0 || madvise(to, part, MADV_REMOVE) != 0) {
-            memset(to, uc, part);
-        }
-    }
-    return CUDA_SUCCESS;
-}
-
 /* As on a machine whose kernel driver has no dma-buf. */
 CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr dptr, size_t size,
                                        CUmemRangeHandleType handleType, unsigned long long flags)

@@ -30,7 +30,10 @@ static void perform(struct sim_step *step)
         sim_unlock(NULL);
         sim_kernel_run(step->kernel);
         sim_lock();
-        free(step->kernel);
+    } else if (step->kind == SIM_COPY) {
+        sim_copy_run(step->kernel);
+    } else if (step->kind == SIM_WORDS) {
+        sim_words_run(step->kernel);
     } else if (step->kind == SIM_RELEASE) {
         sim_graph_release(step->graph);
     } else if (step->kind == SIM_RECORD) {
@@ -41,6 +44,7 @@ static void perform(struct sim_step *step)
         sim_wait();
     }
     release_marker(step->marker);
+    free(step->kernel);
 }
 
 static void *work(void *argument)
@@ -73,10 +77,10 @@ void sim_stream_push(CUstream stream, struct sim_step step)
     if (step.marker != NULL) {
         step.marker->references++;
     }
-    if (step.kind == SIM_KERNEL) {
+    if (step.kernel != NULL) {
         step.kernel = memcpy(sim_new(sizeof *step.kernel), step.kernel, sizeof *step.kernel);
-        sim_control.launches++;
     }
+    sim_control.launches += step.kind == SIM_KERNEL;
     stream->end = stream->steps == NULL ? &stream->steps : stream->end;
     *stream->end = memcpy(sim_new(sizeof step), &step, sizeof step);
     stream->end = &(*stream->end)->next;
@@ -84,6 +88,15 @@ void sim_stream_push(CUstream stream, struct sim_step step)
         stream->running = true;
         SIM_REQUIRE(pthread_create(&thread, NULL, work, stream) == 0, "out of threads");
         pthread_detach(thread);
+    }
+}
+
+void sim_stream_add(CUstream stream, struct sim_step step)
+{
+    if (stream->capture != NULL) {
+        sim_capture_step(stream, step);
+    } else {
+        sim_stream_push(stream, step);
     }
 }
 
@@ -133,6 +146,12 @@ CUresult cuStreamCreate(CUstream *phStream, unsigned Flags)
                 "streams that wait for the null stream are not simulated");
     *phStream = new_stream();
     return CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreateWithPriority(CUstream *phStream, unsigned flags, int priority)
+{
+    (void)priority;
+    return cuStreamCreate(phStream, flags);
 }
 
 CUresult cuStreamDestroy(CUstream hStream)

@@ -1,0 +1,91 @@
+"""libtutti.so, through ctypes. tutti.h documents each function."""
+
+import ctypes
+import functools
+import os
+from collections.abc import Iterator
+from ctypes import c_char_p, c_int, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any
+
+ID_BYTES = 128
+DEVICE, NODES = 2, 8  # of tutti_property
+
+
+class TuttiError(RuntimeError):
+    """A call that the library refused, or a communicator that has failed."""
+
+
+class Config(ctypes.Structure):
+    _fields_ = [
+        ("size", c_size_t),
+        ("device", c_int),
+        ("max_blocks", c_int),
+        ("nonblocking", c_int),
+        ("reserved", c_int),
+    ]
+
+
+class Chunk(ctypes.Structure):
+    _fields_ = [("first_row", c_size_t), ("rows", c_size_t), ("data", c_void_p)]
+
+
+# The parameters of each function that returns a status: pointers, sizes and ints.
+_PARAMETERS = {
+    "id_create": "p",
+    "comm_create": "ppiip",
+    "comm_finalize": "p",
+    "comm_destroy": "p",
+    "comm_abort": "p",
+    "comm_status": "p",
+    "comm_get": "pip",
+    "comm_tally": "pip",
+    "all_reduce": "pppsiip",
+    "all_gather": "pppsip",
+    "reduce_scatter": "pppsiip",
+    "memory_allocate": "ps",
+    "memory_free": "p",
+    "window_register": "ppsp",
+    "overlap_create": "psp",
+    "overlap_destroy": "pp",
+    "overlap_all_gather": "ppppssip",
+    "overlap_reduce_scatter": "ppppssip",
+    "overlap_next": "ppp",
+    "overlap_end": "ppps",
+}
+_TYPES = {"p": c_void_p, "s": c_size_t, "i": c_int}
+
+
+def _candidates() -> Iterator[tuple[str, int]]:
+    """A copy that `tutti run` has loaded comes first, so that the process has only one."""
+    yield "libtutti.so", os.RTLD_NOLOAD
+    yield str(Path(__file__).parents[2] / "lib" / "libtutti.so"), 0
+    yield "libtutti.so", 0
+
+
+@functools.cache
+def _load() -> ctypes.CDLL:
+    causes = []
+    for path, mode in _candidates():
+        try:
+            library = ctypes.CDLL(path, mode)
+        except OSError as error:
+            causes.append(str(error))
+            continue
+        library.tutti_version.restype = library.tutti_last_error.restype = c_char_p
+        for name, parameters in _PARAMETERS.items():
+            getattr(library, f"tutti_{name}").argtypes = [_TYPES[each] for each in parameters]
+        return library
+    raise TuttiError(f"libtutti.so could not be loaded: {'; '.join(causes[1:])}")
+
+
+def call(name: str, *arguments: Any) -> None:
+    """Calls `tutti_<name>`, and raises its error."""
+    library = _load()
+    if getattr(library, f"tutti_{name}")(*arguments) != 0:
+        raise TuttiError(library.tutti_last_error().decode(errors="replace"))
+
+
+def version() -> str:
+    """The version of the library that is loaded."""
+    return str(_load().tutti_version().decode())

@@ -1,0 +1,1 @@
+"""Times one tensor-parallel MLP, forward and backward, in each way of communicating."""

@@ -1,0 +1,159 @@
+"""Times one tensor-parallel MLP, forward and backward, in each way of communicating.
+
+The default is Llama 3.1 8B's, in bfloat16. Run it without `tutti run`, so that NCCL is NCCL. With no
+GPU it runs on the CPU, beside gloo.
+
+example: torchrun --nproc-per-node 8 -m tutti.benchmark
+"""
+
+import argparse
+import functools
+import os
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from tutti.benchmark import _timeline, _ways
+from tutti.torch import Communicator
+
+ALONE, SERIAL, OVERLAPPED = "GEMMs alone", "Tutti then GEMM", "Tutti, overlapped"
+COLLECTIVES = 5  # in a step: two forward, and three backward
+TOLERANCE = 2e-2  # a few roundings to bfloat16
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "tutti.benchmark", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--tokens", type=int, default=8192)
+    parser.add_argument("--hidden", type=int, default=4096)
+    parser.add_argument("--ffn", type=int, default=14336)
+    parser.add_argument("--trials", type=int, default=15, help="of each way, taken in turn")
+    parser.add_argument("--steps", type=int, default=4, help="in a trial")
+    parser.add_argument(
+        "--async-tp", action="store_true", help="add PyTorch's, which can hang on a shared GPU"
+    )
+    parser.add_argument("--timeline", type=Path, metavar="SVG", help="draw a profile of Tutti's")
+    options = parser.parse_args()
+    ranks = int(os.environ.get("WORLD_SIZE", 0))
+    if ranks < 2:
+        parser.error("start it under torchrun, with at least two ranks")
+    if min(options.tokens, options.hidden, options.ffn, options.trials, options.steps) < 1:
+        parser.error("every number must be at least 1")
+    if options.tokens % ranks or options.ffn % ranks:
+        parser.error(f"--tokens and --ffn must be multiples of the {ranks} ranks")
+    if (options.timeline or options.async_tp) and not torch.cuda.is_available():
+        parser.error("--timeline and --async-tp need a GPU")
+    return options
+
+
+class Mlp:
+    def __init__(self, options: argparse.Namespace, device: torch.device) -> None:
+        def random(rows: int, columns: int, scale: float) -> Tensor:
+            return (scale * torch.randn(rows, columns, device=device)).bfloat16().requires_grad_()
+
+        ranks = dist.get_world_size()
+        self.shard = random(options.tokens // ranks, options.hidden, 1)
+        self.grad = torch.randn_like(self.shard)
+        self.up = random(2 * options.ffn // ranks, options.hidden, options.hidden**-0.5)
+        self.down = random(options.hidden, options.ffn // ranks, options.ffn**-0.5)
+
+    def step(self, way: _ways.Way) -> list[Tensor]:
+        gate, value = way("column", self.shard, self.up).chunk(2, dim=-1)
+        out = way("row", torch.nn.functional.silu(gate) * value, self.down)
+        return [
+            out.detach(),
+            *torch.autograd.grad(out, (self.shard, self.up, self.down), self.grad),
+        ]
+
+
+def slowest(value: float) -> float:
+    """It goes through the CPU, and so is also a barrier that leaves the GPU alone."""
+    values = torch.tensor([value])
+    dist.all_reduce(values, dist.ReduceOp.MAX)
+    return values.item()
+
+
+def trial(step: Callable[[], object], steps: int, device: torch.device) -> float:
+    """Milliseconds a step, from when all ranks are idle until the slowest is again."""
+    synchronize = torch.cuda.synchronize if device.type == "cuda" else lambda: None
+    step()
+    synchronize()
+    slowest(0)
+    start = time.perf_counter()
+    for _ in range(steps):
+        step()
+    synchronize()
+    return slowest(time.perf_counter() - start) * 1e3 / steps
+
+
+def check(name: str, results: list[Tensor], expected: list[Tensor]) -> None:
+    for got, right in zip(results, expected, strict=True):
+        error = ((got.float() - right.float()).norm() / right.float().norm()).item()
+        if not error < TOLERANCE:
+            raise SystemExit(f"{name} is wrong: it differs from the process group's by {error:.3g}")
+
+
+def report(times: dict[str, list[float]], baseline: str, gathered_bytes: int) -> None:
+    medians = {name: statistics.median(trials) for name, trials in times.items()}
+    print(f"{'':20}{'ms':>8}{'fastest':>9}{'slowest':>9}{'exposed':>9}   {baseline} / this")
+    for name, median in medians.items():
+        spread = f"{min(times[name]):9.2f}{max(times[name]):9.2f}"
+        exposed = median - medians[ALONE]
+        print(f"{name:20}{median:8.2f}{spread}{exposed:9.2f}   {medians[baseline] / median:.3f}")
+    exposed = medians[SERIAL] - medians[ALONE]
+    if exposed <= 0:
+        print("\nTutti's collectives expose too little to measure.")
+        return
+    hidden = (medians[SERIAL] - medians[OVERLAPPED]) / exposed
+    # Each rank receives all rows but its own, in each collective.
+    moved = COLLECTIVES * gathered_bytes * (dist.get_world_size() - 1)
+    print(f"\nOverlap hides {hidden:.0%} of the time that Tutti's collectives expose.")
+    print(
+        f"Without it the ranks together receive {moved / exposed / 1e6:.1f} GB/s, and send as much."
+    )
+
+
+def main() -> None:
+    options = parse()
+    on_gpu = torch.cuda.is_available()
+    if on_gpu:
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo")
+    torch.manual_seed(dist.get_rank())
+    serial, overlapped = Communicator(overlap=False), Communicator()
+    mlp = Mlp(options, serial.device)
+    baseline = "NCCL then GEMM" if on_gpu else "gloo then GEMM"
+    ways = {ALONE: _ways.alone(mlp.shard), baseline: _ways.process_group()}
+    if options.async_tp:
+        ways["PyTorch's async TP"] = _ways.async_tp()
+    ways |= {SERIAL: _ways.tutti(serial), OVERLAPPED: _ways.tutti(overlapped)}
+    steps = {name: functools.partial(mlp.step, way) for name, way in ways.items()}
+
+    times: dict[str, list[float]] = {name: [] for name in steps}
+    for _ in range(options.trials):
+        for name, step in steps.items():
+            times[name].append(trial(step, options.steps, serial.device))
+    expected = steps[baseline]()
+    for name in [name for name in steps if name != ALONE]:
+        check(name, steps[name](), expected)
+    if dist.get_rank() == 0:
+        place = torch.cuda.get_device_name() if on_gpu else "the host back end"
+        print(f"{serial.size} ranks on {place}; {options.tokens} tokens; all results agree\n")
+        report(times, baseline, mlp.shard.nbytes * serial.size)
+    if options.timeline:
+        profiles = {name: _timeline.record(steps[name]) for name in (SERIAL, OVERLAPPED)}
+        if dist.get_rank() == 0:
+            options.timeline.write_text(_timeline.draw(profiles))
+    serial.close()
+    overlapped.close()
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""What a layer needs beside its linear ones, to train well without Transformer Engine or Apex."""
+
+import copy
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from megatron.core import tensor_parallel
+from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec
+from megatron.core.transformer.enums import AttnMaskType
+from torch import Tensor
+
+# These two move from module to module between releases, but the stock spec always has them.
+_STOCK = get_gpt_layer_local_spec(normalization="RMSNorm").submodules
+StockNorm: Any = _STOCK.input_layernorm
+StockAttention: Any = _STOCK.self_attention.submodules.core_attention
+
+
+class Norm:
+    """Builds the stock norm, which refuses sequence parallelism. All that it lacks is the mark by
+    which Megatron knows to sum a gradient over the tensor-parallel ranks."""
+
+    def __new__(cls, config: Any, *arguments: Any, **options: Any) -> Any:
+        plain = copy.copy(config)
+        plain.sequence_parallel = plain.persist_layer_norm = False
+        norm = StockNorm(plain, *arguments, **options)
+        for parameter in norm.parameters():
+            parameter.sequence_parallel = config.sequence_parallel
+        return norm
+
+
+class Attention(StockAttention):  # type: ignore[misc]
+    """Plain causal attention goes to PyTorch's fused kernels, which keep no matrix of scores."""
+
+    def _is_plain(self, mask_type: AttnMaskType | None) -> bool:
+        config = self.config
+        return (
+            (mask_type or self.attn_mask_type) == AttnMaskType.causal
+            and not config.apply_query_key_layer_scaling
+            and config.window_size is None
+            and getattr(config, "softmax_type", "vanilla") == "vanilla"
+            and getattr(config, "attn_logit_softcapping", None) is None
+        )
+
+    def forward(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        attention_mask: Tensor | None,
+        attn_mask_type: AttnMaskType | None = None,
+        **options: Any,
+    ) -> Any:
+        extras = any(each is not None for each in (attention_mask, *options.values()))
+        if extras or len(query) != len(key) or not self._is_plain(attn_mask_type):
+            return super().forward(query, key, value, attention_mask, attn_mask_type, **options)
+        own_seeds = not self.config.sequence_parallel and self.attention_dropout.p > 0
+        with tensor_parallel.get_cuda_rng_tracker().fork() if own_seeds else nullcontext():
+            out = torch.nn.functional.scaled_dot_product_attention(
+                query.permute(1, 2, 0, 3),  # from sequence, batch, head
+                key.permute(1, 2, 0, 3),
+                value.permute(1, 2, 0, 3),
+                dropout_p=self.attention_dropout.p if self.training else 0.0,
+                is_causal=True,
+                scale=self.softmax_scale,
+                enable_gqa=True,
+            )
+        return out.permute(2, 0, 1, 3).flatten(2)

@@ -1,0 +1,191 @@
+"""How rows get from rank to rank: chunk by chunk beside the products, or all at once."""
+
+from collections.abc import Callable, Iterator
+from ctypes import byref, c_void_p
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from tutti._library import Chunk, call
+from tutti.torch._tensors import bytes_at, stream_of, type_of
+
+
+class Gather(Protocol):
+    """An all-gather that has begun. Its rows last until it ends."""
+
+    def chunks(self) -> Iterator[tuple[slice, Tensor]]:
+        """Each chunk's place among the rows of all ranks, and its rows."""
+
+    def whole(self) -> Tensor: ...
+
+    def end(self, result: Tensor | None) -> None:
+        """`result` has been computed from the rows, and becomes NaN after a failure."""
+
+
+class Scatter(Protocol):
+    """A reduce-scatter that has begun."""
+
+    def chunks(self) -> Iterator[slice]:
+        """The rows of the partial result to fill, each before the next is asked for."""
+
+    def end(self) -> None: ...
+
+
+class Exchange(Protocol):
+    @property
+    def ranks(self) -> int: ...
+
+    def gather(self, rows: Tensor) -> Gather: ...
+
+    def scatter(self, partial: Tensor, total: Tensor) -> Scatter: ...
+
+    def abandon(self) -> None:
+        """After an exception, so that no peer waits for the rest of a collective."""
+
+
+@dataclass
+class _Gathered:
+    rows: Tensor
+
+    def chunks(self) -> Iterator[tuple[slice, Tensor]]:
+        yield slice(None), self.rows
+
+    def whole(self) -> Tensor:
+        return self.rows
+
+    def end(self, result: Tensor | None) -> None:
+        pass
+
+
+@dataclass
+class _PendingScatter:
+    run: Callable[[], object]
+
+    def chunks(self) -> Iterator[slice]:
+        yield slice(None)
+        self.run()
+
+    def end(self) -> None:
+        pass
+
+
+@dataclass
+class SerialExchange:
+    """Whole collectives on the current stream, before and after the products."""
+
+    ranks: int
+    all_gather: Callable[[Tensor], Tensor]
+    reduce_scatter: Callable[[Tensor, Tensor], object]  # takes the partial result and the total
+
+    def gather(self, rows: Tensor) -> Gather:
+        return _Gathered(self.all_gather(rows))
+
+    def scatter(self, partial: Tensor, total: Tensor) -> Scatter:
+        return _PendingScatter(lambda: self.reduce_scatter(partial, total))
+
+    def abandon(self) -> None:
+        pass
+
+
+class _Overlap:
+    """A tutti_overlap, which is made anew when a larger tensor comes."""
+
+    def __init__(self, comm: c_void_p) -> None:
+        self.comm = comm
+        self.handle = c_void_p()
+        self.capacity = 0
+        self.landing: Tensor | None = None
+        self.is_open = False
+
+    def begin(self, name: str, rows: Tensor, ranks: int, source: Tensor, target: object) -> None:
+        if ranks * rows.nbytes > self.capacity:
+            self._grow(ranks * rows.nbytes, rows)
+        kind = (*rows.shape, type_of(rows), stream_of(rows))
+        call(name, self.comm, self.handle, source.data_ptr(), target, *kind)
+        self.is_open = True
+
+    def _grow(self, size: int, rows: Tensor) -> None:
+        if rows.is_cuda and torch.cuda.is_current_stream_capturing():
+            raise RuntimeError("run the largest shape once before capturing it in a CUDA graph")
+        capacity = 1 << (size - 1).bit_length()
+        old, self.handle = self.handle, c_void_p()
+        self.capacity, self.landing = 0, None
+        call("overlap_destroy", self.comm, old)
+        call("overlap_create", self.comm, capacity, byref(self.handle))
+        self.capacity = capacity
+
+    def places(self) -> Iterator[slice]:
+        chunk = Chunk()
+        while True:
+            call("overlap_next", self.comm, self.handle, byref(chunk))
+            if chunk.rows == 0:
+                return
+            yield slice(chunk.first_row, chunk.first_row + chunk.rows)
+
+    def end(self, result: Tensor | None) -> None:
+        memory = (None, 0) if result is None else (result.data_ptr(), result.nbytes)
+        call("overlap_end", self.comm, self.handle, *memory)
+        self.is_open = False
+
+
+@dataclass
+class _OverlappedGather:
+    overlap: _Overlap
+    own: Tensor
+    own_place: slice
+    landing: Tensor
+
+    def chunks(self) -> Iterator[tuple[slice, Tensor]]:
+        for place in self.overlap.places():
+            yield place, self.own if place == self.own_place else self.landing[place]
+
+    def whole(self) -> Tensor:
+        self.landing[self.own_place] = self.own
+        for _ in self.overlap.places():
+            pass
+        return self.landing
+
+    def end(self, result: Tensor | None) -> None:
+        self.overlap.end(result)
+
+
+@dataclass
+class _OverlappedScatter:
+    overlap: _Overlap
+
+    def chunks(self) -> Iterator[slice]:
+        return self.overlap.places()
+
+    def end(self) -> None:
+        self.overlap.end(None)
+
+
+class OverlappedExchange:
+    """One all-gather and one reduce-scatter at a time, on the copy engines."""
+
+    def __init__(self, comm: c_void_p, rank: int, ranks: int, abort: Callable[[], None]) -> None:
+        self.ranks = ranks
+        self._rank = rank
+        self._abort = abort
+        self._gatherer = _Overlap(comm)
+        self._scatterer = _Overlap(comm)
+
+    def gather(self, rows: Tensor) -> Gather:
+        overlap, address = self._gatherer, c_void_p()
+        overlap.begin("overlap_all_gather", rows, self.ranks, rows, byref(address))
+        if overlap.landing is None:
+            overlap.landing = bytes_at(address.value or 0, overlap.capacity, rows.device)
+        landing = overlap.landing[: self.ranks * rows.nbytes].view(rows.dtype)
+        own_place = slice(self._rank * len(rows), (self._rank + 1) * len(rows))
+        return _OverlappedGather(overlap, rows, own_place, landing.view(-1, rows.size(1)))
+
+    def scatter(self, partial: Tensor, total: Tensor) -> Scatter:
+        overlap = self._scatterer
+        overlap.begin("overlap_reduce_scatter", total, self.ranks, partial, total.data_ptr())
+        return _OverlappedScatter(overlap)
+
+    def abandon(self) -> None:
+        if self._gatherer.is_open or self._scatterer.is_open:
+            self._abort()

@@ -1,0 +1,112 @@
+"""The forward and backward passes of the two parallel linear layers, on any exchange.
+
+A weight is [outputs, inputs], and the first dimension of the other tensors is the one that is split
+among the ranks. Nothing is allocated once a collective has begun, but for a weight's gradient.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from tutti.torch._exchange import Exchange
+from tutti.torch._tensors import as_rows
+
+# Takes the rows of the output's gradient and of the input. Returns the tensor that it has written.
+WeightGradient = Callable[[Tensor, Tensor], Tensor]
+Gradients = tuple[Tensor | None, Tensor | None]
+
+
+def plain_gradient(weight: Tensor) -> WeightGradient:
+    return lambda grad, inputs: torch.mm(grad.t(), inputs, out=torch.empty_like(weight))
+
+
+@contextmanager
+def _whole_or_abandoned(exchange: Exchange) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        exchange.abandon()
+        raise
+
+
+def _new(like: Tensor, first: int, last: int) -> Tensor:
+    return like.new_empty((first, *like.shape[1:-1], last))
+
+
+def _multiply_chunks(chunks: Iterator[tuple[slice, Tensor]], matrix: Tensor, out: Tensor) -> None:
+    rows = as_rows(out)
+    for place, chunk in chunks:
+        torch.mm(chunk, matrix, out=rows[place])
+
+
+def column_forward(exchange: Exchange, shard: Tensor, weight: Tensor) -> Tensor:
+    out = _new(shard, exchange.ranks * len(shard), len(weight))
+    rows = as_rows(shard)
+    with _whole_or_abandoned(exchange):
+        gather = exchange.gather(rows)
+        _multiply_chunks(gather.chunks(), weight.t(), out)
+        gather.end(out)
+    return out
+
+
+def row_forward(exchange: Exchange, inputs: Tensor, weight: Tensor) -> Tensor:
+    out = _new(inputs, len(inputs) // exchange.ranks, len(weight))
+    rows = as_rows(inputs)
+    partial = _new(rows, len(rows), len(weight))
+    with _whole_or_abandoned(exchange):
+        scatter = exchange.scatter(partial, as_rows(out))
+        _multiply_chunks(((at, rows[at]) for at in scatter.chunks()), weight.t(), partial)
+        scatter.end()
+    return out
+
+
+def column_backward(
+    exchange: Exchange,
+    grad: Tensor,
+    shard: Tensor,
+    weight: Tensor,
+    needs_input: bool,
+    weight_gradient: WeightGradient | None,
+) -> Gradients:
+    """The input is gathered again, which spares memory. That hides behind the input's gradient, and
+    the end of the reduce-scatter behind the weight's."""
+    grad_rows, rows = as_rows(grad), as_rows(shard)
+    grad_input = shard.new_empty(shard.shape) if needs_input else None
+    partial = _new(rows, len(grad_rows) if needs_input else 0, rows.size(1))
+    grad_weight = None
+    with _whole_or_abandoned(exchange):
+        gather = exchange.gather(rows) if weight_gradient else None
+        scatter = None if grad_input is None else exchange.scatter(partial, as_rows(grad_input))
+        if scatter:
+            _multiply_chunks(((at, grad_rows[at]) for at in scatter.chunks()), weight, partial)
+        if gather and weight_gradient:
+            grad_weight = weight_gradient(grad_rows, gather.whole())
+            gather.end(grad_weight)
+        if scatter:
+            scatter.end()
+    return grad_input, grad_weight
+
+
+def row_backward(
+    exchange: Exchange,
+    grad: Tensor,
+    inputs: Tensor,
+    weight: Tensor,
+    needs_input: bool,
+    weight_gradient: WeightGradient | None,
+) -> Gradients:
+    grad_rows, rows = as_rows(grad), as_rows(inputs)
+    grad_input = inputs.new_empty(inputs.shape) if needs_input else None
+    with _whole_or_abandoned(exchange):
+        gather = exchange.gather(grad_rows)
+        if grad_input is not None:
+            _multiply_chunks(gather.chunks(), weight, grad_input)
+        grad_weight = weight_gradient(gather.whole(), rows) if weight_gradient else None
+        gather.end(grad_weight if grad_input is None else grad_input)
+    return grad_input, grad_weight
+
+
+FORWARD = {"column": column_forward, "row": row_forward}
+BACKWARD = {"column": column_backward, "row": row_backward}

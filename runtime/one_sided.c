@@ -1,0 +1,57 @@
+#include "runtime/one_sided.h"
+
+#include "runtime/arguments.h"
+#include "runtime/comm.h"
+#include "runtime/engine.h"
+
+static tutti_status find_target(const struct tutti_request *request, char **target,
+                                struct tutti_error *error)
+{
+    tutti_comm *comm = request->comm;
+    return tutti_windows_aim(&comm->windows, request, request->root == comm->rank, target, error);
+}
+
+tutti_status tutti_one_sided_check(const struct tutti_request *request, struct tutti_error *error)
+{
+    char *target;
+    TUTTI_TRY(tutti_check_one_node(request->comm->network.atlas.nodes, error));
+    TUTTI_TRY(tutti_check_range("signal", request->signal, 0, TUTTI_SIGNALS - 1, error));
+    TUTTI_TRY(tutti_check_range("mover", (int)request->mover, 0, TUTTI_BY_KERNEL, error));
+    return request->kind == TUTTI_PUT ? find_target(request, &target, error) : TUTTI_OK;
+}
+
+static tutti_status copy(const struct tutti_device *device, const struct tutti_launch *launch,
+                         struct tutti_error *error)
+{
+    const struct tutti_sweep *sweep = launch->argument;
+    return tutti_engine_copy(device, sweep->target, sweep->sources[0], sweep->bytes, launch->stream,
+                             error);
+}
+
+/* The window is looked up again, since it may have gone while the group was open. */
+static tutti_status launch_put(const struct tutti_request *request, tutti_stream stream,
+                               struct tutti_error *error)
+{
+    tutti_comm *comm = request->comm;
+    struct tutti_sweep sweep = {{request->input.start}, .bytes = request->input.bytes, .count = 1};
+    struct tutti_launch launch = {
+        TUTTI_SWEEP_KERNEL,
+        &sweep,
+        tutti_plan_transfer_blocks(&comm->planner, tutti_message_chunks(sweep.bytes)),
+        TUTTI_BULK_THREADS,
+        stream,
+        .instead = request->mover == TUTTI_BY_COPY_ENGINE ? copy : NULL};
+    TUTTI_TRY(find_target(request, &sweep.target, error));
+    return sweep.bytes > 0 ? tutti_queue_launch(&comm->queue, &launch, error) : TUTTI_OK;
+}
+
+tutti_status tutti_one_sided_launch(const struct tutti_request *request, tutti_stream stream,
+                                    struct tutti_error *error)
+{
+    struct tutti_signalling what = {(uint32_t)request->root, (uint32_t)request->signal,
+                                    (uint32_t)request->count, request->kind == TUTTI_SIGNAL};
+    struct tutti_launch launch = {TUTTI_SIGNAL_KERNEL, &what, 1, TUTTI_WARP_THREADS,
+                                  .stream = stream};
+    return request->kind == TUTTI_PUT ? launch_put(request, stream, error)
+                                      : tutti_queue_launch(&request->comm->queue, &launch, error);
+}

@@ -1,0 +1,177 @@
+#include "runtime/overlaps.h"
+
+#include <stdlib.h>
+
+static uint64_t load(const uint64_t *word)
+{
+    return __atomic_load_n(word, __ATOMIC_ACQUIRE);
+}
+
+/* By a store to the bit's own byte, since atomics do not hold across PCIe. */
+static void force(uint64_t *gate, uint64_t bit)
+{
+    __atomic_store_n((uint8_t *)gate + __builtin_ctzll(bit) / 8, 1, __ATOMIC_SEQ_CST);
+}
+
+static struct tutti_quay *quays_of(const struct tutti_overlap *overlap)
+{
+    return (struct tutti_quay *)overlap->quays.all.base;
+}
+
+/* A gate that is full stays as it is: its sender has done its part, and is free to go. */
+static void force_gates(const struct tutti_overlap *overlap, uint64_t absent)
+{
+    const struct tutti_world *world = overlap->queue->world;
+    struct tutti_quay *quays = quays_of(overlap);
+    for (uint32_t peer = 0; peer < world->ranks; peer++) {
+        uint64_t *gate = &quays[world->rank].gates[peer];
+        if (peer == world->rank || !(absent >> peer & 1 || load(&quays[peer].quit))) {
+            continue;
+        }
+        force(&quays[peer].gates[world->rank], TUTTI_GATE_FORCED_BY_SENDER);
+        if ((load(gate) & TUTTI_GATE_FULL) != TUTTI_GATE_FULL) {
+            force(gate, TUTTI_GATE_FORCED_BY_RECEIVER);
+        }
+    }
+}
+
+/* A stream's wait cannot look around as a kernel's does, so the control thread does that for it. */
+static void look_around(struct tutti_patrol *patrol)
+{
+    struct tutti_overlaps *overlaps = (struct tutti_overlaps *)patrol;
+    pthread_mutex_lock(&overlaps->lock);
+    if (overlaps->first != NULL) {
+        const struct tutti_world *world = overlaps->first->queue->world;
+        uint64_t gone = load(&world->mailbox->gone);
+        bool quits =
+            load(&world->mailbox->abort) || load(&world->mailbox->cause) || gone >> world->rank & 1;
+        for (struct tutti_overlap *each = overlaps->first; each != NULL; each = each->next) {
+            __atomic_store_n(&quays_of(each)[world->rank].quit, quits || each->is_abandoned,
+                             __ATOMIC_SEQ_CST);
+        }
+        for (struct tutti_overlap *each = overlaps->first; each != NULL; each = each->next) {
+            force_gates(each, quits || each->is_abandoned ? UINT64_MAX : gone);
+        }
+    }
+    pthread_mutex_unlock(&overlaps->lock);
+}
+
+void tutti_overlaps_add(struct tutti_overlaps *overlaps, struct tutti_overlap *overlap)
+{
+    pthread_mutex_lock(&overlaps->lock);
+    overlap->overlaps = overlaps;
+    overlap->next = overlaps->first;
+    overlaps->first = overlap;
+    pthread_mutex_unlock(&overlaps->lock);
+    if (overlaps->patrol.visit == NULL) {
+        overlaps->patrol.visit = look_around;
+        tutti_control_patrol(&overlaps->patrol);
+    }
+}
+
+void tutti_overlap_free(struct tutti_overlap *overlap)
+{
+    for (int index = 0; index < TUTTI_CHUNK_LIMIT && overlap->sent[index] != NULL; index++) {
+        tutti_cuda.cuEventDestroy(overlap->sent[index]);
+    }
+    if (overlap->junction != NULL) {
+        tutti_cuda.cuEventDestroy(overlap->junction);
+    }
+    if (overlap->inbound != NULL) {
+        tutti_cuda.cuStreamDestroy(overlap->inbound);
+    }
+    if (overlap->outbound != NULL) {
+        tutti_cuda.cuStreamDestroy(overlap->outbound);
+    }
+    tutti_pool_give(&overlap->queue->device->local, overlap->marks);
+    tutti_commons_release(&overlap->outboxes);
+    tutti_commons_release(&overlap->landings);
+    tutti_commons_release(&overlap->quays);
+    free(overlap);
+}
+
+/* Under the lock. The place holds NULL if it is not there. */
+static struct tutti_overlap **place_of(struct tutti_overlaps *overlaps,
+                                       const struct tutti_overlap *overlap)
+{
+    struct tutti_overlap **place = &overlaps->first;
+    while (*place != NULL && *place != overlap) {
+        place = &(*place)->next;
+    }
+    return place;
+}
+
+/* The queue knows nothing of a collective that was never ended. A peer that goes on with the
+ * overlap finds that this rank has quit it. */
+static void destroy(struct tutti_overlap *overlap)
+{
+    struct tutti_overlaps *overlaps = overlap->overlaps;
+    const struct tutti_device *device = overlap->queue->device;
+    struct tutti_visit visit = tutti_device_enter_relaxed(device);
+    overlap->is_abandoned = true;
+    look_around(&overlaps->patrol);
+    if (overlap->schedule.request.comm != NULL && tutti_device_is_gpu(device)) {
+        tutti_cuda.cuCtxSynchronize();
+    }
+    pthread_mutex_lock(&overlaps->lock);
+    *place_of(overlaps, overlap) = overlap->next;
+    pthread_mutex_unlock(&overlaps->lock);
+    tutti_overlap_free(overlap);
+    tutti_device_leave(visit);
+}
+
+static enum tutti_chore_state retire(struct tutti_chore *chore)
+{
+    struct tutti_overlap *overlap = (struct tutti_overlap *)chore;
+    if (!tutti_queue_is_idle(overlap->queue, true)) {
+        return TUTTI_CHORE_AWAITS_USER;
+    }
+    destroy(overlap);
+    return TUTTI_CHORE_DONE;
+}
+
+tutti_status tutti_overlaps_find(struct tutti_overlaps *overlaps,
+                                 const struct tutti_overlap *overlap, bool retires,
+                                 struct tutti_error *error)
+{
+    pthread_mutex_lock(&overlaps->lock);
+    struct tutti_overlap *found = *place_of(overlaps, overlap);
+    bool lives = found != NULL && found->retirement.attempt == NULL;
+    if (lives && retires) {
+        found->retirement.attempt = retire;
+    }
+    pthread_mutex_unlock(&overlaps->lock);
+    if (!lives) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
+                          "overlap is %p, expected a live one of this communicator",
+                          (const void *)overlap);
+    }
+    if (retires) {
+        tutti_reaper_add(&found->retirement);
+    }
+    return TUTTI_OK;
+}
+
+size_t tutti_overlaps_gpu_bytes(struct tutti_overlaps *overlaps)
+{
+    size_t bytes = 0;
+    pthread_mutex_lock(&overlaps->lock);
+    for (const struct tutti_overlap *each = overlaps->first; each != NULL; each = each->next) {
+        bytes += each->landings.own.device != TUTTI_HOST ? each->landings.own.bytes : 0;
+    }
+    pthread_mutex_unlock(&overlaps->lock);
+    return bytes;
+}
+
+/* Only the reaper, which calls this, takes overlaps off the list. */
+bool tutti_overlaps_close(struct tutti_overlaps *overlaps)
+{
+    while (overlaps->first != NULL) {
+        if (overlaps->first->retirement.attempt != NULL) {
+            return false;
+        }
+        destroy(overlaps->first);
+    }
+    tutti_control_dismiss(&overlaps->patrol);
+    return true;
+}

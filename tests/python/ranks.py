@@ -1,0 +1,54 @@
+"""Runs a test's body in a process for each rank: on the GPU if there is one, and else on the CPU."""
+
+import multiprocessing
+import os
+import socket
+import time
+
+import torch
+import torch.distributed as dist
+
+HAS_GPU = os.path.exists("/dev/nvidiactl")
+
+
+def _enter(body, arguments, settings, joins):
+    os.environ.update(settings)
+    torch.set_num_threads(1)
+    if HAS_GPU:
+        torch.cuda.set_device(int(settings["RANK"]) % torch.cuda.device_count())
+    if joins:
+        dist.init_process_group("gloo")
+    body(*arguments)
+
+
+def run_ranks(ranks, body, *arguments, settings=None, nodes=1, joins=True):
+    """Fails if a rank does, or if one is still running after four minutes."""
+    context = multiprocessing.get_context("forkserver" if HAS_GPU else "fork")
+    context.set_forkserver_preload(["torch", "torch.distributed"])
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    common = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": ranks}
+    common |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", **(settings or {})}
+    processes = []
+    for rank in range(ranks):
+        own = common | {"RANK": rank, "LOCAL_RANK": rank}
+        own |= {"NCCL_HOSTID": rank % nodes} if nodes > 1 else {}
+        own = {name: str(value) for name, value in own.items()}
+        processes.append(context.Process(target=_enter, args=(body, arguments, own, joins)))
+        processes[-1].start()
+    deadline = time.monotonic() + float(os.environ.get("TEST_SECONDS", 240))
+    while time.monotonic() < deadline:
+        codes = [each.exitcode for each in processes]
+        if any(codes) or None not in codes:
+            break
+        time.sleep(0.02)
+    codes = [each.exitcode for each in processes]
+    for process in processes:
+        process.kill()
+    assert codes == [0] * ranks
+
+
+def difference(got, right):
+    """Relative to the size of what is right."""
+    assert got.shape == right.shape
+    return ((got.double() - right.double()).norm() / right.double().norm()).item()
