@@ -18,7 +18,8 @@ const struct tutti_setting_entry tutti_setting_table[TUTTI_SETTINGS] = {
     [TUTTI_SET_MAX_BLOCKS] = {"TUTTI_MAX_BLOCKS", "NCCL_MAX_CTAS", TUTTI_SETTING_NUMBER,
                               TUTTI_LOWEST, TUTTI_UNSET, 1, INT32_MAX,
                               .help = "The most thread blocks that a call uses; above 64 counts as "
-                                      "64. Unset, it is 32, or fewer for ranks that share a GPU."},
+                                      "64, or as 16 through host memory. Unset, it is 32, or fewer "
+                                      "for ranks that share a GPU."},
     [TUTTI_SET_HEAP_BYTES] = {"TUTTI_HEAP_BYTES", NULL, TUTTI_SETTING_BYTES, TUTTI_LOWEST, 48 * MIB,
                               2 * MIB, 1024 * MIB,
                               .help = "The memory that each rank shares with its peers, for each "
@@ -51,7 +52,7 @@ const struct tutti_setting_entry tutti_setting_table[TUTTI_SETTINGS] = {
     [TUTTI_SET_CHUNK_BYTES] = {"TUTTI_CHUNK_BYTES", NULL, TUTTI_SETTING_BYTES, TUTTI_LOWEST,
                                TUTTI_UNSET, KIB, 1024 * MIB,
                                .help = "The size that an overlap cuts a rank's rows to. Unset, it "
-                                       "is 4M through host memory, and else they stay whole."},
+                                       "is 8M through host memory, and else they stay whole."},
     [TUTTI_SET_INIT_TIMEOUT] = {"TUTTI_INIT_TIMEOUT", NULL, TUTTI_SETTING_NUMBER, .preset = 3600,
                                 .least = 1, .most = INT32_MAX,
                                 .help = "Seconds to wait for a peer in a step of init, split or "

@@ -200,7 +200,7 @@ struct tutti_world {
     uint32_t ring_slots; /* for one sender; a power of two */
     struct tutti_mailbox *mailbox;
     char *multicast;         /* all the heaps at once, or NULL */
-    uint32_t spin_polls;     /* before a rank on the CPU gives its core away */
+    uint32_t spin_polls;     /* before a wait begins to sleep between polls */
     struct tutti_desk *desk; /* both NULL on one node */
     char *depot;
 };

@@ -72,8 +72,9 @@ tutti_status tutti_network_start(tutti_comm *comm, struct tutti_error *error)
     if (settings[TUTTI_SET_GPUDIRECT] && move_depot_to_gpu(comm, &flushes, error) != TUTTI_OK) {
         tutti_log(TUTTI_LOG_WARN, "rank %d does without GPUDirect: %s", comm->rank, error->text);
     }
-    world->spin_polls =
-        network->has_spare_cores ? world->spin_polls : 0; /* the couriers need one */
+    if (!network->has_spare_cores && !tutti_device_is_gpu(comm->device)) {
+        world->spin_polls = 0; /* the couriers need the core */
+    }
     world->desk = clear_desk(comm);
     world->depot = network->depot->memory;
     *scribe = (struct tutti_scribe){&network->atlas,

@@ -11,7 +11,8 @@
 enum {
     HEAP_UNIT = 2 << 20,
     LANE_ALIGNMENT = 512,
-    RING_SLOT_LIMIT = 512
+    RING_SLOT_LIMIT = 512,
+    PCIE_POLLS = 8
 };
 
 /* A sixth of the heap is for packets, at most a third for the send/receive rings, and the rest for
@@ -161,7 +162,7 @@ tutti_status tutti_heaps_create(struct tutti_heaps *heaps, struct tutti_device *
     world->ranks = (uint32_t)tutti_mesh_ranks(mesh);
     world->heap_bytes = (uint32_t)tutti_round_up(settings->of[TUTTI_SET_HEAP_BYTES], HEAP_UNIT);
     world->flag_mask = (1U << (settings->of[TUTTI_SET_PACKET_FLAG_BITS] - 1)) - 1;
-    world->spin_polls = spin_polls(world->ranks);
+    world->spin_polls = tutti_device_is_gpu(device) ? UINT32_MAX : spin_polls(world->ranks);
     lay_out(world);
     TUTTI_TRY(create_state(heaps, device, first, error));
     tutti_mesh_report_departures(mesh, &world->mailbox->gone);
@@ -180,6 +181,7 @@ tutti_status tutti_heaps_create(struct tutti_heaps *heaps, struct tutti_device *
         }
         release_heaps(heaps);
     }
+    world->spin_polls = tutti_device_is_gpu(device) ? PCIE_POLLS : world->spin_polls;
     TUTTI_TRY(share(heaps, device, mesh, TUTTI_HOST, first, &objection, error));
     *error = objection;
     return objection.status;

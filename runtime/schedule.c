@@ -6,7 +6,7 @@
 #include "runtime/engine.h"
 
 enum {
-    OUTBOX_CHUNK_BYTES = 4 << 20,
+    OUTBOX_CHUNK_BYTES = 8 << 20,
     TILE_ROWS = 128,          /* a GEMM wastes the rest of a tile */
     SUM_BLOCK_BYTES = 1 << 15 /* the least that is worth one more block */
 };

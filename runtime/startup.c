@@ -15,7 +15,8 @@
 #include "runtime/selftest.h"
 
 enum {
-    DEFAULT_BLOCKS = 32
+    DEFAULT_BLOCKS = 32,
+    PCIE_BLOCKS = 16 /* they fill the link, and more would only add polls to it */
 };
 
 /* What each rank tells its neighbours of itself. */
@@ -200,6 +201,9 @@ static tutti_status start_on_device(tutti_comm *comm, struct tutti_meeting *meet
     TUTTI_TRY(
         tutti_heaps_create(&comm->heaps, comm->device, comm->mesh, &comm->settings, peers, error));
     comm->first_sequence = (uint64_t)settings[TUTTI_SET_FIRST_SEQUENCE];
+    if (on_gpu && tutti_heaps_are_on_host(&comm->heaps)) {
+        accord.max_blocks = (uint32_t)tutti_min(accord.max_blocks, PCIE_BLOCKS);
+    }
     comm->planner =
         tutti_planner_make(&comm->heaps.world, &comm->settings, on_gpu, accord.max_blocks);
     if (wants_multicast(comm, accord)) {

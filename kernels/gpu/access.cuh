@@ -49,9 +49,14 @@ TUTTI_INLINE bool tutti_block_all(bool value)
     return __syncthreads_and(value);
 }
 
-/* Looking around reads host memory, so it happens only about once a millisecond. */
-TUTTI_INLINE bool tutti_pause(const tutti_world *, uint32_t polls)
+/* Looking around reads host memory, so it happens only about once a millisecond. Polls of a heap in
+ * host memory queue up on their way to PCIe, and would starve other kernels' loads. */
+TUTTI_INLINE bool tutti_pause(const tutti_world *world, uint32_t polls)
 {
+    if (__builtin_expect(polls > world->spin_polls, false)) {
+        __nanosleep(min(polls, gridDim.x * 16) * 256);
+        return polls % 128 == 0;
+    }
     return __builtin_expect(polls % 4096 == 0, false);
 }
 

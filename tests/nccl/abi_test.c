@@ -192,6 +192,44 @@ static void families_body(struct rank *rank)
     }
 }
 
+struct wait_descriptor {
+    int count;
+    int peer;
+    int index;
+    int context;
+};
+
+/* A large put goes by copy engine, and a small one by kernel. */
+static void one_sided_body(struct rank *rank)
+{
+    int (*put)(const void *, size_t, ncclDataType_t, int, ncclWindow_t, size_t, int, int, unsigned,
+               ncclComm_t, cudaStream_t) = newer("ncclPutSignal");
+    int (*signal)(int, int, int, unsigned, ncclComm_t, cudaStream_t) = newer("ncclSignal");
+    int (*wait)(int, const struct wait_descriptor *, ncclComm_t, cudaStream_t) =
+        newer("ncclWaitSignal");
+    const size_t count = 50000;
+    rank->comm = rank->comm != NULL ? rank->comm : rank_create_comm(rank, NULL);
+    ncclComm_t comm = (ncclComm_t)rank->comm;
+    int peer = 1 - rank->number;
+    int32_t *input = ramp_allocate(rank, count, rank->number, 2);
+    int32_t *memory;
+    ncclWindow_t window;
+    CHECK_OK(ncclMemAlloc((void **)&memory, 1 << 20));
+    CHECK_OK(ncclCommWindowRegister(comm, memory, 1 << 20, &window, NCCL_WIN_COLL_SYMMETRIC));
+    CHECK_STATUS(put(input, 3, ncclInt32, peer, window, 0, 8, 0, 0, comm, rank->stream),
+                 ncclInvalidArgument, "sigIdx is 8");
+    CHECK_OK(put(input, 3, ncclInt32, peer, window, 4, 0, 0, 0, comm, rank->stream));
+    CHECK_OK(put(input, count, ncclInt32, peer, window, 16, 7, 1, 0, comm, rank->stream));
+    CHECK_OK(signal(peer, 7, 1, 0, comm, rank->stream));
+    CHECK_OK(
+        wait(2, (struct wait_descriptor[]){{1, peer, 0, 0}, {2, peer, 7, 1}}, comm, rank->stream));
+    CHECK(ramp_matches(rank, memory + 1, 3, peer, 2) &&
+          ramp_matches(rank, memory + 4, count, peer, 2));
+    rank_barrier(rank);
+    CHECK_OK(ncclMemFree(memory));
+    buffer_free(rank, input);
+}
+
 static void init_all_body(struct rank *rank)
 {
     const int devices[] = {0, 0, 0};
@@ -222,9 +260,10 @@ static void init_all_body(struct rank *rank)
 ABI_TEST(every_call_takes_its_arguments_in_nccls_order, 2, calls_body, .warning = "root is 9")
 ABI_TEST(configs_of_every_size, 2, configs_body, .warning = "magic")
 ABI_TEST(scalable_init_split_shrink_and_properties, 3, .body = families_body)
+ABI_TEST(put_signal_and_wait, 2, one_sided_body, .warning = "sigIdx")
 ABI_TEST(init_all_and_an_unsupported_call, 1, init_all_body, .warning = "not supported")
 
 TEST_MAIN(cmocka_unit_test(every_call_takes_its_arguments_in_nccls_order),
           cmocka_unit_test(configs_of_every_size),
           cmocka_unit_test(scalable_init_split_shrink_and_properties),
-          cmocka_unit_test(init_all_and_an_unsupported_call))
+          cmocka_unit_test(put_signal_and_wait), cmocka_unit_test(init_all_and_an_unsupported_call))

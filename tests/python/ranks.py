@@ -8,7 +8,7 @@ import time
 import torch
 import torch.distributed as dist
 
-HAS_GPU = os.path.exists("/dev/nvidiactl")
+HAS_GPU = os.path.exists("/dev/nvidiactl") and os.environ.get("TUTTI_BACKEND") != "host"
 
 
 def _enter(body, arguments, settings, joins):

@@ -120,6 +120,7 @@ def test_tp2(tmp_path):
     train(2, 2, 1, tmp_path, with_mpi=HAS_GPU)
 
 
+@pytest.mark.slow
 def test_tp8(tmp_path):
     train(8, 8, 1, tmp_path)
 
@@ -173,6 +174,7 @@ def example():
 
 
 @pytest.mark.skipif(HAS_GPU, reason="the GPU suite runs it under torchrun")
+@pytest.mark.slow
 def test_the_example_learns(capfd):
     run_ranks(2, example, settings=SETTINGS, joins=False)
     steps = re.findall(r"(\d+) tokens, loss ([\d.]+)", capfd.readouterr().out)

@@ -91,6 +91,7 @@ def compiled():
     comm.close()
 
 
+@pytest.mark.slow
 def test_torch_compile_keeps_one_graph(tmp_path):
     settings = {"TORCHINDUCTOR_CACHE_DIR": tmp_path, "TORCHINDUCTOR_COMPILE_THREADS": 1}
     run_ranks(2, compiled, settings=settings)

@@ -75,6 +75,18 @@ need_cuda() {
   CUDA_HOME=$(conda_environment cuda cuda-version=13.0 cuda-nvcc-impl cuda-nvtx-dev)
 }
 
+# Sets PYTHON to an interpreter that has the Python package's test and lint dependencies.
+need_python() {
+  local prefix wanted=tools/setup/requirements.txt
+  prefix=$(conda_environment python python=3.12 pip)
+  PYTHON=$prefix/bin/python
+  cmp -s $wanted "$prefix/.requirements" && return
+  say "installing $wanted from PyPI into $prefix"
+  "$PYTHON" -m pip install -q --no-cache-dir --no-compile --root-user-action=ignore -r $wanted ||
+    die "could not install $wanted"
+  cp $wanted "$prefix/.requirements"
+}
+
 # Unpacks Debian's or Ubuntu's packages of the C libraries into a private prefix, LIBRARY_PREFIX.
 # Where there is no apt, Bazel looks in /usr and names what it misses.
 need_libraries() {

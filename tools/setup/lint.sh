@@ -29,6 +29,8 @@ lint() {
   files "${starlark[@]}" | xargs buildifier -mode=check -lint=warn || status=1
   files '*.sh' dev .ci/run '*gpu-suite' | xargs shellcheck --external-sources || status=1
   { ruff check --quiet --no-cache && ruff format --quiet --no-cache --check; } || status=1
+  need_python
+  "$PYTHON" -m mypy --no-error-summary || status=1
   mapfile -t includes < <(include_options)
   files '*.c' | xargs -P "$(nproc)" -I{} clang-tidy --quiet {} -- -std=c11 -D_GNU_SOURCE \
     -fno-caret-diagnostics "${includes[@]}" || status=1

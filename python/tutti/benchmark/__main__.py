@@ -9,6 +9,7 @@ example: torchrun --nproc-per-node 8 -m tutti.benchmark
 import argparse
 import functools
 import os
+import random
 import statistics
 import time
 from collections.abc import Callable
@@ -33,7 +34,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--tokens", type=int, default=8192)
     parser.add_argument("--hidden", type=int, default=4096)
     parser.add_argument("--ffn", type=int, default=14336)
-    parser.add_argument("--trials", type=int, default=15, help="of each way, taken in turn")
+    parser.add_argument("--trials", type=int, default=15, help="of each way, in shuffled order")
     parser.add_argument("--steps", type=int, default=4, help="in a trial")
     parser.add_argument(
         "--async-tp", action="store_true", help="add PyTorch's, which can hang on a shared GPU"
@@ -54,14 +55,14 @@ def parse() -> argparse.Namespace:
 
 class Mlp:
     def __init__(self, options: argparse.Namespace, device: torch.device) -> None:
-        def random(rows: int, columns: int, scale: float) -> Tensor:
+        def noise(rows: int, columns: int, scale: float) -> Tensor:
             return (scale * torch.randn(rows, columns, device=device)).bfloat16().requires_grad_()
 
         ranks = dist.get_world_size()
-        self.shard = random(options.tokens // ranks, options.hidden, 1)
+        self.shard = noise(options.tokens // ranks, options.hidden, 1)
         self.grad = torch.randn_like(self.shard)
-        self.up = random(2 * options.ffn // ranks, options.hidden, options.hidden**-0.5)
-        self.down = random(options.hidden, options.ffn // ranks, options.ffn**-0.5)
+        self.up = noise(2 * options.ffn // ranks, options.hidden, options.hidden**-0.5)
+        self.down = noise(options.hidden, options.ffn // ranks, options.ffn**-0.5)
 
     def step(self, way: _ways.Way) -> list[Tensor]:
         gate, value = way("column", self.shard, self.up).chunk(2, dim=-1)
@@ -80,9 +81,13 @@ def slowest(value: float) -> float:
 
 
 def trial(step: Callable[[], object], steps: int, device: torch.device) -> float:
-    """Milliseconds a step, from when all ranks are idle until the slowest is again."""
-    synchronize = torch.cuda.synchronize if device.type == "cuda" else lambda: None
-    step()
+    """Milliseconds a step, from when all ranks are idle until the slowest is again. The lead-in is as
+    long, since a GPU's clock follows the power that it has just drawn."""
+    synchronize: Callable[[], None] = (
+        torch.cuda.synchronize if device.type == "cuda" else lambda: None
+    )
+    for _ in range(steps):
+        step()
     synchronize()
     slowest(0)
     start = time.perf_counter()
@@ -107,8 +112,8 @@ def report(times: dict[str, list[float]], baseline: str, gathered_bytes: int) ->
         exposed = median - medians[ALONE]
         print(f"{name:20}{median:8.2f}{spread}{exposed:9.2f}   {medians[baseline] / median:.3f}")
     exposed = medians[SERIAL] - medians[ALONE]
-    if exposed <= 0:
-        print("\nTutti's collectives expose too little to measure.")
+    if exposed <= max(times[ALONE]) - min(times[ALONE]):
+        print("\nTutti's collectives expose less than the trials differ by.")
         return
     hidden = (medians[SERIAL] - medians[OVERLAPPED]) / exposed
     # Each rank receives all rows but its own, in each collective.
@@ -136,9 +141,9 @@ def main() -> None:
     steps = {name: functools.partial(mlp.step, way) for name, way in ways.items()}
 
     times: dict[str, list[float]] = {name: [] for name in steps}
-    for _ in range(options.trials):
-        for name, step in steps.items():
-            times[name].append(trial(step, options.steps, serial.device))
+    for seed in range(options.trials):
+        for name in random.Random(seed).sample(list(steps), len(steps)):
+            times[name].append(trial(steps[name], options.steps, serial.device))
     expected = steps[baseline]()
     for name in [name for name in steps if name != ALONE]:
         check(name, steps[name](), expected)

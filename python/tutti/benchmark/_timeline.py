@@ -33,14 +33,14 @@ def _lane_of(name: str) -> str:
 
 def record(step: Callable[[], object]) -> list[Span]:
     """Collective. The spans of all ranks, in the last of a few steps."""
-    with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+    with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as profiler:
         for _ in range(3):
             step()
             torch.cuda.synchronize()
             dist.all_reduce(torch.zeros(1))
     assert profiler.profiler is not None and profiler.profiler.kineto_results is not None
     events = profiler.profiler.kineto_results.events()
-    events = [each for each in events if each.device_type() == torch.autograd.DeviceType.CUDA]
+    events = [each for each in events if each.device_type().name == "CUDA"]
     events.sort(key=lambda each: each.start_ns())
     last = events[len(events) * 2 // 3 :]
     mine = [(_lane_of(each.name()), each.start_ns(), each.end_ns()) for each in last]

@@ -35,7 +35,7 @@ def replace_modules(spec: Any, replacements: Mapping[type, type]) -> Any:
     if dataclasses.is_dataclass(spec):
         names = [field.name for field in dataclasses.fields(spec) if field.init]
         parts = {name: replace_modules(getattr(spec, name), replacements) for name in names}
-        return dataclasses.replace(spec, **parts)
+        return dataclasses.replace(spec, **parts)  # type: ignore[type-var]
     return spec
 
 

@@ -8,6 +8,7 @@ import warnings
 import weakref
 from collections.abc import Sequence
 from ctypes import byref, c_int64, c_void_p
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -46,7 +47,8 @@ class _Memory:
         self.address = c_void_p()
         with torch.cuda.device(device.index if device.type == "cuda" else -1):
             call("memory_allocate", byref(self.address), size)
-        weakref.finalize(self, self._free, self.address, device).atexit = False
+        finalizer: Any = weakref.finalize(self, self._free, self.address, device)
+        finalizer.atexit = False
 
     @staticmethod
     def _free(address: c_void_p, device: torch.device) -> None:

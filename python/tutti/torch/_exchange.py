@@ -15,10 +15,15 @@ from tutti.torch._tensors import bytes_at, stream_of, type_of
 class Gather(Protocol):
     """An all-gather that has begun. Its rows last until it ends."""
 
+    @property
+    def halves(self) -> tuple[slice, slice] | None:
+        """The places of this rank's rows and of its only peer's, if those are still on their way."""
+
     def chunks(self) -> Iterator[tuple[slice, Tensor]]:
         """Each chunk's place among the rows of all ranks, and its rows."""
 
-    def whole(self) -> Tensor: ...
+    def rows(self, place: slice) -> Tensor:
+        """It waits for all chunks."""
 
     def end(self, result: Tensor | None) -> None:
         """`result` has been computed from the rows, and becomes NaN after a failure."""
@@ -47,13 +52,14 @@ class Exchange(Protocol):
 
 @dataclass
 class _Gathered:
-    rows: Tensor
+    whole: Tensor
+    halves = None
 
     def chunks(self) -> Iterator[tuple[slice, Tensor]]:
-        yield slice(None), self.rows
+        yield slice(None), self.whole
 
-    def whole(self) -> Tensor:
-        return self.rows
+    def rows(self, place: slice) -> Tensor:
+        return self.whole[place]
 
     def end(self, result: Tensor | None) -> None:
         pass
@@ -137,15 +143,23 @@ class _OverlappedGather:
     own_place: slice
     landing: Tensor
 
+    @property
+    def halves(self) -> tuple[slice, slice] | None:
+        if len(self.landing) != 2 * len(self.own):
+            return None
+        other = len(self.own) - self.own_place.start
+        return self.own_place, slice(other, other + len(self.own))
+
     def chunks(self) -> Iterator[tuple[slice, Tensor]]:
         for place in self.overlap.places():
             yield place, self.own if place == self.own_place else self.landing[place]
 
-    def whole(self) -> Tensor:
-        self.landing[self.own_place] = self.own
+    def rows(self, place: slice) -> Tensor:
+        if self.own_place.start in range(len(self.landing))[place]:
+            self.landing[self.own_place] = self.own
         for _ in self.overlap.places():
             pass
-        return self.landing
+        return self.landing[place]
 
     def end(self, result: Tensor | None) -> None:
         self.overlap.end(result)

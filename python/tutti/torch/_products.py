@@ -13,13 +13,22 @@ from torch import Tensor
 from tutti.torch._exchange import Exchange
 from tutti.torch._tensors import as_rows
 
-# Takes the rows of the output's gradient and of the input. Returns the tensor that it has written.
+# Adds the share of some rows of the output's gradient and of the input, and returns the total.
 WeightGradient = Callable[[Tensor, Tensor], Tensor]
 Gradients = tuple[Tensor | None, Tensor | None]
 
 
 def plain_gradient(weight: Tensor) -> WeightGradient:
-    return lambda grad, inputs: torch.mm(grad.t(), inputs, out=torch.empty_like(weight))
+    total: Tensor | None = None
+
+    def add(grad: Tensor, inputs: Tensor) -> Tensor:
+        nonlocal total
+        if total is None:
+            total = torch.mm(grad.t(), inputs, out=torch.empty_like(weight))
+            return total
+        return total.addmm_(grad.t(), inputs)
+
+    return add
 
 
 @contextmanager
@@ -82,7 +91,7 @@ def column_backward(
         if scatter:
             _multiply_chunks(((at, grad_rows[at]) for at in scatter.chunks()), weight, partial)
         if gather and weight_gradient:
-            grad_weight = weight_gradient(grad_rows, gather.whole())
+            grad_weight = weight_gradient(grad_rows, gather.rows(slice(None)))
             gather.end(grad_weight)
         if scatter:
             scatter.end()
@@ -97,13 +106,20 @@ def row_backward(
     needs_input: bool,
     weight_gradient: WeightGradient | None,
 ) -> Gradients:
+    """The input's gradient is a short product to hide behind. Where a rank's own rows are half of all,
+    their share of the weight's gradient comes in between."""
     grad_rows, rows = as_rows(grad), as_rows(inputs)
     grad_input = inputs.new_empty(inputs.shape) if needs_input else None
+    grad_weight, rest = None, slice(None)
     with _whole_or_abandoned(exchange):
         gather = exchange.gather(grad_rows)
+        if weight_gradient and gather.halves:
+            own, rest = gather.halves
+            weight_gradient(grad_rows, rows[own])
         if grad_input is not None:
             _multiply_chunks(gather.chunks(), weight, grad_input)
-        grad_weight = weight_gradient(gather.whole(), rows) if weight_gradient else None
+        if weight_gradient:
+            grad_weight = weight_gradient(gather.rows(rest), rows[rest])
         gather.end(grad_weight if grad_input is None else grad_input)
     return grad_input, grad_weight
 
