@@ -159,6 +159,8 @@ struct tutti_state {
     /* On the clock: the steps of a relay that each block has done, and that the bridge has. */
     uint64_t relayed[TUTTI_BLOCK_LIMIT];
     uint64_t bridged;
+    uint64_t last_look; /* the time of the latest look around, above the low bits of `arrived` */
+    uint64_t waited;    /* microseconds between two looks in one work, in all */
 };
 
 enum tutti_cause {
@@ -170,6 +172,16 @@ enum tutti_cause {
     TUTTI_PEER_QUIT,
     TUTTI_BRIDGE_FAILED,
     TUTTI_OVERLAP_DIFFERS,
+    TUTTI_CONDEMNED, /* by the host, which has the reason */
+};
+
+/* The latest wait that was long enough to look around. Its times are readings of `waited`. */
+struct tutti_stall {
+    struct tutti_pair signature; /* zero for messages and signals */
+    uint64_t sequence;
+    uint64_t work; /* differs from one work to the next */
+    uint64_t waited;
+    uint64_t awaited[TUTTI_NODE_RANKS]; /* when each peer was last waited for */
 };
 
 /* In host memory that the GPU has mapped, so that the host needs no CUDA call to use it. */
@@ -181,6 +193,7 @@ struct tutti_mailbox {
     uint64_t sequence;
     struct tutti_pair ours;
     struct tutti_pair theirs;
+    struct tutti_stall stall;
 };
 
 /* Constant for the life of a communicator. Ranks are those of the node, numbered from 0. Offsets

@@ -30,30 +30,38 @@ TUTTI_INLINE void tutti_sweep_kernel(const struct tutti_world *world,
     }
 }
 
-/* The puts before a signal have ended, in the order of the stream, so the release covers them. */
-TUTTI_INLINE void tutti_signal_kernel(const struct tutti_world *world,
-                                      const struct tutti_signalling *what, struct tutti_work *work)
+/* For one thread. The puts before a signal have ended, in the order of the stream, so the release
+ * covers them. */
+TUTTI_INLINE void tutti_signal_run(struct tutti_call *call, const struct tutti_signalling *what)
 {
-    if (tutti_thread() != 0) {
-        return;
-    }
-    struct tutti_call call =
-        tutti_call_begin(world, work, (struct tutti_roster *)0, (struct tutti_places *)0);
+    const struct tutti_world *world = call->world;
     uint64_t *counter = &world->state->signals[what->sends][what->peer][what->signal];
     uint64_t goal = tutti_load_settled(counter) + what->count;
     const uint64_t *word = &tutti_heap_of(world, world->rank)->signals[what->peer][what->signal];
     struct tutti_patience patience = {0, 0};
-    tutti_clear_signature(work);
     tutti_store(counter, goal);
-    if (call.ok && what->sends) {
+    if (what->sends) {
         tutti_store_release(&tutti_heap_of(world, what->peer)->signals[world->rank][what->signal],
                             goal);
-    } else if (call.ok) {
-        while ((int64_t)(tutti_load(word) - goal) < 0 &&
-               tutti_keep_waiting(&call, &patience, 1U << what->peer)) {
-        }
-        tutti_acquire(word);
+        return;
     }
+    while ((int64_t)(tutti_load(word) - goal) < 0 &&
+           tutti_keep_waiting(call, &patience, 1U << what->peer)) {
+    }
+    tutti_acquire(word);
+}
+
+TUTTI_INLINE void tutti_signal_kernel(const struct tutti_world *world,
+                                      const struct tutti_signalling *what, struct tutti_work *work)
+{
+    struct tutti_call call =
+        tutti_call_begin(world, work, (struct tutti_roster *)0, (struct tutti_places *)0);
+    tutti_clear_signature(work);
+    if (call.ok && tutti_thread() == 0) {
+        tutti_signal_run(&call, what);
+    }
+    tutti_arrive(&call, false);
+    tutti_call_save(&call);
 }
 
 /*

@@ -61,6 +61,36 @@ TUTTI_COLD void tutti_give_up(const struct tutti_world *world, uint64_t sequence
     }
 }
 
+/* Shows the host who is being waited for. A long gap is a process that was stopped, not a wait. In
+ * a collective all threads would say the same, so one a millisecond speaks. */
+TUTTI_INLINE void tutti_note_stall(const struct tutti_world *world, uint64_t sequence,
+                                   struct tutti_pair ours, uint32_t awaited)
+{
+    const int32_t longest_gap = 500000;
+    struct tutti_stall *stall = &world->mailbox->stall;
+    uint32_t now = tutti_microseconds();
+    uint32_t work = (uint32_t)tutti_load(&world->state->arrived);
+    uint64_t before = tutti_exchange(&world->state->last_look, (uint64_t)now << 32 | work);
+    int32_t gap = (int32_t)(now - (uint32_t)(before >> 32));
+    if ((uint32_t)before == work && gap > -longest_gap && gap < longest_gap) {
+        tutti_add(&world->state->waited, (uint64_t)(int64_t)gap);
+    }
+    if (ours.low != 0 && now >> 10 == before >> 42) {
+        return;
+    }
+    uint64_t waited = tutti_load(&world->state->waited);
+    tutti_store_pair(&stall->signature, ours);
+    tutti_store(&stall->sequence, sequence);
+    tutti_store(&stall->work, work);
+    tutti_store(&stall->waited, waited);
+    TUTTI_ROLLED for (uint32_t rank = 0; rank < world->ranks; rank++)
+    {
+        if (awaited >> rank & 1) {
+            tutti_store(&stall->awaited[rank], waited);
+        }
+    }
+}
+
 #define TUTTI_STOP_WAITING UINT64_MAX
 
 /*
@@ -73,7 +103,8 @@ TUTTI_COLD uint64_t tutti_look_around(const struct tutti_world *world, uint64_t 
                                       struct tutti_pair ours, uint32_t awaited, uint64_t absent)
 {
     struct tutti_pair none = {0, 0};
-    uint64_t quit = 0;
+    uint32_t quit = 0;
+    uint32_t missing = 0; /* those that have not begun this collective */
     if (tutti_load(&world->state->failed) != 0) {
         return TUTTI_STOP_WAITING;
     }
@@ -86,9 +117,11 @@ TUTTI_COLD uint64_t tutti_look_around(const struct tutti_world *world, uint64_t 
             return TUTTI_STOP_WAITING;
         }
         if (tutti_load(&tutti_heap_of(world, world->rank)->quit[rank]) != 0) {
-            quit |= (uint64_t)1 << rank;
+            quit |= 1U << rank;
         }
+        missing |= (ours.low != 0 && !tutti_has_tag(sequence, theirs) ? 1U : 0U) << rank;
     }
+    tutti_note_stall(world, sequence, ours, missing != 0 ? missing : awaited);
     struct tutti_pair host = tutti_load_pair((struct tutti_pair *)&world->mailbox->abort);
     if (host.low != 0) {
         tutti_give_up(world, sequence, (uint32_t)host.low, world->rank, ours, none);

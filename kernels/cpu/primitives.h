@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string.h>
+#include <time.h>
 
 #include "kernels/cpu/fold.h"
 
@@ -28,6 +29,13 @@ TUTTI_INLINE bool tutti_team_all(bool value)
 TUTTI_INLINE uint32_t tutti_team_or(uint32_t bits)
 {
     return bits;
+}
+
+TUTTI_INLINE uint32_t tutti_microseconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint32_t)(now.tv_sec * 1000000 + now.tv_nsec / 1000);
 }
 
 TUTTI_INLINE uint32_t tutti_log2_ceiling(uint32_t value)

@@ -49,15 +49,28 @@ TUTTI_INLINE bool tutti_block_all(bool value)
     return __syncthreads_and(value);
 }
 
-/* Looking around reads host memory, so it happens only about once a millisecond. Polls of a heap in
- * host memory queue up on their way to PCIe, and would starve other kernels' loads. */
+/* Polls of a heap in host memory queue up on their way to PCIe, and would starve other kernels'
+ * loads. */
+TUTTI_COLD bool tutti_doze(uint32_t polls)
+{
+    __nanosleep(min(polls, gridDim.x * 16) * 256);
+    return polls % 128 == 0;
+}
+
+/* Looking around reads host memory, so it happens only about once a millisecond. */
 TUTTI_INLINE bool tutti_pause(const tutti_world *world, uint32_t polls)
 {
     if (__builtin_expect(polls > world->spin_polls, false)) {
-        __nanosleep(min(polls, gridDim.x * 16) * 256);
-        return polls % 128 == 0;
+        return tutti_doze(polls);
     }
     return __builtin_expect(polls % 4096 == 0, false);
+}
+
+TUTTI_INLINE uint32_t tutti_microseconds()
+{
+    uint64_t nanoseconds;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
+    return static_cast<uint32_t>(nanoseconds / 1000);
 }
 
 TUTTI_INLINE uint32_t tutti_log2_ceiling(uint32_t value)
