@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from tutti.torch._exchange import Exchange
+from tutti.torch._exchange import Exchange, Gather
 from tutti.torch._tensors import as_rows
 
 # Adds the share of some rows of the output's gradient and of the input, and returns the total.
@@ -48,6 +48,16 @@ def _multiply_chunks(chunks: Iterator[tuple[slice, Tensor]], matrix: Tensor, out
     rows = as_rows(out)
     for place, chunk in chunks:
         torch.mm(chunk, matrix, out=rows[place])
+
+
+def _take_own_half(gather: Gather, use: Callable[[slice], object]) -> slice:
+    """Where a rank's own rows are half of all, they are worth a product of their own, which needs no
+    wait. Returns the place of the rows that are left."""
+    if gather.halves is None:
+        return slice(None)
+    own, rest = gather.halves
+    use(own)
+    return rest
 
 
 def column_forward(exchange: Exchange, shard: Tensor, weight: Tensor) -> Tensor:
@@ -91,7 +101,8 @@ def column_backward(
         if scatter:
             _multiply_chunks(((at, grad_rows[at]) for at in scatter.chunks()), weight, partial)
         if gather and weight_gradient:
-            grad_weight = weight_gradient(grad_rows, gather.rows(slice(None)))
+            rest = _take_own_half(gather, lambda own: weight_gradient(grad_rows[own], rows))
+            grad_weight = weight_gradient(grad_rows[rest], gather.rows(rest))
             gather.end(grad_weight)
         if scatter:
             scatter.end()
@@ -106,16 +117,14 @@ def row_backward(
     needs_input: bool,
     weight_gradient: WeightGradient | None,
 ) -> Gradients:
-    """The input's gradient is a short product to hide behind. Where a rank's own rows are half of all,
-    their share of the weight's gradient comes in between."""
+    """The input's gradient is a short product to hide behind, so a part of the weight's comes first."""
     grad_rows, rows = as_rows(grad), as_rows(inputs)
     grad_input = inputs.new_empty(inputs.shape) if needs_input else None
     grad_weight, rest = None, slice(None)
     with _whole_or_abandoned(exchange):
         gather = exchange.gather(grad_rows)
-        if weight_gradient and gather.halves:
-            own, rest = gather.halves
-            weight_gradient(grad_rows, rows[own])
+        if weight_gradient:
+            rest = _take_own_half(gather, lambda own: weight_gradient(grad_rows, rows[own]))
         if grad_input is not None:
             _multiply_chunks(gather.chunks(), weight, grad_input)
         if weight_gradient:
