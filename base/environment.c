@@ -36,7 +36,7 @@ static size_t distance(const char *name, const char *known)
     return row[length];
 }
 
-static const char *nearest(const char *name)
+const char *tutti_environment_nearest(const char *name)
 {
     const char *best = tutti_setting_table[0].name;
     for (int setting = 1; setting < TUTTI_SETTINGS; setting++) {
@@ -46,7 +46,7 @@ static const char *nearest(const char *name)
     return best;
 }
 
-static bool is_known(const char *name)
+bool tutti_environment_knows(const char *name)
 {
     for (int setting = 0; setting < TUTTI_SETTINGS; setting++) {
         const struct tutti_setting_entry *entry = &tutti_setting_table[setting];
@@ -66,11 +66,12 @@ void tutti_environment_review(void)
         char name[NAME_LIMIT + 1];
         size_t used = strlen(ignored);
         snprintf(name, sizeof name, "%.*s", (int)strcspn(*entry, "="), *entry);
-        if (is_known(name)) {
+        if (tutti_environment_knows(name)) {
             continue;
         }
         if (strncmp(name, "TUTTI_", strlen("TUTTI_")) == 0) {
-            tutti_log(TUTTI_LOG_WARN, "%s is not a setting; did you mean %s?", name, nearest(name));
+            tutti_log(TUTTI_LOG_WARN, "%s is not a setting; did you mean %s?", name,
+                      tutti_environment_nearest(name));
         } else if (strncmp(name, "NCCL_", strlen("NCCL_")) == 0) {
             snprintf(ignored + used, sizeof ignored - used, " %s", name);
         }

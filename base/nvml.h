@@ -16,7 +16,22 @@ struct tutti_nvml_pci {
     char bus_id[32];
 };
 
+/* For nvmlDeviceGetGpuFabricInfoV, which the library itself has no need to load. */
+struct tutti_nvml_fabric {
+    unsigned version;
+    unsigned char cluster[16];
+    int status; /* of a registration that is completed */
+    unsigned clique;
+    unsigned char state;
+    unsigned health;
+};
+
 enum {
+    TUTTI_NVML_NOT_SUPPORTED = 3,
+    TUTTI_NVML_FABRIC_VERSION = 2 << 24 | sizeof(struct tutti_nvml_fabric),
+    TUTTI_NVML_FABRIC_NONE = 0,
+    TUTTI_NVML_FABRIC_IN_PROGRESS = 2,
+    TUTTI_NVML_FABRIC_COMPLETED = 3,
     TUTTI_NVML_LINKS = 36,
     TUTTI_NVML_LINK_TO_GPU = 0,
     TUTTI_NVML_LINK_TO_SWITCH = 2,
