@@ -1,4 +1,5 @@
 /* Devices and contexts, and what every call does first. */
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -98,13 +99,20 @@ CUresult sim_begin_call(const char *name, int flags)
         delays = delays != 0 ? delays : sim_seed(sim_current()->gpu);
         sim_delay(&delays, 16);
     }
+    while (sim_fault_is("stalls", name)) {
+        pause();
+    }
+    if (sim_fault_is("crashes", name)) {
+        raise(SIGKILL);
+    }
     sim_lock();
     SIM_REQUIRE(initialised == getpid(), "%s was called before cuInit, or after a fork", name);
     SIM_REQUIRE(!(flags & SIM_NEEDS_CONTEXT) || sim_current() != NULL, "%s needs a current context",
                 name);
     SIM_REQUIRE(!(flags & SIM_UNSAFE_IN_CAPTURE) || !sim_capture_forbids(),
                 "%s spoilt a graph capture", name);
-    if (!(flags & SIM_NEVER_FAILS) && atomic_fetch_sub(&sim_control.fail_in, 1) == 1) {
+    if (!(flags & SIM_NEVER_FAILS) &&
+        (atomic_fetch_sub(&sim_control.fail_in, 1) == 1 || sim_fault_is("fails", name))) {
         sim_control.failed_call = name;
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
@@ -139,6 +147,9 @@ CUresult cuInit(unsigned flags)
     SIM_REQUIRE(sim_has_switch() || sim_machine_is("nvlink") || sim_machine_is("pairs") ||
                     sim_machine_is("pcie"),
                 "SIM_MACHINE must be hgx, nvlink, pairs or pcie");
+    if (sim_fault_is("fabric", "down")) {
+        return CUDA_ERROR_SYSTEM_NOT_READY;
+    }
     sim_lock();
     if (initialised == 0) {
         initialised = getpid();
@@ -153,6 +164,12 @@ CUresult cuInit(unsigned flags)
 CUresult cuGetErrorName(CUresult error, const char **pStr)
 {
     *pStr = error == CUDA_ERROR_OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY" : "a simulated error";
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDriverGetVersion(int *driverVersion)
+{
+    *driverVersion = sim_fault_is("old", "driver") ? 12080 : CUDA_VERSION;
     return CUDA_SUCCESS;
 }
 
@@ -193,7 +210,7 @@ CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
         *pi = 10; /* few, so that grids stay small enough for a CPU */
         break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
-        *pi = 9;
+        *pi = sim_gpu_of(dev) == 3 && sim_fault_is("old", "gpu") ? 7 : 9;
         break;
     case CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED:
         *pi = sim_has_switch();

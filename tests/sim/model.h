@@ -4,6 +4,13 @@
  *   nvlink   NVLinks between all GPUs, and no multicast
  *   pairs    NVLinks between GPUs 0-1, 2-3, 4-5 and 6-7, and no other peer access
  *   pcie     no peer access
+ *
+ * SIM_FAULT gives one a defect, for programs that a test cannot reach into:
+ *   fails:CALL, stalls:CALL, crashes:CALL   every time that the driver's function is called
+ *   drops:2>5                               GPU 2's writes to GPU 5's memory are lost
+ *   fabric:down                             no fabric manager has run, so CUDA does not start
+ *   fabric:refuses                          it has failed to register GPU 3
+ *   old:driver, old:gpu                     a driver for CUDA 12.8; GPU 3 is of generation 7
  */
 #pragma once
 
@@ -24,6 +31,14 @@ static inline bool sim_machine_is(const char *name)
 {
     const char *machine = getenv("SIM_MACHINE");
     return machine != NULL && strcmp(machine, name) == 0;
+}
+
+static inline bool sim_fault_is(const char *kind, const char *subject)
+{
+    const char *fault = getenv("SIM_FAULT");
+    size_t length = strlen(kind);
+    return fault != NULL && strncmp(fault, kind, length) == 0 && fault[length] == ':' &&
+           strcmp(fault + length + 1, subject) == 0;
 }
 
 static inline bool sim_has_switch(void)

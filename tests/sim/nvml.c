@@ -8,6 +8,7 @@
 enum {
     INVALID_ARGUMENT = 2,
     NOT_SUPPORTED = 3,
+    TIMEOUT = 10,
     LINKS = 18,
     P2P_NOT_SUPPORTED = 5
 };
@@ -19,6 +20,7 @@ struct tutti_nvml_gpu {
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define DECLARE(function, parameters) int function parameters;
 TUTTI_NVML_FUNCTIONS(DECLARE)
+int nvmlDeviceGetGpuFabricInfoV(tutti_nvml_gpu gpu, struct tutti_nvml_fabric *fabric);
 
 static struct tutti_nvml_gpu gpus[SIM_GPUS];
 
@@ -97,5 +99,19 @@ int nvmlDeviceGetP2PStatus(tutti_nvml_gpu gpu, tutti_nvml_gpu peer, int capabili
 {
     (void)capability;
     *status = sim_reaches(number_of(gpu), number_of(peer)) ? TUTTI_NVML_P2P_OK : P2P_NOT_SUPPORTED;
+    return 0;
+}
+
+int nvmlDeviceGetGpuFabricInfoV(tutti_nvml_gpu gpu, struct tutti_nvml_fabric *fabric)
+{
+    if (fabric->version != TUTTI_NVML_FABRIC_VERSION) {
+        return INVALID_ARGUMENT;
+    }
+    if (!sim_has_switch()) {
+        return NOT_SUPPORTED;
+    }
+    fabric->state = sim_fault_is("fabric", "down") ? TUTTI_NVML_FABRIC_IN_PROGRESS
+                                                   : TUTTI_NVML_FABRIC_COMPLETED;
+    fabric->status = number_of(gpu) == 3 && sim_fault_is("fabric", "refuses") ? TIMEOUT : 0;
     return 0;
 }

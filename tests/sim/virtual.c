@@ -77,6 +77,14 @@ CUresult cuMemExportToShareableHandle(void *shareableHandle, CUmemGenericAllocat
     return *(int *)shareableHandle >= 0 ? CUDA_SUCCESS : CUDA_ERROR_OPERATING_SYSTEM;
 }
 
+static bool drops_writes_to(int gpu)
+{
+    CUcontext writer = sim_current();
+    return sim_control.drops_peer_writes ||
+           (writer != NULL &&
+            sim_fault_is("drops", (char[]){(char)('0' + writer->gpu), '>', (char)('0' + gpu), 0}));
+}
+
 CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *osHandle,
                                         CUmemAllocationHandleType shHandleType)
 {
@@ -84,7 +92,7 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
     struct sim_memory *memory = shHandleType == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
                                     ? sim_memory_open((int)(intptr_t)osHandle)
                                     : NULL;
-    if (memory != NULL && sim_control.drops_peer_writes && !memory->label->is_multicast) {
+    if (memory != NULL && !memory->label->is_multicast && drops_writes_to(memory->label->gpu)) {
         SIM_REQUIRE(mmap(memory->data, memory->label->bytes, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED,
                     "out of memory");
