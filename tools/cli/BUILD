@@ -15,6 +15,7 @@ tutti_binary(
     name = "tutti",
     srcs = [
         "commands.h",
+        "doctor.c",
         "main.c",
         "run.c",
         "settings.c",
@@ -25,6 +26,7 @@ tutti_binary(
         ":support",
         "//base",
         "//tools/bench",
+        "//tools/doctor",
         "//topology",
     ],
 )

@@ -12,6 +12,7 @@ static const struct {
 } commands[] = {
     {"run", run_command, "run a program with Tutti in place of NCCL"},
     {"bench", bench_command, "check and time collectives, alone or beside NCCL"},
+    {"doctor", doctor_command, "check the machine, and say how to mend what is wrong"},
     {"topo", topo_command, "show the machine's GPUs, links and NICs"},
     {"settings", settings_command, "list the environment variables"},
 };

@@ -1,0 +1,26 @@
+load("//tools/bazel:c.bzl", "tutti_library")
+
+HEADERS = [
+    "examine.h",
+    "findings.h",
+]
+
+tutti_library(
+    name = "doctor",
+    srcs = glob(
+        [
+            "*.c",
+            "*.h",
+        ],
+        exclude = HEADERS,
+    ),
+    hdrs = HEADERS,
+    visibility = ["//tools/cli:__pkg__"],
+    deps = [
+        "//base",
+        "//ipc",
+        "//multinode",
+        "//tools/cli:support",
+        "//topology",
+    ],
+)

@@ -1,0 +1,29 @@
+/* The checks. Each has a process to itself, whose end frees whatever it still holds. */
+#pragma once
+
+#include "base/settings.h"
+#include "tools/doctor/findings.h"
+
+/* The driver, each GPU, peer access and multicast. Starting the driver is slow, so they share it.
+ */
+void check_gpus(struct findings *findings);
+
+void check_fabric(struct findings *findings);
+
+/* io_uring, memlock and descriptors. */
+void check_system(struct findings *findings);
+
+void check_tcp(struct findings *findings);
+void check_rdma(struct findings *findings);
+void check_settings(struct findings *findings);
+
+/* Unsets the variables that check_settings objects to, so that no other check trips over them. */
+void forget_bad_settings(void);
+
+/* A bad value gives the default. */
+int64_t setting_value(enum tutti_setting setting);
+
+/* Of a setting's two names, the one that is in force. */
+const char *setting_name(enum tutti_setting setting);
+
+extern const char memlock_remedy[];

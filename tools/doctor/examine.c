@@ -1,0 +1,141 @@
+#include "tools/doctor/examine.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/system.h"
+#include "tools/cli/support.h"
+#include "tools/doctor/checks.h"
+
+static const struct check {
+    const char *subject;
+    void (*run)(struct findings *findings);
+} checks[] = {
+    {"driver", check_gpus},     {"fabric manager", check_fabric},
+    {"io_uring", check_system}, {"TCP", check_tcp},
+    {"RDMA", check_rdma},       {"settings", check_settings},
+};
+
+static const char hang_remedy[] =
+    "Look in dmesg for the driver's complaints, such as Xid errors; a stuck device needs a reset "
+    "or a reboot. If the machine is only slow, raise --timeout and run nvidia-persistenced.";
+static const char crash_remedy[] =
+    "Look in dmesg and on standard error for the cause, and reinstall the library that crashed.";
+
+/* In memory that the check's process shares with this one. */
+struct chart {
+    struct findings findings;
+    atomic_bool complete;
+};
+
+struct child {
+    pid_t process; /* -1 if it could not be started */
+    int output;
+    struct chart *chart;
+};
+
+/* A process that is stuck in a driver cannot be killed. If it had our output, whoever reads that
+ * through a pipe would wait for ever, so it writes to a file. */
+static _Noreturn void run_check(const struct check *check, const struct child *child)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    dup2(child->output, STDOUT_FILENO);
+    dup2(child->output, STDERR_FILENO);
+    if (check->run != check_settings) {
+        forget_bad_settings();
+    }
+    check->run(&child->chart->findings);
+    child->chart->complete = true;
+    _exit(0);
+}
+
+static struct child start(const struct check *check)
+{
+    struct child child = {.chart = mmap(NULL, sizeof *child.chart, PROT_READ | PROT_WRITE,
+                                        MAP_SHARED | MAP_ANONYMOUS, -1, 0)};
+    if (child.chart == MAP_FAILED) {
+        die(EXIT_FAILURE, "out of memory");
+    }
+    findings_begin(&child.chart->findings, check->subject, "starting");
+    child.output = memfd_create("tutti doctor", MFD_CLOEXEC);
+    child.process = child.output >= 0 ? fork() : -1;
+    if (child.process == 0) {
+        run_check(check, &child);
+    }
+    if (child.process < 0) {
+        findings_problem(&child.chart->findings,
+                         "Raise the limits on descriptors and processes: ulimit -n and ulimit -u.",
+                         "the check could not be started: %m");
+    }
+    return child;
+}
+
+static bool await_end(pid_t process, double deadline, int *status)
+{
+    while (waitpid(process, status, WNOHANG) != process) {
+        if (tutti_seconds() >= deadline) {
+            return false;
+        }
+        tutti_sleep(0.002);
+    }
+    return true;
+}
+
+static void conclude(const struct child *child, double deadline, int seconds)
+{
+    struct findings *findings = &child->chart->findings;
+    int status;
+    bool ended = await_end(child->process, deadline, &status);
+    if (!ended) {
+        kill(child->process, SIGKILL);
+        await_end(child->process, tutti_seconds() + 0.25, &status);
+    }
+    if (child->chart->complete) {
+        return;
+    }
+    if (!ended) {
+        findings_problem(findings, hang_remedy,
+                         "the check was still %s after %d s, and was stopped", findings->step,
+                         seconds);
+    } else if (WIFSIGNALED(status)) {
+        findings_problem(findings, crash_remedy, "the check crashed while %s: %s", findings->step,
+                         strsignal(WTERMSIG(status)));
+    } else {
+        findings_problem(findings, crash_remedy, "the check exited with status %d while %s",
+                         WEXITSTATUS(status), findings->step);
+    }
+}
+
+/* A check says little there, unless a library has gone wild. */
+static void pass_on(int output)
+{
+    static char text[1 << 16];
+    ssize_t bytes = pread(output, text, sizeof text, 0);
+    if (bytes > 0) {
+        fwrite(text, 1, (size_t)bytes, stderr);
+    }
+}
+
+void examine_machine(struct findings *findings, int seconds)
+{
+    struct child children[TUTTI_COUNT(checks)];
+    double deadline = tutti_seconds() + seconds;
+    signal(SIGCHLD, SIG_DFL); /* if it came ignored, there would be no status to wait for */
+    tutti_raise_descriptor_limit();
+    for (size_t index = 0; index < TUTTI_COUNT(checks); index++) {
+        children[index] = start(&checks[index]);
+    }
+    for (struct child *child = children; child < children + TUTTI_COUNT(checks); child++) {
+        if (child->process > 0) {
+            conclude(child, deadline, seconds);
+            pass_on(child->output);
+        }
+        findings_merge(findings, &child->chart->findings);
+        tutti_close(&child->output);
+        munmap(child->chart, sizeof *child->chart);
+    }
+}

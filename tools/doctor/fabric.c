@@ -1,0 +1,72 @@
+/* Whether the fabric manager has registered each GPU, as NVML tells it. This needs no CUDA, which
+ * does not start on a machine whose fabric is down. */
+#include "base/nvml.h"
+#include "base/system.h"
+#include "tools/doctor/checks.h"
+
+static const char nvml_remedy[] =
+    "On a machine with GPUs, make nvidia-smi work: it uses the same library. Give a container "
+    "NVIDIA_DRIVER_CAPABILITIES=compute,utility.";
+static const char manager_remedy[] =
+    "Start or restart nvidia-fabricmanager, in the driver's version, and read "
+    "/var/log/fabricmanager.log.";
+
+struct census {
+    int registered;
+    char unregistered[400];
+};
+
+static void count_gpu(struct census *census, unsigned index, const struct tutti_nvml_fabric *fabric)
+{
+    char *list = census->unregistered;
+    if (fabric->state == TUTTI_NVML_FABRIC_COMPLETED && fabric->status == 0) {
+        census->registered++;
+    } else if (fabric->state == TUTTI_NVML_FABRIC_COMPLETED) {
+        list_append(list, sizeof census->unregistered, "%u (error %d)", index, fabric->status);
+    } else if (fabric->state != TUTTI_NVML_FABRIC_NONE) {
+        list_append(list, sizeof census->unregistered, "%u (waiting)", index);
+    }
+}
+
+/* A GPU that NVML may not open, as in a container, is passed over. */
+static tutti_status take_census(struct census *census, struct tutti_error *error)
+{
+    struct tutti_nvml nvml;
+    int (*get_fabric)(tutti_nvml_gpu gpu, struct tutti_nvml_fabric *fabric) = NULL;
+    const struct tutti_symbol symbol = {"nvmlDeviceGetGpuFabricInfoV", (void *)&get_fabric};
+    unsigned count = 0;
+    TUTTI_TRY(tutti_nvml_load(&nvml, error));
+    TUTTI_TRY(tutti_library_load("libnvidia-ml.so.1", &symbol, 1, error));
+    int result = nvml.nvmlInit_v2();
+    result = result != 0 ? result : nvml.nvmlDeviceGetCount_v2(&count);
+    for (unsigned index = 0; index < count && result == 0; index++) {
+        struct tutti_nvml_fabric fabric = {.version = TUTTI_NVML_FABRIC_VERSION};
+        tutti_nvml_gpu gpu;
+        if (nvml.nvmlDeviceGetHandleByIndex_v2(index, &gpu) == 0) {
+            result = get_fabric(gpu, &fabric);
+            result = result == TUTTI_NVML_NOT_SUPPORTED ? 0 : result;
+            count_gpu(census, index, &fabric);
+        }
+    }
+    return result == 0 ? TUTTI_OK
+                       : TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "NVML gave error %d", result);
+}
+
+void check_fabric(struct findings *findings)
+{
+    struct census census = {0};
+    struct tutti_error error;
+    findings_begin(findings, "fabric manager", "asking NVML");
+    if (take_census(&census, &error) != TUTTI_OK) {
+        findings_note(findings, nvml_remedy, "its state is unknown: %s", error.text);
+    } else if (census.unregistered[0] != '\0') {
+        findings_problem(findings, manager_remedy,
+                         "it has not registered these GPUs, in nvidia-smi's numbering: %s",
+                         census.unregistered);
+    } else if (census.registered > 0) {
+        findings_ok(findings, "it has registered %d GPU%s", census.registered,
+                    plural(census.registered));
+    } else {
+        findings_ok(findings, "no GPU has a fabric to register with");
+    }
+}

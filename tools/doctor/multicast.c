@@ -1,0 +1,123 @@
+/* NVSwitch multicast, set up as a communicator does it, with a thread for each GPU. A GPU reports
+ * support for it even when the fabric manager is in no state to give it. */
+#include "ipc/multicast.h"
+
+#include "tools/doctor/checks.h"
+#include "tools/doctor/gpus.h"
+
+static const char remedy[] =
+    "Restart nvidia-fabricmanager and read its log; the GPUs may need a reset. Other jobs may "
+    "also hold all the multicast objects. Until then, set NCCL_NVLS_ENABLE=0.";
+
+struct trial {
+    struct tutti_identity identity;
+    const struct gpu *gpus[TUTTI_NODE_RANKS];
+    int ordinals[TUTTI_NODE_RANKS]; /* the ranks' names, so that a message names the GPU */
+    int ranks;
+    atomic_int started;
+    atomic_bool failed;
+    struct tutti_error failure; /* the first, of which the others are echoes */
+};
+
+static void record_failure(struct trial *trial, const struct tutti_error *error)
+{
+    if (!atomic_exchange(&trial->failed, true)) {
+        trial->failure = *error;
+    }
+}
+
+static tutti_status check_others(void *context, struct tutti_error *error)
+{
+    const struct trial *trial = context;
+    return trial->failed ? TUTTI_FAIL(error, TUTTI_ERROR_REMOTE, "another GPU failed") : TUTTI_OK;
+}
+
+static tutti_status join_and_bind(struct trial *trial, int rank, struct tutti_mesh *mesh,
+                                  struct tutti_error *error)
+{
+    const struct gpu *gpu = trial->gpus[rank];
+    struct tutti_multicast multicast = {0};
+    struct tutti_error objection;
+    TUTTI_TRY_CUDA(error, cuCtxSetCurrent, gpu->context);
+    /* The deadline of the whole check stands in for a timeout. */
+    TUTTI_TRY(tutti_mesh_join(mesh, trial->identity, trial->ordinals, rank, trial->ranks, INT32_MAX,
+                              (struct tutti_lookout){check_others, trial}, error));
+    TUTTI_TRY(tutti_multicast_create(&multicast, mesh, &gpu->segment, 0, gpu->segment.bytes,
+                                     &objection, error));
+    tutti_multicast_release(&multicast);
+    *error = objection;
+    return objection.status;
+}
+
+static void *run_rank(void *argument)
+{
+    struct trial *trial = argument;
+    struct tutti_mesh *mesh = NULL;
+    struct tutti_error error;
+    if (tutti_mesh_create(&mesh, &error) != TUTTI_OK ||
+        join_and_bind(trial, trial->started++, mesh, &error) != TUTTI_OK) {
+        record_failure(trial, &error);
+    }
+    if (mesh != NULL) {
+        tutti_mesh_destroy(mesh);
+    }
+    return NULL;
+}
+
+static void run_ranks(struct trial *trial)
+{
+    pthread_t threads[TUTTI_NODE_RANKS];
+    struct tutti_error error;
+    int running = 0;
+    tutti_status status = tutti_random(&trial->identity, sizeof trial->identity, &error);
+    while (status == TUTTI_OK && running < trial->ranks) {
+        status = tutti_thread_start(&threads[running], "tutti-doctor", run_rank, trial, &error);
+        running += status == TUTTI_OK;
+    }
+    if (status != TUTTI_OK) {
+        record_failure(trial, &error);
+    }
+    while (running > 0) {
+        pthread_join(threads[--running], NULL);
+    }
+}
+
+static void try_multicast(struct findings *findings, struct trial *trial)
+{
+    run_ranks(trial);
+    if (trial->failed) {
+        findings_problem(findings, remedy, "it is advertised, but cannot be set up: %s",
+                         trial->failure.text);
+    } else {
+        findings_ok(findings, "an object was created, and %d GPUs bound and mapped it",
+                    trial->ranks);
+    }
+}
+
+void check_multicast(struct findings *findings, const struct gpu *gpus, int count)
+{
+    struct trial trial = {0};
+    for (int index = 0; index < count && trial.ranks < TUTTI_NODE_RANKS; index++) {
+        if (gpus[index].has_multicast) {
+            trial.gpus[trial.ranks] = &gpus[index];
+            trial.ordinals[trial.ranks++] = gpus[index].ordinal;
+        }
+    }
+    findings_begin(findings, "multicast", "setting up a multicast object");
+    if (count == 1) {
+        findings_ok(findings, "one GPU has no use for it");
+    } else if (trial.ranks < 2) {
+        findings_note(findings,
+                      "It takes NVSwitches and Hopper or newer GPUs. If the machine has those, "
+                      "restart nvidia-fabricmanager.",
+                      "the GPUs do not offer it, so collectives use plain stores");
+    } else if (setting_value(TUTTI_SET_MULTICAST) == 0) {
+        findings_note(findings, "Unset it, unless multicast is known to be broken.",
+                      "%s is 0, so it is not used", setting_name(TUTTI_SET_MULTICAST));
+    } else if (setting_value(TUTTI_SET_P2P_DISABLE)) {
+        findings_note(findings, "Unset it, unless peer access is known to be broken.",
+                      "%s is set, so it is not used", setting_name(TUTTI_SET_P2P_DISABLE));
+    } else {
+        try_multicast(findings, &trial);
+    }
+}
