@@ -41,3 +41,21 @@ tutti_test(
         "//topology",
     ],
 )
+
+tutti_binary(
+    name = "verbs/libibverbs.so.1",
+    testonly = True,
+    srcs = ["verbs.c"],
+    linkshared = True,
+    deps = ["@tutti_system//:ibverbs"],
+)
+
+tutti_test(
+    name = "doctor_test",
+    data = [
+        ":verbs/libibverbs.so.1",
+        "//:bin",
+        "//tests/sim",
+    ],
+    deps = ["//tests/support"],
+)
