@@ -28,11 +28,17 @@ void tutti_error_set_memlock(struct tutti_error *error, const char *whom, size_t
 TUTTI_PRINTF(2)
 tutti_status tutti_error_explain(struct tutti_error *error, const char *format, ...);
 
+/* Adds to a text, as much as fits. */
+TUTTI_PRINTF(3) void tutti_append(char *text, size_t capacity, const char *format, ...);
+
 /* As far as its text goes. */
 static inline size_t tutti_error_bytes(const struct tutti_error *error)
 {
     return offsetof(struct tutti_error, text) + strlen(error->text);
 }
+
+/* Takes an error as a peer has sent it. Any failure of the peer's own becomes a remote one. */
+void tutti_error_parse(struct tutti_error *error, const void *bytes, size_t count);
 
 /* These are macros so that the compiler and the analyser see which status comes back. */
 #define TUTTI_FAIL(error, status, ...) (tutti_error_set(error, status, __VA_ARGS__), (status))

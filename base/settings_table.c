@@ -57,6 +57,18 @@ const struct tutti_setting_entry tutti_setting_table[TUTTI_SETTINGS] = {
                                 .least = 1, .most = INT32_MAX,
                                 .help = "Seconds to wait for a peer in a step of init, split or "
                                         "registration. Late peers are named after 60."},
+    [TUTTI_SET_REPORT_AFTER] = {"TUTTI_REPORT_AFTER", NULL, TUTTI_SETTING_NUMBER, .preset = 60,
+                                .least = 1, .most = INT32_MAX,
+                                .help =
+                                    "Seconds of waiting in one call after which a rank logs who "
+                                    "is missing."},
+    [TUTTI_SET_TIMEOUT] = {"TUTTI_TIMEOUT", NULL, TUTTI_SETTING_NUMBER, .most = INT32_MAX,
+                           .help = "Seconds of waiting in one call after which it fails. With 0 "
+                                   "it waits for as long as its peers live."},
+    [TUTTI_SET_SILENCE_TIMEOUT] = {"TUTTI_SILENCE_TIMEOUT", NULL, TUTTI_SETTING_NUMBER,
+                                   .preset = 30, .least = 3, .most = 36000,
+                                   .help = "Seconds within which a node that does not answer "
+                                           "counts as lost."},
     [TUTTI_SET_BLOCKING] = {"TUTTI_COMM_BLOCKING", "NCCL_COMM_BLOCKING", TUTTI_SETTING_SWITCH,
                             .preset = TUTTI_UNSET,
                             .help = "Overrides whether communicators are blocking."},

@@ -16,6 +16,7 @@ tutti_library(
         "//multinode:__pkg__",
         "//runtime:__pkg__",
         "//tests:__subpackages__",
+        "//tools/doctor:__pkg__",
     ],
     deps = ["//base"],
 )

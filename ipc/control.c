@@ -13,11 +13,13 @@ static pthread_mutex_t lifetime = PTHREAD_MUTEX_INITIALIZER; /* guards the next 
 static int holders;
 static pthread_t thread;
 
+static pthread_mutex_t rounds = PTHREAD_MUTEX_INITIALIZER; /* held while patrols are visited */
+static struct tutti_patrol *patrols;
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static struct tutti_loop *loop;
 static struct tutti_watch *watches;
-static struct tutti_patrol *patrols;
 static struct tutti_watch doorbell;
 static bool stopping;
 
@@ -71,13 +73,16 @@ static void serve(struct tutti_watch *watch)
 static double make_rounds(double *due)
 {
     double now = tutti_seconds();
+    pthread_mutex_lock(&rounds);
     if (now >= *due) {
         *due = now + PATROL_SECONDS;
         for (struct tutti_patrol *patrol = patrols; patrol != NULL; patrol = patrol->next) {
             patrol->visit(patrol);
         }
     }
-    return patrols != NULL ? *due - now : 3600;
+    double seconds = patrols != NULL ? *due - now : 3600;
+    pthread_mutex_unlock(&rounds);
+    return seconds;
 }
 
 static void *run(void *unused)
@@ -85,9 +90,8 @@ static void *run(void *unused)
     double due = 0;
     pthread_mutex_lock(&lock);
     for (arm_watches(); watches != NULL; arm_watches()) {
-        double seconds = make_rounds(&due);
         pthread_mutex_unlock(&lock);
-        char *wait = (char *)tutti_loop_next(loop, seconds);
+        char *wait = (char *)tutti_loop_next(loop, make_rounds(&due));
         pthread_mutex_lock(&lock);
         if (wait != NULL) {
             serve((struct tutti_watch *)(wait - offsetof(struct tutti_watch, wait)));
@@ -100,12 +104,14 @@ static void *run(void *unused)
 static void before_fork(void)
 {
     pthread_mutex_lock(&lifetime);
+    pthread_mutex_lock(&rounds);
     pthread_mutex_lock(&lock);
 }
 
 static void after_fork(void)
 {
     pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&rounds);
     pthread_mutex_unlock(&lifetime);
 }
 
@@ -187,18 +193,18 @@ static struct tutti_patrol **place_of(const struct tutti_patrol *patrol)
 
 void tutti_control_patrol(struct tutti_patrol *patrol)
 {
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&rounds);
     *place_of(patrol) = patrol;
+    pthread_mutex_unlock(&rounds);
     eventfd_write(doorbell.descriptor, 1);
-    pthread_mutex_unlock(&lock);
 }
 
 void tutti_control_dismiss(struct tutti_patrol *patrol)
 {
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&rounds);
     *place_of(patrol) = patrol->next;
     patrol->next = NULL;
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&rounds);
 }
 
 void tutti_control_bind(const cpu_set_t *cpus)

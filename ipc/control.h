@@ -20,7 +20,8 @@ struct tutti_watch {
 
 /* For what no socket announces. */
 struct tutti_patrol {
-    void (*visit)(struct tutti_patrol *patrol); /* 20 times a second, under the lock */
+    /* Runs 20 times a second, without the lock. It must not wait for anything. */
+    void (*visit)(struct tutti_patrol *patrol);
     struct tutti_patrol *next;
 };
 
@@ -28,7 +29,7 @@ struct tutti_patrol {
 TUTTI_MUST_CHECK tutti_status tutti_control_hold(struct tutti_error *error);
 void tutti_control_release(void);
 
-/* These two take the lock. Either may be called again, to no effect. */
+/* For a holder, without the lock. Either may be called again, to no effect. */
 void tutti_control_patrol(struct tutti_patrol *patrol);
 void tutti_control_dismiss(struct tutti_patrol *patrol);
 

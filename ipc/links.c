@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/ranks.h"
 #include "base/system.h"
 
 bool tutti_link_send(const struct tutti_link *link, enum tutti_topic topic, const void *payload,
@@ -27,6 +28,27 @@ void tutti_link_shut(const struct tutti_link *link)
 {
     if (link->watch.descriptor >= 0) {
         shutdown(link->watch.descriptor, SHUT_RDWR);
+    }
+}
+
+tutti_status tutti_link_check(const struct tutti_mesh *mesh, uint32_t ranks,
+                              struct tutti_error *error)
+{
+    for (int rank = 0; rank < mesh->ranks; rank++) {
+        const struct tutti_peer *peer = &mesh->peers[rank];
+        if (ranks >> rank & 1 && peer->gone) {
+            return TUTTI_FAIL(error, TUTTI_ERROR_REMOTE, TUTTI_RANK_FORMAT " %s", mesh->names[rank],
+                              peer->hello.process, peer->hello.host,
+                              peer->farewell[0] != '\0' ? peer->farewell : "exited or was killed");
+        }
+    }
+    return TUTTI_OK;
+}
+
+static void report_departure(const struct tutti_link *link)
+{
+    if (link->mesh->departures != NULL) {
+        __atomic_fetch_or(link->mesh->departures, (uint64_t)1 << link->rank, __ATOMIC_RELEASE);
     }
 }
 
@@ -93,6 +115,11 @@ static bool take_frame(struct tutti_link *link, struct tutti_frame *frame)
                  (const char *)frame->payload);
         return false;
     }
+    if (frame->header.type == TUTTI_TOPIC_ALARM) {
+        tutti_error_parse(&peer->alarm, frame->payload, frame->header.length);
+        report_departure(link);
+        return true;
+    }
     struct tutti_letter *letter = malloc(sizeof *letter);
     if (letter == NULL) {
         tutti_error_set(&mesh->trouble, TUTTI_ERROR_SYSTEM, "out of host memory");
@@ -120,9 +147,7 @@ static bool read_link(struct tutti_watch *watch)
     }
     if (link->rank >= 0 && !mesh->left) {
         mesh->peers[link->rank].gone = true;
-        if (mesh->departures != NULL) {
-            __atomic_fetch_or(mesh->departures, (uint64_t)1 << link->rank, __ATOMIC_RELEASE);
-        }
+        report_departure(link);
     }
     return false;
 }

@@ -33,6 +33,7 @@ struct tutti_peer {
     struct tutti_letter *inbox;
     bool gone;
     char farewell[400];
+    struct tutti_error alarm;
 };
 
 struct tutti_mesh {
@@ -41,9 +42,10 @@ struct tutti_mesh {
     int ranks;
     int names[TUTTI_NODE_RANKS];
     double timeout;
-    double last_call; /* for a farewell that is awaited; 0 until one is */
+    double last_call; /* for a peer's word that is awaited; 0 until one is */
     uint32_t exchanges;
     bool left;
+    bool has_alarmed;
     struct tutti_error trouble; /* what the control thread has found wrong */
     uint64_t *departures;
     struct tutti_link listener;
@@ -63,3 +65,7 @@ bool tutti_link_send(const struct tutti_link *link, enum tutti_topic topic, cons
 
 /* Asks the control thread to close it. */
 void tutti_link_shut(const struct tutti_link *link);
+
+/* Fails if a peer whose bit is set has gone, and says how. */
+TUTTI_MUST_CHECK tutti_status tutti_link_check(const struct tutti_mesh *mesh, uint32_t ranks,
+                                               struct tutti_error *error);

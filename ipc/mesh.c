@@ -8,9 +8,9 @@
 #include "base/log.h"
 #include "base/system.h"
 #include "ipc/links.h"
+#include "ipc/partings.h"
 
 #define COMPLAINT_SECONDS 60.0
-#define FAREWELL_SECONDS 0.5
 
 static const char *const topic_names[TUTTI_TOPICS] = {
     [TUTTI_TOPIC_HELLO] = "init",
@@ -20,6 +20,7 @@ static const char *const topic_names[TUTTI_TOPICS] = {
     [TUTTI_TOPIC_SPLIT] = "split",
     [TUTTI_TOPIC_WINDOW] = "window registration",
     [TUTTI_TOPIC_OVERLAP] = "the creation of an overlap",
+    [TUTTI_TOPIC_ALARM] = "a failed call",
 };
 
 tutti_status tutti_mesh_create(struct tutti_mesh **mesh, struct tutti_error *error)
@@ -35,25 +36,6 @@ tutti_status tutti_mesh_create(struct tutti_mesh **mesh, struct tutti_error *err
     made->listener.watch.descriptor = -1;
     *mesh = made;
     return TUTTI_OK;
-}
-
-void tutti_mesh_leave(struct tutti_mesh *mesh, const char *reason)
-{
-    tutti_control_lock();
-    for (struct tutti_link *link = mesh->links; link != NULL && !mesh->left; link = link->next) {
-        if (link->rank >= 0) {
-            tutti_link_send(link, TUTTI_TOPIC_FAREWELL, reason,
-                            strnlen(reason, TUTTI_PAYLOAD_LIMIT), -1);
-        }
-        tutti_link_shut(link);
-    }
-    tutti_link_shut(&mesh->listener);
-    mesh->left = true;
-    if (mesh->departures != NULL) {
-        __atomic_store_n(mesh->departures, UINT32_MAX, __ATOMIC_RELEASE);
-    }
-    tutti_control_notify();
-    tutti_control_unlock();
 }
 
 static void discard(struct tutti_letter **place)
@@ -100,75 +82,11 @@ int tutti_mesh_name(const struct tutti_mesh *mesh, int rank)
     return mesh->names[rank];
 }
 
-bool tutti_mesh_has_left(const struct tutti_mesh *mesh)
-{
-    tutti_control_lock();
-    bool left = mesh->left;
-    tutti_control_unlock();
-    return left;
-}
-
-static void describe(const struct tutti_mesh *mesh, int rank, char *text, size_t capacity)
-{
-    const struct tutti_peer *peer = &mesh->peers[rank];
-    const char *fate = peer->farewell[0] != '\0' ? peer->farewell : "exited or was killed";
-    snprintf(text, capacity, "rank %d (pid %d on %s)%s%s", mesh->names[rank], peer->hello.process,
-             peer->hello.host, peer->gone ? " " : "", peer->gone ? fate : "");
-}
-
-void tutti_mesh_await_farewell(struct tutti_mesh *mesh, int rank)
-{
-    tutti_control_lock();
-    mesh->last_call = mesh->last_call > 0 ? mesh->last_call : tutti_seconds() + FAREWELL_SECONDS;
-    while (!mesh->peers[rank].gone && !mesh->left && tutti_seconds() < mesh->last_call) {
-        tutti_control_wait(mesh->last_call);
-    }
-    tutti_control_unlock();
-}
-
-void tutti_mesh_describe(struct tutti_mesh *mesh, int rank, char *text, size_t capacity)
-{
-    tutti_control_lock();
-    describe(mesh, rank, text, capacity);
-    tutti_control_unlock();
-}
-
-void tutti_mesh_report_departures(struct tutti_mesh *mesh, uint64_t *word)
-{
-    tutti_control_lock();
-    mesh->departures = word;
-    for (int rank = 0; rank < mesh->ranks && word != NULL; rank++) {
-        __atomic_fetch_or(word, (uint64_t)(mesh->left || mesh->peers[rank].gone) << rank,
-                          __ATOMIC_RELEASE);
-    }
-    tutti_control_unlock();
-}
-
 struct vigil {
     enum tutti_topic topic;
     double start;
     bool complained;
 };
-
-static tutti_status fail_on_departure(const struct tutti_mesh *mesh, uint32_t ranks,
-                                      struct tutti_error *error)
-{
-    for (int rank = 0; rank < mesh->ranks; rank++) {
-        if (ranks >> rank & 1 && mesh->peers[rank].gone) {
-            describe(mesh, rank, error->text, sizeof error->text);
-            return error->status = TUTTI_ERROR_REMOTE;
-        }
-    }
-    return TUTTI_OK;
-}
-
-tutti_status tutti_mesh_check_peers(const struct tutti_mesh *mesh, struct tutti_error *error)
-{
-    tutti_control_lock();
-    tutti_status status = fail_on_departure(mesh, UINT32_MAX, error);
-    tutti_control_unlock();
-    return status;
-}
 
 /* Sleeps for at most `nap` seconds, unless the wait for the missing ranks has failed. */
 static tutti_status await_ranks(struct tutti_mesh *mesh, struct vigil *vigil, uint32_t missing,
@@ -183,12 +101,11 @@ static tutti_status await_ranks(struct tutti_mesh *mesh, struct vigil *vigil, ui
     if (mesh->left) {
         return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "the communicator was aborted");
     }
-    TUTTI_TRY(fail_on_departure(mesh, missing, error));
+    TUTTI_TRY(tutti_link_check(mesh, missing, error));
     for (int rank = 0; rank < mesh->ranks; rank++) {
-        size_t used = strlen(names);
         if (missing >> rank & 1) {
-            snprintf(names + used, sizeof names - used, "%s%d", used > 0 ? ", " : "",
-                     mesh->names[rank]);
+            tutti_append(names, sizeof names, "%s%d", names[0] != '\0' ? ", " : "",
+                         mesh->names[rank]);
         }
     }
     if (waited >= mesh->timeout) {
@@ -227,6 +144,23 @@ static tutti_status call_lower_ranks(struct tutti_mesh *mesh, uint32_t *uncalled
     return TUTTI_OK;
 }
 
+static uint32_t unmet_peers(const struct tutti_mesh *mesh)
+{
+    uint32_t unmet = all_peers(mesh);
+    for (int rank = 0; rank < mesh->ranks; rank++) {
+        unmet &= ~((uint32_t)(mesh->peers[rank].link != NULL) << rank);
+    }
+    return unmet;
+}
+
+static tutti_status look_out(struct tutti_lookout lookout, struct tutti_error *error)
+{
+    tutti_control_unlock();
+    tutti_status status = lookout.check(lookout.context, error);
+    tutti_control_lock();
+    return status;
+}
+
 static tutti_status join(struct tutti_mesh *mesh, struct tutti_lookout lookout,
                          struct tutti_error *error)
 {
@@ -236,21 +170,19 @@ static tutti_status join(struct tutti_mesh *mesh, struct tutti_lookout lookout,
         TUTTI_TRY(tutti_link_listen(mesh, error));
     }
     for (;;) {
-        uint32_t missing = all_peers(mesh);
         TUTTI_TRY(call_lower_ranks(mesh, &uncalled, error));
-        for (int rank = 0; rank < mesh->ranks; rank++) {
-            missing &= ~((uint32_t)(mesh->peers[rank].link != NULL) << rank);
-        }
-        if (missing == 0) {
+        if (unmet_peers(mesh) == 0) {
             return TUTTI_OK;
         }
         /* Nobody can have finished init without this rank, so any departure is a failure. */
-        TUTTI_TRY(fail_on_departure(mesh, all_peers(mesh), error));
-        TUTTI_TRY(lookout.check(lookout.context, error));
+        TUTTI_TRY(tutti_link_check(mesh, all_peers(mesh), error));
+        TUTTI_TRY(look_out(lookout, error));
         /* Nothing announces that a socket has begun to listen, so calls are tried again. */
         double nap = 0.0002 + (tutti_seconds() - vigil.start) / 50;
-        TUTTI_TRY(
-            await_ranks(mesh, &vigil, missing, uncalled != 0 && nap < 0.1 ? nap : 0.1, error));
+        if (unmet_peers(mesh) != 0) {
+            TUTTI_TRY(await_ranks(mesh, &vigil, unmet_peers(mesh),
+                                  uncalled != 0 && nap < 0.1 ? nap : 0.1, error));
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 /*
  * A connection between every two ranks of a node, for set-up and for noticing who is gone. It
  * numbers them from 0; their `names`, the numbers in the communicator, are for messages.
- * One thread at a time may join, exchange or vote; any thread may leave.
+ * One thread at a time may join, exchange or vote. ipc/partings.h says how it ends.
  */
 #pragma once
 
@@ -20,6 +20,7 @@ enum tutti_topic {
     TUTTI_TOPIC_SPLIT,
     TUTTI_TOPIC_WINDOW,
     TUTTI_TOPIC_OVERLAP,
+    TUTTI_TOPIC_ALARM,
     TUTTI_TOPICS
 };
 
@@ -42,18 +43,9 @@ TUTTI_MUST_CHECK tutti_status tutti_mesh_join(struct tutti_mesh *mesh,
                                               struct tutti_lookout lookout,
                                               struct tutti_error *error);
 
-/* Tells the peers why, as in "rank 3 ...", and closes the connections. It ends a join or an
- * exchange that another thread is in. */
-void tutti_mesh_leave(struct tutti_mesh *mesh, const char *reason);
-
 int tutti_mesh_rank(const struct tutti_mesh *mesh);
 int tutti_mesh_ranks(const struct tutti_mesh *mesh);
 int tutti_mesh_name(const struct tutti_mesh *mesh, int rank);
-bool tutti_mesh_has_left(const struct tutti_mesh *mesh);
-
-/* Fails if a peer has gone. */
-TUTTI_MUST_CHECK tutti_status tutti_mesh_check_peers(const struct tutti_mesh *mesh,
-                                                     struct tutti_error *error);
 
 /* Gives every rank the `bytes` of every rank, in rank order. If `descriptors` is not NULL it also
  * gets each peer's descriptor, or -1, and the caller closes them. This rank's place holds -1. */
@@ -67,12 +59,3 @@ TUTTI_MUST_CHECK tutti_status tutti_mesh_exchange(struct tutti_mesh *mesh, enum 
 TUTTI_MUST_CHECK tutti_status tutti_mesh_vote(struct tutti_mesh *mesh, enum tutti_topic topic,
                                               struct tutti_error *ballot,
                                               struct tutti_error *error);
-
-/* From now on, sets a peer's bit in the word when either of the two goes. NULL stops it. */
-void tutti_mesh_report_departures(struct tutti_mesh *mesh, uint64_t *word);
-
-/* Waits for the peer to leave, but for no more than a moment in all calls together. */
-void tutti_mesh_await_farewell(struct tutti_mesh *mesh, int rank);
-
-/* Writes "rank 3 (pid 77 on HOST)", and then why it left if it has. */
-void tutti_mesh_describe(struct tutti_mesh *mesh, int rank, char *text, size_t capacity);

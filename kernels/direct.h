@@ -155,9 +155,37 @@ TUTTI_INLINE void tutti_direct_move(const struct tutti_call *call, bool multicas
     }
 }
 
+/*
+ * For the usher, at the end. A rank that gives up goes on to poison its buffer. It says that it has
+ * quit before it does, so whoever has read that, or been given a result made of it, finds the word
+ * here. One that quit in a later call did no harm to this one.
+ */
+TUTTI_INLINE void tutti_check_quitters(struct tutti_call *call)
+{
+    const struct tutti_world *world = call->world;
+    struct tutti_pair none = {0, 0};
+    tutti_team_sync();
+    TUTTI_FOR_LANES(peer, world->ranks) {
+        if (tutti_load(&tutti_heap_of(world, world->rank)->quit[peer]) ==
+            tutti_tagged(call->now.sequence, 1)) {
+            tutti_give_up(world, call->now.sequence, TUTTI_PEER_QUIT, peer, call->work->signature,
+                          none);
+            call->ok = false;
+        }
+    }
+}
+
+/* A killed rank's memory may drop out of the switch's sums. In the second meeting each rank shows
+ * that it was still alive when all had read. */
 TUTTI_INLINE void tutti_direct_run(struct tutti_call *call, bool multicast)
 {
     tutti_tally(call, multicast ? TUTTI_DIRECT_MULTICAST : TUTTI_DIRECT);
     tutti_direct_move(call, multicast);
     tutti_meet_peers(call, 1, multicast);
+    if (multicast && call->work->op != TUTTI_NO_OP) {
+        tutti_meet_peers(call, 2, false);
+    }
+    if (tutti_is_usher()) {
+        tutti_check_quitters(call);
+    }
 }

@@ -156,6 +156,7 @@ struct tutti_state {
     uint64_t tally[TUTTI_PROTOCOLS];
     uint64_t chunks[2][TUTTI_NODE_RANKS]; /* received from, and sent to, each peer */
     uint64_t signals[2][TUTTI_NODE_RANKS][TUTTI_SIGNALS]; /* the same */
+    uint64_t messages[2][TUTTI_NODE_RANKS];               /* the same */
     /* On the clock: the steps of a relay that each block has done, and that the bridge has. */
     uint64_t relayed[TUTTI_BLOCK_LIMIT];
     uint64_t bridged;
@@ -192,8 +193,9 @@ struct tutti_mailbox {
     uint64_t peer;
     uint64_t sequence;
     struct tutti_pair ours;
-    struct tutti_pair theirs;
+    struct tutti_pair theirs; /* of a message: its number between the two ranks, and its size */
     struct tutti_stall stall;
+    uint64_t finished; /* the counter of collectives, when the host last had it copied */
 };
 
 /* Constant for the life of a communicator. Ranks are those of the node, numbered from 0. Offsets

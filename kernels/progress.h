@@ -46,34 +46,12 @@ TUTTI_INLINE void tutti_await_peers(struct tutti_call *call, uint32_t steps, boo
     }
 }
 
-/*
- * For the usher, at the end of a call that has read the peers' memory. A rank that gives up goes on
- * to poison its buffer and to unbind its heap. It says that it has quit before it does, so whoever
- * has read either, or been given a result made of it, finds that word here. One that quit in a
- * later call did no harm to this one.
- */
-TUTTI_INLINE void tutti_check_quitters(struct tutti_call *call)
-{
-    const struct tutti_world *world = call->world;
-    struct tutti_pair none = {0, 0};
-    tutti_team_sync();
-    TUTTI_FOR_LANES(peer, world->ranks) {
-        if (tutti_load(&tutti_heap_of(world, world->rank)->quit[peer]) ==
-            tutti_tagged(call->now.sequence, 1)) {
-            tutti_give_up(world, call->now.sequence, TUTTI_PEER_QUIT, peer, call->work->signature,
-                          none);
-            call->ok = false;
-        }
-    }
-}
-
 /* For the whole block. When it has returned in the usher, all peers have done those steps. */
 TUTTI_INLINE void tutti_meet_peers(struct tutti_call *call, uint32_t steps, bool multicast)
 {
-    tutti_block_all(true);
-    if (tutti_is_usher()) {
+    call->ok = tutti_block_all(call->ok);
+    if (tutti_is_usher() && call->ok) {
         tutti_publish(call, steps, multicast);
         tutti_await_peers(call, steps, multicast);
-        tutti_check_quitters(call);
     }
 }

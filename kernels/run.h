@@ -104,7 +104,7 @@ TUTTI_INLINE void tutti_collective_end(struct tutti_call *call, bool is_packet, 
     if (is_packet) {
         call->now.packets++;
     } else {
-        call->now.clock += tutti_staged_steps(call->work);
+        call->now.clock += tutti_staged_steps(call->work) + 1; /* with a second meeting */
     }
 }
 

@@ -292,9 +292,13 @@ TUTTI_INLINE void tutti_staged_run(struct tutti_call *call, bool signatures_chec
             tutti_staged_step(call, phases, step);
         }
     }
-    /* The switch has read the peers' heaps. A peer that had finished, or given up, could have been
-     * destroying its communicator, and its heap would have dropped out of the sum. */
+    /* The heap of a peer that has finished, given up or been killed may drop out of the switch's
+     * sums. So each shows that it was still there when all had read, which in two hops the last
+     * step has told it. */
     if (multicast && work->op != TUTTI_NO_OP) {
-        tutti_meet_peers(call, steps, multicast);
+        tutti_meet_peers(call, steps, true);
+        if (!tutti_route_has_two_hops(&work->route)) {
+            tutti_meet_peers(call, steps + 1, false);
+        }
     }
 }

@@ -16,7 +16,7 @@
 
 /* A team's place in one flow. */
 struct tutti_cursor {
-    struct tutti_flow flow;
+    struct tutti_flow flow; /* its `messages` are those of the pair so far, with the present one */
     struct tutti_message message;
     uint64_t chunk;       /* the next for this team, counted from the start of the flow */
     uint64_t message_end; /* the first chunk after the message */
@@ -141,7 +141,7 @@ TUTTI_INLINE bool tutti_transfer_chunk(struct tutti_call *call, const struct tut
         }
         if (!sends && !remote && word != tutti_lap_word(berth.laps + 1, message.bytes)) {
             struct tutti_pair ours = {0, message.bytes};
-            struct tutti_pair theirs = {0, tutti_lap_word(0, word)};
+            struct tutti_pair theirs = {cursor->flow.messages, tutti_lap_word(0, word)};
             tutti_give_up(world, call->now.sequence, TUTTI_SIZE_DIFFERS, cursor->flow.peer, ours,
                           theirs);
             call->ok = false;
@@ -183,6 +183,7 @@ TUTTI_INLINE void tutti_cursor_advance(const struct tutti_transfers *transfers,
     while (cursor->chunk < cursor->flow.chunks && cursor->chunk >= cursor->message_end) {
         tutti_read_item(&cursor->message, tutti_message_at(transfers, cursor->flow.first_message++),
                         sizeof cursor->message);
+        cursor->flow.messages++;
         cursor->message_end += tutti_message_chunks(cursor->message.bytes);
     }
 }
@@ -190,6 +191,12 @@ TUTTI_INLINE void tutti_cursor_advance(const struct tutti_transfers *transfers,
 TUTTI_INLINE uint64_t *tutti_flow_counter(const struct tutti_world *world, struct tutti_flow flow)
 {
     return &world->state->chunks[flow.is_send][flow.peer];
+}
+
+TUTTI_INLINE uint64_t *tutti_message_counter(const struct tutti_world *world,
+                                             struct tutti_flow flow)
+{
+    return &world->state->messages[flow.is_send][flow.peer];
 }
 
 /* With more teams than flows, a flow's teams take its chunks in turn. With fewer, a team has
@@ -211,6 +218,8 @@ TUTTI_INLINE void tutti_transfer_run(struct tutti_call *call,
                         sizeof cursor->flow);
         if (!tutti_flow_is_remote(transfers, &cursor->flow)) {
             cursor->ticket = tutti_load_settled(tutti_flow_counter(call->world, cursor->flow));
+            cursor->flow.messages =
+                (uint32_t)tutti_load_settled(tutti_message_counter(call->world, cursor->flow));
         }
         cursor->chunk = 0;
         cursor->message_end = 0;
@@ -260,6 +269,7 @@ TUTTI_INLINE void tutti_transfer_count(const struct tutti_world *world,
         tutti_read_item(&flow, transfers->flows + index, sizeof flow);
         if (!tutti_flow_is_remote(transfers, &flow)) {
             tutti_add(tutti_flow_counter(world, flow), flow.chunks);
+            tutti_add(tutti_message_counter(world, flow), flow.messages);
         }
     }
 }

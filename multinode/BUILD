@@ -7,6 +7,7 @@ tutti_library(
     visibility = [
         "//runtime:__pkg__",
         "//tests:__subpackages__",
+        "//tools/doctor:__pkg__",
     ],
     deps = [
         "//base",

@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "base/settings.h"
+#include "multinode/silence.h"
 
 enum {
     INTERFACE_LIMIT = 64
@@ -168,13 +169,7 @@ static void avoid_bbr(int socket)
 
 void tutti_set_tcp_options(int socket)
 {
-    const int options[][3] = {
-        {IPPROTO_TCP, TCP_NODELAY, 1},   {SOL_SOCKET, SO_KEEPALIVE, 1},
-        {IPPROTO_TCP, TCP_KEEPIDLE, 10}, {IPPROTO_TCP, TCP_KEEPINTVL, 5},
-        {IPPROTO_TCP, TCP_KEEPCNT, 4},
-    };
-    for (size_t index = 0; index < TUTTI_COUNT(options); index++) {
-        setsockopt(socket, options[index][0], options[index][1], &options[index][2], sizeof(int));
-    }
+    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    tutti_keep_alive(socket);
     avoid_bbr(socket);
 }

@@ -44,7 +44,5 @@ struct tutti_endpoint tutti_endpoint_of(const struct tutti_addresses *addresses,
 /* `text` has room for TUTTI_ADDRESS_TEXT. */
 void tutti_endpoint_describe(const struct tutti_endpoint *endpoint, char *text);
 
-/* No delay, no BBR, and keep-alives that end an idle connection to a machine that has been silent
- * for 30 s.
- */
+/* No delay, no BBR, and keep-alives. */
 void tutti_set_tcp_options(int socket);

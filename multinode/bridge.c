@@ -7,6 +7,7 @@
 
 #include "multinode/errands.h"
 
+#define HEAD_START 0.2
 #define SPIN_SECONDS 2e-3
 #define YIELD_SECONDS 50e-6 /* all that it spins if cores are short */
 #define SLEEP_SECONDS 0.05  /* when nothing is expected; it must still notice a failed kernel */
@@ -31,10 +32,10 @@ struct tutti_bridge {
     struct courier couriers[TUTTI_COURIER_LIMIT];
 };
 
-static bool end(struct tutti_bridge *bridge, const struct tutti_error *failure)
+void tutti_bridge_fail(struct tutti_bridge *bridge, const struct tutti_error *cause)
 {
-    if (!tutti_lobby_leave(&bridge->lobby, failure)) {
-        return false;
+    if (!tutti_lobby_leave(&bridge->lobby, cause)) {
+        return;
     }
     bridge->stopping = true;
     for (uint32_t index = 0; index < bridge->opened; index++) {
@@ -42,7 +43,6 @@ static bool end(struct tutti_bridge *bridge, const struct tutti_error *failure)
     }
     __atomic_compare_exchange_n(&bridge->plan.mailbox->abort, &(uint64_t){0}, TUTTI_BRIDGE_FAILED,
                                 false, __ATOMIC_RELEASE, __ATOMIC_RELAXED);
-    return true;
 }
 
 void tutti_bridge_leave(struct tutti_bridge *bridge, const char *reason)
@@ -50,9 +50,9 @@ void tutti_bridge_leave(struct tutti_bridge *bridge, const char *reason)
     const struct tutti_post *post = &bridge->plan.post;
     const struct tutti_contact *own = &post->contacts[post->rank];
     struct tutti_error farewell;
-    tutti_error_set(&farewell, TUTTI_ERROR_REMOTE, "rank %d (pid %d on %.64s) %s", post->rank,
+    tutti_error_set(&farewell, TUTTI_ERROR_REMOTE, TUTTI_RANK_FORMAT " %s", post->rank,
                     own->process, own->host, reason);
-    end(bridge, &farewell);
+    tutti_bridge_fail(bridge, &farewell);
 }
 
 /* A cause that comes from a peer is passed on as it is, so that it stays whole however far it goes.
@@ -60,15 +60,19 @@ void tutti_bridge_leave(struct tutti_bridge *bridge, const char *reason)
 static void fail(struct courier *courier, struct tutti_error *failure)
 {
     struct tutti_bridge *bridge = courier->bridge;
-    char reason[sizeof failure->text + 16];
-    if (courier->wires.dispute.peer >= 0) {
-        bridge->plan.explain(bridge->plan.context, &courier->wires.dispute, failure);
-    } else if (failure->status != TUTTI_ERROR_REMOTE && failure->status != TUTTI_ERROR_USAGE) {
+    const struct tutti_dispute *dispute = &courier->wires.dispute;
+    if (dispute->peer >= 0 && courier->has_messages && dispute->message == 0) {
+        tutti_sleep(HEAD_START); /* the first courier finds it too, and knows which message it is */
+    }
+    if (dispute->peer >= 0) {
+        bridge->plan.explain(bridge->plan.context, dispute, failure);
+    } else if (failure->status != TUTTI_ERROR_REMOTE && failure->status != TUTTI_ERROR_USAGE &&
+               failure->status != TUTTI_ERROR_TIMEOUT) {
         tutti_error_explain(failure, "rank %d", bridge->plan.post.rank);
     }
-    snprintf(reason, sizeof reason, "failed: %s", failure->text);
-    if (end(bridge, failure)) {
-        tutti_mesh_leave(bridge->plan.mesh, reason);
+    if (!bridge->stopping) {
+        tutti_bridge_fail(bridge, failure);
+        tutti_mesh_raise_alarm(bridge->plan.mesh, failure);
     }
 }
 
@@ -158,7 +162,7 @@ static void *run(void *argument)
     while (!bridge->stopping) {
         if (__atomic_load_n(&bridge->plan.mailbox->cause, __ATOMIC_ACQUIRE) != TUTTI_HEALTHY) {
             bridge->plan.explain(bridge->plan.context, NULL, &error);
-            end(bridge, &error);
+            tutti_bridge_fail(bridge, &error);
         } else if (work(courier, &since, &error) != TUTTI_OK) {
             fail(courier, &error);
             break;
@@ -192,7 +196,7 @@ tutti_status tutti_bridge_open(struct tutti_bridge **bridge, const struct tutti_
     }
     *bridge = memset(made, 0, sizeof *made);
     made->plan = *plan;
-    tutti_lobby_open(&made->lobby, plan->door, plan->identity);
+    tutti_lobby_open(&made->lobby, plan->door, plan->identity, plan->notice);
     for (uint32_t index = 0; index < plan->couriers; index++) {
         TUTTI_TRY(equip(made, index, error));
     }
@@ -217,6 +221,15 @@ void tutti_bridge_expect(struct tutti_bridge *bridge, uint32_t orders, bool has_
 const struct tutti_error *tutti_bridge_failure(const struct tutti_bridge *bridge)
 {
     return &bridge->lobby.farewell;
+}
+
+void tutti_bridge_awaited(const struct tutti_bridge *bridge, struct tutti_ranks *ranks)
+{
+    for (uint32_t index = 0; index < bridge->opened; index++) {
+        for (int word = 0; word < TUTTI_RANK_WORDS; word++) {
+            ranks->bits[word] |= bridge->couriers[index].wires.awaited[word];
+        }
+    }
 }
 
 int64_t tutti_bridge_connections(const struct tutti_bridge *bridge)

@@ -2,7 +2,7 @@
  * desk. The first failure ends it, and goes on to every peer that it has a connection with. */
 #pragma once
 
-#include "ipc/mesh.h"
+#include "ipc/partings.h"
 #include "multinode/wires.h"
 
 struct tutti_bridge;
@@ -13,6 +13,7 @@ struct tutti_bridge_plan {
     struct tutti_identity identity;
     struct tutti_door *door;
     struct tutti_mesh *mesh; /* of the node, which is told of a failure too */
+    int notice;              /* a file for those who enquire */
     struct tutti_desk *desk;
     struct tutti_mailbox *mailbox;
     uint32_t couriers;
@@ -35,7 +36,13 @@ void tutti_bridge_expect(struct tutti_bridge *bridge, uint32_t orders, bool has_
 /* Tells the peers why, as in "rank 3 ...", and ends the kernels' waits. It does not block. */
 void tutti_bridge_leave(struct tutti_bridge *bridge, const char *reason);
 
-/* Why it has ended, once a kernel has failed with TUTTI_BRIDGE_FAILED. */
+/* The same, for a cause that is passed on as it is. */
+void tutti_bridge_fail(struct tutti_bridge *bridge, const struct tutti_error *cause);
+
+/* Adds the ranks that the couriers are waiting for. */
+void tutti_bridge_awaited(const struct tutti_bridge *bridge, struct tutti_ranks *ranks);
+
+/* Why it has ended, once the abort word is TUTTI_BRIDGE_FAILED. */
 const struct tutti_error *tutti_bridge_failure(const struct tutti_bridge *bridge);
 
 int64_t tutti_bridge_connections(const struct tutti_bridge *bridge);

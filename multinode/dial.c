@@ -6,8 +6,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "multinode/silence.h"
+
 #define HEAD_START 0.2 /* of an address over the next */
-#define CONNECT_SECONDS 30.0
 
 /* Once it has connected it waits without limit: a peer that is stopped is slow, not gone. */
 struct attempt {
@@ -120,7 +121,7 @@ static tutti_status race(struct tutti_dial *dial, struct attempt *attempts,
         int live = 0;
         for (int index = 0; index < begun; index++) {
             if (attempts[index].socket >= 0 && !attempts[index].connected &&
-                waited > CONNECT_SECONDS) {
+                waited > tutti_silence_seconds()) {
                 end(&attempts[index], ETIMEDOUT);
             }
             live += attempts[index].socket >= 0;
@@ -147,12 +148,16 @@ tutti_status tutti_dial(struct tutti_dial *dial, struct tutti_error *error)
     dial->tried[0] = '\0';
     tutti_status status = race(dial, attempts, error);
     dial->is_closed = true;
+    dial->is_unwanted = true;
+    dial->has_connected = false;
     for (int index = 0; index < dial->count; index++) {
         char address[TUTTI_ADDRESS_TEXT];
         char meaning[64];
         size_t used = strlen(dial->tried);
         int fate = attempts[index].fate;
         dial->is_closed &= fate == ECONNREFUSED;
+        dial->is_unwanted &= fate == ECONNREFUSED || fate == ECONNRESET;
+        dial->has_connected |= attempts[index].connected;
         tutti_endpoint_describe(&dial->endpoints[index], address);
         snprintf(dial->tried + used, sizeof dial->tried - used, "%s%s (%s)", used > 0 ? ", " : "",
                  address, fate != 0 ? strerror_r(fate, meaning, sizeof meaning) : "no answer");

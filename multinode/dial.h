@@ -17,7 +17,9 @@ struct tutti_dial {
     int connection; /* -1 if nobody gave a welcome; else it blocks, and the caller owns it */
     uint64_t welcome;
     bool got_descriptor;
-    bool is_closed;  /* nothing listens at any of the addresses */
+    bool is_closed;   /* nothing listens at any of the addresses */
+    bool is_unwanted; /* the same, or what listens there has dropped the call */
+    bool has_connected;
     char tried[280]; /* each address, and what became of it */
 };
 

@@ -74,14 +74,7 @@ bool tutti_frame_is_for(const struct tutti_frame_header *header, struct tutti_id
 
 tutti_status tutti_frame_failure(const struct tutti_reader *reader, struct tutti_error *error)
 {
-    uint32_t status = 0;
-    const char *text = "a peer failed";
-    if (reader->header.length >= sizeof status) {
-        memcpy(&status, reader->payload, sizeof status);
-        text = (const char *)reader->payload + sizeof status;
-    }
-    bool shared = status == TUTTI_ERROR_USAGE || status == TUTTI_ERROR_TIMEOUT;
-    tutti_error_set(error, shared ? (tutti_status)status : TUTTI_ERROR_REMOTE, "%s", text);
+    tutti_error_parse(error, reader->payload, reader->header.length);
     return error->status;
 }
 

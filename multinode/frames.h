@@ -16,6 +16,8 @@ enum tutti_frame_type {
     TUTTI_FRAME_TABLE,   /* a part of it */
     TUTTI_FRAME_ENQUIRY, /* about who is missing */
     TUTTI_FRAME_MISSING, /* their numbers, as text */
+    TUTTI_FRAME_HOST,    /* the card of the rank in whose process a hub runs */
+    TUTTI_FRAME_NOTICE,  /* the answer to an enquiry at a lobby */
 };
 
 /* Puts one frame together from reads of any size. It starts zeroed. */

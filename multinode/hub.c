@@ -1,9 +1,11 @@
 #include "multinode/hub.h"
 
+#include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "multinode/line.h"
@@ -24,6 +26,7 @@ struct tutti_hub {
     double failure_time;
     struct tutti_line *lines;
     struct tutti_line *up;
+    struct tutti_card host; /* of a rank in this process, once it has come */
     struct tutti_roll roll;
     uint32_t round;
     unsigned connections;
@@ -75,6 +78,27 @@ static void publish(struct tutti_hub *hub)
     hub->round++;
 }
 
+/* So that the other end can say who has died, if the line ends. */
+static void introduce_host(struct tutti_hub *hub, struct tutti_line *line)
+{
+    if (line != NULL && hub->host.ranks != 0) {
+        send_to(hub, line, TUTTI_FRAME_HOST, hub->round, &hub->host, sizeof hub->host);
+    }
+}
+
+static void recognise_host(struct tutti_hub *hub, const struct tutti_card *card)
+{
+    char host[sizeof card->host] = "";
+    if (hub->host.ranks != 0 || card->process != getpid() ||
+        gethostname(host, sizeof host - 1) != 0 || strcmp(host, card->host) != 0) {
+        return;
+    }
+    hub->host = *card;
+    for (struct tutti_line *line = hub->lines; line != NULL; line = line->next) {
+        introduce_host(hub, line);
+    }
+}
+
 static tutti_status take_card(struct tutti_hub *hub, struct tutti_line *line,
                               struct tutti_error *error)
 {
@@ -84,6 +108,7 @@ static tutti_status take_card(struct tutti_hub *hub, struct tutti_line *line,
     if (line->card.ranks == 0) {
         line->card = hub->roll.cards[rank];
     }
+    recognise_host(hub, &hub->roll.cards[rank]);
     if (hub->roll.present == hub->roll.ranks) {
         publish(hub);
     } else if (hub->up != NULL) {
@@ -112,7 +137,9 @@ static tutti_status take_frame(struct tutti_hub *hub, struct tutti_line *line,
     if (type == TUTTI_FRAME_FAILURE) {
         return tutti_frame_failure(&line->reader, error);
     }
-    if (line->leads_up && (type == TUTTI_FRAME_TABLE || type == TUTTI_FRAME_MISSING)) {
+    if (type == TUTTI_FRAME_HOST) {
+        tutti_card_take(&line->card, &line->reader);
+    } else if (line->leads_up && (type == TUTTI_FRAME_TABLE || type == TUTTI_FRAME_MISSING)) {
         if (type == TUTTI_FRAME_TABLE && header->sequence == hub->round) {
             tutti_roll_clear(&hub->roll);
             hub->round++;
@@ -133,9 +160,9 @@ static tutti_status take_frame(struct tutti_hub *hub, struct tutti_line *line,
 /* A caller that has sent no card was only one of several attempts to get through. */
 static void hear(struct tutti_hub *hub, struct tutti_line *line)
 {
-    const struct tutti_card *card = &line->card;
     struct tutti_error error;
     enum tutti_reception got = TUTTI_GOT_NOTHING;
+    errno = 0;
     while (line->socket >= 0 && hub->failure.status == TUTTI_OK &&
            (got = tutti_reader_read(&line->reader, line->socket, TUTTI_FRAME_LIMIT)) ==
                TUTTI_GOT_FRAME) {
@@ -146,16 +173,11 @@ static void hear(struct tutti_hub *hub, struct tutti_line *line)
     if (got != TUTTI_GOT_END) {
         return;
     }
-    tutti_close(&line->socket);
-    if (line->leads_up) {
-        tutti_error_set(&error, TUTTI_ERROR_REMOTE,
-                        "the process in which the nodes meet exited or was killed");
-        fail(hub, &error);
-    } else if (card->ranks != 0) {
-        tutti_error_set(&error, TUTTI_ERROR_REMOTE, "rank %u (pid %d on %s) exited or was killed",
-                        card->rank, card->process, card->host);
+    if (line->leads_up || line->card.ranks != 0) {
+        tutti_card_mourn(&line->card, "the process in which the nodes meet", &error);
         fail(hub, &error);
     }
+    tutti_close(&line->socket);
 }
 
 /* Returns whether anything is still to be sent. */
@@ -266,8 +288,10 @@ static void admit(struct tutti_tenant *tenant, int connection, const struct tutt
     struct tutti_hub *hub = (struct tutti_hub *)tenant;
     (void)hello;
     pthread_mutex_lock(&hub->lock);
-    if (add_line(hub, connection, false) != NULL) {
+    struct tutti_line *line = add_line(hub, connection, false);
+    if (line != NULL) {
         tutti_door_welcome(tenant, connection, hub->number);
+        introduce_host(hub, line);
     }
     pthread_mutex_unlock(&hub->lock);
 }
@@ -308,6 +332,7 @@ void tutti_hub_link(struct tutti_hub *hub, int connection)
     unsigned char card[sizeof(struct tutti_card) + TUTTI_CARD_LIMIT];
     pthread_mutex_lock(&hub->lock);
     hub->up = add_line(hub, connection, true);
+    introduce_host(hub, hub->up);
     for (uint32_t rank = 0; hub->up != NULL && rank < hub->roll.ranks; rank++) {
         size_t length = tutti_roll_copy(&hub->roll, rank, card);
         if (length > 0) {

@@ -6,7 +6,7 @@
 struct tutti_line {
     int socket; /* -1 once it has ended */
     struct tutti_reader reader;
-    struct tutti_card card; /* the first that came on it */
+    struct tutti_card card; /* of the rank at its other end, if that is known */
     bool leads_up;
     unsigned char *backlog;
     size_t queued;

@@ -1,6 +1,7 @@
 #include "multinode/lobby.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 struct tutti_guest {
     struct tutti_greeting greeting;
@@ -20,13 +21,24 @@ static const struct tutti_guest *find(const struct tutti_lobby *lobby,
     return guest;
 }
 
+static void show_notice(const struct tutti_lobby *lobby, int connection)
+{
+    char notice[TUTTI_NOTICE_LIMIT];
+    ssize_t bytes = pread(lobby->notice, notice, sizeof notice, 0);
+    tutti_door_welcome(&lobby->tenant, connection, 0);
+    tutti_frame_post(connection, lobby->tenant.identity, TUTTI_FRAME_NOTICE, 0, notice,
+                     bytes > 0 ? (size_t)bytes : 0);
+}
+
 /* A caller may get through at several addresses. Only the first of those is welcome. */
 static void admit(struct tutti_tenant *tenant, int connection, const struct tutti_reader *hello)
 {
     struct tutti_lobby *lobby = (struct tutti_lobby *)tenant;
     struct tutti_guest *guest = malloc(sizeof *guest);
     pthread_mutex_lock(&lobby->lock);
-    if (lobby->farewell.status != TUTTI_OK) {
+    if (hello->header.length == 0) {
+        show_notice(lobby, connection);
+    } else if (lobby->farewell.status != TUTTI_OK) {
         tutti_frame_post_failure(connection, tenant->identity, &lobby->farewell);
     } else if (guest != NULL && hello->header.length == sizeof guest->greeting &&
                find(lobby, memcpy(&guest->greeting, hello->payload, sizeof guest->greeting)) ==
@@ -52,10 +64,10 @@ static void raise_alarm(struct tutti_tenant *tenant, const struct tutti_error *t
 }
 
 void tutti_lobby_open(struct tutti_lobby *lobby, struct tutti_door *door,
-                      struct tutti_identity identity)
+                      struct tutti_identity identity, int notice)
 {
     *lobby = (struct tutti_lobby){
-        {identity, admit, raise_alarm, NULL}, door, .lock = PTHREAD_MUTEX_INITIALIZER};
+        {identity, admit, raise_alarm, NULL}, door, notice, .lock = PTHREAD_MUTEX_INITIALIZER};
     tutti_door_add(door, &lobby->tenant);
 }
 

@@ -12,11 +12,16 @@ struct tutti_greeting {
     uint64_t transport[6]; /* whatever its transport has to say */
 };
 
+enum {
+    TUTTI_NOTICE_LIMIT = 2048
+};
+
 struct tutti_guest;
 
 struct tutti_lobby {
     struct tutti_tenant tenant;
     struct tutti_door *door;
+    int notice; /* a file that any caller with an empty hello is shown */
     pthread_mutex_t lock;
     struct tutti_guest *guests;
     struct tutti_error farewell;
@@ -24,7 +29,7 @@ struct tutti_lobby {
 };
 
 void tutti_lobby_open(struct tutti_lobby *lobby, struct tutti_door *door,
-                      struct tutti_identity identity);
+                      struct tutti_identity identity, int notice);
 
 /* Finds the guest with the greeting's rank, courier and channel, and fills in the rest. Gives -1 if
  * it has not come. The lobby keeps the socket open until it closes. */

@@ -1,12 +1,12 @@
 #include "multinode/meeting.h"
 
+#include <errno.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/log.h"
-#include "multinode/roll.h"
 
 #define COMPLAINT_SECONDS 60.0
 #define ANSWER_SECONDS 1.0 /* for an enquiry */
@@ -146,8 +146,9 @@ static tutti_status seek_root(struct tutti_meeting *meeting, struct tutti_error 
         meeting->seeks_root = false;
         meeting->absence[0] = '\0';
     } else if (dial.is_closed && meeting->door != NULL) {
-        return TUTTI_FAIL(error, TUTTI_ERROR_REMOTE, "the first rank of the %s is gone from %s",
-                          meeting->purpose, dial.tried);
+        return TUTTI_FAIL(error, TUTTI_ERROR_REMOTE, TUTTI_RANK_FORMAT " is gone from %s",
+                          (int)meeting->convener.rank, meeting->convener.process,
+                          meeting->convener.host, dial.tried);
     } else if (meeting->rank != 0 || meeting->root != NULL || !invitation->rank_zero_hosts) {
         snprintf(meeting->absence, sizeof meeting->absence, "; rank %d cannot reach %s at %s",
                  meeting->rank, invitation->rank_zero_hosts ? "rank 0" : "the maker of the id",
@@ -180,7 +181,7 @@ struct table {
     char *rest;
     size_t left;
     double asked;       /* the `next_report` for which an enquiry has been sent */
-    double whole_until; /* when all neighbours were last seen to be there */
+    double whole_until; /* when all ranks were last seen to be there */
 };
 
 static tutti_status take_frame(struct tutti_meeting *meeting, struct table *table,
@@ -189,6 +190,10 @@ static tutti_status take_frame(struct tutti_meeting *meeting, struct table *tabl
     const struct tutti_reader *frame = &meeting->reader;
     if (frame->header.type == TUTTI_FRAME_FAILURE) {
         return tutti_frame_failure(frame, error);
+    }
+    if (frame->header.type == TUTTI_FRAME_HOST) {
+        tutti_card_take(&meeting->host, frame);
+        return TUTTI_OK;
     }
     if (frame->header.type == TUTTI_FRAME_MISSING) {
         bool wanted = table->asked == meeting->next_report && frame->header.length > 0;
@@ -207,13 +212,19 @@ static tutti_status take_frame(struct tutti_meeting *meeting, struct table *tabl
 static tutti_status hear(struct tutti_meeting *meeting, struct table *table,
                          enum tutti_reception *got, struct tutti_error *error)
 {
+    errno = 0;
     *got = tutti_reader_read(&meeting->reader, meeting->socket, TUTTI_FRAME_LIMIT);
     if (*got == TUTTI_GOT_END) {
-        return TUTTI_FAIL(error, TUTTI_ERROR_REMOTE,
-                          "the first rank on the node of rank %d exited or was killed in %s",
-                          meeting->rank, meeting->purpose);
+        return tutti_card_mourn(&meeting->host, "the first rank on this node", error);
     }
     return *got == TUTTI_GOT_FRAME ? take_frame(meeting, table, error) : TUTTI_OK;
+}
+
+static tutti_status look_out(const struct tutti_meeting *meeting, struct tutti_error *error)
+{
+    const struct tutti_lookout *lookout = &meeting->lookout;
+    return lookout->check != NULL && meeting->round == 0 ? lookout->check(lookout->context, error)
+                                                         : TUTTI_OK;
 }
 
 static tutti_status bide(struct tutti_meeting *meeting, struct table *table,
@@ -221,8 +232,9 @@ static tutti_status bide(struct tutti_meeting *meeting, struct table *table,
 {
     double overdue = waited(meeting) - meeting->next_report;
     TUTTI_TRY(check_abort(meeting, error));
-    /* A neighbour that has left may have got its table, but then ours is not far behind. */
-    if (tutti_mesh_check_peers(meeting->mesh, error) == TUTTI_OK) {
+    /* A rank that has left may have got its table, but then ours is not far behind. */
+    if (tutti_mesh_check_peers(meeting->mesh, error) == TUTTI_OK &&
+        look_out(meeting, error) == TUTTI_OK) {
         table->whole_until = tutti_seconds();
     } else if (tutti_seconds() > table->whole_until + ANSWER_SECONDS / 2) {
         return error->status;
@@ -268,7 +280,7 @@ tutti_status tutti_meeting_check(void *meeting, struct tutti_error *error)
     struct tutti_meeting *own = meeting;
     struct table nothing = {&(char){0}, .left = 0};
     enum tutti_reception got;
-    return own->socket >= 0 ? hear(own, &nothing, &got, error) : TUTTI_OK;
+    return own->socket >= 0 ? hear(own, &nothing, &got, error) : look_out(own, error);
 }
 
 void tutti_meeting_drop_root(struct tutti_meeting *meeting)

@@ -1,9 +1,10 @@
 /* A rank's seat at a meeting of all ranks, on all nodes. It lasts for one init, or one split. */
 #pragma once
 
-#include "ipc/mesh.h"
+#include "ipc/partings.h"
 #include "multinode/dial.h"
 #include "multinode/invitation.h"
+#include "multinode/roll.h"
 
 struct tutti_meeting {
     /* The caller's. */
@@ -13,13 +14,16 @@ struct tutti_meeting {
     const char *purpose;           /* such as "init" */
     int rank;
     int ranks;
-    double timeout; /* for each round */
+    double timeout;               /* for each round */
+    struct tutti_lookout lookout; /* for ranks that die before they come; it may be empty */
+    struct tutti_card convener;   /* the rank whose door the invitation names, if that is known */
 
     uint64_t node; /* once it is open: the same for just the ranks that can pass descriptors */
 
     int socket;
     struct tutti_reader reader;
-    struct tutti_hub *hub; /* the node's, if this rank hosts it */
+    struct tutti_card host; /* of the node's hub */
+    struct tutti_hub *hub;  /* the node's, if this rank hosts it */
     struct tutti_hub *root;
     bool seeks_root;
     uint32_t round;

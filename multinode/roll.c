@@ -1,8 +1,10 @@
 #include "multinode/roll.h"
 
-#include <stdio.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "multinode/silence.h"
 
 static tutti_status begin(struct tutti_roll *roll, uint32_t ranks, size_t body_bytes,
                           struct tutti_error *error)
@@ -70,20 +72,31 @@ size_t tutti_roll_copy(const struct tutti_roll *roll, uint32_t rank, unsigned ch
     return card->ranks != 0 ? sizeof *card + roll->body_bytes : 0;
 }
 
+void tutti_card_take(struct tutti_card *card, const struct tutti_reader *frame)
+{
+    if (frame->header.length == sizeof *card) {
+        memcpy(card, frame->payload, sizeof *card);
+    }
+}
+
+tutti_status tutti_card_mourn(const struct tutti_card *card, const char *stranger,
+                              struct tutti_error *error)
+{
+    const char *fate = tutti_means_silence(errno) ? TUTTI_SILENT : "exited or was killed";
+    return card->ranks == 0 ? TUTTI_FAIL(error, TUTTI_ERROR_REMOTE, "%s %s", stranger, fate)
+                            : TUTTI_FAIL(error, TUTTI_ERROR_REMOTE, TUTTI_RANK_FORMAT " %s",
+                                         (int)card->rank, card->process, card->host, fate);
+}
+
 void tutti_roll_missing(const struct tutti_roll *roll, char *text, size_t capacity)
 {
-    text[0] = '\0';
+    struct tutti_ranks missing = {0};
     for (uint32_t rank = 0; rank < roll->ranks; rank++) {
-        uint32_t first = rank;
-        size_t used = strlen(text);
-        while (rank < roll->ranks && roll->cards[rank].ranks == 0) {
-            rank++;
-        }
-        if (rank > first) {
-            snprintf(text + used, capacity - used, rank > first + 1 ? "%s%u to %u" : "%s%u",
-                     used > 0 ? ", " : "", first, rank - 1);
+        if (roll->cards[rank].ranks == 0) {
+            tutti_ranks_add(&missing, (int)rank);
         }
     }
+    tutti_ranks_describe(&missing, text, capacity);
 }
 
 void tutti_roll_clear(struct tutti_roll *roll)

@@ -1,6 +1,7 @@
 /* One round of a meeting: the cards that have come, and the table that they make. */
 #pragma once
 
+#include "base/ranks.h"
 #include "multinode/frames.h"
 
 enum {
@@ -14,6 +15,14 @@ struct tutti_card {
     int32_t process;
     char host[68];
 };
+
+/* Takes the payload of a host frame, unless it is malformed. */
+void tutti_card_take(struct tutti_card *card, const struct tutti_reader *frame);
+
+/* For a connection that has just ended, with errno 0 or its cause. `stranger` names whoever has
+ * sent no card. */
+tutti_status tutti_card_mourn(const struct tutti_card *card, const char *stranger,
+                              struct tutti_error *error);
 
 /* It starts zeroed. */
 struct tutti_roll {

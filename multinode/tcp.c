@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "multinode/silence.h"
 #include "multinode/wires.h"
 
 enum {
@@ -100,6 +101,8 @@ static tutti_status finish(struct tutti_wires *wires, struct tutti_operation *op
     } else if (result > 0) {
         return tutti_wire_advance(way->wire, operation->action != TUTTI_RECEIVE_BYTES,
                                   (size_t)result, error);
+    } else if (tutti_means_silence((int)-result)) {
+        return tutti_wire_fail(way->wire, NULL, error);
     } else if (result != -EINTR && result != -EAGAIN) {
         return tutti_wire_fail(way->wire,
                                result < 0 ? strerror_r((int)-result, meaning, sizeof meaning)

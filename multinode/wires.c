@@ -6,6 +6,7 @@
 #include <sys/eventfd.h>
 
 #include "multinode/dial.h"
+#include "multinode/silence.h"
 
 #define CHECK_SECONDS 0.02 /* between two looks for farewells, while nothing moves */
 
@@ -60,8 +61,8 @@ void tutti_wires_close(struct tutti_wires *wires)
 static void note_fate(struct tutti_wire *wire, const char *fate, const char *detail)
 {
     const struct tutti_contact *contact = &wire->wires->post->contacts[wire->peer];
-    tutti_error_set(&wire->farewell, TUTTI_ERROR_REMOTE, "rank %d (pid %d on %.64s) %s%s",
-                    wire->peer, contact->process, contact->host, fate, detail);
+    tutti_error_set(&wire->farewell, TUTTI_ERROR_REMOTE, TUTTI_RANK_FORMAT " %s%s", wire->peer,
+                    contact->process, contact->host, fate, detail);
 }
 
 static void listen_for_farewell(struct tutti_wire *wire)
@@ -75,14 +76,17 @@ static void listen_for_farewell(struct tutti_wire *wire)
     if (got == TUTTI_GOT_FRAME) {
         tutti_frame_failure(&wire->reader, &wire->farewell);
     } else if (got == TUTTI_GOT_END) {
-        wire->is_silent = errno == ETIMEDOUT || errno == EHOSTUNREACH;
-        note_fate(wire, wire->is_silent ? "has gone silent" : "exited or was killed", "");
+        wire->is_silent = tutti_means_silence(errno);
+        note_fate(wire, wire->is_silent ? TUTTI_SILENT : "exited or was killed", "");
     }
 }
 
 /* The farewell comes on the other socket, so it may be a moment behind. */
 tutti_status tutti_wire_fail(struct tutti_wire *wire, const char *cause, struct tutti_error *error)
 {
+    if (wire->farewell.status == TUTTI_OK && cause == NULL) {
+        note_fate(wire, TUTTI_SILENT, "");
+    }
     if (wire->farewell.status == TUTTI_OK) {
         poll(&(struct pollfd){wire->sockets[1], POLLIN, 0}, 1, 100);
         listen_for_farewell(wire);
@@ -92,6 +96,20 @@ tutti_status tutti_wire_fail(struct tutti_wire *wire, const char *cause, struct 
     }
     *error = wire->farewell;
     return error->status;
+}
+
+static void note_awaited(struct tutti_wires *wires, int peer)
+{
+    wires->is_stuck = true;
+    wires->awaited[peer / 64] |= 1ULL << peer % 64;
+}
+
+static void clear_awaited(struct tutti_wires *wires)
+{
+    for (int word = 0; wires->is_stuck && word * 64 < wires->post->ranks; word++) {
+        wires->awaited[word] = 0;
+    }
+    wires->is_stuck = false;
 }
 
 static bool keeps_going(void *wires)
@@ -110,6 +128,7 @@ static tutti_status call_peer(struct tutti_wire *wire, struct tutti_error *error
                               .keeps_going = keeps_going,     .context = wires};
     TUTTI_TRY(wires->transport->open(wire, &greeting, error));
     tutti_dial_aim(&dial, &wires->post->contacts[wire->peer].addresses);
+    note_awaited(wires, wire->peer);
     tutti_status status = tutti_dial(&dial, error);
     if (status == TUTTI_ERROR_SYSTEM) {
         return status;
@@ -155,6 +174,20 @@ tutti_status tutti_wires_post(struct tutti_wires *wires, const struct tutti_port
     return TUTTI_OK;
 }
 
+/* Only the first courier has a label of every message. */
+static tutti_status check_label(struct tutti_wire *wire, const struct tutti_parcel *parcel,
+                                struct tutti_error *error)
+{
+    struct tutti_wires *wires = wire->wires;
+    wire->labels++;
+    if (memcmp(parcel->image, &parcel->label, sizeof parcel->label) == 0) {
+        return TUTTI_OK;
+    }
+    wires->dispute = (struct tutti_dispute){wire->peer, parcel->label, *parcel->image,
+                                            wires->courier == 0 ? wire->labels : 0};
+    return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "rank %d is in another call", wire->peer);
+}
+
 tutti_status tutti_wire_advance(struct tutti_wire *wire, bool sends, size_t bytes,
                                 struct tutti_error *error)
 {
@@ -166,10 +199,8 @@ tutti_status tutti_wire_advance(struct tutti_wire *wire, bool sends, size_t byte
         struct tutti_parcel *parcel = mark->parcel;
         size_t span = tutti_mark_span(*mark).iov_len;
         size_t part = bytes < span ? bytes : span;
-        if (!sends && tutti_mark_is_in_label(*mark) && part == span &&
-            memcmp(parcel->image, &parcel->label, sizeof parcel->label) != 0) {
-            wires->dispute = (struct tutti_dispute){wire->peer, parcel->label, *parcel->image};
-            return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "rank %d is in another call", wire->peer);
+        if (!sends && tutti_mark_is_in_label(*mark) && part == span) {
+            TUTTI_TRY(check_label(wire, parcel, error));
         }
         bytes -= part;
         tutti_mark_advance(mark, part);
@@ -216,14 +247,13 @@ static tutti_status check_peer(struct tutti_wire *wire, struct tutti_error *erro
     if (wire->is_deserted && !may_come) {
         return tutti_wire_fail(wire, "", error);
     }
-    /* A socket with data in flight has no keep-alives, but this one never has any. */
     int fate = 0;
     getsockopt(wire->sockets[0], SOL_SOCKET, SO_ERROR, &fate, &(socklen_t){sizeof fate});
-    if (fate == ETIMEDOUT || fate == EHOSTUNREACH) {
-        return tutti_wire_fail(wire, "its machine has gone silent", error);
+    if (tutti_means_silence(fate) || tutti_socket_is_silent(wire->sockets[1])) {
+        return tutti_wire_fail(wire, NULL, error);
     }
-    listen_for_farewell(wire);
     wire->is_deserted = wire->farewell.status != TUTTI_OK;
+    note_awaited(wire->wires, wire->peer);
     return TUTTI_OK;
 }
 
@@ -257,11 +287,19 @@ tutti_status tutti_wires_run(struct tutti_wires *wires, double seconds, struct t
         TUTTI_TRY(has_parcels(wire) ? pump(wire, seconds > 0, error) : TUTTI_OK);
     }
     TUTTI_TRY(reap(wires, wires->has_moved ? 0 : seconds, error));
+    if (wires->has_moved) {
+        clear_awaited(wires);
+    }
     if (wires->has_moved || seconds == 0 || tutti_seconds() < wires->next_check) {
         return TUTTI_OK;
     }
     wires->next_check = tutti_seconds() + CHECK_SECONDS;
     for (struct tutti_wire *wire = wires->all; wire != NULL; wire = wire->next) {
+        listen_for_farewell(wire);
+        /* That ranks disagree is news even for one that has done its part. */
+        if (wire->farewell.status == TUTTI_ERROR_USAGE) {
+            return tutti_wire_fail(wire, "", error);
+        }
         TUTTI_TRY(has_parcels(wire) ? check_peer(wire, error) : TUTTI_OK);
     }
     return TUTTI_OK;

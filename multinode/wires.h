@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 
 #include "base/loop.h"
+#include "base/ranks.h"
 #include "multinode/lobby.h"
 #include "multinode/nic.h"
 #include "multinode/parcels.h"
@@ -51,6 +52,7 @@ struct tutti_wire {
     struct tutti_error farewell;
     bool is_deserted; /* the farewell is from before the latest check */
     bool is_silent;   /* its machine does not answer, so no socket will end */
+    uint64_t labels;  /* that have come */
     void *state;      /* the transport's */
     struct tutti_wire *next;
 };
@@ -79,10 +81,11 @@ struct tutti_dispute {
     int peer; /* or -1 */
     struct tutti_label ours;
     struct tutti_label theirs;
+    uint64_t message; /* its number between the two ranks, if it is known */
 };
 
-/* It starts zeroed but for its first four fields. Only tutti_wires_wake, and the counts, are for
- * other threads than the courier's. */
+/* It starts zeroed but for its first four fields. Only tutti_wires_wake, the counts and `awaited`
+ * are for other threads than the courier's. */
 struct tutti_wires {
     const struct tutti_post *post;
     struct tutti_lobby *lobby;
@@ -107,6 +110,8 @@ struct tutti_wires {
     struct tutti_dispute dispute;
     atomic_llong connections;
     atomic_llong sent;
+    bool is_stuck;
+    atomic_ullong awaited[TUTTI_RANK_WORDS]; /* the peers that it is stuck on */
 };
 
 TUTTI_MUST_CHECK tutti_status tutti_wires_open(struct tutti_wires *wires,
@@ -139,5 +144,6 @@ void tutti_wires_wake(const struct tutti_wires *wires);
 TUTTI_MUST_CHECK tutti_status tutti_wire_advance(struct tutti_wire *wire, bool sends, size_t bytes,
                                                  struct tutti_error *error);
 
-/* The wire has broken. Gives the peer's farewell if there is one, and else the cause. */
+/* The wire has broken. Gives the peer's farewell if there is one, and else the cause, which is NULL
+ * for silence. */
 tutti_status tutti_wire_fail(struct tutti_wire *wire, const char *cause, struct tutti_error *error);

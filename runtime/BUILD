@@ -5,15 +5,36 @@ exports_files(
     visibility = ["//tests/planted:__pkg__"],
 )
 
+LOGBOOK = [
+    "logbook",
+    "request",
+]
+
+# What tutti status needs to read a job from outside.
+tutti_library(
+    name = "logbook",
+    srcs = [name + ".c" for name in LOGBOOK],
+    hdrs = [name + ".h" for name in LOGBOOK],
+    visibility = ["//tools/status:__pkg__"],
+    deps = [
+        "//base",
+        "//kernels:interface",
+    ],
+)
+
 tutti_library(
     name = "runtime",
     srcs = glob(
         ["*.c"],
-        exclude = ["*_test.c"],
+        exclude = [name + ".c" for name in LOGBOOK],
     ),
-    hdrs = glob(["*.h"]),
+    hdrs = glob(
+        ["*.h"],
+        exclude = [name + ".h" for name in LOGBOOK],
+    ),
     visibility = ["//tests:__subpackages__"],
     deps = [
+        ":logbook",
         "//base",
         "//ipc",
         "//kernels",

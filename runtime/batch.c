@@ -134,6 +134,9 @@ static tutti_status launch(struct tutti_batch batch, bool single, struct tutti_e
 {
     bool has_streams = tutti_device_is_gpu(batch.comm->device);
     TUTTI_TRY(tutti_batch_check(batch, error));
+    TUTTI_FOR_REQUESTS(request, batch) {
+        tutti_sentry_log(&batch.comm->sentry, request);
+    }
     if (has_streams) {
         TUTTI_TRY(join_streams(batch, true, error));
     }

@@ -4,16 +4,21 @@
 #include <stdlib.h>
 
 #include "base/system.h"
-#include "runtime/failure.h"
 
 /* A handle is kept for a while after its communicator is freed, so that a thread that still polls
  * it gets an error and not a crash. */
 static tutti_comm *_Atomic graveyard[256];
 static atomic_uint burials;
 
-/* Until init has ended the bridge is its thread's, and the meeting tells the other nodes. */
+/* A failure that nobody has asked about goes first, since the peers have more use for that. Until
+ * init has ended the bridge is its thread's, and the meeting tells the other nodes. */
 static void say_farewell(tutti_comm *comm, const char *reason)
 {
+    struct tutti_error error;
+    if (comm->phase == TUTTI_READY &&
+        __atomic_load_n(&comm->heaps.world.mailbox->cause, __ATOMIC_ACQUIRE) != TUTTI_ABORTED) {
+        error.status = tutti_failure_read(comm, true, &error);
+    }
     if (comm->phase != TUTTI_STARTING && comm->network.bridge != NULL) {
         tutti_bridge_leave(comm->network.bridge, reason);
     }
@@ -27,6 +32,9 @@ static enum tutti_chore_state tear_down(struct tutti_chore *chore)
         return TUTTI_CHORE_AWAITS_KERNELS;
     }
     say_farewell(comm, "destroyed its communicator");
+    if (!tutti_sentry_dismiss(&comm->sentry)) {
+        return TUTTI_CHORE_AWAITS_KERNELS;
+    }
     if (!tutti_queue_is_idle(&comm->queue, true)) {
         return TUTTI_CHORE_AWAITS_USER;
     }
@@ -34,6 +42,7 @@ static enum tutti_chore_state tear_down(struct tutti_chore *chore)
         return TUTTI_CHORE_AWAITS_KERNELS;
     }
     tutti_network_release(&comm->network, comm->device);
+    tutti_sentry_close(&comm->sentry);
     tutti_mesh_destroy(comm->mesh);
     if (comm->device != NULL) {
         struct tutti_visit visit = tutti_device_enter_relaxed(comm->device);
@@ -168,5 +177,5 @@ tutti_status tutti_comm_check(tutti_comm *comm, struct tutti_error *error)
         return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "the communicator was %s",
                           comm->closed ? "aborted" : "revoked");
     }
-    return tutti_failure_read(comm, error);
+    return tutti_failure_read(comm, true, error);
 }

@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 
+#include "runtime/failure.h"
 #include "runtime/heaps.h"
 #include "runtime/network.h"
 #include "runtime/ops.h"
@@ -11,6 +12,7 @@
 #include "runtime/queue.h"
 #include "runtime/reaper.h"
 #include "runtime/report.h"
+#include "runtime/sentry.h"
 #include "runtime/windows.h"
 
 enum tutti_phase_of_life {
@@ -54,6 +56,8 @@ struct tutti_comm {
     struct tutti_windows windows;
     struct tutti_overlaps overlaps;
     struct tutti_ops ops;
+    struct tutti_sentry sentry;
+    struct tutti_verdict verdict;
 };
 
 static inline bool tutti_comm_spans_nodes(const tutti_comm *comm)

@@ -12,6 +12,7 @@ struct birth {
     tutti_comm *comm;       /* NULL for a rank with no color */
     tutti_comm **handle;
     struct tutti_error trouble;
+    struct tutti_kin kin;
     bool splits;
     int color;
     int key;
@@ -67,14 +68,17 @@ static struct tutti_invitation invite(const tutti_comm *parent, int first, const
 }
 
 /* Seats the child among the parent's ranks that have its color, in the order of their keys. */
-static void seat_child(tutti_comm *child, const tutti_comm *parent, const struct choice *all,
-                       const void *salt, size_t bytes)
+static void seat_child(struct birth *birth, const struct choice *all, const void *salt,
+                       size_t bytes)
 {
+    const tutti_comm *parent = birth->task.comm;
+    tutti_comm *child = birth->comm;
     const struct tutti_seat *seats = parent->network.atlas.seats;
     struct choice mine = all[parent->rank];
     int first = -1;
     for (int rank = 0; rank < parent->ranks; rank++) {
         if (all[rank].color == mine.color) {
+            tutti_ranks_add(&birth->kin.members, rank);
             child->ranks++;
             child->rank +=
                 all[rank].key < mine.key || (all[rank].key == mine.key && rank < parent->rank);
@@ -82,6 +86,8 @@ static void seat_child(tutti_comm *child, const tutti_comm *parent, const struct
             first = first < 0 || all[rank].key < all[first].key ? rank : first;
         }
     }
+    birth->kin.parent = parent;
+    birth->kin.first = first;
     child->invitation = invite(parent, first, salt, bytes);
     child->network.door = child->needs_meeting ? tutti_door_hold(parent->network.door) : NULL;
 }
@@ -93,14 +99,12 @@ static tutti_status share_choices(tutti_comm *parent, struct choice mine, struct
         return tutti_mesh_exchange(parent->mesh, TUTTI_TOPIC_SPLIT, &mine, all, sizeof mine, -1,
                                    NULL, error);
     }
-    struct tutti_meeting meeting = {invite(parent, 0, &parent->splits, sizeof parent->splits),
-                                    parent->network.door,
-                                    parent->mesh,
-                                    "split",
-                                    parent->rank,
-                                    parent->ranks,
-                                    (double)parent->settings.of[TUTTI_SET_INIT_TIMEOUT],
-                                    .socket = -1};
+    struct tutti_kin kin = {.parent = parent};
+    for (int rank = 0; rank < parent->ranks; rank++) {
+        tutti_ranks_add(&kin.members, rank);
+    }
+    struct tutti_meeting meeting = tutti_kin_meeting(
+        &kin, parent, invite(parent, 0, &parent->splits, sizeof parent->splits), "split");
     tutti_status status = tutti_meeting_open(&meeting, error);
     if (status == TUTTI_OK) {
         status = tutti_meeting_share(&meeting, &mine, all, sizeof mine, error);
@@ -109,7 +113,7 @@ static tutti_status share_choices(tutti_comm *parent, struct choice mine, struct
     return status;
 }
 
-static tutti_status sort_colors(const struct birth *birth, struct tutti_error *error)
+static tutti_status sort_colors(struct birth *birth, struct tutti_error *error)
 {
     tutti_comm *parent = birth->task.comm;
     struct choice all[TUTTI_MAX_RANKS];
@@ -119,7 +123,7 @@ static tutti_status sort_colors(const struct birth *birth, struct tutti_error *e
         return error->status;
     }
     if (birth->comm != NULL) {
-        seat_child(birth->comm, parent, all, salt, sizeof salt);
+        seat_child(birth, all, salt, sizeof salt);
     }
     return TUTTI_OK;
 }
@@ -134,7 +138,7 @@ static tutti_status run_birth(struct tutti_task *task, struct tutti_error *error
         return TUTTI_OK;
     }
     tutti_comm_set_unborn(task->comm, task->child);
-    tutti_status status = tutti_startup(birth->comm, &birth->trouble, error);
+    tutti_status status = tutti_startup(birth->comm, &birth->kin, &birth->trouble, error);
     tutti_comm_set_unborn(task->comm, NULL);
     return status;
 }
@@ -278,7 +282,7 @@ static tutti_status shrink(tutti_comm *parent, const int *excluded, int count,
                           "an excluded rank is %d, the caller; expected only others", parent->rank);
     }
     TUTTI_TRY(conceive_child(parent, config, true, child, &birth, error));
-    seat_child(birth->comm, parent, all, all, (size_t)parent->ranks * sizeof *all);
+    seat_child(birth, all, all, (size_t)parent->ranks * sizeof *all);
     return tutti_group_add_task(&birth->task, error);
 }
 

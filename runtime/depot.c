@@ -90,6 +90,7 @@ tutti_status tutti_network_start(tutti_comm *comm, struct tutti_error *error)
         .identity = comm->identity,
         .door = network->door,
         .mesh = comm->mesh,
+        .notice = comm->sentry.descriptor,
         .desk = world->desk,
         .mailbox = world->mailbox,
         .couriers = scribe->couriers,

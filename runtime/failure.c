@@ -6,36 +6,33 @@
 
 #include "runtime/comm.h"
 
-enum {
-    CALL_TEXT = 128
-};
-
 static uint64_t number_of(const tutti_comm *comm, uint64_t sequence)
 {
     return sequence - comm->first_sequence + 1;
 }
 
-/* A neighbour whose bridge has failed says why on its socket, which its quit word may overtake. */
-static void describe_peer(const tutti_comm *comm, char *text, size_t capacity)
+static tutti_status explain_sizes(const tutti_comm *comm, const struct tutti_dispute *dispute,
+                                  struct tutti_error *error)
 {
-    const struct tutti_mailbox *mailbox = comm->heaps.world.mailbox;
-    if (mailbox->cause == TUTTI_PEER_QUIT && tutti_comm_spans_nodes(comm)) {
-        tutti_mesh_await_farewell(comm->mesh, (int)mailbox->peer);
+    char which[40] = "a message";
+    if (dispute->message != 0) {
+        snprintf(which, sizeof which, "message %" PRIu64, dispute->message);
     }
-    tutti_mesh_describe(comm->mesh, (int)mailbox->peer, text, capacity);
+    return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
+                      "ranks disagree on %s between them: rank %d receives %" PRIu64
+                      " bytes, but rank %d sent %" PRIu64,
+                      which, comm->rank, dispute->ours.signature.high, dispute->peer,
+                      dispute->theirs.signature.high);
 }
 
 static tutti_status explain_dispute(const tutti_comm *comm, const struct tutti_dispute *dispute,
                                     struct tutti_error *error)
 {
-    char ours[CALL_TEXT];
-    char theirs[CALL_TEXT];
+    char ours[TUTTI_CALL_TEXT];
+    char theirs[TUTTI_CALL_TEXT];
     bool plan = false;
     if (dispute->ours.signature.low == 0) {
-        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
-                          "rank %d receives %" PRIu64 " bytes, but rank %d sent %" PRIu64,
-                          comm->rank, dispute->ours.signature.high, dispute->peer,
-                          dispute->theirs.signature.high);
+        return explain_sizes(comm, dispute, error);
     }
     do {
         tutti_signature_describe(dispute->ours.signature, plan, ours, sizeof ours);
@@ -53,58 +50,92 @@ static tutti_status explain_dispute(const tutti_comm *comm, const struct tutti_d
         number_of(comm, dispute->ours.sequence), comm->rank, ours, dispute->peer, theirs, which);
 }
 
-tutti_status tutti_failure_read(const tutti_comm *comm, struct tutti_error *error)
+static uint64_t load(const uint64_t *word)
+{
+    return __atomic_load_n(word, __ATOMIC_ACQUIRE);
+}
+
+/* What has ended a wait through the abort word, or will end the next one. */
+static tutti_status find_outside_cause(const tutti_comm *comm, uint64_t cause,
+                                       struct tutti_error *error)
+{
+    if (comm->verdict.is_given) {
+        *error = comm->verdict.cause;
+        return error->status;
+    }
+    if (cause == TUTTI_BRIDGE_FAILED ||
+        load(&comm->heaps.world.mailbox->abort) == TUTTI_BRIDGE_FAILED) {
+        *error = *tutti_bridge_failure(comm->network.bridge);
+        return error->status;
+    }
+    const struct tutti_logbook *own = comm->sentry.logbook;
+    return cause == TUTTI_HEALTHY
+               ? TUTTI_OK
+               : TUTTI_FAIL(error, TUTTI_ERROR_REMOTE,
+                            TUTTI_RANK_FORMAT " revoked or aborted its communicator", own->rank,
+                            own->process, own->host);
+}
+
+/* The first cause, in words that are the same on every rank that it reaches. */
+static tutti_status find_cause(const tutti_comm *comm, uint64_t cause, bool may_wait,
+                               struct tutti_error *error)
 {
     const struct tutti_mailbox *mailbox = comm->heaps.world.mailbox;
-    uint64_t cause = __atomic_load_n(&mailbox->cause, __ATOMIC_ACQUIRE);
-    if (cause == TUTTI_HEALTHY) {
-        return TUTTI_OK;
-    }
-    char call[CALL_TEXT + 40] = "a send or receive, or a wait for a signal";
-    char peer[sizeof error->text];
-    struct tutti_dispute dispute = {tutti_mesh_name(comm->mesh, (int)mailbox->peer),
-                                    {mailbox->ours, mailbox->sequence, 0},
-                                    {mailbox->theirs, mailbox->sequence, 0}};
-    if (mailbox->ours.low != 0) {
-        int used = snprintf(call, sizeof call, "collective %" PRIu64 ", ",
-                            number_of(comm, mailbox->sequence));
-        tutti_signature_describe(mailbox->ours, false, call + used, sizeof call - (size_t)used);
-    }
-    describe_peer(comm, peer, sizeof peer);
     switch (cause) {
     case TUTTI_SIGNATURE_DIFFERS:
     case TUTTI_SIZE_DIFFERS:
     case TUTTI_OVERLAP_DIFFERS:
-        return explain_dispute(comm, &dispute, error);
+        return explain_dispute(
+            comm,
+            &(struct tutti_dispute){tutti_mesh_name(comm->mesh, (int)mailbox->peer),
+                                    {mailbox->ours, mailbox->sequence, 0},
+                                    {mailbox->theirs, mailbox->sequence, 0},
+                                    mailbox->theirs.low},
+            error);
     case TUTTI_PEER_GONE:
-        return TUTTI_FAIL(error, TUTTI_ERROR_REMOTE, "%s, while rank %d waited for it in %s", peer,
-                          comm->rank, call);
     case TUTTI_PEER_QUIT:
-        return TUTTI_FAIL(error, TUTTI_ERROR_REMOTE,
-                          "rank %d waited in %s for a rank that had given up: %s", comm->rank, call,
-                          peer);
-    case TUTTI_BRIDGE_FAILED:
-        *error = *tutti_bridge_failure(comm->network.bridge);
-        return tutti_error_explain(error, "rank %d failed in %s", comm->rank, call);
+        return tutti_mesh_learn_fate(comm->mesh, (int)mailbox->peer, may_wait, error)
+                   ? error->status
+                   : TUTTI_OK;
     default:
-        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "the communicator was aborted in %s", call);
+        return find_outside_cause(comm, cause, error);
     }
 }
 
-/* Of a neighbour that is gone they get just that, which stays short however far it is passed on. */
+tutti_status tutti_failure_read(tutti_comm *comm, bool may_wait, struct tutti_error *error)
+{
+    const struct tutti_mailbox *mailbox = comm->heaps.world.mailbox;
+    uint64_t cause = load(&mailbox->cause);
+    char call[TUTTI_CALL_TEXT];
+    if (find_cause(comm, cause, may_wait, error) == TUTTI_OK) {
+        return TUTTI_OK;
+    }
+    tutti_mesh_raise_alarm(comm->mesh, error);
+    if (comm->network.bridge != NULL) {
+        tutti_bridge_fail(comm->network.bridge, error);
+    }
+    if (cause == TUTTI_HEALTHY || error->status == TUTTI_ERROR_USAGE ||
+        error->status == TUTTI_ERROR_TIMEOUT) {
+        return error->status;
+    }
+    tutti_call_describe(mailbox->ours, number_of(comm, mailbox->sequence), call, sizeof call);
+    return tutti_error_explain(error, "rank %d failed in %s", comm->rank, call);
+}
+
+void tutti_failure_impose(tutti_comm *comm, const struct tutti_error *cause)
+{
+    if (!atomic_exchange(&comm->verdict.is_claimed, true)) {
+        comm->verdict.cause = *cause;
+        comm->verdict.is_given = true;
+        __atomic_compare_exchange_n(&comm->heaps.world.mailbox->abort, &(uint64_t){0},
+                                    TUTTI_CONDEMNED, false, __ATOMIC_RELEASE, __ATOMIC_RELAXED);
+    }
+}
+
 void tutti_failure_for_peers(const tutti_comm *comm, const struct tutti_dispute *dispute,
                              struct tutti_error *error)
 {
-    const struct tutti_mailbox *mailbox = comm->heaps.world.mailbox;
-    if (dispute != NULL) {
-        explain_dispute(comm, dispute, error);
-    } else if (mailbox->cause == TUTTI_PEER_GONE || mailbox->cause == TUTTI_PEER_QUIT) {
-        describe_peer(comm, error->text, sizeof error->text);
-        error->status = TUTTI_ERROR_REMOTE;
-    } else if (mailbox->cause == TUTTI_ABORTED) {
-        tutti_error_set(error, TUTTI_ERROR_REMOTE, "rank %d revoked or aborted its communicator",
-                        comm->rank);
-    } else {
-        error->status = tutti_failure_read(comm, error);
-    }
+    error->status = dispute != NULL
+                        ? explain_dispute(comm, dispute, error)
+                        : find_cause(comm, load(&comm->heaps.world.mailbox->cause), true, error);
 }

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/system.h"
+#include "ipc/partings.h"
 #include "runtime/placement.h"
 
 enum {

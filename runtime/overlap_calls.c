@@ -68,6 +68,7 @@ static tutti_status begin(tutti_overlap *overlap, struct tutti_request *request,
     }
     TUTTI_TRY(tutti_comm_check(comm, error));
     request->root = (int)rows;
+    tutti_sentry_log(&comm->sentry, request);
     return tutti_schedule_begin(overlap, request, error);
 }
 

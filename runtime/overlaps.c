@@ -56,6 +56,41 @@ static void look_around(struct tutti_patrol *patrol)
     pthread_mutex_unlock(&overlaps->lock);
 }
 
+/* The peers that a collective has not had all chunks from. A rank that has begun its first has a
+ * signature. */
+static void find_awaited(const struct tutti_overlap *overlap, struct tutti_ranks *awaited)
+{
+    const struct tutti_world *world = overlap->queue->world;
+    const struct tutti_quay *own = &quays_of(overlap)[world->rank];
+    if (load(&own->signature.low) == 0 || load(&own->resting) != 0 || load(&own->quit) != 0) {
+        return;
+    }
+    for (uint32_t peer = 0; peer < world->ranks; peer++) {
+        if (peer != world->rank && (load(&own->gates[peer]) & TUTTI_GATE_FULL) != TUTTI_GATE_FULL) {
+            tutti_ranks_add(awaited, (int)peer);
+        }
+    }
+}
+
+bool tutti_overlaps_observe(struct tutti_overlaps *overlaps, struct tutti_wait *wait,
+                            uint64_t *work)
+{
+    bool waits = false;
+    pthread_mutex_lock(&overlaps->lock);
+    for (const struct tutti_overlap *each = overlaps->first; each != NULL && !waits;
+         each = each->next) {
+        const struct tutti_quay *own = &quays_of(each)[each->queue->world->rank];
+        find_awaited(each, &wait->awaited);
+        waits = tutti_ranks_next(&wait->awaited, 0) >= 0;
+        wait->signature =
+            (struct tutti_pair){load(&own->signature.low), load(&own->signature.high)};
+        wait->number = load(&own->ended) + 1;
+        *work = (uint64_t)(uintptr_t)each << 32 ^ wait->number ^ (uint64_t)1 << 32;
+    }
+    pthread_mutex_unlock(&overlaps->lock);
+    return waits;
+}
+
 void tutti_overlaps_add(struct tutti_overlaps *overlaps, struct tutti_overlap *overlap)
 {
     pthread_mutex_lock(&overlaps->lock);

@@ -5,6 +5,7 @@
 
 #include "ipc/commons.h"
 #include "ipc/control.h"
+#include "runtime/logbook.h"
 #include "runtime/queue.h"
 #include "runtime/reaper.h"
 #include "runtime/request.h"
@@ -52,6 +53,11 @@ void tutti_overlaps_add(struct tutti_overlaps *overlaps, struct tutti_overlap *o
 TUTTI_MUST_CHECK tutti_status tutti_overlaps_find(struct tutti_overlaps *overlaps,
                                                   const struct tutti_overlap *overlap, bool retires,
                                                   struct tutti_error *error);
+
+/* Whether a collective lacks a peer's chunks. If so it describes that wait, and gives a number
+ * above 2^32 that differs from one collective to the next. */
+bool tutti_overlaps_observe(struct tutti_overlaps *overlaps, struct tutti_wait *wait,
+                            uint64_t *work);
 
 size_t tutti_overlaps_gpu_bytes(struct tutti_overlaps *overlaps);
 

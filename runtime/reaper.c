@@ -89,10 +89,9 @@ static void prepare_process(void)
     pthread_atfork(NULL, NULL, after_fork_in_child);
 }
 
-void tutti_reaper_add(struct tutti_chore *chore)
+static void add(struct tutti_chore *chore, double deadline)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    double deadline = tutti_seconds() + CALLER_PATIENCE;
     struct tutti_error error;
     pthread_t thread;
     pthread_once(&once, prepare_process);
@@ -114,4 +113,14 @@ void tutti_reaper_add(struct tutti_chore *chore)
         tutti_wait_until(&changed, &lock, deadline);
     }
     pthread_mutex_unlock(&lock);
+}
+
+void tutti_reaper_add(struct tutti_chore *chore)
+{
+    add(chore, tutti_seconds() + CALLER_PATIENCE);
+}
+
+void tutti_reaper_post(struct tutti_chore *chore)
+{
+    add(chore, 0);
 }

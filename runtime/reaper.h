@@ -18,3 +18,6 @@ struct tutti_chore {
 
 /* Returns once the chore has been tried, or after a quarter of a second. */
 void tutti_reaper_add(struct tutti_chore *chore);
+
+/* The same, but it returns at once. */
+void tutti_reaper_post(struct tutti_chore *chore);

@@ -86,7 +86,7 @@ void tutti_signature_describe(struct tutti_pair signature, bool plan, char *text
     const struct tutti_shape *shape = &tutti_shapes[fields.kind % TUTTI_KINDS];
     if (shape->reduces) {
         snprintf(size, sizeof size, "count %" PRIu64 ", %s, %s", signature.high,
-                 tutti_type_name(fields.type), ops[fields.op]);
+                 tutti_type_name(fields.type), ops[fields.op] != NULL ? ops[fields.op] : "unknown");
     } else {
         snprintf(size, sizeof size, "%" PRIu64 " bytes", signature.high);
     }
@@ -94,9 +94,22 @@ void tutti_signature_describe(struct tutti_pair signature, bool plan, char *text
         snprintf(root, sizeof root, ", root %u", (unsigned)fields.root);
     } else if (fields.kind >= TUTTI_OVERLAP_ALL_GATHER) {
         snprintf(root, sizeof root, ", %u rows", (unsigned)fields.root);
+    } else if (fields.kind >= TUTTI_SEND) {
+        snprintf(root, sizeof root, ", peer %u", (unsigned)fields.root);
     }
     if (plan) {
         snprintf(how, sizeof how, " on %u blocks", (unsigned)fields.blocks);
     }
     snprintf(text, capacity, "%s(%s%s)%s", shape->name, size, root, how);
+}
+
+void tutti_call_describe(struct tutti_pair signature, uint64_t number, char *text, size_t capacity)
+{
+    char call[TUTTI_CALL_TEXT];
+    if (signature.low == 0) {
+        snprintf(text, capacity, "a send or receive, or a wait for a signal");
+        return;
+    }
+    tutti_signature_describe(signature, false, call, sizeof call);
+    snprintf(text, capacity, "collective %" PRIu64 ", %s", number, call);
 }

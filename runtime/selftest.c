@@ -69,7 +69,7 @@ static tutti_status run(tutti_comm *comm, float *buffers, struct tutti_error *ob
         tutti_sleep(50e-6);
     }
     TUTTI_TRY(status);
-    TUTTI_TRY(tutti_failure_read(comm, error));
+    TUTTI_TRY(tutti_failure_read(comm, true, error));
     TUTTI_TRY(
         tutti_device_clear(queue->device, world->state->tally, sizeof world->state->tally, error));
     objection->status = compare(buffers + ELEMENTS, world->ranks, objection);

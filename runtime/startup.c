@@ -188,6 +188,7 @@ static tutti_status start_on_device(tutti_comm *comm, struct tutti_meeting *meet
     bool on_gpu = tutti_device_is_gpu(comm->device);
     struct tutti_error ballot = {TUTTI_OK, ""};
     struct accord accord;
+    TUTTI_TRY(tutti_sentry_open(comm, error));
     TUTTI_TRY(tutti_device_prepare(comm->device, error));
     TUTTI_TRY(tutti_place_thread(comm->device, error));
     TUTTI_TRY(tutti_queue_open(&comm->queue, comm->device, &comm->heaps.world,
@@ -249,18 +250,11 @@ static tutti_status join_node(tutti_comm *comm, struct tutti_meeting *meeting,
         meeting->timeout, (struct tutti_lookout){tutti_meeting_check, meeting}, error);
 }
 
-tutti_status tutti_startup(tutti_comm *comm, const struct tutti_error *trouble,
-                           struct tutti_error *error)
+tutti_status tutti_startup(tutti_comm *comm, struct tutti_kin *kin,
+                           const struct tutti_error *trouble, struct tutti_error *error)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    struct tutti_meeting meeting = {comm->invitation,
-                                    comm->network.door,
-                                    comm->mesh,
-                                    "init",
-                                    comm->rank,
-                                    comm->ranks,
-                                    (double)comm->settings.of[TUTTI_SET_INIT_TIMEOUT],
-                                    .socket = -1};
+    struct tutti_meeting meeting = tutti_kin_meeting(kin, comm, comm->invitation, "init");
     pthread_once(&once, announce);
     if (trouble->status != TUTTI_OK && comm->ranks > 1) {
         tutti_log(TUTTI_LOG_WARN, "waiting to tell the other ranks that %s", trouble->text);
@@ -276,5 +270,8 @@ tutti_status tutti_startup(tutti_comm *comm, const struct tutti_error *trouble,
         tutti_device_leave(visit);
     }
     tutti_meeting_close(&meeting, status != TUTTI_OK ? error : NULL);
+    if (status == TUTTI_OK) {
+        tutti_sentry_post(comm);
+    }
     return status;
 }

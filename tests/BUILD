@@ -59,6 +59,32 @@ backend_test(
     nodes = {"TEST_NODES": "3"},
 )
 
+backend_test(
+    name = "mismatch_test",
+    threads = True,
+)
+
+backend_test(name = "deaths_test")
+
+backend_test(
+    name = "lateness_test",
+    threads = True,
+)
+
+backend_test(
+    name = "status_test",
+    data = ["//:bin"],
+    tags = ["no-sandbox"],  # which would allow no second user
+)
+
+# They measure the process's own heap and addresses, which a sanitizer takes over.
+backend_test(
+    name = "endurance_test",
+    tags = ["no-sanitizer"],
+)
+
+backend_test(name = "chaos_test")
+
 backend_test(name = "one_sided_test")
 
 backend_test(
@@ -107,17 +133,23 @@ filegroup(
     srcs = [
         "gpu-suite",
         ":arguments_test",
+        ":chaos_test",
         ":communicators_test",
         ":conformance_test",
         ":contract_test",
         ":cuda_test",
+        ":deaths_test",
+        ":endurance_test",
         ":failures_test",
         ":groups_test",
         ":large_test",
+        ":lateness_test",
         ":messages_test",
+        ":mismatch_test",
         ":nodes_test",
         ":one_sided_test",
         ":overlap_test",
+        ":status_test",
         ":windows_test",
         "//tests/frameworks",
         "//tests/nccl:abi_test",

@@ -2,10 +2,10 @@
 
 load("//tools/bazel:c.bzl", "tutti_library", "tutti_test")
 
-def simulated(machine):
+def simulated(machine, data = []):
     """The attributes that make a test run on that simulated machine."""
     return {
-        "data": ["//tests/sim"],
+        "data": ["//tests/sim"] + data,
         "env": {
             "LD_LIBRARY_PATH": "tests/sim",
             "SIM_MACHINE": machine,
@@ -13,7 +13,7 @@ def simulated(machine):
         },
     }
 
-def backend_test(name, host = True, machines = ["hgx"], deps = [], tags = [], threads = False, nodes = None):
+def backend_test(name, host = True, machines = ["hgx"], deps = [], data = [], tags = [], threads = False, nodes = None):
     """Makes NAME, which takes whatever back end it finds, and NAME_MACHINE for each machine.
 
     Args:
@@ -21,6 +21,7 @@ def backend_test(name, host = True, machines = ["hgx"], deps = [], tags = [], th
       host: whether it is of use on the host back end.
       machines: the simulated machines to run it on. The sanitizers use only the first.
       deps: beside the support library.
+      data: for all of them.
       tags: for all of them.
       threads: whether TSan is to run it on the host.
       nodes: variables that spread its ranks over nodes, for NAME_nodes and NAME_nodes_hgx.
@@ -32,7 +33,7 @@ def backend_test(name, host = True, machines = ["hgx"], deps = [], tags = [], th
         deps = deps + ["//tests/support"],
         alwayslink = True,
     )
-    common = {"deps": [name + "_main"], "srcs": [], "timeout": "long"}
+    common = {"deps": [name + "_main"], "srcs": [], "data": data, "timeout": "long"}
     tutti_test(
         name = name,
         env = {"TUTTI_BACKEND": "host"},
@@ -43,10 +44,10 @@ def backend_test(name, host = True, machines = ["hgx"], deps = [], tags = [], th
         tutti_test(
             name = name + "_" + machine,
             tags = tags + ([] if machine == machines[0] else ["no-sanitizer"]),
-            **(common | simulated(machine))
+            **(common | simulated(machine, data))
         )
     if nodes:
-        hgx = simulated("hgx")
+        hgx = simulated("hgx", data)
         tutti_test(name = name + "_nodes", env = {"TUTTI_BACKEND": "host"} | nodes, tags = tags, **common)
         tutti_test(
             name = name + "_nodes_hgx",

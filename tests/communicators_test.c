@@ -199,25 +199,6 @@ static void fixed_id_body(struct rank *rank)
     }
 }
 
-static void cycles_body(struct rank *rank)
-{
-    int descriptors = 0;
-    int threads = 0;
-    for (int cycle = 0; cycle < 30; cycle++) {
-        tutti_comm *comm = rank_create_comm(rank, NULL);
-        check_sum(rank, comm, 10);
-        rank_barrier(rank);
-        CHECK_OK(cycle % 2 == 0 ? tutti_comm_destroy(comm) : tutti_comm_abort(comm));
-        if (cycle == 1) {
-            tutti_sleep(0.3);
-            descriptors = count_entries("/proc/self/fd");
-            threads = count_entries("/proc/self/task");
-        }
-    }
-    CHECK_EVENTUALLY(count_entries("/proc/self/fd") <= descriptors);
-    CHECK_EVENTUALLY(count_entries("/proc/self/task") <= threads);
-}
-
 TEST(split_by_color_and_key)
 {
     job_run((struct job){5, .body = split_body});
@@ -264,11 +245,6 @@ TEST(a_fixed_id_need_not_be_passed_on)
                          .settings = {"NCCL_COMM_ID=127.0.0.1:29417"}});
 }
 
-TEST(cycles_leave_no_descriptor_or_thread)
-{
-    job_run((struct job){3, cycles_body, .bare = true});
-}
-
 TEST_MAIN(cmocka_unit_test(split_by_color_and_key),
           cmocka_unit_test(shrink_needs_only_the_survivors),
           cmocka_unit_test(nonblocking_init_and_split_then_another_thread_20_times),
@@ -276,5 +252,4 @@ TEST_MAIN(cmocka_unit_test(split_by_color_and_key),
           cmocka_unit_test(a_dropped_split_leaves_no_trace_and_abort_ends_a_childs_init),
           cmocka_unit_test(many_communicators_with_a_stream_each),
           cmocka_unit_test(ranks_agree_on_settings_that_differ),
-          cmocka_unit_test(a_fixed_id_need_not_be_passed_on),
-          cmocka_unit_test(cycles_leave_no_descriptor_or_thread))
+          cmocka_unit_test(a_fixed_id_need_not_be_passed_on))

@@ -1,68 +1,12 @@
-/* Calls that cannot finish: each ends, says why, and poisons its output. */
-#include <signal.h>
-#include <stdlib.h>
-#include <unistd.h>
-
-#include "tests/support/calls.h"
+/* Abort and revoke end calls that cannot finish, and need no peer for it. */
+#include "tests/support/faults.h"
 
 enum {
     SMALL = 16,
     LARGE = 400000
 };
 
-static void give_up(struct rank *rank, void *buffer)
-{
-    CHECK_OK(tutti_comm_abort(rank->comm));
-    rank->comm = NULL;
-    buffer_free(rank, buffer);
-}
-
-static void mismatch_body(struct rank *rank)
-{
-    const struct {
-        struct call usual;
-        struct call odd;
-        const char *text;
-    } cases[] = {
-        {{ALL_REDUCE, TUTTI_INT32, .count = SMALL},
-         {ALL_REDUCE, TUTTI_INT32, .count = SMALL + 1},
-         "count 17"},
-        {{ALL_REDUCE, TUTTI_INT32, .count = SMALL},
-         {ALL_REDUCE, TUTTI_INT32, .count = LARGE},
-         "count 400000"},
-        {{ALL_REDUCE, TUTTI_INT32, .count = LARGE},
-         {ALL_REDUCE, TUTTI_FLOAT32, .count = LARGE},
-         "float32"},
-        {{ALL_REDUCE, TUTTI_INT32, .count = SMALL},
-         {ALL_REDUCE, TUTTI_INT32, TUTTI_MAX, .count = SMALL},
-         "max"},
-        {{ALL_REDUCE, TUTTI_INT32, .count = LARGE},
-         {ALL_GATHER, TUTTI_INT32, .count = LARGE},
-         "all_gather"},
-        {{BROADCAST, TUTTI_INT32, .count = SMALL},
-         {BROADCAST, TUTTI_INT32, .count = SMALL, .root = 2},
-         "root 2"},
-    };
-    int32_t *input = ramp_allocate(rank, LARGE, 0, 1);
-    int32_t *output = buffer_allocate(rank, 3 * LARGE * sizeof *output);
-    for (size_t index = 0; index < TUTTI_COUNT(cases); index++) {
-        const struct call *call = rank->number == 2 ? &cases[index].odd : &cases[index].usual;
-        tutti_comm *comm = rank_create_comm(rank, NULL);
-        check_sum_in(rank, comm, output, LARGE);
-        tutti_status issued = call_issue(comm, call, input, output, call->op, rank->stream);
-        CHECK_STATUS(outcome_of(rank, comm, issued), TUTTI_ERROR_USAGE, cases[index].text);
-        CHECK_STATUS(tutti_barrier(comm, rank->stream), TUTTI_ERROR_USAGE,
-                     "disagree on collective 2");
-        CHECK(buffer_holds_byte(rank, output, 0xff, call->count * sizeof *output));
-        CHECK(ramp_matches(rank, input, LARGE, 0, 1));
-        rank_barrier(rank);
-        CHECK_OK(tutti_comm_abort(comm));
-    }
-    buffer_free(rank, input);
-    buffer_free(rank, output);
-}
-
-/* Rank 2 leaves in the way that the argument gives. The others gather in place without it. */
+/* Rank 2 aborts. The others gather in place without it. */
 static void absent_body(struct rank *rank)
 {
     const int excluded = 2;
@@ -70,16 +14,10 @@ static void absent_body(struct rank *rank)
     int32_t *own = buffer + rank->number * LARGE;
     tutti_comm *child;
     rank_barrier(rank);
-    if (rank->number == excluded && rank->argument == NULL) {
-        give_up(rank, buffer);
-        return;
-    }
     if (rank->number == excluded) {
-        if (fork() == 0) { /* a child that outlives it must not hide its death */
-            sleep(3);
-            _exit(0);
-        }
-        raise(SIGKILL);
+        rank_give_up(rank);
+        buffer_free(rank, buffer);
+        return;
     }
     tutti_status issued =
         tutti_all_gather(rank->comm, own, buffer, LARGE, TUTTI_INT32, rank->stream);
@@ -92,7 +30,8 @@ static void absent_body(struct rank *rank)
     CHECK_OK(tutti_comm_shrink(rank->comm, &excluded, 1, NULL, &child));
     check_sum(rank, child, LARGE);
     CHECK_OK(tutti_comm_destroy(child));
-    give_up(rank, buffer);
+    rank_give_up(rank);
+    buffer_free(rank, buffer);
 }
 
 struct rescue {
@@ -151,19 +90,71 @@ static void rescue_body(struct rank *rank)
     CHECK_OK(tutti_memory_free(buffer));
 }
 
-static void late_body(struct rank *rank)
+struct pair {
+    tutti_comm *comms[2];
+    int first; /* to be aborted */
+};
+
+static void *abort_both(void *argument)
 {
-    int32_t *buffer = buffer_allocate(rank, LARGE * sizeof *buffer);
-    for (int late = 0; late < 2; late++) {
-        tutti_sleep(rank->number == late ? 0.5 : 0);
-        check_sum_in(rank, rank->comm, buffer, late == 0 ? SMALL : LARGE);
+    const struct pair *pair = argument;
+    tutti_sleep(0.3);
+    for (int turn = 0; turn < 2; turn++) {
+        double start = tutti_seconds();
+        CHECK_OK(tutti_comm_abort(pair->comms[(pair->first + turn) % 2]));
+        CHECK_PROMPT(start);
     }
+    return NULL;
+}
+
+/* Rank 0 waits in two communicators, while its peer is stopped and can be of no help. */
+static void two_waits_body(struct rank *rank)
+{
+    int32_t *buffer = ramp_allocate(rank, 2 * LARGE, 0, 1);
+    struct pair pair = {{rank_create_comm(rank, NULL), rank_create_comm(rank, NULL)},
+                        *(const int *)rank->argument};
+    pthread_t thread;
+    rank_barrier(rank);
+    double start = tutti_seconds();
+    CHECK(pthread_create(&thread, NULL, abort_both, &pair) == 0);
+    if (rank->number == 1) {
+        rank_stop(1.5);
+    }
+    for (int index = 0; index < (rank->device >= 0 ? 2 : 1) && rank->number == 0; index++) {
+        int32_t *own = buffer + index * LARGE;
+        tutti_all_reduce(pair.comms[index], own, own, LARGE, TUTTI_INT32, TUTTI_SUM, rank->stream);
+    }
+    pthread_join(thread, NULL);
+    if (rank->number == 0) {
+        CHECK(buffer_holds_byte(rank, buffer, 0xff,
+                                (rank->device >= 0 ? 2 : 1) * LARGE * sizeof *buffer));
+        CHECK_PROMPT(start + 0.3);
+    }
+    check_sum_in(rank, rank->comm, buffer, LARGE);
     buffer_free(rank, buffer);
 }
 
-TEST(ranks_that_disagree_all_get_an_error)
+/* Rank 0 revokes alone, and its peers' call fails for that. All can still split. */
+static void lone_revoke_body(struct rank *rank)
 {
-    job_run((struct job){3, mismatch_body, .bare = true, .warning = "but rank 2 called"});
+    int32_t *buffer = ramp_allocate(rank, LARGE, 0, 1);
+    struct rescue rescue = {rank->comm, NULL, true};
+    tutti_comm *child;
+    pthread_t thread;
+    rank_barrier(rank);
+    CHECK(rank->number != 0 || pthread_create(&thread, NULL, rescue_later, &rescue) == 0);
+    tutti_status issued = tutti_receive(rank->comm, buffer, LARGE, TUTTI_INT32,
+                                        (rank->number + 1) % rank->ranks, rank->stream);
+    if (rank->number == 0) {
+        pthread_join(thread, NULL);
+    } else {
+        CHECK_STATUS(outcome_of(rank, rank->comm, issued), TUTTI_ERROR_REMOTE, "rank 0 (pid");
+    }
+    CHECK_OK(tutti_comm_split(rank->comm, 0, 0, NULL, &child));
+    rank_give_up(rank);
+    rank->comm = child;
+    check_sum_in(rank, child, buffer, LARGE);
+    buffer_free(rank, buffer);
 }
 
 TEST(a_rank_that_aborted_is_named_and_the_others_go_on)
@@ -171,25 +162,26 @@ TEST(a_rank_that_aborted_is_named_and_the_others_go_on)
     job_run((struct job){3, absent_body, .warning = "aborted its communicator"});
 }
 
-TEST(a_killed_rank_is_named_and_the_others_go_on)
-{
-    SKIP_UNLESS(getenv("CUDA_MPS_PIPE_DIRECTORY") == NULL, "killing a client can break MPS");
-    job_run((struct job){3, absent_body, "killed", .doomed = 1U << 2,
-                         .warning = "exited or was killed"});
-}
-
 TEST(abort_and_revoke_end_a_waiting_call_from_another_thread)
 {
     job_run((struct job){2, rescue_body, .bare = true, .warning = "revoked"});
 }
 
-TEST(a_late_rank_is_no_error)
+TEST(abort_needs_no_peer_in_either_order)
 {
-    job_run((struct job){3, .body = late_body});
+    for (int first = 0; first < 2; first++) {
+        job_run((struct job){2, two_waits_body, &first, .warning = ""});
+    }
+    job_run((struct job){2, two_waits_body, &(int){1}, .warning = "", .nodes = "ab"});
 }
 
-TEST_MAIN(cmocka_unit_test(ranks_that_disagree_all_get_an_error),
-          cmocka_unit_test(a_rank_that_aborted_is_named_and_the_others_go_on),
-          cmocka_unit_test(a_killed_rank_is_named_and_the_others_go_on),
+TEST(all_can_split_after_one_has_revoked)
+{
+    job_run((struct job){3, lone_revoke_body, .warning = "revoked"});
+    job_run((struct job){.body = lone_revoke_body, .warning = "revoked", .nodes = "abb"});
+}
+
+TEST_MAIN(cmocka_unit_test(a_rank_that_aborted_is_named_and_the_others_go_on),
           cmocka_unit_test(abort_and_revoke_end_a_waiting_call_from_another_thread),
-          cmocka_unit_test(a_late_rank_is_no_error))
+          cmocka_unit_test(abort_needs_no_peer_in_either_order),
+          cmocka_unit_test(all_can_split_after_one_has_revoked))

@@ -1,6 +1,5 @@
 /* The algorithms and the transports across nodes, beyond what the conformance suite shows. */
 #include <linux/capability.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -8,6 +7,7 @@
 #include <unistd.h>
 
 #include "tests/support/calls.h"
+#include "tests/support/faults.h"
 
 enum {
     KIB = 1024,
@@ -187,65 +187,6 @@ static void departed_body(struct rank *rank)
     buffer_free(rank, buffer);
 }
 
-static void expect_failure(struct rank *rank, size_t count, tutti_status status, const char *text)
-{
-    int32_t *buffer = ramp_allocate(rank, count, 0, 1);
-    tutti_status issued =
-        tutti_all_reduce(rank->comm, buffer, buffer, count, TUTTI_INT32, TUTTI_SUM, rank->stream);
-    tutti_status outcome = outcome_of(rank, rank->comm, issued);
-    CHECK(outcome == status || outcome == TUTTI_ERROR_REMOTE);
-    CHECK_STATUS(outcome, outcome, text);
-    CHECK(buffer_holds_byte(rank, buffer, 0xff, count * sizeof *buffer));
-    buffer_free(rank, buffer);
-}
-
-static void drop_comm(struct rank *rank)
-{
-    CHECK_OK(tutti_comm_abort(rank->comm));
-    rank->comm = NULL;
-}
-
-/* The last rank is no gate of a small call, so the other nodes hear of it only at second hand. */
-static void killed_body(struct rank *rank)
-{
-    int last = rank->ranks - 1;
-    tutti_comm *survivors;
-    if (rank->argument != NULL) {
-        check_sum(rank, rank->comm, 100 * KIB);
-    }
-    rank_barrier(rank);
-    if (rank->number == last) {
-        raise(SIGKILL);
-    }
-    expect_failure(rank, rank->argument != NULL ? 100 * KIB : 10, TUTTI_ERROR_REMOTE,
-                   "rank 4 (pid");
-    CHECK_OK(tutti_comm_shrink(rank->comm, &last, 1, NULL, &survivors));
-    drop_comm(rank);
-    rank->comm = survivors;
-    check_sum(rank, survivors, 100 * KIB);
-}
-
-/* The argument is the rank that dies before the split. */
-static void split_body(struct rank *rank)
-{
-    tutti_comm *child;
-    rank_barrier(rank);
-    if (rank->number == *(const int *)rank->argument) {
-        raise(SIGKILL);
-    }
-    CHECK_STATUS(tutti_comm_split(rank->comm, 0, 0, NULL, &child), TUTTI_ERROR_REMOTE, "");
-    drop_comm(rank);
-}
-
-static void mismatch_body(struct rank *rank)
-{
-    bool is_odd = comm_property(rank->comm, TUTTI_NODE) == 1;
-    expect_failure(rank, is_odd ? *(const size_t *)rank->argument : 100, TUTTI_ERROR_USAGE,
-                   "ranks disagree on collective 1");
-    rank_barrier(rank);
-    drop_comm(rank);
-}
-
 static void *abort_later(void *comm)
 {
     tutti_sleep(0.2);
@@ -268,7 +209,7 @@ static void pending_body(struct rank *rank)
     } else {
         CHECK_STATUS(outcome_of(rank, rank->comm, issued), TUTTI_ERROR_REMOTE,
                      "aborted its communicator");
-        drop_comm(rank);
+        rank_give_up(rank);
     }
     CHECK(buffer_holds_byte(rank, buffer, 0xff, 10 * sizeof *buffer));
     buffer_free(rank, buffer);
@@ -283,7 +224,7 @@ static void cycles_body(struct rank *rank)
         check_sum(rank, rank->comm, 1000);
         pass_round(rank, rank->comm, 1000);
         rank_barrier(rank);
-        drop_comm(rank);
+        rank_give_up(rank);
         if (cycle == 0) {
             tutti_sleep(0.3);
             descriptors = count_entries("/proc/self/fd");
@@ -386,49 +327,6 @@ TEST(a_sender_that_has_finished_and_left_is_no_error)
     job_run((struct job){.body = departed_body, .nodes = "ab"});
 }
 
-TEST(a_killed_rank_is_named_on_every_node_and_the_rest_go_on)
-{
-    SKIP_UNLESS(getenv("CUDA_MPS_PIPE_DIRECTORY") == NULL, "killing a client can break MPS");
-    job_run(
-        (struct job){.body = killed_body, .nodes = "aabcc", .doomed = 1 << 4, .warning = "rank 4"});
-    job_run(
-        (struct job){.body = killed_body, .nodes = "aabbc", .doomed = 1 << 4, .warning = "rank 4"});
-    job_run((struct job){.body = killed_body,
-                         .nodes = "aabcc",
-                         .doomed = 1 << 4,
-                         .warning = "rank 4",
-                         .argument = "connected"});
-}
-
-TEST(a_split_fails_if_its_host_or_a_neighbour_is_dead)
-{
-    SKIP_UNLESS(getenv("CUDA_MPS_PIPE_DIRECTORY") == NULL, "killing a client can break MPS");
-    job_run((struct job){.body = split_body,
-                         .argument = &(int){0},
-                         .nodes = "abb",
-                         .doomed = 1,
-                         .warning = "is gone"});
-    job_run((struct job){.body = split_body,
-                         .argument = &(int){2},
-                         .nodes = "abb",
-                         .doomed = 4,
-                         .warning = "rank 2 (pid"});
-}
-
-TEST(nodes_that_disagree_get_an_error)
-{
-    const size_t counts[] = {101, MIB};
-    for (size_t index = 0; index < TUTTI_COUNT(counts); index++) {
-        struct job job = {.body = mismatch_body,
-                          .argument = &counts[index],
-                          .nodes = "aabb",
-                          .warning = "disagree"};
-        job_run(job);
-        job.nodes = "abcdef";
-        job_run(job);
-    }
-}
-
 TEST(an_abort_ends_the_peers_pending_receive)
 {
     job_run((struct job){.body = pending_body, .nodes = "ab", .warning = "aborted"});
@@ -458,9 +356,6 @@ TEST_MAIN(cmocka_unit_test(uneven_nodes_in_any_order), cmocka_unit_test(trees_of
           cmocka_unit_test(short_sends_are_resumed), cmocka_unit_test(sends_with_no_copy),
           cmocka_unit_test(a_low_memlock_limit_is_named_and_done_without),
           cmocka_unit_test(a_sender_that_has_finished_and_left_is_no_error),
-          cmocka_unit_test(a_killed_rank_is_named_on_every_node_and_the_rest_go_on),
-          cmocka_unit_test(a_split_fails_if_its_host_or_a_neighbour_is_dead),
-          cmocka_unit_test(nodes_that_disagree_get_an_error),
           cmocka_unit_test(an_abort_ends_the_peers_pending_receive),
           cmocka_unit_test(no_descriptor_or_thread_is_left_behind),
           cmocka_unit_test(a_group_past_the_limit_is_refused))

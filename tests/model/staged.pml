@@ -28,23 +28,22 @@
 #define STOPPED_CLOCK 12      /* progress words of an earlier call count in this one */
 #define STEP_AFTER_FAILURE 13 /* a block goes on, and publishes, after a failed wait */
 #define NO_MEETING 14         /* a rank leaves while the switch may still read its heap */
-#define UNCHECKED_QUITTERS 15 /* a sum is trusted though a peer has given up */
+#define ONE_MEETING 15        /* a sum is trusted though a peer may have been killed before it */
 
-/* In the order of tutti_staged_run. One more step, with no moves, is tutti_meet_peers. */
+/* In the order of tutti_staged_run. The steps after the last, with no moves, are tutti_meet_peers. */
 #define SIGNING 2
 #define PUBLISHING_FIRST 3
 #define CHECKING 4
 #define AWAITING 5
 #define PUBLISHING_LAST 6
 #define MOVING 7
-#define CHECKING_QUITTERS 8
 
 /* plan_rounds, of runtime/plan.c, and tutti_staged_steps. Six rounds reuse two of four slots. */
 #define LAG (self.kind & LONG -> 2 : 1)
 #define ROUNDS (self.kind & LONG -> 6 : 1)
 #define HOPS (self.receivers != 0 -> 2 : 1)
 #define STEPS (ROUNDS + HOPS * LAG)
-#define ADVANCE (self.kind == ELSEWHERE || BUG == STOPPED_CLOCK -> 0 : STEPS)
+#define ADVANCE (self.kind == ELSEWHERE || BUG == STOPPED_CLOCK -> 0 : STEPS + 1)
 #define SWITCH_REDUCES ((self.kind & (SWITCH_REDUCE_SCATTER | SWITCH_ALL_REDUCE)) != 0)
 
 /* tutti_slot */
@@ -64,19 +63,13 @@
 
 /* tutti_await_peers */
 #define PROGRESS(holder, sender) progress[(holder * BLOCKS + thread) * RANKS + sender]
-#define NEEDED (me.step == STEPS -> STEPS : me.step + (BUG != EARLY_STEP) - LAG)
+#define NEEDED (me.step >= STEPS -> me.step : me.step + (BUG != EARLY_STEP) - LAG)
 #define IS_BEHIND(peer) (PROGRESS(rank, peer) < self.counter + NEEDED)
 #define AWAITED (me.phase == CHECKING || me.phase == AWAITING -> PEERS : 0)
 #define MISSING (me.phase == CHECKING -> UNSIGNED : PEERS & THOSE(IS_BEHIND))
 
-/* A rank that has finished or failed may unbind its heap from the switch at once. The memory of a
- * killed one is assumed to stay bound, and the protocol depends on that: with DEATH_UNBINDS a
- * SWITCH_REDUCE_SCATTER breaks RIGHT_RESULT. */
-#ifdef DEATH_UNBINDS
+/* The heap of a rank that has finished, failed or been killed may leave the switch at once. */
 #define IS_UNBOUND(peer) ranks[peer].stopped
-#else
-#define IS_UNBOUND(peer) (ranks[peer].stopped && !ranks[peer].killed)
-#endif
 
 #include "call.pml"
 
@@ -143,8 +136,8 @@ inline forget_heap()
                  me.phase == PUBLISHING_LAST && LAG == 2 && me.step > 0 && me.step + 1 < STEPS || \
                  me.phase == MOVING)
 #define MEETS (SWITCH_REDUCES && BUG != NO_MEETING)
-#define IN_MEETING (me.phase == PUBLISHING_FIRST || me.phase == AWAITING || \
-                    me.phase == CHECKING_QUITTERS)
+#define MEETS_AGAIN (me.step == STEPS && HOPS == 1 && BUG != ONE_MEETING)
+#define IN_MEETING (me.phase == PUBLISHING_FIRST || me.phase == AWAITING)
 
 /* The control flow of tutti_staged_run: on to the next phase that this step has. */
 inline proceed()
@@ -154,6 +147,13 @@ inline proceed()
         me.phase = CHECKING;
         break
     :: self.kind == ELSEWHERE && me.phase == CHECKING || me.step == STEPS && !MEETS ->
+        arrive();
+        break
+    :: MEETS && MEETS_AGAIN && me.phase == AWAITING ->
+        me.step++;
+        me.phase = PUBLISHING_FIRST;
+        break
+    :: MEETS && !MEETS_AGAIN && me.step >= STEPS && me.phase == AWAITING ->
         arrive();
         break
     :: else ->
@@ -274,18 +274,6 @@ inline move()
     me.phase = PUBLISHING_FIRST - 1
 }
 
-#define QUIT_IN_THIS_CALL(peer) (ranks[peer].quit == self.call + 1)
-
-/* tutti_check_quitters */
-inline check_quitters()
-{
-    if
-    :: THOSE(QUIT_IN_THIS_CALL) != 0 && BUG != UNCHECKED_QUITTERS -> give_up()
-    :: else
-    fi;
-    arrive()
-}
-
 inline fail_wait()
 {
 #if BUG == STEP_AFTER_FAILURE
@@ -307,6 +295,5 @@ end:
     :: shared_step()
     :: d_step { me.phase == AWAITING && MISSING == 0 -> proceed() }
     :: d_step { me.phase == MOVING -> move(); proceed() }
-    :: d_step { me.phase == CHECKING_QUITTERS -> check_quitters() }
     od
 }

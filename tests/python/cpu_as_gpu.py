@@ -26,11 +26,22 @@ class _CpuForCuda(TorchFunctionMode):
         return function(*map(_on_cpu, arguments), **options)
 
 
+def _in_mode(function):
+    """PyTorch leaves a mode while it runs a backward pass."""
+
+    def run(*arguments, **options):
+        with _CpuForCuda():
+            return function(*arguments, **options)
+
+    return run
+
+
 def pretend():
     """For the rest of the process."""
     from megatron.core.tensor_parallel import random
 
     _CpuForCuda().__enter__()
+    torch.autograd._engine_run_backward = _in_mode(torch.autograd._engine_run_backward)
     torch.Tensor.cuda = torch.nn.Module.cuda = lambda self, *device, **options: self
     torch.cuda.current_device = lambda: 0
     torch.cuda.device_count = lambda: 1

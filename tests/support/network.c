@@ -9,6 +9,7 @@
 #include "tests/support/job.h"
 
 static int hosts[NETWORK_HOSTS];
+static int middle; /* where the switch is */
 
 bool network_configure(const char *format, ...)
 {
@@ -45,7 +46,7 @@ static int new_namespace(void)
 /* ip(8) inherits the namespaces' descriptors, and so can name them. */
 static bool build(void)
 {
-    int middle = new_namespace();
+    middle = new_namespace();
     if (middle < 0 && become_root_of_new_namespace()) {
         middle = new_namespace();
     }
@@ -80,4 +81,13 @@ bool network_exists(void)
 void network_enter(int host)
 {
     CHECK(setns(hosts[host], CLONE_NEWNET) == 0);
+}
+
+void network_plug(int host, bool plugged)
+{
+    int home = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
+    CHECK(setns(middle, CLONE_NEWNET) == 0);
+    CHECK(network_configure("link set port%d %s", host, plugged ? "master switch" : "nomaster"));
+    CHECK(setns(home, CLONE_NEWNET) == 0);
+    tutti_close(&home);
 }

@@ -17,5 +17,8 @@ bool network_exists(void);
 /* Moves the calling thread. */
 void network_enter(int host);
 
+/* Takes a host's cable out of the switch, or puts it back. The host is not told. */
+void network_plug(int host, bool plugged);
+
 /* Runs ip(8) on the calling thread's host, with commands that semicolons separate. */
 TUTTI_PRINTF(1) bool network_configure(const char *format, ...);

@@ -19,6 +19,7 @@ tutti_binary(
         "main.c",
         "run.c",
         "settings.c",
+        "status.c",
         "topo.c",
     ],
     visibility = ["//visibility:public"],
@@ -27,6 +28,7 @@ tutti_binary(
         "//base",
         "//tools/bench",
         "//tools/doctor",
+        "//tools/status",
         "//topology",
     ],
 )

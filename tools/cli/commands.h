@@ -4,4 +4,5 @@
 int doctor_command(int argc, char **argv);
 int run_command(int argc, char **argv);
 int settings_command(int argc, char **argv);
+int status_command(int argc, char **argv);
 int topo_command(int argc, char **argv);

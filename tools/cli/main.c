@@ -13,6 +13,7 @@ static const struct {
     {"run", run_command, "run a program with Tutti in place of NCCL"},
     {"bench", bench_command, "check and time collectives, alone or beside NCCL"},
     {"doctor", doctor_command, "check the machine, and say how to mend what is wrong"},
+    {"status", status_command, "show what a running job waits for"},
     {"topo", topo_command, "show the machine's GPUs, links and NICs"},
     {"settings", settings_command, "list the environment variables"},
 };

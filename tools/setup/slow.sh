@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# The tests that Bazel cannot run by itself: on soft-RoCE in a guest, and the fuzzer. Sourced by ./dev.
+# The tests that Bazel cannot run by itself: on soft-RoCE in a guest, the models and the fuzzer.
+# Sourced by ./dev.
 
 # check NAME COMMAND...: counts the command's test cases or, if it has none, the command itself.
 check() {
@@ -32,10 +33,19 @@ test_rdma() {
 
 fuzz_frames() {
   "$1/bin/clang" -std=c11 -D_GNU_SOURCE -g -O1 -I. -Iinclude -fsanitize=fuzzer,address,undefined \
-    -fno-sanitize-recover=all -o .dev/fuzz-frames tests/fuzz/frames.c multinode/{frames,roll}.c \
-    ipc/socket.c base/{error,system}.c &&
+    -fno-sanitize-recover=all -o .dev/fuzz-frames tests/fuzz/frames.c multinode/{frames,roll,silence}.c \
+    ipc/socket.c base/{error,ranks,settings,settings_table,system}.c &&
     .dev/fuzz-frames -seed=1 -runs=200000 -use_value_profile=1 -max_len=2048 -len_control=0 \
       -malloc_limit_mb=8 -artifact_prefix=.dev/
+}
+
+test_models() {
+  if ! have spin && ! want_packages spin; then
+    echo "skipped: the protocols' models, which need Spin"
+    skipped=$((skipped + 1))
+    return
+  fi
+  check models tests/model/check.sh "$(command -v spin)"
 }
 
 test_fuzzer() {

@@ -1,0 +1,38 @@
+/* A set of a communicator's ranks, and how messages name ranks. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "tutti.h"
+
+/* For printf: the rank, its process and its host. */
+#define TUTTI_RANK_FORMAT "rank %d (pid %d on %.64s)"
+
+enum {
+    TUTTI_RANK_WORDS = TUTTI_MAX_RANKS / 64
+};
+
+struct tutti_ranks {
+    uint64_t bits[TUTTI_RANK_WORDS];
+};
+
+static inline void tutti_ranks_add(struct tutti_ranks *ranks, int rank)
+{
+    ranks->bits[rank / 64] |= (uint64_t)1 << rank % 64;
+}
+
+static inline bool tutti_ranks_have(const struct tutti_ranks *ranks, int rank)
+{
+    return (ranks->bits[rank / 64] >> rank % 64 & 1) != 0;
+}
+
+/* The lowest member from `rank` on, or -1. */
+int tutti_ranks_next(const struct tutti_ranks *ranks, int rank);
+
+/* Such as "1, 4 to 7". */
+void tutti_ranks_describe(const struct tutti_ranks *ranks, char *text, size_t capacity);
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define TUTTI_FOR_RANKS(rank, ranks) \
+    for (int rank = tutti_ranks_next(ranks, 0); rank >= 0; rank = tutti_ranks_next(ranks, rank + 1))
+// NOLINTEND(bugprone-macro-parentheses)

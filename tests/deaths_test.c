@@ -1,0 +1,245 @@
+/* A rank that dies, or whose node does, is named to all who need it. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "tests/support/calls.h"
+#include "tests/support/faults.h"
+#include "tests/support/network.h"
+
+enum {
+    SMALL = 16,
+    LARGE = 100000,
+    BYTES = LARGE * sizeof(int32_t)
+};
+
+enum scene {
+    SMALL_SUM,
+    LARGE_SUM,
+    SUM_IN_A_WINDOW,
+    SUM_IN_A_GRAPH,
+    PIPELINE, /* each rank waits for the next one, so only one sees the death itself */
+    SCENES
+};
+
+static tutti_status play(const struct rank *rank, enum scene scene, int32_t *buffer)
+{
+    size_t count = scene == SMALL_SUM ? SMALL : LARGE;
+    bool captures = scene == SUM_IN_A_GRAPH && rank->device >= 0;
+    if (captures) {
+        capture_begin(rank);
+    }
+    tutti_status issued =
+        scene == PIPELINE
+            ? tutti_receive(rank->comm, buffer, count, TUTTI_INT32, rank->number + 1, rank->stream)
+            : tutti_all_reduce(rank->comm, buffer, buffer, count, TUTTI_INT32, TUTTI_SUM,
+                               rank->stream);
+    if (captures) {
+        CUgraphExec graph = capture_end(rank);
+        CHECK_CUDA(cuGraphLaunch, graph, rank->stream);
+        rank_synchronize(rank);
+        CHECK_CUDA(cuGraphExecDestroy, graph);
+    }
+    CHECK(buffer_holds_byte(rank, buffer, 0xff, count * sizeof *buffer));
+    return outcome_of(rank, rank->comm, issued);
+}
+
+static void go_on_without(struct rank *rank, int lost, int32_t *buffer)
+{
+    tutti_comm *survivors;
+    CHECK_OK(tutti_comm_shrink(rank->comm, &lost, 1, NULL, &survivors));
+    rank_give_up(rank);
+    rank->comm = survivors;
+    check_sum_in(rank, survivors, buffer, LARGE);
+}
+
+/* The last rank dies when the others have begun to wait. */
+static void killed_body(struct rank *rank)
+{
+    const double delay = 0.15;
+    enum scene scene = *(const enum scene *)rank->argument;
+    int last = rank->ranks - 1;
+    tutti_window *window;
+    int32_t *buffer;
+    CHECK_OK(tutti_memory_allocate((void **)&buffer, BYTES));
+    if (scene == SUM_IN_A_WINDOW) {
+        CHECK_OK(tutti_window_register(rank->comm, buffer, BYTES, &window));
+    }
+    check_sum_in(rank, rank->comm, buffer, scene == LARGE_SUM ? LARGE : SMALL);
+    const char *name = rank_name(rank, last);
+    double death = tutti_seconds() + delay;
+    if (rank->number == last) {
+        tutti_sleep(delay);
+        rank_die();
+    }
+    CHECK_STATUS(play(rank, scene, buffer), TUTTI_ERROR_REMOTE, name);
+    CHECK_PROMPT(death);
+    CHECK_STATUS(tutti_barrier(rank->comm, rank->stream), TUTTI_ERROR_REMOTE, name);
+    go_on_without(rank, last, buffer);
+    CHECK_OK(tutti_memory_free(buffer));
+}
+
+/* Ranks 0 and 1 have no need of rank 2. */
+static void bystanders_body(struct rank *rank)
+{
+    int32_t *buffer = ramp_allocate(rank, SMALL, rank->number, 1);
+    rank_barrier(rank);
+    if (rank->number == 2) {
+        rank_die();
+    }
+    tutti_sleep(0.2 + 0.1 * rank->number);
+    CHECK_OK(rank->number == 0
+                 ? tutti_receive(rank->comm, buffer, SMALL, TUTTI_INT32, 1, rank->stream)
+                 : tutti_send(rank->comm, buffer, SMALL, TUTTI_INT32, 0, rank->stream));
+    CHECK(ramp_matches(rank, buffer, SMALL, 1, 1));
+    buffer_free(rank, buffer);
+}
+
+struct meeting {
+    int victim;
+    bool shrinks;
+};
+
+static void reunion_body(struct rank *rank)
+{
+    const struct meeting *meeting = rank->argument;
+    const char *name = rank_name(rank, meeting->victim);
+    double start = tutti_seconds();
+    tutti_comm *child;
+    if (rank->number == meeting->victim) {
+        rank_die();
+    }
+    CHECK_STATUS(meeting->shrinks ? tutti_comm_shrink(rank->comm, NULL, 0, NULL, &child)
+                                  : tutti_comm_split(rank->comm, 0, 0, NULL, &child),
+                 TUTTI_ERROR_REMOTE, name);
+    CHECK_PROMPT(start);
+    rank_give_up(rank);
+}
+
+static void *die_soon(void *unused)
+{
+    tutti_sleep(0.4);
+    rank_die();
+    return unused;
+}
+
+/* The victim comes first, and so hosts its node's hub. One more rank never comes. */
+static void init_body(struct rank *rank)
+{
+    int victim = *(const int *)rank->argument;
+    tutti_id id = rank_share_id(rank);
+    const char *name = rank_name(rank, victim);
+    double death = tutti_seconds() + 0.4;
+    pthread_t thread;
+    CHECK(rank->number != victim || pthread_create(&thread, NULL, die_soon, NULL) == 0);
+    tutti_sleep(rank->number == victim ? 0 : 0.1);
+    CHECK_STATUS(tutti_comm_create(&rank->comm, &id, rank->number, rank->ranks + 1, NULL),
+                 TUTTI_ERROR_REMOTE, name);
+    CHECK_PROMPT(death);
+}
+
+/* The last rank's node is cut off. The argument is the size of a first message to it, in place of a
+ * sum, which its sender has to wait with. */
+static void silence_body(struct rank *rank)
+{
+    const double limit = 4;
+    const size_t *message = rank->argument;
+    int last = rank->ranks - 1;
+    int32_t *buffer = ramp_allocate(rank, message != NULL ? *message : LARGE, 0, 1);
+    if (message == NULL) {
+        check_sum_in(rank, rank->comm, buffer, LARGE);
+    }
+    const char *name = rank_name(rank, last);
+    if (rank->number == last) {
+        tutti_sleep(message != NULL ? 0.1 : 0);
+        network_plug(rank->nodes[last] - 'a', false);
+    }
+    if (message == NULL) {
+        rank_barrier(rank);
+    }
+    double start = tutti_seconds();
+    if (rank->number != last) {
+        CHECK_STATUS(message != NULL ? outcome_of(rank, rank->comm,
+                                                  tutti_send(rank->comm, buffer, *message,
+                                                             TUTTI_INT32, last, rank->stream))
+                                     : play(rank, LARGE_SUM, buffer),
+                     TUTTI_ERROR_REMOTE, name);
+        CHECK(last_error_has("has gone silent"));
+        CHECK(tutti_seconds() - start > 1 && tutti_seconds() - start < limit * PROMISED_SECONDS);
+        go_on_without(rank, last, buffer);
+    }
+    rank_barrier(rank);
+    rank_give_up(rank);
+    buffer_free(rank, buffer);
+}
+
+static void kill_in_every_scene(const char *nodes)
+{
+    for (enum scene scene = 0; scene < SCENES; scene++) {
+        job_run((struct job){4, killed_body, &scene, .nodes = nodes, .doomed = 1 << 3,
+                             .warning = "rank 3"});
+    }
+}
+
+TEST(a_killed_neighbour_is_named_and_the_others_go_on)
+{
+    SKIP_UNDER_MPS();
+    kill_in_every_scene(NULL);
+}
+
+TEST(a_killed_rank_is_named_on_every_node)
+{
+    SKIP_UNDER_MPS();
+    kill_in_every_scene("aabb");
+    kill_in_every_scene("abac");
+}
+
+TEST(a_death_is_no_error_for_those_who_do_not_need_the_rank)
+{
+    SKIP_UNDER_MPS();
+    job_run((struct job){3, bystanders_body, .doomed = 1 << 2});
+    job_run((struct job){.body = bystanders_body, .nodes = "abb", .doomed = 1 << 2});
+}
+
+TEST(a_rank_that_dies_before_a_split_or_a_shrink_is_named)
+{
+    const char *const layouts[] = {NULL, "abb", "aab", "abc"};
+    SKIP_UNDER_MPS();
+    for (size_t index = 0; index < 4 * TUTTI_COUNT(layouts); index++) {
+        struct meeting meeting = {(int)index % 2 * 2, index / 2 % 2 == 1};
+        job_run((struct job){3, reunion_body, &meeting, .nodes = layouts[index / 4],
+                             .doomed = 1U << meeting.victim, .warning = ""});
+    }
+}
+
+TEST(a_rank_that_dies_in_init_is_named_though_it_hosts_the_meeting)
+{
+    SKIP_UNDER_MPS();
+    for (int victim = 0; victim < 4; victim += 3) {
+        job_run((struct job){4, init_body, &victim, .bare = true, .doomed = 1U << victim,
+                             .warning = "killed"});
+        job_run((struct job){4, init_body, &victim, .nodes = "aabb", .bare = true,
+                             .doomed = 1U << victim, .warning = "killed"});
+    }
+}
+
+TEST(a_silent_node_is_named_in_time_and_the_others_go_on)
+{
+    struct job job = {.body = silence_body,
+                      .nodes = "aabc",
+                      .settings = {"TUTTI_SILENCE_TIMEOUT=4"},
+                      .warning = "silent"};
+    SKIP_UNLESS(network_exists(), "cutting a link needs network namespaces");
+    job_run(job);
+    network_plug(2, true);
+    job.nodes = "ab";
+    job.argument = &(size_t){8 << 20};
+    job_run(job);
+    network_plug(1, true);
+}
+
+TEST_MAIN(cmocka_unit_test(a_killed_neighbour_is_named_and_the_others_go_on),
+          cmocka_unit_test(a_killed_rank_is_named_on_every_node),
+          cmocka_unit_test(a_death_is_no_error_for_those_who_do_not_need_the_rank),
+          cmocka_unit_test(a_rank_that_dies_before_a_split_or_a_shrink_is_named),
+          cmocka_unit_test(a_rank_that_dies_in_init_is_named_though_it_hosts_the_meeting),
+          cmocka_unit_test(a_silent_node_is_named_in_time_and_the_others_go_on))

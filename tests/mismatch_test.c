@@ -1,0 +1,179 @@
+/* Ranks that disagree all get an error that says who did what, on one node and on several. */
+#include <stdio.h>
+
+#include "tests/support/calls.h"
+#include "tests/support/faults.h"
+
+/* In elements of 4 bytes: up to where the settings give one hop, and packets. */
+enum {
+    ODD = 2,
+    SMALL = 16,
+    ONE_HOP = 256,
+    PACKETS = 1024,
+    LARGE = 40000,
+    ROOM = 4 * LARGE * sizeof(int32_t)
+};
+
+#define THRESHOLDS "TUTTI_ONE_HOP_BYTES=1K", "TUTTI_PACKET_BYTES=4K", "TUTTI_HEAP_BYTES=4M"
+#define SUM_OF(elements) {ALL_REDUCE, TUTTI_INT32, .count = (elements)}
+
+static const struct quarrel {
+    struct call usual;
+    struct call odd;
+    const char *usual_text;
+    const char *odd_text;
+} quarrels[] = {
+    {SUM_OF(SMALL), SUM_OF(SMALL + 1), "count 16,", "all_reduce(count 17,"},
+    {SUM_OF(ONE_HOP), SUM_OF(ONE_HOP + 1), "count 256,", "all_reduce(count 257,"},
+    {SUM_OF(PACKETS + 1), SUM_OF(PACKETS), "count 1025,", "all_reduce(count 1024,"},
+    {SUM_OF(SMALL), SUM_OF(LARGE), "count 16,", "all_reduce(count 40000,"},
+    {SUM_OF(LARGE), SUM_OF(0), "count 40000,", "all_reduce(count 0,"},
+    {SUM_OF(LARGE),
+     {ALL_REDUCE, TUTTI_FLOAT32, .count = LARGE},
+     "int32",
+     "all_reduce(count 40000, float32"},
+    {SUM_OF(SMALL),
+     {ALL_REDUCE, TUTTI_INT32, TUTTI_MAX, .count = SMALL},
+     "sum)",
+     "all_reduce(count 16, int32, max)"},
+    {SUM_OF(LARGE), {ALL_GATHER, TUTTI_INT32, .count = LARGE}, "all_reduce", "all_gather"},
+    {{BROADCAST, TUTTI_INT32, .count = SMALL},
+     {BROADCAST, TUTTI_INT32, .count = SMALL, .root = ODD},
+     "root 0",
+     "broadcast(64 bytes, root 2)"},
+    {{BROADCAST, TUTTI_INT32, .count = LARGE, .root = ODD},
+     {BROADCAST, TUTTI_INT32, .count = LARGE},
+     "root 2",
+     "broadcast(160000 bytes, root 0)"},
+    {{GATHER, TUTTI_INT32, .count = SMALL, .root = ODD},
+     {GATHER, TUTTI_INT32, .count = SMALL, .root = 1},
+     "root 2",
+     "gather(64 bytes, root 1)"},
+};
+
+static tutti_status issue_in_style(const struct rank *rank, tutti_comm *comm,
+                                   const struct call *call, const struct arena *arena,
+                                   enum style style)
+{
+    bool captures = style == IN_A_GRAPH && rank->device >= 0;
+    if (captures) {
+        capture_begin(rank);
+    } else {
+        rank_barrier(rank);
+    }
+    tutti_status issued =
+        call_issue(comm, call, arena->memory[0], arena->memory[1], call->op, rank->stream);
+    if (captures) {
+        CUgraphExec graph = capture_end(rank);
+        rank_barrier(rank);
+        CHECK_CUDA(cuGraphLaunch, graph, rank->stream);
+        rank_synchronize(rank);
+        CHECK_CUDA(cuGraphExecDestroy, graph);
+    }
+    return outcome_of(rank, comm, issued);
+}
+
+/* Across nodes a rank may have had all that it needs, and rightly, before the news comes. Or the
+ * news may come first, and the call be refused. */
+static void check_quarrel(struct rank *rank, struct arena *arena, const struct quarrel *quarrel,
+                          enum style style)
+{
+    const struct call *call = rank->number == ODD ? &quarrel->odd : &quarrel->usual;
+    char odd_text[96];
+    snprintf(odd_text, sizeof odd_text, "rank 2 called %s", quarrel->odd_text);
+    ramp_write(rank, (int32_t *)arena->memory[0], LARGE, 0, 1);
+    check_sum_in(rank, rank->comm, (int32_t *)arena->memory[1], LARGE);
+    double start = tutti_seconds();
+    tutti_status outcome = issue_in_style(rank, rank->comm, call, arena, style);
+    CHECK(outcome == TUTTI_ERROR_USAGE || (rank->nodes != NULL && call->collective >= BROADCAST));
+    CHECK_STATUS(comm_await_failure(rank->comm, 30), TUTTI_ERROR_USAGE, odd_text);
+    CHECK_PROMPT(start);
+    CHECK(last_error_has(quarrel->usual_text));
+    CHECK_STATUS(tutti_barrier(rank->comm, rank->stream), TUTTI_ERROR_USAGE,
+                 "disagree on collective 2:");
+    CHECK(call->collective != ALL_REDUCE ||
+          buffer_holds_byte(rank, arena->memory[1], 0xff, call->count * sizeof(int32_t)));
+    CHECK(ramp_matches(rank, (int32_t *)arena->memory[0], LARGE, 0, 1));
+}
+
+/* Each communicator is what is left of the failed one before it. */
+static void quarrels_body(struct rank *rank)
+{
+    struct arena arena = arena_open(rank, SHAREABLE_ARENA, ROOM);
+    for (size_t index = 0; index < 3 * TUTTI_COUNT(quarrels); index++) {
+        size_t pass = index / TUTTI_COUNT(quarrels);
+        tutti_comm *next;
+        arena.comm = rank->comm;
+        if (pass == 2) {
+            arena_register(&arena);
+        }
+        check_quarrel(rank, &arena, &quarrels[index % TUTTI_COUNT(quarrels)],
+                      pass == 1 ? IN_A_GRAPH : ONE_BY_ONE);
+        CHECK_OK(tutti_comm_shrink(rank->comm, NULL, 0, NULL, &next));
+        rank_give_up(rank);
+        rank->comm = next;
+    }
+    arena.comm = rank->comm;
+    arena_register(&arena);
+    arena_close(&arena);
+}
+
+/* The sender has nothing to wait for, and makes no further call. */
+static void sizes_body(struct rank *rank)
+{
+    const size_t *counts = rank->argument;
+    int32_t *buffer = ramp_allocate(rank, 8 * LARGE, 0, 1);
+    tutti_status issued = TUTTI_OK;
+    rank_barrier(rank);
+    double start = tutti_seconds();
+    for (int message = 1; message <= 3 && issued == TUTTI_OK; message++) {
+        size_t count = message < 3 ? SMALL : counts[rank->number];
+        issued = rank->number == 0
+                     ? tutti_send(rank->comm, buffer, count, TUTTI_INT32, 1, rank->stream)
+                     : tutti_receive(rank->comm, buffer, count, TUTTI_INT32, 0, rank->stream);
+    }
+    char text[128];
+    snprintf(text, sizeof text,
+             "message 3 between them: rank 1 receives %zu bytes, but rank 0 sent %zu",
+             4 * counts[1], 4 * counts[0]);
+    rank_synchronize(rank);
+    CHECK_STATUS(comm_await_failure(rank->comm, 30), TUTTI_ERROR_USAGE, text);
+    CHECK_PROMPT(start);
+    CHECK(rank->number == 0 || buffer_holds_byte(rank, buffer, 0xff, counts[1] * sizeof *buffer));
+    rank_barrier(rank);
+    rank_give_up(rank);
+    buffer_free(rank, buffer);
+}
+
+TEST(ranks_on_one_node_that_disagree)
+{
+    job_run((struct job){3, quarrels_body, .settings = {THRESHOLDS}, .warning = "disagree"});
+}
+
+TEST(ranks_on_several_nodes_that_disagree)
+{
+    const char *const layouts[] = {"aabb", "abca", "aaab"};
+    for (size_t index = 0; index < TUTTI_COUNT(layouts); index++) {
+        job_run((struct job){.body = quarrels_body,
+                             .nodes = layouts[index],
+                             .settings = {THRESHOLDS, "TUTTI_DEPOT_BYTES=1M"},
+                             .warning = "disagree"});
+    }
+}
+
+TEST(both_ends_of_a_message_learn_that_its_sizes_differ)
+{
+    const size_t counts[][2] = {{SMALL, SMALL + 1}, {SMALL, 8 * LARGE}, {8 * LARGE, 8 * LARGE - 1}};
+    for (size_t index = 0; index < 2 * TUTTI_COUNT(counts); index++) {
+        job_run((struct job){2,
+                             sizes_body,
+                             counts[index / 2],
+                             {"TUTTI_COURIERS=3"},
+                             .warning = "disagree",
+                             .nodes = index % 2 == 1 ? "ab" : NULL});
+    }
+}
+
+TEST_MAIN(cmocka_unit_test(ranks_on_one_node_that_disagree),
+          cmocka_unit_test(ranks_on_several_nodes_that_disagree),
+          cmocka_unit_test(both_ends_of_a_message_learn_that_its_sizes_differ))

@@ -1,0 +1,141 @@
+/* tutti status, on jobs that run, wait and hang. The last rank is the one that looks. */
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "tests/support/command.h"
+#include "tests/support/faults.h"
+
+enum {
+    COUNT = 1 << 18
+};
+
+static int look(const char *options, int64_t process)
+{
+    const char *folder = getenv("TEST_BUNDLE");
+    return command_run("%s/bin/tutti status %s %d", folder != NULL ? folder : "bundle", options,
+                       (int)process);
+}
+
+/* A report takes a moment to come about. */
+#define CHECK_SHOWN(options, process, text, times)                                                \
+    for (int tries = 0; look(options, process) != 0 || command_count(text) != (times); tries++) { \
+        if (tries == 30) {                                                                        \
+            check_failed(__FILE__, __LINE__, "no %s in:\n%s", text, command_output());            \
+        }                                                                                         \
+        tutti_sleep(0.1);                                                                         \
+    }
+
+static void idle_body(struct rank *rank)
+{
+    int32_t *buffer = buffer_allocate(rank, COUNT * sizeof *buffer);
+    for (int call = 0; call < 3; call++) {
+        check_sum_in(rank, rank->comm, buffer, COUNT);
+    }
+    rank_barrier(rank);
+    if (rank->number == 2) {
+        CHECK_SHOWN("--json", getpid(),
+                    "\"issued\": 3, \"finished\": 3, \"finished_is_current\": true, \"others\": 0, "
+                    "\"bytes\": 3145728,",
+                    3)
+        CHECK(command_count("\"last_call\": \"all_reduce(count 262144, int32, sum)\"") == 3);
+        CHECK(command_count("\"version\": 1") == 1);
+        CHECK_SHOWN("", getppid(), "verdict: no rank is held up", 1)
+        CHECK(command_count(" running ") == 3);
+    }
+    rank_barrier(rank);
+    buffer_free(rank, buffer);
+}
+
+/* Rank 0 waits for rank 1, which is stopped. */
+static void stopped_body(struct rank *rank)
+{
+    int64_t sleeper = rank_highest(rank, rank->number == 1 ? getpid() : 0);
+    if (rank->number == 0) {
+        CHECK_OK(tutti_receive(rank->comm, NULL, 0, TUTTI_INT8, 1, rank->stream));
+    } else if (rank->number == 1) {
+        rank_stop(60);
+        CHECK_OK(tutti_send(rank->comm, NULL, 0, TUTTI_INT8, 0, rank->stream));
+    } else {
+        CHECK_SHOWN("", sleeper, "is stopped, and has made no call", 1)
+        CHECK(command_count("rank 1 has held up rank 0 for ") == 1 &&
+              command_count("verdict") == 1);
+        CHECK_SHOWN("--json", sleeper, "\"ranks\": [1]}", 1)
+        CHECK(command_count("\"waited_seconds\": 0.000") == 2);
+        kill((pid_t)sleeper, SIGCONT);
+    }
+    rank_synchronize(rank);
+}
+
+/* Ranks 0 and 1 have two communicators, and each starts with its own. */
+static void opposite_body(struct rank *rank)
+{
+    tutti_comm *comms[2];
+    for (int index = 0; index < 2; index++) {
+        CHECK_OK(tutti_comm_split(rank->comm, rank->number < 2 ? 0 : TUTTI_NO_COLOR, 0, NULL,
+                                  &comms[index]));
+    }
+    rank_barrier(rank);
+    if (rank->number == 2) {
+        CHECK_SHOWN("--json", getpid(), "\"kind\": \"opposite_orders\"", 1)
+        CHECK(command_count("\"kind\"") == 1 && command_count("\"state\": \"waiting\"") == 2);
+    } else {
+        tutti_comm *comm = comms[rank->number];
+        CHECK_STATUS(outcome_of(rank, comm, tutti_barrier(comm, rank->stream)), TUTTI_ERROR_TIMEOUT,
+                     "TUTTI_TIMEOUT");
+    }
+    rank_barrier(rank);
+    if (rank->number == 2) {
+        CHECK_SHOWN("", getpid(), " has failed: rank ", 2)
+    }
+    rank_barrier(rank);
+    CHECK_OK(tutti_comm_abort(comms[0]));
+    CHECK_OK(tutti_comm_abort(comms[1]));
+}
+
+static void stranger_body(struct rank *rank)
+{
+    (void)rank;
+    CHECK(command_run("setpriv --reuid 65534 --regid 65534 --clear-groups /proc/self/fd/9 status "
+                      "%d 9<\"${TEST_BUNDLE:-bundle}/bin/tutti\"",
+                      getpid()) == 1);
+    CHECK(command_count("is another user's") == 1);
+}
+
+TEST(another_user_sees_nothing)
+{
+    SKIP_UNLESS(command_run("setpriv --reuid 65534 true") == 0, "it cannot change its user");
+    job_run((struct job){1, .body = stranger_body});
+}
+
+TEST(a_job_that_is_not_held_up)
+{
+    job_run((struct job){3, .body = idle_body});
+}
+
+TEST(a_stopped_rank_is_blamed)
+{
+    job_run((struct job){3, .body = stopped_body});
+    job_run((struct job){.body = stopped_body, .nodes = "abb"});
+}
+
+TEST(communicators_in_opposite_orders_are_named)
+{
+    job_run((struct job){3, opposite_body, .settings = {"TUTTI_TIMEOUT=3"},
+                         .warning = "waits in communicator"});
+}
+
+TEST(a_process_with_no_job_is_named)
+{
+    assert_int_equal(look("", getpid()), 1);
+    assert_output_has("nor its children have a communicator");
+    assert_int_equal(look("", INT32_MAX), 1);
+    assert_output_has("there is no process 2147483647");
+    assert_int_equal(look("", 0), 2);
+    assert_output_has("PID is \"0\", expected a process id");
+}
+
+TEST_MAIN(cmocka_unit_test(another_user_sees_nothing), cmocka_unit_test(a_job_that_is_not_held_up),
+          cmocka_unit_test(a_stopped_rank_is_blamed),
+          cmocka_unit_test(communicators_in_opposite_orders_are_named),
+          cmocka_unit_test(a_process_with_no_job_is_named))

@@ -1,0 +1,74 @@
+#include "tests/support/faults.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+tutti_status comm_await_failure(tutti_comm *comm, double seconds)
+{
+    double deadline = tutti_seconds() + seconds;
+    tutti_status status;
+    while ((status = tutti_comm_status(comm)) == TUTTI_OK && tutti_seconds() < deadline) {
+        tutti_sleep(2e-3);
+    }
+    return status;
+}
+
+bool last_error_has(const char *text)
+{
+    return strstr(tutti_last_error(), text) != NULL;
+}
+
+const char *rank_name(const struct rank *rank, int number)
+{
+    static _Thread_local char name[128];
+    char host[65] = "";
+    int64_t process = rank_highest(rank, rank->number == number ? getpid() : 0);
+    gethostname(host, sizeof host - 1);
+    snprintf(name, sizeof name, "rank %d (pid %d on %s)", number, (int)process, host);
+    return name;
+}
+
+void rank_die(void)
+{
+    if (fork() == 0) {
+        sleep(2);
+        _exit(0);
+    }
+    for (;;) {
+        kill(getpid(), SIGKILL);
+    }
+}
+
+/* The child cannot tell when the stop has taken effect, so it goes on trying. */
+void rank_stop(double seconds)
+{
+    pid_t parent = getpid();
+    pid_t child = fork();
+    if (child == 0) {
+        for (tutti_sleep(seconds); getppid() == parent; tutti_sleep(0.05)) {
+            kill(parent, SIGCONT);
+        }
+        _exit(0);
+    }
+    CHECK(child > 0);
+    raise(SIGSTOP);
+    kill(child, SIGKILL);
+    waitpid(child, NULL, 0);
+}
+
+void rank_give_up(struct rank *rank)
+{
+    CHECK_OK(tutti_comm_abort(rank->comm));
+    rank->comm = NULL;
+}
+
+int job_log_count(const char *text)
+{
+    int count = 0;
+    for (const char *at = job_log(); (at = strstr(at, text)) != NULL; at++) {
+        count++;
+    }
+    return count;
+}

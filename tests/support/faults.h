@@ -1,0 +1,37 @@
+/* What the tests of failures do to ranks, and what they expect of the others. */
+#pragma once
+
+#include "tests/support/memory.h"
+
+/* Errors are promised within a second. A sanitizer makes the calls themselves that slow. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define PROMISED_SECONDS 10.0
+#else
+#define PROMISED_SECONDS 1.0
+#endif
+
+#define SKIP_UNDER_MPS() \
+    SKIP_UNLESS(getenv("CUDA_MPS_PIPE_DIRECTORY") == NULL, "killing a client can break MPS")
+
+#define CHECK_PROMPT(start) CHECK(tutti_seconds() - (start) < PROMISED_SECONDS)
+
+/* The communicator's error, which may come after this rank's part has ended. It gives TUTTI_OK if
+ * there is none in that many seconds. */
+tutti_status comm_await_failure(tutti_comm *comm, double seconds);
+
+bool last_error_has(const char *text);
+
+/* Collective: "rank 2 (pid 77 on HOST)", until the thread's next call. */
+const char *rank_name(const struct rank *rank, int number);
+
+/* Kills this process. A child that it has forked outlives it, and must not hide its death. */
+_Noreturn void rank_die(void);
+
+/* Stops this process for that long. */
+void rank_stop(double seconds);
+
+/* Aborts the rank's communicator. */
+void rank_give_up(struct rank *rank);
+
+/* How often the text occurs in the log of the last job. */
+int job_log_count(const char *text);
