@@ -157,7 +157,6 @@ void tutti_comm_leave(tutti_comm *comm, const char *reason)
 {
     say_farewell(comm, reason);
     pthread_mutex_lock(&comm->lock);
-    comm->aborted = true;
     if (comm->unborn != NULL) {
         tutti_mesh_leave(comm->unborn, reason);
     }
@@ -175,7 +174,7 @@ tutti_status tutti_comm_check(tutti_comm *comm, struct tutti_error *error)
 {
     if (comm->stopped) {
         return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "the communicator was %s",
-                          comm->closed ? "aborted" : "revoked");
+                          comm->aborted ? "aborted" : "revoked");
     }
     return tutti_failure_read(comm, true, error);
 }

@@ -26,14 +26,14 @@ struct tutti_comm {
     atomic_int users;    /* calls and tasks in progress */
     atomic_bool closed;  /* by destroy or abort */
     atomic_bool stopped; /* by revoke or abort */
+    atomic_bool aborted;
     atomic_bool draining;
 
-    pthread_mutex_t lock; /* for changes to the next five */
+    pthread_mutex_t lock; /* for changes to the next four */
     _Atomic enum tutti_phase_of_life phase;
     atomic_int busy; /* tasks that are running */
     struct tutti_error failure;
     struct tutti_mesh *unborn; /* of a child that is in init, which an abort must end too */
-    bool aborted;
     pthread_cond_t settled;
 
     tutti_config config;

@@ -54,6 +54,7 @@ static tutti_status end(tutti_comm *comm, bool aborts)
     }
     TUTTI_TRY(tutti_report(tutti_comm_hold(comm, &error), &error));
     if (aborts || comm->phase == TUTTI_STARTING) {
+        comm->aborted = true;
         stop(comm);
         tutti_comm_leave(comm, "aborted its communicator");
     }
@@ -86,7 +87,7 @@ static tutti_status status_of(tutti_comm *comm, struct tutti_error *error)
     }
     comm->draining = false;
     /* What a revoke has cut short is no news to the caller. */
-    return comm->stopped ? TUTTI_OK : tutti_comm_check(comm, error);
+    return comm->stopped && !comm->aborted ? TUTTI_OK : tutti_comm_check(comm, error);
 }
 
 tutti_status tutti_comm_status(tutti_comm *comm)
