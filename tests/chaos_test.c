@@ -133,7 +133,7 @@ static void *sabotage(void *argument)
     } else if (plot->mishap == CUT) {
         network_plug(actor->rank->nodes[plot->victim] - 'a', false);
     } else {
-        rank_die();
+        rank_die(actor->rank);
     }
     return NULL;
 }

@@ -55,7 +55,6 @@ static void go_on_without(struct rank *rank, int lost, int32_t *buffer)
 /* The last rank dies when the others have begun to wait. */
 static void killed_body(struct rank *rank)
 {
-    const double delay = 0.15;
     enum scene scene = *(const enum scene *)rank->argument;
     int last = rank->ranks - 1;
     tutti_window *window;
@@ -66,13 +65,12 @@ static void killed_body(struct rank *rank)
     }
     check_sum_in(rank, rank->comm, buffer, scene == LARGE_SUM ? LARGE : SMALL);
     const char *name = rank_name(rank, last);
-    double death = tutti_seconds() + delay;
     if (rank->number == last) {
-        tutti_sleep(delay);
-        rank_die();
+        tutti_sleep(0.15);
+        rank_die(rank);
     }
     CHECK_STATUS(play(rank, scene, buffer), TUTTI_ERROR_REMOTE, name);
-    CHECK_PROMPT(death);
+    CHECK_PROMPT(*rank_time_of_death(rank));
     CHECK_STATUS(tutti_barrier(rank->comm, rank->stream), TUTTI_ERROR_REMOTE, name);
     go_on_without(rank, last, buffer);
     CHECK_OK(tutti_memory_free(buffer));
@@ -84,7 +82,7 @@ static void bystanders_body(struct rank *rank)
     int32_t *buffer = ramp_allocate(rank, SMALL, rank->number, 1);
     rank_barrier(rank);
     if (rank->number == 2) {
-        rank_die();
+        rank_die(rank);
     }
     tutti_sleep(0.2 + 0.1 * rank->number);
     CHECK_OK(rank->number == 0
@@ -103,23 +101,21 @@ static void reunion_body(struct rank *rank)
 {
     const struct meeting *meeting = rank->argument;
     const char *name = rank_name(rank, meeting->victim);
-    double start = tutti_seconds();
     tutti_comm *child;
     if (rank->number == meeting->victim) {
-        rank_die();
+        rank_die(rank);
     }
     CHECK_STATUS(meeting->shrinks ? tutti_comm_shrink(rank->comm, NULL, 0, NULL, &child)
                                   : tutti_comm_split(rank->comm, 0, 0, NULL, &child),
                  TUTTI_ERROR_REMOTE, name);
-    CHECK_PROMPT(start);
+    CHECK_PROMPT(*rank_time_of_death(rank));
     rank_give_up(rank);
 }
 
-static void *die_soon(void *unused)
+static void *die_soon(void *rank)
 {
     tutti_sleep(0.4);
-    rank_die();
-    return unused;
+    rank_die(rank);
 }
 
 /* The victim comes first, and so hosts its node's hub. One more rank never comes. */
@@ -128,13 +124,12 @@ static void init_body(struct rank *rank)
     int victim = *(const int *)rank->argument;
     tutti_id id = rank_share_id(rank);
     const char *name = rank_name(rank, victim);
-    double death = tutti_seconds() + 0.4;
     pthread_t thread;
-    CHECK(rank->number != victim || pthread_create(&thread, NULL, die_soon, NULL) == 0);
+    CHECK(rank->number != victim || pthread_create(&thread, NULL, die_soon, rank) == 0);
     tutti_sleep(rank->number == victim ? 0 : 0.1);
     CHECK_STATUS(tutti_comm_create(&rank->comm, &id, rank->number, rank->ranks + 1, NULL),
                  TUTTI_ERROR_REMOTE, name);
-    CHECK_PROMPT(death);
+    CHECK_PROMPT(*rank_time_of_death(rank));
 }
 
 /* The last rank's node is cut off. The argument is the size of a first message to it, in place of a

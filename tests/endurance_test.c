@@ -93,6 +93,8 @@ static void cycles_body(struct rank *rank)
         run_cycle(rank, buffer, cycle);
     }
     CHECK_EVENTUALLY(holds_no_more(rank, before));
+    printf("rank %d holds %d descriptors and %d threads, and %zu MiB of the GPU are free\n",
+           rank->number, before.descriptors, before.threads, before.gpu_free / MIB);
     rank_barrier(rank);
     buffer_free(rank, buffer);
 }

@@ -5,6 +5,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+void check_prompt(const char *file, int line, double seconds)
+{
+    if (seconds >= PROMISED_SECONDS) {
+        check_failed(file, line, "it took %.2f s", seconds);
+    }
+}
+
 tutti_status comm_await_failure(tutti_comm *comm, double seconds)
 {
     double deadline = tutti_seconds() + seconds;
@@ -30,12 +37,13 @@ const char *rank_name(const struct rank *rank, int number)
     return name;
 }
 
-void rank_die(void)
+void rank_die(const struct rank *rank)
 {
     if (fork() == 0) {
         sleep(2);
         _exit(0);
     }
+    *rank_time_of_death(rank) = tutti_seconds();
     for (;;) {
         kill(getpid(), SIGKILL);
     }

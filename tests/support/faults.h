@@ -13,7 +13,9 @@
 #define SKIP_UNDER_MPS() \
     SKIP_UNLESS(getenv("CUDA_MPS_PIPE_DIRECTORY") == NULL, "killing a client can break MPS")
 
-#define CHECK_PROMPT(start) CHECK(tutti_seconds() - (start) < PROMISED_SECONDS)
+#define CHECK_PROMPT(start) check_prompt(__FILE__, __LINE__, tutti_seconds() - (start))
+
+void check_prompt(const char *file, int line, double seconds);
 
 /* The communicator's error, which may come after this rank's part has ended. It gives TUTTI_OK if
  * there is none in that many seconds. */
@@ -24,8 +26,9 @@ bool last_error_has(const char *text);
 /* Collective: "rank 2 (pid 77 on HOST)", until the thread's next call. */
 const char *rank_name(const struct rank *rank, int number);
 
-/* Kills this process. A child that it has forked outlives it, and must not hide its death. */
-_Noreturn void rank_die(void);
+/* Kills this process, and notes the time. A child that it has forked outlives it, and must not hide
+ * its death. */
+_Noreturn void rank_die(const struct rank *rank);
 
 /* Stops this process for that long. */
 void rank_stop(double seconds);

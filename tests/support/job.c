@@ -19,6 +19,7 @@ struct job_board {
     atomic_int round;
     int64_t values[JOB_RANK_LIMIT];
     tutti_id id;
+    _Atomic double time_of_death;
 };
 
 static _Thread_local int own_number = -1;
@@ -80,6 +81,11 @@ int64_t rank_highest(const struct rank *rank, int64_t value)
     }
     rank_barrier(rank);
     return value;
+}
+
+_Atomic double *rank_time_of_death(const struct rank *rank)
+{
+    return &rank->board->time_of_death;
 }
 
 int64_t rank_lowest(const struct rank *rank, int64_t value)

@@ -117,6 +117,9 @@ void rank_barrier(const struct rank *rank);
 int64_t rank_lowest(const struct rank *rank, int64_t value);
 int64_t rank_highest(const struct rank *rank, int64_t value);
 
+/* Shared by the job's ranks. */
+_Atomic double *rank_time_of_death(const struct rank *rank);
+
 /* Collective: a new id, the same on all ranks. */
 tutti_id rank_share_id(const struct rank *rank);
 

@@ -50,6 +50,19 @@ TEST(the_libraries_are_small_and_need_only_libc)
                          command_count("[libm.so") + command_count("library: [libtutti.so]"));
 }
 
+/* The driver supplies the names of its own errors. */
+TEST(every_message_on_the_troubleshooting_page_is_in_the_library)
+{
+    assert_int_equal(
+        command_run("sed '/^## `/,$d' docs/troubleshooting.md | grep '^| `' | cut -d'|' -f2 | "
+                    "grep -o '`[^`]*`' | tr -d '`' | grep -v ^CUDA_ | while read -r text; do "
+                    "grep -qF \"$text\" bundle/lib/libtutti.so && echo found || "
+                    "echo \"missing: $text\"; done"),
+        0);
+    assert_true(command_count("found") > 30);
+    assert_null(strstr(command_output(), "missing"));
+}
+
 TEST(the_settings_page_is_the_table)
 {
     assert_int_equal(command_run("bundle/bin/tutti settings >$TEST_TMPDIR/ours; grep '^|' "
@@ -91,5 +104,6 @@ TEST_MAIN(cmocka_unit_test(libnccl_exports_what_nccl_does),
           cmocka_unit_test(the_compatibility_table_matches_the_exports),
           cmocka_unit_test(libtutti_exports_its_header_and_nothing_else),
           cmocka_unit_test(the_libraries_are_small_and_need_only_libc),
+          cmocka_unit_test(every_message_on_the_troubleshooting_page_is_in_the_library),
           cmocka_unit_test(the_settings_page_is_the_table),
           cmocka_unit_test(the_machine_code_has_multicast_and_no_spills))
