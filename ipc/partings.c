@@ -71,14 +71,15 @@ tutti_status tutti_mesh_check_peers(const struct tutti_mesh *mesh, struct tutti_
 tutti_status tutti_mesh_check_alive(const struct tutti_mesh *mesh, const struct tutti_ranks *names,
                                     struct tutti_error *error)
 {
-    uint32_t wordless = 0;
+    uint32_t unexcused = 0;
     tutti_control_lock();
     for (int rank = 0; rank < mesh->ranks; rank++) {
-        if (tutti_ranks_have(names, mesh->names[rank]) && mesh->peers[rank].farewell[0] == '\0') {
-            wordless |= 1U << rank;
+        if (tutti_ranks_have(names, mesh->names[rank]) &&
+            strncmp(mesh->peers[rank].farewell, TUTTI_FAILED, strlen(TUTTI_FAILED)) != 0) {
+            unexcused |= 1U << rank;
         }
     }
-    tutti_status status = tutti_link_check(mesh, wordless, error);
+    tutti_status status = tutti_link_check(mesh, unexcused, error);
     tutti_control_unlock();
     return status;
 }

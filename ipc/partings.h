@@ -5,6 +5,9 @@
 #include "base/ranks.h"
 #include "ipc/mesh.h"
 
+/* Starts the reason of a rank that has left, but whose communicator is still of some use. */
+#define TUTTI_FAILED "failed: "
+
 /* Tells the peers why, as in "rank 3 ...", and closes the connections. It ends a join or an
  * exchange that another thread is in. */
 void tutti_mesh_leave(struct tutti_mesh *mesh, const char *reason);
@@ -22,7 +25,7 @@ void tutti_mesh_report_departures(struct tutti_mesh *mesh, uint64_t *word);
 TUTTI_MUST_CHECK tutti_status tutti_mesh_check_peers(const struct tutti_mesh *mesh,
                                                      struct tutti_error *error);
 
-/* Fails if a peer with one of those names has gone without a word. */
+/* Fails if a peer with one of those names has gone, and not for a failure. */
 TUTTI_MUST_CHECK tutti_status tutti_mesh_check_alive(const struct tutti_mesh *mesh,
                                                      const struct tutti_ranks *names,
                                                      struct tutti_error *error);

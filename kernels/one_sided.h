@@ -80,11 +80,11 @@ TUTTI_INLINE uint32_t tutti_judge_sender(const struct tutti_world *world,
     bool quit = (tutti_load(&theirs->quit) |
                  tutti_load(&tutti_heap_of(world, world->rank)->quit[sender])) != 0;
     tutti_fence();
-    if (!forced && !agrees) {
-        return TUTTI_OVERLAP_DIFFERS;
-    }
     if (quit && (forced || tutti_load(&theirs->resting) != tutti_load(&ours->ended) + 1)) {
         return sender == world->rank ? TUTTI_ABORTED : TUTTI_PEER_QUIT;
+    }
+    if (!forced && !agrees) {
+        return TUTTI_OVERLAP_DIFFERS;
     }
     return forced ? TUTTI_PEER_GONE : TUTTI_HEALTHY;
 }

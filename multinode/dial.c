@@ -8,8 +8,6 @@
 
 #include "multinode/silence.h"
 
-#define HEAD_START 0.2 /* of an address over the next */
-
 /* Once it has connected it waits without limit: a peer that is stopped is slow, not gone. */
 struct attempt {
     int socket;
@@ -126,7 +124,7 @@ static tutti_status race(struct tutti_dial *dial, struct attempt *attempts,
             }
             live += attempts[index].socket >= 0;
         }
-        if (begun < dial->count && (live == 0 || waited >= begun * HEAD_START)) {
+        if (begun < dial->count && (live == 0 || waited >= begun * TUTTI_HEAD_START)) {
             TUTTI_TRY(begin(&attempts[begun], &dial->endpoints[begun], error));
             begun++;
         } else if (live > 0) {

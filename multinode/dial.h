@@ -4,6 +4,8 @@
 #include "multinode/addresses.h"
 #include "multinode/frames.h"
 
+#define TUTTI_HEAD_START 0.2 /* seconds, of an address over the next */
+
 struct tutti_dial {
     struct tutti_identity identity;
     struct tutti_endpoint endpoints[TUTTI_ADDRESS_LIMIT];

@@ -30,7 +30,7 @@ enum tutti_reply tutti_enquire(struct tutti_identity identity,
                                const struct tutti_addresses *addresses, double seconds,
                                void *notice, size_t bytes)
 {
-    double deadline = tutti_seconds() + seconds;
+    double deadline = tutti_seconds() + seconds + (addresses->count - 1) * TUTTI_HEAD_START;
     struct tutti_dial dial = {identity, .hello = "", .interrupt = -1, .keeps_going = has_time,
                               .context = &deadline};
     struct tutti_error error;

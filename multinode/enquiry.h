@@ -11,7 +11,7 @@ enum tutti_reply {
     TUTTI_NO_SUCH_RANK,
 };
 
-/* An answer fills `notice` with what the rank's lobby shows. */
+/* An answer fills `notice` with what the rank's lobby shows. Each address gets those seconds. */
 enum tutti_reply tutti_enquire(struct tutti_identity identity,
                                const struct tutti_addresses *addresses, double seconds,
                                void *notice, size_t bytes);

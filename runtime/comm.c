@@ -15,8 +15,7 @@ static atomic_uint burials;
 static void say_farewell(tutti_comm *comm, const char *reason)
 {
     struct tutti_error error;
-    if (comm->phase == TUTTI_READY &&
-        __atomic_load_n(&comm->heaps.world.mailbox->cause, __ATOMIC_ACQUIRE) != TUTTI_ABORTED) {
+    if (comm->phase == TUTTI_READY && tutti_failure_is_more_than_abort(comm)) {
         error.status = tutti_failure_read(comm, true, &error);
     }
     if (comm->phase != TUTTI_STARTING && comm->network.bridge != NULL) {
@@ -138,7 +137,7 @@ void tutti_comm_conclude(tutti_comm *comm, const struct tutti_error *failure)
     comm->phase = comm->failure.status == TUTTI_OK ? TUTTI_READY : TUTTI_BROKEN;
     pthread_mutex_unlock(&comm->lock);
     if (failure != NULL) {
-        snprintf(reason, sizeof reason, "failed: %s", failure->text);
+        snprintf(reason, sizeof reason, TUTTI_FAILED "%s", failure->text);
         say_farewell(comm, reason);
     }
 }

@@ -6,6 +6,7 @@
 static struct tutti_device host = {
     .ordinal = TUTTI_HOST,
     .pinned = TUTTI_POOL_INIT(TUTTI_POOL_HOST),
+    .lasting = TUTTI_POOL_INIT(TUTTI_POOL_HOST),
     .local = TUTTI_POOL_INIT(TUTTI_POOL_HOST),
 };
 
@@ -37,6 +38,7 @@ tutti_status tutti_device_choose(int ordinal, struct tutti_device **device,
 {
     struct tutti_device wanted = {
         .pinned = TUTTI_POOL_INIT(TUTTI_POOL_PINNED),
+        .lasting = TUTTI_POOL_INIT(TUTTI_POOL_LASTING),
         .local = TUTTI_POOL_INIT(TUTTI_POOL_GPU),
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };

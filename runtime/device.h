@@ -23,6 +23,7 @@ struct tutti_device {
     int reaches_pageable;
 
     struct tutti_pool pinned;
+    struct tutti_pool lasting;
     struct tutti_pool local;
     pthread_mutex_t lock;
     bool prepared;

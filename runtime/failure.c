@@ -59,17 +59,17 @@ static uint64_t load(const uint64_t *word)
 static tutti_status find_outside_cause(const tutti_comm *comm, uint64_t cause,
                                        struct tutti_error *error)
 {
+    uint64_t abort = load(&comm->heaps.world.mailbox->abort);
     if (comm->verdict.is_given) {
         *error = comm->verdict.cause;
         return error->status;
     }
-    if (cause == TUTTI_BRIDGE_FAILED ||
-        load(&comm->heaps.world.mailbox->abort) == TUTTI_BRIDGE_FAILED) {
+    if (cause == TUTTI_BRIDGE_FAILED || abort == TUTTI_BRIDGE_FAILED) {
         *error = *tutti_bridge_failure(comm->network.bridge);
         return error->status;
     }
     const struct tutti_logbook *own = comm->sentry.logbook;
-    return cause == TUTTI_HEALTHY
+    return cause == TUTTI_HEALTHY && abort != TUTTI_ABORTED
                ? TUTTI_OK
                : TUTTI_FAIL(error, TUTTI_ERROR_REMOTE,
                             TUTTI_RANK_FORMAT " revoked or aborted its communicator", own->rank,
@@ -120,6 +120,12 @@ tutti_status tutti_failure_read(tutti_comm *comm, bool may_wait, struct tutti_er
     }
     tutti_call_describe(mailbox->ours, number_of(comm, mailbox->sequence), call, sizeof call);
     return tutti_error_explain(error, "rank %d failed in %s", comm->rank, call);
+}
+
+bool tutti_failure_is_more_than_abort(const tutti_comm *comm)
+{
+    uint64_t cause = load(&comm->heaps.world.mailbox->cause);
+    return comm->verdict.is_given || (cause != TUTTI_HEALTHY && cause != TUTTI_ABORTED);
 }
 
 void tutti_failure_impose(tutti_comm *comm, const struct tutti_error *cause)

@@ -16,6 +16,9 @@ struct tutti_verdict {
 TUTTI_MUST_CHECK tutti_status tutti_failure_read(tutti_comm *comm, bool may_wait,
                                                  struct tutti_error *error);
 
+/* Whether it has failed for another cause than an abort or a revoke. */
+bool tutti_failure_is_more_than_abort(const tutti_comm *comm);
+
 /* Fails the communicator, and ends its waits. */
 void tutti_failure_impose(tutti_comm *comm, const struct tutti_error *cause);
 

@@ -51,7 +51,7 @@ static tutti_status create_state(struct tutti_heaps *heaps, struct tutti_device 
         state.relayed[block] = first;
     }
     TUTTI_TRY(
-        tutti_pool_take(&device->pinned, sizeof(struct tutti_mailbox), &heaps->mailbox, error));
+        tutti_pool_take(&device->lasting, sizeof(struct tutti_mailbox), &heaps->mailbox, error));
     heaps->world.mailbox = memset(heaps->mailbox->memory, 0, sizeof(struct tutti_mailbox));
     TUTTI_TRY(tutti_pool_take(&device->local, sizeof state, &heaps->state, error));
     heaps->world.state = (struct tutti_state *)heaps->state->memory;
@@ -192,6 +192,6 @@ void tutti_heaps_release(struct tutti_heaps *heaps, struct tutti_device *device)
 {
     release_heaps(heaps);
     tutti_pool_give(&device->local, heaps->state);
-    tutti_pool_give(&device->pinned, heaps->mailbox);
+    tutti_pool_give(&device->lasting, heaps->mailbox);
     *heaps = (struct tutti_heaps){0};
 }

@@ -40,7 +40,6 @@ static void match_logbook(void *context, int descriptor)
     }
 }
 
-/* Another machine's clock is of no use here, but its answer shows that it runs. */
 static void ask_other_node(const tutti_comm *comm, int rank, struct tutti_logbook *logbook,
                            char *text)
 {
@@ -53,7 +52,6 @@ static void ask_other_node(const tutti_comm *comm, int rank, struct tutti_logboo
     const struct tutti_contact *contact = &comm->network.contacts[rank];
     enum tutti_reply reply = tutti_enquire(comm->identity, &contact->addresses, ENQUIRY_SECONDS,
                                            logbook, sizeof *logbook);
-    logbook->heartbeat = tutti_seconds();
     snprintf(text, TEXT_BYTES, TUTTI_RANK_FORMAT " %s", rank, contact->process, contact->host,
              replies[reply]);
 }

@@ -78,12 +78,16 @@ bool tutti_logbook_vet(struct tutti_logbook *copy)
 
 bool tutti_logbook_read(int descriptor, struct tutti_logbook *copy)
 {
-    return pread(descriptor, copy, sizeof *copy, 0) == sizeof *copy && tutti_logbook_vet(copy);
+    if (pread(descriptor, copy, sizeof *copy, 0) != sizeof *copy) {
+        return false;
+    }
+    copy->age = tutti_seconds() - copy->heartbeat;
+    return tutti_logbook_vet(copy);
 }
 
 bool tutti_logbook_is_stopped(const struct tutti_logbook *logbook)
 {
-    return tutti_seconds() - logbook->heartbeat > STOPPED_SECONDS;
+    return logbook->age > STOPPED_SECONDS;
 }
 
 bool tutti_logbook_is_waiting(const struct tutti_logbook *logbook)
@@ -116,6 +120,5 @@ void tutti_logbook_describe(const struct tutti_logbook *logbook, char *text, siz
     }
     tutti_signature_describe(logbook->latest, false, latest, sizeof latest);
     tutti_append(text, capacity, " last called %s %.0f s ago, with %" PRIu64 " collectives issued",
-                 latest, logbook->quiet + tutti_seconds() - logbook->heartbeat,
-                 logbook->collectives);
+                 latest, logbook->quiet + logbook->age, logbook->collectives);
 }

@@ -36,6 +36,7 @@ struct tutti_logbook {
 
     /* Kept by the sentry. */
     double heartbeat; /* by tutti_seconds */
+    double age;       /* of the heartbeat, when a copy was made */
     double quiet;     /* seconds since the latest call */
     double waited;
     struct tutti_wait wait;

@@ -78,7 +78,7 @@ static tutti_status prepare(tutti_comm *comm, struct introduction *mine, struct 
         TUTTI_TRY(tutti_door_open(&network->door, &addresses, error));
     }
     TUTTI_TRY(
-        tutti_pool_take(&comm->device->pinned, sizeof(struct tutti_desk), &network->desk, error));
+        tutti_pool_take(&comm->device->lasting, sizeof(struct tutti_desk), &network->desk, error));
     TUTTI_TRY(tutti_pool_take(&comm->device->pinned,
                               (size_t)comm->settings.of[TUTTI_SET_DEPOT_BYTES], &network->depot,
                               error));
@@ -225,7 +225,7 @@ void tutti_network_release(struct tutti_network *network, struct tutti_device *d
     if (device != NULL) {
         tutti_pool_give(network->depot_is_on_gpu ? &device->local : &device->pinned,
                         network->depot);
-        tutti_pool_give(&device->pinned, network->desk);
+        tutti_pool_give(&device->lasting, network->desk);
     }
     tutti_door_release(network->door);
     tutti_scribe_release(&network->scribe);

@@ -18,6 +18,11 @@ static struct tutti_quay *quays_of(const struct tutti_overlap *overlap)
     return (struct tutti_quay *)overlap->quays.all.base;
 }
 
+static bool is_full(const uint64_t *gate)
+{
+    return (load(gate) & TUTTI_GATE_FULL) == TUTTI_GATE_FULL;
+}
+
 /* A gate that is full stays as it is: its sender has done its part, and is free to go. */
 static void force_gates(const struct tutti_overlap *overlap, uint64_t absent)
 {
@@ -29,7 +34,7 @@ static void force_gates(const struct tutti_overlap *overlap, uint64_t absent)
             continue;
         }
         force(&quays[peer].gates[world->rank], TUTTI_GATE_FORCED_BY_SENDER);
-        if ((load(gate) & TUTTI_GATE_FULL) != TUTTI_GATE_FULL) {
+        if (!is_full(gate)) {
             force(gate, TUTTI_GATE_FORCED_BY_RECEIVER);
         }
     }
@@ -56,17 +61,24 @@ static void look_around(struct tutti_patrol *patrol)
     pthread_mutex_unlock(&overlaps->lock);
 }
 
-/* The peers that a collective has not had all chunks from. A rank that has begun its first has a
- * signature. */
+/* A rank that has begun its first collective has a signature. */
+static bool is_in_collective(const struct tutti_quay *quay)
+{
+    return load(&quay->signature.low) != 0 && load(&quay->resting) == 0;
+}
+
+/* Two ranks that have both begun may both be computing their chunks. One waits for the other only
+ * when it has sent its own. */
 static void find_awaited(const struct tutti_overlap *overlap, struct tutti_ranks *awaited)
 {
     const struct tutti_world *world = overlap->queue->world;
     const struct tutti_quay *own = &quays_of(overlap)[world->rank];
-    if (load(&own->signature.low) == 0 || load(&own->resting) != 0 || load(&own->quit) != 0) {
-        return;
-    }
-    for (uint32_t peer = 0; peer < world->ranks; peer++) {
-        if (peer != world->rank && (load(&own->gates[peer]) & TUTTI_GATE_FULL) != TUTTI_GATE_FULL) {
+    bool has_begun = is_in_collective(own);
+    for (uint32_t peer = 0; peer < world->ranks && has_begun && !load(&own->quit); peer++) {
+        const struct tutti_quay *theirs = &quays_of(overlap)[peer];
+        bool is_behind = !is_in_collective(theirs) || load(&theirs->ended) != load(&own->ended);
+        if (peer != world->rank && !is_full(&own->gates[peer]) &&
+            (is_behind || is_full(&theirs->gates[world->rank]))) {
             tutti_ranks_add(awaited, (int)peer);
         }
     }

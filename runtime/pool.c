@@ -1,6 +1,7 @@
 #include "runtime/pool.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "base/cuda.h"
 
@@ -9,6 +10,27 @@ enum {
     SMALLEST_SLAB = 1 << 20
 };
 
+/* Kernels and the host use one address, which every GPU that Tutti runs on allows. */
+static tutti_status pin_own_pages(void **memory, size_t bytes, struct tutti_error *error)
+{
+    CUdeviceptr address = 0;
+    *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (*memory == MAP_FAILED) {
+        return TUTTI_FAIL_ERRNO(error, "allocating %zu bytes", bytes);
+    }
+    tutti_status status =
+        TUTTI_CUDA(error, cuMemHostRegister, *memory, bytes, CU_MEMHOSTREGISTER_DEVICEMAP);
+    if (status != TUTTI_OK) {
+        munmap(*memory, bytes);
+        return status;
+    }
+    TUTTI_TRY_CUDA(error, cuMemHostGetDevicePointer, &address, *memory, 0);
+    return address == (CUdeviceptr)*memory
+               ? TUTTI_OK
+               : TUTTI_FAIL(error, TUTTI_ERROR_CUDA,
+                            "the GPU cannot use the host's addresses for pinned memory");
+}
+
 static tutti_status grow(struct tutti_pool *pool, size_t bytes, struct tutti_error *error)
 {
     CUdeviceptr address;
@@ -16,6 +38,8 @@ static tutti_status grow(struct tutti_pool *pool, size_t bytes, struct tutti_err
     if (pool->kind == TUTTI_POOL_GPU) {
         TUTTI_TRY_CUDA(error, cuMemAlloc, &address, bytes);
         memory = (void *)address;
+    } else if (pool->kind == TUTTI_POOL_LASTING) {
+        TUTTI_TRY(pin_own_pages(&memory, bytes, error));
     } else {
         TUTTI_TRY_CUDA(error, cuMemHostAlloc, &memory, bytes,
                        CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);

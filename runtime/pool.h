@@ -8,7 +8,9 @@
 
 enum tutti_pool_kind {
     TUTTI_POOL_HOST,
-    TUTTI_POOL_PINNED, /* at the same address for the host and the GPU */
+    TUTTI_POOL_PINNED,  /* at the same address for the host and the GPU */
+    TUTTI_POOL_LASTING, /* pinned too, but a reset of the context leaves it to the threads that poll
+                           it */
     TUTTI_POOL_GPU,
 };
 

@@ -89,12 +89,17 @@ static void prepare_process(void)
     pthread_atfork(NULL, NULL, after_fork_in_child);
 }
 
-static void add(struct tutti_chore *chore, double deadline)
+void tutti_reaper_prepare(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, prepare_process);
+}
+
+static void add(struct tutti_chore *chore, double deadline)
+{
     struct tutti_error error;
     pthread_t thread;
-    pthread_once(&once, prepare_process);
+    tutti_reaper_prepare();
     pthread_mutex_lock(&lock);
     chore->next = chores;
     chores = chore;

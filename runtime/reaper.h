@@ -19,5 +19,8 @@ struct tutti_chore {
 /* Returns once the chore has been tried, or after a quarter of a second. */
 void tutti_reaper_add(struct tutti_chore *chore);
 
-/* The same, but it returns at once. */
+/* Once the driver has been started. Only then may the control thread add a chore. */
+void tutti_reaper_prepare(void);
+
+/* The same as tutti_reaper_add, but it returns at once. */
 void tutti_reaper_post(struct tutti_chore *chore);

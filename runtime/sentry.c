@@ -207,6 +207,7 @@ tutti_status tutti_sentry_open(tutti_comm *comm, struct tutti_error *error)
     *sentry->logbook = (struct tutti_logbook){
         0, getpid(), comm->identity.name, comm->rank, comm->ranks, .heartbeat = tutti_seconds()};
     gethostname(sentry->logbook->host, sizeof sentry->logbook->host - 1);
+    tutti_reaper_prepare();
     sentry->comm = comm;
     sentry->patrol.visit = make_round;
     sentry->count.attempt = count_finished;

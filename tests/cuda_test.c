@@ -109,6 +109,17 @@ static void outliving_body(struct rank *rank)
     buffer_free(rank, buffer);
 }
 
+/* The library's threads go on looking at the communicator. */
+static void reset_body(struct rank *rank)
+{
+    check_sum(rank, rank->comm, COUNT);
+    rank_barrier(rank);
+    CHECK_OTHER_CUDA(cuDevicePrimaryCtxReset, rank->device);
+    tutti_sleep(0.3);
+    rank_barrier(rank);
+    exit(0);
+}
+
 static void exit_with_graph_body(struct rank *rank)
 {
     int32_t *buffer = ramp_allocate(rank, COUNT, 1, 1);
@@ -364,6 +375,13 @@ ON_A_DRIVER(an_unreachable_pointer_is_named, unreachable_body, .warning = "not a
 ON_A_DRIVER(a_graph_follows_new_pages_at_the_same_address, .body = remap_body)
 ON_A_DRIVER(communicators_and_graphs_stay_within_their_memory, budget_body, .bare = true)
 
+TEST(a_device_reset_with_a_communicator_alive_is_no_crash)
+{
+    SKIP_UNLESS(test_backend() == ON_GPU, "it needs the real driver");
+    job_run((struct job){2, .body = reset_body});
+    job_run((struct job){.body = reset_body, .nodes = "ab"});
+}
+
 TEST(exit_with_a_graph_and_its_communicator_alive)
 {
     SKIP_UNLESS(test_backend() == ON_GPU, "the simulated driver counts that as a leak");
@@ -382,7 +400,8 @@ TEST(memory_that_a_graph_allocates)
     job_run((struct job){2, .body = graph_allocation_body});
 }
 
-TEST_MAIN(cmocka_unit_test(issue_order_holds_across_streams_and_graphs),
+TEST_MAIN(cmocka_unit_test(a_device_reset_with_a_communicator_alive_is_no_crash),
+          cmocka_unit_test(issue_order_holds_across_streams_and_graphs),
           cmocka_unit_test(a_group_joins_its_streams),
           cmocka_unit_test(a_graph_outlives_its_communicator),
           cmocka_unit_test(destroy_while_another_communicator_waits),

@@ -157,6 +157,23 @@ static void lone_revoke_body(struct rank *rank)
     buffer_free(rank, buffer);
 }
 
+/* Rank 0 revokes and then aborts, and the others hope for it all the same. */
+static void idle_revoke_body(struct rank *rank)
+{
+    tutti_comm *child;
+    CHECK_OK(rank->number == 0 ? tutti_comm_revoke(rank->comm) : TUTTI_OK);
+    if (rank->number != 0) {
+        CHECK_STATUS(outcome_of(rank, rank->comm, tutti_barrier(rank->comm, rank->stream)),
+                     TUTTI_ERROR_REMOTE, "revoked or aborted");
+    }
+    rank_barrier(rank);
+    if (rank->number != 0) {
+        CHECK_STATUS(tutti_comm_shrink(rank->comm, NULL, 0, NULL, &child), TUTTI_ERROR_REMOTE,
+                     "rank 0 (pid");
+    }
+    rank_give_up(rank);
+}
+
 TEST(a_rank_that_aborted_is_named_and_the_others_go_on)
 {
     job_run((struct job){3, absent_body, .warning = "aborted its communicator"});
@@ -175,6 +192,12 @@ TEST(abort_needs_no_peer_in_either_order)
     job_run((struct job){2, two_waits_body, &(int){1}, .warning = "", .nodes = "ab"});
 }
 
+TEST(a_rank_that_has_revoked_or_left_while_idle_is_named)
+{
+    job_run((struct job){3, idle_revoke_body, .warning = "revoked"});
+    job_run((struct job){.body = idle_revoke_body, .warning = "revoked", .nodes = "abb"});
+}
+
 TEST(all_can_split_after_one_has_revoked)
 {
     job_run((struct job){3, lone_revoke_body, .warning = "revoked"});
@@ -184,4 +207,5 @@ TEST(all_can_split_after_one_has_revoked)
 TEST_MAIN(cmocka_unit_test(a_rank_that_aborted_is_named_and_the_others_go_on),
           cmocka_unit_test(abort_and_revoke_end_a_waiting_call_from_another_thread),
           cmocka_unit_test(abort_needs_no_peer_in_either_order),
+          cmocka_unit_test(a_rank_that_has_revoked_or_left_while_idle_is_named),
           cmocka_unit_test(all_can_split_after_one_has_revoked))

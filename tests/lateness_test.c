@@ -60,6 +60,19 @@ static void short_waits_body(struct rank *rank)
     }
 }
 
+/* All ranks take long over their chunks. */
+static void slow_products_body(struct rank *rank)
+{
+    int32_t *buffer = ramp_allocate(rank, LARGE, 0, 0);
+    tutti_overlap *overlap;
+    CHECK_OK(tutti_overlap_create(rank->comm, 1 << 20, &overlap));
+    CHECK_OK(tutti_overlap_reduce_scatter(rank->comm, overlap, buffer + ROWS, buffer, ROWS, 1,
+                                          TUTTI_INT32, rank->stream));
+    tutti_sleep(1.5);
+    CHECK_OK(outcome_of(rank, rank->comm, tutti_overlap_end(rank->comm, overlap, NULL, 0)));
+    buffer_free(rank, buffer);
+}
+
 static tutti_status gather_overlapped(const struct rank *rank, tutti_overlap *overlap,
                                       int32_t *buffer)
 {
@@ -146,6 +159,11 @@ TEST(short_waits_do_not_add_up)
     job_run((struct job){2, short_waits_body, .settings = {"TUTTI_TIMEOUT=1"}});
 }
 
+TEST(computing_inside_an_overlap_is_no_wait)
+{
+    job_run((struct job){2, slow_products_body, .settings = {"TUTTI_TIMEOUT=1"}});
+}
+
 TEST(a_timeout_makes_the_report_an_error_and_the_others_go_on)
 {
     struct job job = {3, timeout_body, .settings = {"TUTTI_TIMEOUT=1"}, .warning = "TUTTI_TIMEOUT"};
@@ -161,4 +179,5 @@ TEST_MAIN(cmocka_unit_test(a_late_rank_is_reported_once_with_its_last_call),
           cmocka_unit_test(a_stopped_rank_is_slow_and_not_dead),
           cmocka_unit_test(a_report_follows_the_waits_to_the_rank_that_is_to_blame),
           cmocka_unit_test(short_waits_do_not_add_up),
+          cmocka_unit_test(computing_inside_an_overlap_is_no_wait),
           cmocka_unit_test(a_timeout_makes_the_report_an_error_and_the_others_go_on))

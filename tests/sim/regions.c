@@ -111,10 +111,13 @@ void sim_free_addresses(uintptr_t start, size_t bytes)
     freed_bytes = bytes;
 }
 
-static atomic_long *counter_of(enum sim_region_kind kind)
+/* Memory that is registered for one context alone is that context's, like an allocation. */
+static atomic_long *counter_of(const struct sim_region *region)
 {
-    return kind == SIM_ALLOCATED || kind == SIM_PINNED ? &sim_control.allocations
-                                                       : &sim_control.objects;
+    bool is_own = region->kind == SIM_REGISTERED && __builtin_popcount(region->granted) == 1;
+    return region->kind == SIM_ALLOCATED || region->kind == SIM_PINNED || is_own
+               ? &sim_control.allocations
+               : &sim_control.objects;
 }
 
 struct sim_region *sim_region_add(struct sim_region region)
@@ -124,7 +127,7 @@ struct sim_region *sim_region_add(struct sim_region region)
     added->id = ++buffer_ids;
     added->next = regions;
     regions = added;
-    ++*counter_of(region.kind);
+    ++*counter_of(added);
     return added;
 }
 
@@ -136,7 +139,7 @@ void sim_region_remove(struct sim_region *region)
     }
     *place = region->next;
     sim_region_epoch++;
-    --*counter_of(region->kind);
+    --*counter_of(region);
     sim_memory_release(region->memory);
     free(region);
 }
