@@ -44,14 +44,14 @@ static bool start_ring(struct io_uring *ring)
     return true;
 }
 
-tutti_status tutti_loop_create(struct tutti_loop **loop, struct tutti_error *error)
+static tutti_status create(struct tutti_loop **loop, bool tries_ring, struct tutti_error *error)
 {
     struct tutti_loop *made = calloc(1, sizeof *made);
     if (made == NULL) {
         return TUTTI_FAIL_MEMORY(error);
     }
     made->epoll = -1;
-    if (!start_ring(&made->ring)) {
+    if (!tries_ring || !start_ring(&made->ring)) {
         made->epoll = epoll_create1(EPOLL_CLOEXEC);
         if (made->epoll < 0) {
             tutti_error_set_errno(error, "creating an event loop");
@@ -61,6 +61,16 @@ tutti_status tutti_loop_create(struct tutti_loop **loop, struct tutti_error *err
     }
     *loop = made;
     return TUTTI_OK;
+}
+
+tutti_status tutti_loop_create(struct tutti_loop **loop, struct tutti_error *error)
+{
+    return create(loop, true, error);
+}
+
+tutti_status tutti_loop_create_on_epoll(struct tutti_loop **loop, struct tutti_error *error)
+{
+    return create(loop, false, error);
 }
 
 void tutti_loop_destroy(struct tutti_loop *loop)

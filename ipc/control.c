@@ -41,7 +41,7 @@ static void end_watch(struct tutti_watch *watch)
     tutti_close(&watch->descriptor);
 }
 
-/* Only this thread arms, since io_uring cancels the requests of a thread that exits. */
+/* Only this thread arms, since the loop is its own. */
 static void arm_watches(void)
 {
     for (struct tutti_watch *watch = watches; watch != NULL; watch = watch->next) {
@@ -138,7 +138,7 @@ static void prepare_process(void)
 
 static tutti_status start(struct tutti_error *error)
 {
-    TUTTI_TRY(tutti_loop_create(&loop, error));
+    TUTTI_TRY(tutti_loop_create_on_epoll(&loop, error));
     doorbell = (struct tutti_watch){eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
                                     .on_readable = answer_doorbell};
     watches = &doorbell;
@@ -150,11 +150,8 @@ static tutti_status start(struct tutti_error *error)
         watches = NULL;
         tutti_close(&doorbell.descriptor);
         tutti_loop_destroy(loop);
-        return status;
     }
-    tutti_log(TUTTI_LOG_INFO, "the control thread waits on %s",
-              tutti_loop_uses_io_uring(loop) ? "io_uring" : "epoll");
-    return TUTTI_OK;
+    return status;
 }
 
 tutti_status tutti_control_hold(struct tutti_error *error)

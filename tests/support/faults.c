@@ -1,7 +1,9 @@
 #include "tests/support/faults.h"
 
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -37,12 +39,24 @@ const char *rank_name(const struct rank *rank, int number)
     return name;
 }
 
+static int linger(void *unused)
+{
+    (void)unused;
+    syscall(SYS_close_range, 0, ~0U, 0);
+    syscall(SYS_nanosleep, &(struct timespec){2, 0}, NULL);
+    return 0;
+}
+
+/* With a real GPU a forked child keeps its parent's address space alive, through the driver's
+ * descriptors. A second child does that here, where no sanitizer minds. */
 void rank_die(const struct rank *rank)
 {
     if (fork() == 0) {
         sleep(2);
         _exit(0);
     }
+    static _Alignas(16) char stack[1 << 16];
+    CHECK(IS_SANITIZED || clone(linger, stack + sizeof stack, CLONE_VM | SIGCHLD, NULL) > 0);
     *rank_time_of_death(rank) = tutti_seconds();
     for (;;) {
         kill(getpid(), SIGKILL);

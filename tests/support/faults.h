@@ -3,12 +3,14 @@
 
 #include "tests/support/memory.h"
 
-/* Errors are promised within a second. A sanitizer makes the calls themselves that slow. */
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define PROMISED_SECONDS 10.0
+#define IS_SANITIZED true
 #else
-#define PROMISED_SECONDS 1.0
+#define IS_SANITIZED false
 #endif
+
+/* Errors are promised within a second. A sanitizer makes the calls themselves that slow. */
+#define PROMISED_SECONDS (IS_SANITIZED ? 10.0 : 1.0)
 
 #define SKIP_UNDER_MPS() \
     SKIP_UNLESS(getenv("CUDA_MPS_PIPE_DIRECTORY") == NULL, "killing a client can break MPS")
