@@ -70,6 +70,13 @@ TUTTI_INLINE uint32_t tutti_route_lanes(const struct tutti_world *world,
     return tutti_route_has_two_hops(route) ? world->ranks : route->senders.count;
 }
 
+/* The rings of each lane. Where a root owns no piece, a heap gets only one hop from each sender. */
+TUTTI_INLINE uint32_t tutti_route_rings(const struct tutti_world *world,
+                                        const struct tutti_route *route)
+{
+    return tutti_route_has_two_hops(route) && route->owners.count == world->ranks ? 2 : 1;
+}
+
 /* The size of the piece of the owner with that index. */
 TUTTI_INLINE uint64_t tutti_piece_bytes(const struct tutti_route *route, uint32_t owner)
 {

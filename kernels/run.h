@@ -145,13 +145,43 @@ TUTTI_INLINE void tutti_bulk_run(struct tutti_call *call)
     tutti_staged_run(call, work->offers_direct);
 }
 
-TUTTI_INLINE void tutti_packet_kernel(const struct tutti_world *world,
-                                      const struct tutti_work *work, struct tutti_roster *roster)
+TUTTI_INLINE void tutti_packet_call(const struct tutti_world *world, const struct tutti_work *work,
+                                    struct tutti_roster *roster)
 {
     struct tutti_call call = tutti_call_begin(world, work, roster, (struct tutti_places *)0);
     tutti_packet_run(&call);
     tutti_collective_end(&call, true, false);
+    tutti_admit_next_kernel();
     tutti_call_save(&call);
+}
+
+/* The same call, with constants for what the caller has found it to be. */
+TUTTI_INLINE void tutti_common_call(const struct tutti_world *world, struct tutti_work work,
+                                    struct tutti_roster *roster, uint8_t type, uint8_t op)
+{
+    work.type = type;
+    work.op = op;
+    work.scalar = 0;
+    work.scalar_is_address = false;
+    work.route.receivers.count = op == TUTTI_NO_OP ? 0 : work.route.receivers.count;
+    tutti_packet_call(world, &work, roster);
+}
+
+/* A small call runs each instruction about once, so its time goes by the code that is fetched. The
+ * common ones get a copy of their own, with no other in its way. */
+TUTTI_INLINE void tutti_packet_kernel(const struct tutti_world *world,
+                                      const struct tutti_work *work, struct tutti_roster *roster)
+{
+    bool is_short_sum = work->op == TUTTI_SUM && world->ranks <= TUTTI_LINE_BATCH;
+    if (work->op == TUTTI_NO_OP && !tutti_route_has_two_hops(&work->route)) {
+        tutti_common_call(world, *work, roster, TUTTI_UINT8, TUTTI_NO_OP);
+    } else if (is_short_sum && work->type == TUTTI_BFLOAT16) {
+        tutti_common_call(world, *work, roster, TUTTI_BFLOAT16, TUTTI_SUM);
+    } else if (is_short_sum && work->type == TUTTI_FLOAT32) {
+        tutti_common_call(world, *work, roster, TUTTI_FLOAT32, TUTTI_SUM);
+    } else {
+        tutti_packet_call(world, work, roster);
+    }
 }
 
 TUTTI_INLINE void tutti_bulk_kernel(const struct tutti_world *world, const struct tutti_work *work,
@@ -161,6 +191,7 @@ TUTTI_INLINE void tutti_bulk_kernel(const struct tutti_world *world, const struc
         tutti_call_begin(world, work, &memory->roster, &memory->places[tutti_team()]);
     tutti_bulk_run(&call);
     tutti_collective_end(&call, false, false);
+    tutti_admit_next_kernel();
     tutti_call_save(&call);
 }
 
@@ -246,5 +277,6 @@ TUTTI_INLINE void tutti_list_kernel(const struct tutti_world *world, const struc
         }
         tutti_transfers_end(&call, list, &transfers);
     }
+    tutti_admit_next_kernel();
     tutti_call_save(&call);
 }

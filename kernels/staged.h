@@ -39,7 +39,7 @@ TUTTI_INLINE uint32_t tutti_slot(const struct tutti_call *call, struct tutti_spo
     const struct tutti_world *world = call->world;
     const struct tutti_work *work = call->work;
     uint32_t slot = spot.round & (2 * work->lag - 1);
-    uint32_t ring = tutti_route_has_two_hops(&work->route) ? 2 * slot + hop : slot;
+    uint32_t ring = tutti_route_rings(world, &work->route) == 2 ? 2 * slot + hop : slot;
     uint32_t lanes = tutti_route_lanes(world, &work->route);
     uint32_t chunk = (ring * work->blocks + tutti_block()) * lanes + (lanes > 1 ? lane : 0);
     return world->staging_offset + (uint32_t)(call->now.sequence & 1) * world->staging_bytes +

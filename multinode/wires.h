@@ -96,7 +96,6 @@ struct tutti_wires {
     void *state; /* the transport's */
     struct tutti_loop *loop;
     struct tutti_operation doorbell;
-    bool doorbell_is_armed;
     struct tutti_wire **table; /* by peer and channel */
     struct tutti_wire *all;
     size_t parcel_count;
@@ -106,11 +105,12 @@ struct tutti_wires {
     struct tutti_parcel *spare;
     struct tutti_parcel *finished;
     bool has_moved;
+    bool is_stuck;
+    bool doorbell_is_armed;
     double next_check;
     struct tutti_dispute dispute;
     atomic_llong connections;
     atomic_llong sent;
-    bool is_stuck;
     atomic_ullong awaited[TUTTI_RANK_WORDS]; /* the peers that it is stuck on */
 };
 

@@ -39,12 +39,11 @@ void tutti_logbook_destroy(struct tutti_logbook *logbook, int descriptor)
     tutti_close(&descriptor);
 }
 
-static bool is_logbook(DIR *folder, const char *name)
+static bool is_logbook(int folder, const char *name)
 {
     const char wanted[] = "/memfd:" FILE_NAME;
     char target[sizeof wanted] = "";
-    return readlinkat(dirfd(folder), name, target, sizeof target - 1) > 0 &&
-           strcmp(target, wanted) == 0;
+    return readlinkat(folder, name, target, sizeof target - 1) > 0 && strcmp(target, wanted) == 0;
 }
 
 bool tutti_logbooks_of(int process, void (*take)(void *context, int descriptor), void *context)
@@ -55,9 +54,10 @@ bool tutti_logbooks_of(int process, void (*take)(void *context, int descriptor),
     if (folder == NULL) {
         return false;
     }
-    for (const struct dirent *entry; (entry = readdir(folder)) != NULL;) {
-        int descriptor = is_logbook(folder, entry->d_name)
-                             ? openat(dirfd(folder), entry->d_name, O_RDWR | O_CLOEXEC | O_NONBLOCK)
+    int base = dirfd(folder);
+    for (const struct dirent *entry; base >= 0 && (entry = readdir(folder)) != NULL;) {
+        int descriptor = is_logbook(base, entry->d_name)
+                             ? openat(base, entry->d_name, O_RDWR | O_CLOEXEC | O_NONBLOCK)
                              : -1;
         if (descriptor >= 0) {
             take(context, descriptor);

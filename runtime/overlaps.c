@@ -213,11 +213,12 @@ size_t tutti_overlaps_gpu_bytes(struct tutti_overlaps *overlaps)
 /* Only the reaper, which calls this, takes overlaps off the list. */
 bool tutti_overlaps_close(struct tutti_overlaps *overlaps)
 {
-    while (overlaps->first != NULL) {
-        if (overlaps->first->retirement.attempt != NULL) {
+    for (struct tutti_overlap *each = overlaps->first, *next; each != NULL; each = next) {
+        if (each->retirement.attempt != NULL) {
             return false;
         }
-        destroy(overlaps->first);
+        next = each->next;
+        destroy(each);
     }
     tutti_control_dismiss(&overlaps->patrol);
     return true;

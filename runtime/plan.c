@@ -8,16 +8,14 @@ enum {
     PIECE_ALIGNMENT = 512,       /* what one warp moves with one instruction */
     PACKET_BLOCK_LINES = 128,    /* a call spreads over more blocks before its blocks grow */
     BULK_BLOCK_BYTES = 16 * KIB, /* the least that is worth one more block */
+    /* Each step ends in a barrier and a fence. Longer ones would push the rings of more than a few
+     * blocks out of the cache. */
+    STEP_BYTES = 128 * KIB,
+    FEW_BLOCKS = 8,
     /* The switch also carries a rank's own piece to it and back. That costs an all-gather or a
      * reduce-scatter one n-th of its bandwidth, so large ones do without. */
     MULTICAST_PIECEWISE_BYTES = 4096 * KIB,
 };
-
-static uint64_t setting_or(const struct tutti_settings *settings, enum tutti_setting setting,
-                           uint64_t otherwise)
-{
-    return settings->of[setting] != TUTTI_UNSET ? (uint64_t)settings->of[setting] : otherwise;
-}
 
 static uint32_t clamp(uint64_t value, uint32_t most)
 {
@@ -25,24 +23,25 @@ static uint32_t clamp(uint64_t value, uint32_t most)
 }
 
 struct tutti_planner tutti_planner_make(const struct tutti_world *world,
-                                        const struct tutti_settings *settings, bool on_gpu,
+                                        const struct tutti_settings *settings, enum tutti_link link,
                                         uint32_t max_blocks)
 {
-    /* One hop sends ranks - 1 copies where two hops send fewer than 2. */
-    uint64_t extra_copies = world->ranks > 2 ? world->ranks - 2 : 0;
-    uint64_t one_hop = extra_copies > 0 ? 96 * (uint64_t)KIB / extra_copies : UINT64_MAX;
-    /* Flags double the bytes, and two ranks put the fewest on a link. */
-    uint64_t packets = !on_gpu ? 256 : world->ranks == 2 ? 1024 * KIB : 512 * KIB;
     return (struct tutti_planner){
         .world = world,
-        .on_gpu = on_gpu,
+        .costs = &tutti_link_costs[link],
         .max_blocks = max_blocks,
         .forced = (int)settings->of[TUTTI_SET_PROTOCOL] - 1,
         .switch_reduces = !settings->of[TUTTI_SET_DETERMINISTIC],
-        .one_hop_bytes = setting_or(settings, TUTTI_SET_ONE_HOP_BYTES, one_hop),
-        .packet_bytes = setting_or(settings, TUTTI_SET_PACKET_BYTES, packets),
-        .step_bytes = setting_or(settings, TUTTI_SET_STEP_BYTES, on_gpu ? 64 * KIB : 256 * KIB),
+        .one_hop_bytes = settings->of[TUTTI_SET_ONE_HOP_BYTES],
+        .packet_bytes = settings->of[TUTTI_SET_PACKET_BYTES],
+        .step_bytes = settings->of[TUTTI_SET_STEP_BYTES],
     };
+}
+
+static double cost_of(const struct tutti_planner *planner, tutti_protocol protocol,
+                      struct tutti_route route)
+{
+    return tutti_cost_microseconds(planner->costs, protocol, &route, planner->world->ranks);
 }
 
 static struct tutti_route route_in_one_hop(const struct tutti_request *request, uint32_t ranks)
@@ -111,17 +110,41 @@ static uint64_t size_of(const struct tutti_route *route)
     return scatters ? route->input_stride * route->owners.count : route->output_bytes;
 }
 
+static struct tutti_route packet_route(const struct tutti_planner *planner,
+                                       const struct tutti_request *request,
+                                       struct tutti_route one_hop, uint64_t room)
+{
+    struct tutti_route two_hops = route_in_two_hops(one_hop, request, planner->world->ranks, false);
+    bool is_better =
+        planner->one_hop_bytes != TUTTI_UNSET
+            ? one_hop.piece_bytes <= (uint64_t)planner->one_hop_bytes
+            : cost_of(planner, TUTTI_PACKET, one_hop) <= cost_of(planner, TUTTI_PACKET, two_hops);
+    return is_better && one_hop.piece_bytes <= room ? one_hop : two_hops;
+}
+
+/* Only the kernels can tell whether all ranks' buffers are in windows, so packets must beat the
+ * mean of the two protocols that could take their place. */
+static bool wants_packets(const struct tutti_planner *planner, const struct tutti_request *request,
+                          struct tutti_route one_hop, struct tutti_route route)
+{
+    if (planner->forced != TUTTI_UNSET) {
+        return planner->forced == TUTTI_PACKET;
+    }
+    if (planner->packet_bytes != TUTTI_UNSET) {
+        return size_of(&one_hop) <= (uint64_t)planner->packet_bytes;
+    }
+    struct tutti_route bulk = route_in_two_hops(one_hop, request, planner->world->ranks, true);
+    return 2 * cost_of(planner, TUTTI_PACKET, route) <=
+           cost_of(planner, TUTTI_STAGED, bulk) + cost_of(planner, TUTTI_DIRECT, bulk);
+}
+
 static bool plan_packets(const struct tutti_planner *planner, const struct tutti_request *request,
                          uint32_t max_blocks, struct tutti_work *work)
 {
     uint64_t room = planner->world->packet_lane_bytes / 2;
-    struct tutti_route route = work->route;
-    bool wanted = planner->forced == TUTTI_UNSET ? size_of(&route) <= planner->packet_bytes
-                                                 : planner->forced == TUTTI_PACKET;
-    if (route.piece_bytes > tutti_min(planner->one_hop_bytes, room)) {
-        route = route_in_two_hops(route, request, planner->world->ranks, false);
-    }
-    if (route.piece_bytes > 0 && (!wanted || route.piece_bytes > room)) {
+    struct tutti_route route = packet_route(planner, request, work->route, room);
+    if (route.piece_bytes > room ||
+        (route.piece_bytes > 0 && !wants_packets(planner, request, work->route, route))) {
         return false;
     }
     work->route = route;
@@ -167,8 +190,11 @@ static void plan_rounds(const struct tutti_planner *planner, struct tutti_work *
     const uint64_t slots = 4;
     const struct tutti_world *world = planner->world;
     uint64_t rings =
-        (tutti_route_has_two_hops(&work->route) ? 2 : 1) * tutti_route_lanes(world, &work->route);
-    uint64_t step = tutti_min(planner->step_bytes, world->staging_bytes / (slots * work->blocks));
+        tutti_route_rings(world, &work->route) * tutti_route_lanes(world, &work->route);
+    uint64_t wanted = planner->step_bytes != TUTTI_UNSET ? (uint64_t)planner->step_bytes
+                      : work->blocks <= FEW_BLOCKS       ? 2 * STEP_BYTES
+                                                         : STEP_BYTES;
+    uint64_t step = tutti_min(wanted, world->staging_bytes / (slots * work->blocks));
     uint64_t share = tutti_divide_up(work->route.piece_bytes, work->blocks);
     uint64_t alignment = step / rings >= PIECE_ALIGNMENT ? PIECE_ALIGNMENT : TUTTI_VECTOR_BYTES;
     uint64_t chunk = step / rings / alignment * alignment;
@@ -221,14 +247,11 @@ uint32_t tutti_plan_transfer_blocks(const struct tutti_planner *planner, uint64_
 double tutti_plan_microseconds(const struct tutti_planner *planner,
                                const struct tutti_request *request)
 {
-    const double hop = 2.5;
-    const double bytes_per_microsecond = 370e3;
+    struct tutti_route message = {
+        .piece_bytes = tutti_request_bytes(request), .senders = {0, 1}, .owners = {0, 1}};
     if (!tutti_is_collective(request->kind)) {
-        return hop + (double)tutti_request_bytes(request) / bytes_per_microsecond;
+        return cost_of(planner, TUTTI_STAGED, message);
     }
     struct tutti_work work = tutti_plan(planner, request);
-    double hops = tutti_route_has_two_hops(&work.route) ? 2 : 1;
-    double pieces = (planner->world->ranks - 1) * (request->kind == TUTTI_ALL_REDUCE ? hops : 1);
-    double bytes = pieces * (double)work.route.piece_bytes * (work.is_packet ? 2 : 1);
-    return hops * hop + bytes / bytes_per_microsecond;
+    return cost_of(planner, work.is_packet ? TUTTI_PACKET : TUTTI_STAGED, work.route);
 }

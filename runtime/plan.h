@@ -4,21 +4,22 @@
 #pragma once
 
 #include "base/settings.h"
+#include "runtime/costs.h"
 #include "runtime/request.h"
 
 struct tutti_planner {
     const struct tutti_world *world;
-    bool on_gpu;
+    const struct tutti_costs *costs;
     uint32_t max_blocks;
     int forced; /* a tutti_protocol, or TUTTI_UNSET */
     bool switch_reduces;
-    uint64_t one_hop_bytes;
-    uint64_t packet_bytes;
-    uint64_t step_bytes;
+    int64_t one_hop_bytes; /* these are TUTTI_UNSET unless a setting overrides the model */
+    int64_t packet_bytes;
+    int64_t step_bytes;
 };
 
 struct tutti_planner tutti_planner_make(const struct tutti_world *world,
-                                        const struct tutti_settings *settings, bool on_gpu,
+                                        const struct tutti_settings *settings, enum tutti_link link,
                                         uint32_t max_blocks);
 
 uint32_t tutti_plan_block_limit(const struct tutti_planner *planner,
@@ -34,6 +35,6 @@ uint32_t tutti_plan_packet_threads(const struct tutti_work *work);
 
 uint32_t tutti_plan_transfer_blocks(const struct tutti_planner *planner, uint64_t chunks);
 
-/* From a model of NVLink's latency and bandwidth, not from a measurement. */
+/* From the model, not from a measurement. A call that is not of packets counts as staged. */
 double tutti_plan_microseconds(const struct tutti_planner *planner,
                                const struct tutti_request *request);

@@ -137,6 +137,19 @@ static bool wants_multicast(const tutti_comm *comm, struct accord accord)
            setting != 0 && comm->ranks > setting && !tutti_comm_spans_nodes(comm);
 }
 
+/* Where nothing is known of the path, peer access suggests NVLink. */
+static enum tutti_link link_of(const tutti_comm *comm, struct accord accord)
+{
+    if (!tutti_device_is_gpu(comm->device)) {
+        return TUTTI_LINK_HOST;
+    }
+    if (tutti_heaps_are_on_host(&comm->heaps) || accord.worst_path > TUTTI_PATH_NVLINK) {
+        return TUTTI_LINK_PCIE;
+    }
+    return accord.worst_path == TUTTI_PATH_SELF && !accord.gpus_differ ? TUTTI_LINK_ONE_GPU
+                                                                       : TUTTI_LINK_NVLINK;
+}
+
 static tutti_status start_multicast(tutti_comm *comm, struct tutti_error *error)
 {
     struct tutti_heaps *heaps = &comm->heaps;
@@ -164,13 +177,13 @@ static void describe(const tutti_comm *comm, struct accord accord)
     bool on_host = tutti_heaps_are_on_host(&comm->heaps);
     char protocols[96] = "relays across nodes";
     char place[64] = "the host back end";
-    if (planner->on_gpu) {
+    if (tutti_device_is_gpu(comm->device)) {
         snprintf(place, sizeof place, "GPU %d (path: %s)", comm->device->ordinal,
                  tutti_path_name(accord.worst_path));
     }
     if (!tutti_comm_spans_nodes(comm)) {
-        snprintf(protocols, sizeof protocols, "packets up to %" PRIu64 " bytes, then staged%s",
-                 planner->packet_bytes, on_host && planner->on_gpu ? "" : ", or direct in windows");
+        snprintf(protocols, sizeof protocols, "protocols by the costs of: %s",
+                 planner->costs->name);
     }
     tutti_log(
         TUTTI_LOG_INFO,
@@ -205,8 +218,8 @@ static tutti_status start_on_device(tutti_comm *comm, struct tutti_meeting *meet
     if (on_gpu && tutti_heaps_are_on_host(&comm->heaps)) {
         accord.max_blocks = (uint32_t)tutti_min(accord.max_blocks, PCIE_BLOCKS);
     }
-    comm->planner =
-        tutti_planner_make(&comm->heaps.world, &comm->settings, on_gpu, accord.max_blocks);
+    comm->planner = tutti_planner_make(&comm->heaps.world, &comm->settings, link_of(comm, accord),
+                                       accord.max_blocks);
     if (wants_multicast(comm, accord)) {
         TUTTI_TRY(start_multicast(comm, error));
     }

@@ -111,6 +111,7 @@ static void refusals_body(struct rank *rank)
                  TUTTI_ERROR_ARGUMENT, "staged");
     CHECK_STATUS(tutti_put(comm, memory, 1, TUTTI_INT8, 1, NULL, 0, 0, rank->stream),
                  TUTTI_ERROR_ARGUMENT, "window is");
+    // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange)
     CHECK_STATUS(tutti_put(comm, memory, 1, TUTTI_INT8, 1, window, 0, 2, rank->stream),
                  TUTTI_ERROR_ARGUMENT, "mover is 2");
     CHECK_STATUS(tutti_signal(comm, 2, 0, rank->stream), TUTTI_ERROR_ARGUMENT, "peer is 2");

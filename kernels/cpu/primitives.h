@@ -31,6 +31,10 @@ TUTTI_INLINE uint32_t tutti_team_or(uint32_t bits)
     return bits;
 }
 
+TUTTI_INLINE void tutti_admit_next_kernel(void)
+{
+}
+
 TUTTI_INLINE uint32_t tutti_microseconds(void)
 {
     struct timespec now;

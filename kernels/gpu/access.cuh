@@ -66,6 +66,15 @@ TUTTI_INLINE bool tutti_pause(const tutti_world *world, uint32_t polls)
     return __builtin_expect(polls % 4096 == 0, false);
 }
 
+/* When all blocks have said so, the stream's next kernel may be set up. Any sooner, and it could
+ * take the multiprocessors that a kernel needs which this one is waiting for. */
+TUTTI_INLINE void tutti_admit_next_kernel()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 TUTTI_INLINE uint32_t tutti_microseconds()
 {
     uint64_t nanoseconds;

@@ -37,36 +37,59 @@ TUTTI_INLINE uint32_t tutti_misalignment(const void *at, uint32_t alignment)
     return static_cast<uint32_t>(reinterpret_cast<uintptr_t>(at)) % alignment;
 }
 
-/* For a warp. Copies between global and shared memory at any alignment, in words that are aligned
- * at `to`, and touches no byte outside the range. */
+/* The vector that starts `shift` bytes into the first of two. */
+TUTTI_INLINE uint4 tutti_shift_vectors(uint4 low, uint4 high, uint32_t shift)
+{
+    uint32_t words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+    TUTTI_UNROLLED for (uint32_t index = 0; index < 6; index++)
+    {
+        words[index] = shift & 8 ? words[index + 2] : words[index];
+    }
+    TUTTI_UNROLLED for (uint32_t index = 0; index < 5; index++)
+    {
+        words[index] = shift & 4 ? words[index + 1] : words[index];
+    }
+    uint32_t bits = shift % 4 * 8;
+    return {__funnelshift_r(words[0], words[1], bits), __funnelshift_r(words[1], words[2], bits),
+            __funnelshift_r(words[2], words[3], bits), __funnelshift_r(words[3], words[4], bits)};
+}
+
+/* For a warp. Copies between global and shared memory at any alignment, in vectors that are aligned
+ * at both ends, and touches no byte outside the range. That leaves a lane a byte at each edge. */
 TUTTI_INLINE void tutti_copy_unaligned(char *to, const char *from, uint32_t bytes)
 {
+    constexpr uint32_t size = TUTTI_VECTOR_BYTES;
+    constexpr uint32_t depth = 2;
     uint32_t lane = threadIdx.x % TUTTI_LANES;
-    uint32_t head = min(bytes, 8 - tutti_misalignment(to, 4));
-    uint32_t words = bytes < head + 4 ? 0 : (bytes - head - 4) / 4;
-    uint32_t shift = tutti_misalignment(from + head, 4);
-    auto *source = reinterpret_cast<const uint32_t *>(from + head - shift);
-    auto *target = reinterpret_cast<uint32_t *>(to + head);
-    TUTTI_ROLLED for (uint32_t first = lane; first < words; first += 4 * TUTTI_LANES)
+    uint32_t head = min(bytes, 2 * size - tutti_misalignment(to, size));
+    uint32_t vectors = bytes < head + size ? 0 : (bytes - head - size) / size;
+    uint32_t shift = tutti_misalignment(from + head, size);
+    uint32_t tail = head + vectors * size + lane;
+    auto *source = reinterpret_cast<const uint4 *>(from + head - shift);
+    auto *target = reinterpret_cast<uint4 *>(to + head);
+    char edges[] = {lane < head ? from[lane] : '\0', tail < bytes ? from[tail] : '\0'};
+    TUTTI_ROLLED for (uint32_t first = lane; first < vectors; first += depth * TUTTI_LANES)
     {
-        uint32_t low[4], high[4];
-        TUTTI_UNROLLED for (uint32_t index = 0; index < 4; index++)
+        uint4 low[depth], high[depth];
+        TUTTI_UNROLLED for (uint32_t index = 0; index < depth; index++)
         {
-            uint32_t word = min(first + index * TUTTI_LANES, words - 1);
-            low[index] = source[word];
-            high[index] = source[word + 1];
+            uint32_t vector = min(first + index * TUTTI_LANES, vectors - 1);
+            low[index] = source[vector];
+            high[index] = source[vector + 1];
         }
-        TUTTI_UNROLLED for (uint32_t index = 0; index < 4; index++)
+        TUTTI_UNROLLED for (uint32_t index = 0; index < depth; index++)
         {
-            if (first + index * TUTTI_LANES < words) {
+            if (first + index * TUTTI_LANES < vectors) {
                 target[first + index * TUTTI_LANES] =
-                    __funnelshift_r(low[index], high[index], 8 * shift);
+                    tutti_shift_vectors(low[index], high[index], shift);
             }
         }
     }
-    uint32_t edge = lane < head ? lane : lane + 4 * words;
-    if (edge < bytes) {
-        to[edge] = from[edge];
+    if (lane < head) {
+        to[lane] = edges[0];
+    }
+    if (tail < bytes) {
+        to[tail] = edges[1];
     }
 }
 

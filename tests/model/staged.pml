@@ -53,7 +53,9 @@
 #define RINGS 2
 #endif
 #define HALF_CHUNKS (RINGS * BLOCKS * RANKS)
-#define RING(round, hop) (((round) & (BUG == SHORT_RING -> LAG : 2 * LAG) - 1) * HOPS + hop)
+#define LANE_RINGS (self.owners == ALL -> HOPS : 1) /* tutti_route_rings */
+#define RING(round, hop) (((round) & (BUG == SHORT_RING -> LAG : 2 * LAG) - 1) * LANE_RINGS + \
+                          hop % LANE_RINGS)
 #define LANES (self.kind & SCATTER -> 1 : RANKS)
 #define AT(holder, round, hop, lane) ((holder * 2 + HALF(self.call)) * HALF_CHUNKS + \
                                       (RING(round, hop) * BLOCKS + thread) * LANES + lane % LANES)

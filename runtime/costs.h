@@ -1,0 +1,35 @@
+/* What a collective costs on each kind of link: a start, a latency for each hop, and the bytes of
+ * the busiest link at a bandwidth. The planner chooses protocols by it. */
+#pragma once
+
+#include "kernels/layout.h"
+
+enum tutti_link {
+    TUTTI_LINK_NVLINK,
+    TUTTI_LINK_PCIE,
+    TUTTI_LINK_ONE_GPU,
+    TUTTI_LINK_HOST,
+    TUTTI_LINKS
+};
+
+enum {
+    TUTTI_COSTED_PROTOCOLS = TUTTI_DIRECT + 1 /* the multicast forms count as their unicast ones */
+};
+
+struct tutti_tariff {
+    double start; /* microseconds */
+    double hop;
+    double gb_per_second;
+};
+
+struct tutti_costs {
+    const char *name;
+    const char *source; /* of the figures */
+    bool is_shared;     /* the bandwidth is that of all ranks together */
+    struct tutti_tariff of[TUTTI_COSTED_PROTOCOLS];
+};
+
+extern const struct tutti_costs tutti_link_costs[TUTTI_LINKS];
+
+double tutti_cost_microseconds(const struct tutti_costs *costs, tutti_protocol protocol,
+                               const struct tutti_route *route, uint32_t ranks);
