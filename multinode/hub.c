@@ -78,10 +78,12 @@ static void publish(struct tutti_hub *hub)
     hub->round++;
 }
 
-/* So that the other end can say who has died, if the line ends. */
+/* So that the other end can say who has died, if the line ends. The host itself may be calling the
+ * root, which a frame would interrupt. */
 static void introduce_host(struct tutti_hub *hub, struct tutti_line *line)
 {
-    if (line != NULL && hub->host.ranks != 0) {
+    if (line != NULL && hub->host.ranks != 0 &&
+        memcmp(&line->card, &hub->host, sizeof hub->host) != 0) {
         send_to(hub, line, TUTTI_FRAME_HOST, hub->round, &hub->host, sizeof hub->host);
     }
 }

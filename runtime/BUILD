@@ -5,17 +5,19 @@ exports_files(
     visibility = ["//tests/planted:__pkg__"],
 )
 
-LOGBOOK = [
+# The parts that the tutti command needs too. They make no driver call.
+PLAIN = [
+    "costs",
     "logbook",
+    "plan",
     "request",
 ]
 
-# What tutti status needs to read a job from outside.
 tutti_library(
-    name = "logbook",
-    srcs = [name + ".c" for name in LOGBOOK],
-    hdrs = [name + ".h" for name in LOGBOOK],
-    visibility = ["//tools/status:__pkg__"],
+    name = "plain",
+    srcs = [name + ".c" for name in PLAIN],
+    hdrs = [name + ".h" for name in PLAIN],
+    visibility = ["//tools:__subpackages__"],
     deps = [
         "//base",
         "//kernels:interface",
@@ -26,15 +28,15 @@ tutti_library(
     name = "runtime",
     srcs = glob(
         ["*.c"],
-        exclude = [name + ".c" for name in LOGBOOK],
+        exclude = [name + ".c" for name in PLAIN],
     ),
     hdrs = glob(
         ["*.h"],
-        exclude = [name + ".h" for name in LOGBOOK],
+        exclude = [name + ".h" for name in PLAIN],
     ),
     visibility = ["//tests:__subpackages__"],
     deps = [
-        ":logbook",
+        ":plain",
         "//base",
         "//ipc",
         "//kernels",

@@ -20,7 +20,7 @@ const struct tutti_costs tutti_link_costs[TUTTI_LINKS] = {
     [TUTTI_LINK_HOST] = {"host",
                          "measured with a core a rank",
                          false,
-                         {{0, 0.55, 0.35}, {0, 0.9, 4.5}, {1.8, 0, 4.5}}},
+                         {{0, 0.55, 0.22}, {0, 0.7, 4.5}, {1.4, 0, 4.5}}},
 };
 
 /* The pieces that the busiest rank sends or receives in one hop between those spans. */

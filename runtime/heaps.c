@@ -8,30 +8,12 @@
 #include "base/system.h"
 #include "ipc/partings.h"
 #include "runtime/placement.h"
+#include "runtime/plan.h"
 
 enum {
     HEAP_UNIT = 2 << 20,
-    LANE_ALIGNMENT = 512,
-    RING_SLOT_LIMIT = 512,
     PCIE_POLLS = 8
 };
-
-/* A sixth of the heap is for packets, at most a third for the send/receive rings, and the rest for
- * staging. */
-static void lay_out(struct tutti_world *world)
-{
-    uint32_t peers = world->ranks - 1;
-    world->packet_offset = (uint32_t)tutti_round_up(sizeof(struct tutti_heap), 4096);
-    world->packet_lane_bytes = world->heap_bytes / 6 / (4 * world->ranks) & -LANE_ALIGNMENT;
-    world->ring_offset = world->packet_offset + 4 * world->ranks * world->packet_lane_bytes;
-    world->ring_slots = RING_SLOT_LIMIT;
-    while (peers * tutti_ring_bytes(world->ring_slots) > world->heap_bytes / 3) {
-        world->ring_slots /= 2;
-    }
-    world->staging_offset = (uint32_t)tutti_round_up(
-        world->ring_offset + peers * tutti_ring_bytes(world->ring_slots), 4096);
-    world->staging_bytes = (world->heap_bytes - world->staging_offset) / 2 & -LANE_ALIGNMENT;
-}
 
 /* A rank that has a core to itself keeps it for about a millisecond. */
 static uint32_t spin_polls(uint32_t ranks)
@@ -164,7 +146,7 @@ tutti_status tutti_heaps_create(struct tutti_heaps *heaps, struct tutti_device *
     world->heap_bytes = (uint32_t)tutti_round_up(settings->of[TUTTI_SET_HEAP_BYTES], HEAP_UNIT);
     world->flag_mask = (1U << (settings->of[TUTTI_SET_PACKET_FLAG_BITS] - 1)) - 1;
     world->spin_polls = tutti_device_is_gpu(device) ? UINT32_MAX : spin_polls(world->ranks);
-    lay_out(world);
+    tutti_plan_heap(world);
     TUTTI_TRY(create_state(heaps, device, first, error));
     tutti_mesh_report_departures(mesh, &world->mailbox->gone);
 

@@ -5,6 +5,8 @@
 
 enum {
     KIB = 1024,
+    LANE_ALIGNMENT = 512,
+    RING_SLOT_LIMIT = 512,
     PIECE_ALIGNMENT = 512,       /* what one warp moves with one instruction */
     PACKET_BLOCK_LINES = 128,    /* a call spreads over more blocks before its blocks grow */
     BULK_BLOCK_BYTES = 16 * KIB, /* the least that is worth one more block */
@@ -20,6 +22,23 @@ enum {
 static uint32_t clamp(uint64_t value, uint32_t most)
 {
     return value < 1 ? 1 : (uint32_t)tutti_min(value, most);
+}
+
+/* A sixth of the heap is for packets, at most a third for the send/receive rings, and the rest for
+ * staging. */
+void tutti_plan_heap(struct tutti_world *world)
+{
+    uint32_t peers = world->ranks - 1;
+    world->packet_offset = (uint32_t)tutti_round_up(sizeof(struct tutti_heap), 4096);
+    world->packet_lane_bytes = world->heap_bytes / 6 / (4 * world->ranks) & -LANE_ALIGNMENT;
+    world->ring_offset = world->packet_offset + 4 * world->ranks * world->packet_lane_bytes;
+    world->ring_slots = RING_SLOT_LIMIT;
+    while (peers * tutti_ring_bytes(world->ring_slots) > world->heap_bytes / 3) {
+        world->ring_slots /= 2;
+    }
+    world->staging_offset = (uint32_t)tutti_round_up(
+        world->ring_offset + peers * tutti_ring_bytes(world->ring_slots), 4096);
+    world->staging_bytes = (world->heap_bytes - world->staging_offset) / 2 & -LANE_ALIGNMENT;
 }
 
 struct tutti_planner tutti_planner_make(const struct tutti_world *world,

@@ -18,6 +18,9 @@ struct tutti_planner {
     int64_t step_bytes;
 };
 
+/* Fills in the offsets, given the ranks and the size of a heap. */
+void tutti_plan_heap(struct tutti_world *world);
+
 struct tutti_planner tutti_planner_make(const struct tutti_world *world,
                                         const struct tutti_settings *settings, enum tutti_link link,
                                         uint32_t max_blocks);

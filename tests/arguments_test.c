@@ -62,7 +62,7 @@ static void init_body(struct rank *rank)
     REFUSED(tutti_comm_destroy(comm), "has been destroyed");
     id.bytes[4]++;
     CHECK_STATUS(tutti_comm_create(&comm, &id, 0, 1, NULL), TUTTI_ERROR_USAGE,
-                 "wire version 2 and this library of version 1");
+                 "wire version 3 and this library of version 2");
 }
 
 /* Only rank 1 has the bad value, and both ranks hear of it. */
@@ -123,10 +123,10 @@ TEST(the_log_says_who_serves_and_what_is_ignored)
                          .settings = {"NCCL_DEBUG=Info", "NCCL_ALGO=Ring"}});
     const char *listed = strstr(job_log(), " NCCL_ALGO");
     assert_true(listed != NULL && strstr(listed + 1, " NCCL_ALGO") == NULL);
-    assert_non_null(strstr(job_log(), "then staged"));
+    assert_non_null(strstr(job_log(), "protocols by the costs of"));
     job_run((struct job){1, sum_body, .settings = {"NCCL_DEBUG=version"}});
     assert_non_null(strstr(job_log(), "Tutti version " TUTTI_VERSION));
-    assert_null(strstr(job_log(), "then staged"));
+    assert_null(strstr(job_log(), "protocols by the costs of"));
 }
 
 TEST_MAIN(cmocka_unit_test(bad_arguments_to_calls), cmocka_unit_test(bad_arguments_to_init),

@@ -25,6 +25,17 @@ TEST(bench_runs_a_second_library_from_a_copied_folder)
     assert_int_equal(command_count("\"ratio\""), 3);
 }
 
+TEST(a_sweep_prints_settings_that_work)
+{
+    assert_int_equal(command_run(TUTTI "bench --sweep --ranks 2 --sizes 16,1K,256K"), 0);
+    assert_int_equal(command_count("step 256K"), 2);
+    const char *line = strstr(command_output(), "export TUTTI_ONE_HOP_BYTES=");
+    assert_non_null(line);
+    assert_int_equal(
+        command_run("%.*s; " TUTTI "bench --ranks 2 --sizes 1K", (int)strcspn(line, "\n"), line),
+        0);
+}
+
 TEST(bench_catches_a_wrong_result)
 {
     assert_int_equal(
@@ -39,6 +50,7 @@ TEST(bad_options_are_named)
         {"bench --sizes 1K,", "--sizes is \"\""},
         {"bench --types float", "--types has \"float\""},
         {"bench --sizes", "--sizes needs a value"},
+        {"bench --sweep --sizes 2K,1K", "--sizes that rise"},
         {"run", "no program"},
         {"topo --tree", "--tree is not an option"},
         {"benchmark", "benchmark is not a command"},
@@ -79,6 +91,7 @@ TEST(run_passes_on_signals_and_the_exit_status)
 
 TEST_MAIN(cmocka_unit_test(bench_checks_every_collective_and_type),
           cmocka_unit_test(bench_runs_a_second_library_from_a_copied_folder),
+          cmocka_unit_test(a_sweep_prints_settings_that_work),
           cmocka_unit_test(bench_catches_a_wrong_result), cmocka_unit_test(bad_options_are_named),
           cmocka_unit_test(run_preloads_even_from_a_path_with_a_space),
           cmocka_unit_test(run_passes_on_signals_and_the_exit_status))

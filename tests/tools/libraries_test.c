@@ -63,6 +63,15 @@ TEST(every_message_on_the_troubleshooting_page_is_in_the_library)
     assert_null(strstr(command_output(), "missing"));
 }
 
+TEST(the_performance_page_has_the_cost_model)
+{
+    assert_int_equal(
+        command_run("bundle/bin/tutti costs >$TEST_TMPDIR/ours && grep -c '^|' $TEST_TMPDIR/ours "
+                    "&& ! grep -vxFf docs/performance.md $TEST_TMPDIR/ours"),
+        0);
+    assert_output_has("12");
+}
+
 TEST(the_settings_page_is_the_table)
 {
     assert_int_equal(command_run("bundle/bin/tutti settings >$TEST_TMPDIR/ours; grep '^|' "
@@ -105,5 +114,6 @@ TEST_MAIN(cmocka_unit_test(libnccl_exports_what_nccl_does),
           cmocka_unit_test(libtutti_exports_its_header_and_nothing_else),
           cmocka_unit_test(the_libraries_are_small_and_need_only_libc),
           cmocka_unit_test(every_message_on_the_troubleshooting_page_is_in_the_library),
+          cmocka_unit_test(the_performance_page_has_the_cost_model),
           cmocka_unit_test(the_settings_page_is_the_table),
           cmocka_unit_test(the_machine_code_has_multicast_and_no_spills))

@@ -35,6 +35,8 @@ static const char usage[] =
     "  --against PATH      also run this libnccl.so.2, and print its time over Tutti's\n"
     "  --max-blocks N      set NCCL_MAX_CTAS (default on a shared GPU: 128 / ranks, if they fit)\n"
     "  --mps               if ranks share a GPU, run them under a private MPS daemon\n"
+    "  --sweep             time each protocol by itself, and print the best settings for the "
+    "cases\n"
     "  --json              print JSON\n"
     "\n"
     "example: tutti bench --ranks 8 --sizes 1K:256M --against /usr/lib/libnccl.so.2\n";
@@ -122,11 +124,26 @@ static void apply(struct agenda *agenda, int option, char **argv)
     case 'j':
         agenda->json = true;
         break;
+    case 'e':
+        agenda->sweeps = true;
+        break;
     case 'h':
         fputs(usage, stdout);
         exit(0);
     default:
         die_of_option("bench", option, argv);
+    }
+}
+
+static void check_sweep(const struct agenda *agenda)
+{
+    if (agenda->json || agenda->libraries > 1 || agenda->nodes > 1) {
+        die(EXIT_USAGE, "--sweep is for Tutti alone on one node, and prints no JSON");
+    }
+    for (int index = 1; index < agenda->size_count; index++) {
+        if (agenda->sizes[index] <= agenda->sizes[index - 1] || agenda->sizes[index] > 1 << 30) {
+            die(EXIT_USAGE, "--sweep needs --sizes that rise, to at most 1G");
+        }
     }
 }
 
@@ -145,6 +162,7 @@ struct agenda agenda_parse(int argc, char **argv)
         {"max-blocks", required_argument, NULL, 'b'},
         {"mps", no_argument, NULL, 'p'},
         {"json", no_argument, NULL, 'j'},
+        {"sweep", no_argument, NULL, 'e'},
         {"help", no_argument, NULL, 'h'},
         {0},
     };
@@ -160,6 +178,9 @@ struct agenda agenda_parse(int argc, char **argv)
     }
     if (optind < argc) {
         die(EXIT_USAGE, "%s is not an option; see tutti bench --help", argv[optind]);
+    }
+    if (agenda.sweeps) {
+        check_sweep(&agenda);
     }
     agenda.paths[0] = own_nccl_path();
     return agenda;

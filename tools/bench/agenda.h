@@ -58,6 +58,7 @@ struct agenda {
     bool windows;
     bool mps;
     bool json;
+    bool sweeps;
 };
 
 struct bench_case {

@@ -11,6 +11,7 @@
 #include "tools/bench/machine.h"
 #include "tools/bench/measure.h"
 #include "tools/bench/report.h"
+#include "tools/bench/sweep.h"
 #include "tools/cli/support.h"
 
 static volatile sig_atomic_t interrupted;
@@ -77,6 +78,11 @@ static void run_rank(const struct agenda *agenda, struct board *board, int rank)
     measure_rank(agenda, board, rank);
 }
 
+static void run_ranks(const struct agenda *agenda, struct board *board)
+{
+    run_processes(agenda->ranks, run_rank, agenda, board);
+}
+
 static void fill_in_defaults(struct agenda *agenda, const struct board *board)
 {
     const size_t sizes[] = {1 << 10, 32 << 10, 1 << 20, 16 << 20, 256 << 20};
@@ -89,7 +95,11 @@ static void fill_in_defaults(struct agenda *agenda, const struct board *board)
         die(EXIT_USAGE, "--nodes is %d, expected at most the %d ranks", agenda->nodes,
             agenda->ranks);
     }
-    if (agenda->size_count == 0) {
+    if (agenda->size_count == 0 && agenda->sweeps) {
+        for (size_t size = board->gpus > 0 ? 1 << 10 : 16; size <= 16 << 20; size *= 2) {
+            agenda->sizes[agenda->size_count++] = size;
+        }
+    } else if (agenda->size_count == 0) {
         memcpy(agenda->sizes, sizes, sizeof sizes);
         agenda->size_count = (int)TUTTI_COUNT(sizes) - (board->gpus == 0);
     }
@@ -141,7 +151,11 @@ int bench_command(int argc, char **argv)
     fill_in_defaults(&agenda, board);
     prepare_sharing(&agenda, board);
     agenda_list_cases(&agenda, board);
-    run_processes(agenda.ranks, run_rank, &agenda, board);
+    if (agenda.sweeps) {
+        sweep(&agenda, board, run_ranks);
+    } else {
+        run_ranks(&agenda, board);
+    }
     if (agenda.json) {
         report_json(&agenda, board);
     } else {

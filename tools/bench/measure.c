@@ -183,8 +183,8 @@ static void measure_all(struct rank *rank)
     const struct agenda *agenda = rank->agenda;
     struct board *board = rank->board;
     for (int mode = MODES - 1; mode >= 0; mode--) {
-        bool prints =
-            rank->number == 0 && !agenda->json && (agenda->modes & ((1U << mode) - 1)) == 0;
+        bool prints = rank->number == 0 && !agenda->json && !agenda->sweeps &&
+                      (agenda->modes & ((1U << mode) - 1)) == 0;
         for (int index = 0; index < board->case_count && agenda->modes >> mode & 1; index++) {
             struct bench_case *call = &board->cases[index];
             if (index == 0 || call->element != rank->data.element) {
@@ -218,7 +218,7 @@ void measure_rank(const struct agenda *agenda, struct board *board, int number)
             library->output = make_window(library, rank.buffer_bytes);
         }
     }
-    if (number == 0 && !agenda->json) {
+    if (number == 0 && !agenda->json && !agenda->sweeps) {
         report_heading(agenda, board);
     }
     measure_all(&rank);

@@ -15,6 +15,7 @@ tutti_binary(
     name = "tutti",
     srcs = [
         "commands.h",
+        "costs.c",
         "doctor.c",
         "main.c",
         "run.c",
@@ -26,6 +27,7 @@ tutti_binary(
     deps = [
         ":support",
         "//base",
+        "//runtime:plain",
         "//tools/bench",
         "//tools/doctor",
         "//tools/status",

@@ -15,6 +15,7 @@ static const struct {
     {"doctor", doctor_command, "check the machine, and say how to mend what is wrong"},
     {"status", status_command, "show what a running job waits for"},
     {"topo", topo_command, "show the machine's GPUs, links and NICs"},
+    {"costs", costs_command, "print the cost model, and the protocols that it chooses"},
     {"settings", settings_command, "list the environment variables"},
 };
 

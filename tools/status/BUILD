@@ -7,7 +7,7 @@ tutti_library(
     visibility = ["//tools/cli:__pkg__"],
     deps = [
         "//base",
-        "//runtime:logbook",
+        "//runtime:plain",
         "//tools/cli:support",
     ],
 )

@@ -1,0 +1,83 @@
+/* tutti costs: prints the cost model as Markdown, and what the planner makes of it. */
+#include <inttypes.h>
+
+#include "kernels/route.h"
+#include "runtime/plan.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/support.h"
+
+static const char usage[] =
+    "usage: tutti costs\n"
+    "\n"
+    "Prints the constants by which protocols are chosen on each kind of link, and the sizes at\n"
+    "which an all-reduce changes its protocol, with the settings in force.\n"
+    "\n"
+    "example: TUTTI_PACKET_BYTES=64K tutti costs\n";
+
+static void print_constants(void)
+{
+    puts("| link | packet | staged | direct | figures |\n|---|---|---|---|---|");
+    for (const struct tutti_costs *costs = tutti_link_costs; costs < tutti_link_costs + TUTTI_LINKS;
+         costs++) {
+        printf("| %s%s", costs->name, costs->is_shared ? ", for all ranks together" : "");
+        for (int protocol = 0; protocol < TUTTI_COSTED_PROTOCOLS; protocol++) {
+            const struct tutti_tariff *tariff = &costs->of[protocol];
+            printf(" | %g, %g, %g", tariff->start, tariff->hop, tariff->gb_per_second);
+        }
+        printf(" | %s |\n", costs->source);
+    }
+}
+
+static void print_size(uint64_t bytes)
+{
+    printf(bytes < 1024 ? "%" PRIu64 : "%" PRIu64 "K", bytes < 1024 ? bytes : bytes >> 10);
+}
+
+static void print_thresholds(const struct tutti_settings *settings, enum tutti_link link,
+                             uint32_t ranks)
+{
+    struct tutti_world world = {.heap_bytes = (uint32_t)settings->of[TUTTI_SET_HEAP_BYTES],
+                                .ranks = ranks};
+    tutti_plan_heap(&world);
+    struct tutti_planner planner = tutti_planner_make(&world, settings, link, 1);
+    uint64_t largest[2] = {0, 0}; /* in one hop, and in packets */
+    for (uint64_t bytes = 1; bytes <= world.heap_bytes; bytes *= 2) {
+        struct tutti_request request = {
+            .kind = TUTTI_ALL_REDUCE, .count = bytes, .type = TUTTI_INT8};
+        struct tutti_work work = tutti_plan(&planner, &request);
+        largest[0] = work.is_packet && !tutti_route_has_two_hops(&work.route) ? bytes : largest[0];
+        largest[1] = work.is_packet ? bytes : largest[1];
+    }
+    print_size(largest[0]);
+    fputs(", ", stdout);
+    print_size(largest[1]);
+    fputs(" |", stdout);
+}
+
+int costs_command(int argc, char **argv)
+{
+    struct tutti_settings settings;
+    struct tutti_error error;
+    if (argc > 1) {
+        bool help = strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0;
+        fputs(usage, help ? stdout : stderr);
+        return help ? 0 : EXIT_USAGE;
+    }
+    if (tutti_settings_read(&settings, &error) != TUTTI_OK) {
+        die(EXIT_USAGE, "%s", error.text);
+    }
+    puts("A cell has the start and each hop in microseconds, and the busiest link's GB/s.\n");
+    print_constants();
+    puts("\nThe largest all-reduce, of the powers of two, that goes in one hop, and that goes in "
+         "packets.\n");
+    puts("| link | 2 ranks | 4 ranks | 8 ranks |\n|---|---|---|---|");
+    for (int link = 0; link < TUTTI_LINKS; link++) {
+        printf("| %s |", tutti_link_costs[link].name);
+        for (uint32_t ranks = 2; ranks <= 8; ranks *= 2) {
+            putchar(' ');
+            print_thresholds(&settings, link, ranks);
+        }
+        putchar('\n');
+    }
+    return 0;
+}
