@@ -1,5 +1,5 @@
-"""One of three ranks is killed while all are summing. The others must get an exception that names it
-within 5 s, and no wrong sum before that.
+"""One of three ranks is killed while all are summing. The others must get an exception that
+names it within 5 s, and no wrong sum before that.
 
 usage: tutti run python3 lost_rank.py
 """

@@ -1,4 +1,4 @@
-"""Runs a test's body in a process for each rank: on the GPU if there is one, and else on the CPU."""
+"""Runs a test's body in a process for each rank: on the GPU if there is one, or on the CPU."""
 
 import multiprocessing
 import os

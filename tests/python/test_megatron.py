@@ -74,7 +74,7 @@ def compare_gradients(stock, ours):
 
 
 def train_both(stock, ours, steps):
-    """The two drift apart, so gradients are compared where the weights are equal: first and last."""
+    """The two drift apart, so gradients are compared at equal weights: first and last."""
     lengths = itertools.cycle([LENGTH // 2, LENGTH, 3 * LENGTH // 4])
     losses, worst = [], 0
     for step in range(steps + 1):

@@ -71,7 +71,8 @@ def draw(profiles: dict[str, list[Span]]) -> str:
             parts.append(_text(8, y + 11, f"rank {rank} {lane}"))
             parts += [
                 f'<rect x="{_LEFT + span.start * scale:.1f}" y="{y}" height="{_LANE - 3}" '
-                f'width="{max((span.end - span.start) * scale - 0.5, 0.4):.1f}" fill="{_LANES[lane]}"/>'
+                f'width="{max((span.end - span.start) * scale - 0.5, 0.4):.1f}" '
+                f'fill="{_LANES[lane]}"/>'
                 for span in spans
                 if (span.rank, span.lane) == (rank, lane)
             ]

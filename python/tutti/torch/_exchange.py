@@ -17,7 +17,7 @@ class Gather(Protocol):
 
     @property
     def halves(self) -> tuple[slice, slice] | None:
-        """The places of this rank's rows and of its only peer's, if those are still on their way."""
+        """The places of this rank's rows and of its only peer's, if those are yet to come."""
 
     def chunks(self) -> Iterator[tuple[slice, Tensor]]:
         """Each chunk's place among the rows of all ranks, and its rows."""

@@ -51,8 +51,8 @@ def _multiply_chunks(chunks: Iterator[tuple[slice, Tensor]], matrix: Tensor, out
 
 
 def _take_own_half(gather: Gather, use: Callable[[slice], object]) -> slice:
-    """Where a rank's own rows are half of all, they are worth a product of their own, which needs no
-    wait. Returns the place of the rows that are left."""
+    """Where a rank's own rows are half of all, they are worth a product of their own, which needs
+    no wait. Returns the place of the rows that are left."""
     if gather.halves is None:
         return slice(None)
     own, rest = gather.halves
@@ -117,7 +117,7 @@ def row_backward(
     needs_input: bool,
     weight_gradient: WeightGradient | None,
 ) -> Gradients:
-    """The input's gradient is a short product to hide behind, so a part of the weight's comes first."""
+    """The input's gradient is a short product to hide behind, so some of the weight's is first."""
     grad_rows, rows = as_rows(grad), as_rows(inputs)
     grad_input = inputs.new_empty(inputs.shape) if needs_input else None
     grad_weight, rest = None, slice(None)
