@@ -54,8 +54,8 @@ TUTTI_MUST_CHECK tutti_status tutti_overlaps_find(struct tutti_overlaps *overlap
                                                   const struct tutti_overlap *overlap, bool retires,
                                                   struct tutti_error *error);
 
-/* Whether a collective lacks a peer's chunks. If so it describes that wait, and gives a number
- * above 2^32 that differs from one collective to the next. */
+/* Whether a collective lacks a peer's chunks. If so it describes that wait, and gives a number that
+ * differs from one collective to the next. */
 bool tutti_overlaps_observe(struct tutti_overlaps *overlaps, struct tutti_wait *wait,
                             uint64_t *work);
 

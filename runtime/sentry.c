@@ -72,7 +72,8 @@ static void time_wait(struct tutti_sentry *sentry, double now, double elapsed)
     struct tutti_wait wait = {0};
     uint64_t work = 0;
     double seconds = observe_kernel(sentry, &wait, &work);
-    if (seconds == 0 && tutti_overlaps_observe(&sentry->comm->overlaps, &wait, &work)) {
+    bool is_in_kernel = seconds > 0;
+    if (!is_in_kernel && tutti_overlaps_observe(&sentry->comm->overlaps, &wait, &work)) {
         seconds = elapsed < LULL_SECONDS ? elapsed : 0;
     }
     if (seconds == 0) {
@@ -84,6 +85,7 @@ static void time_wait(struct tutti_sentry *sentry, double now, double elapsed)
     sentry->wait_seconds = goes_on ? sentry->wait_seconds + seconds : 0;
     sentry->has_reported &= goes_on;
     sentry->work = work;
+    sentry->is_in_kernel = is_in_kernel;
     sentry->last_waiting = now;
     wait.seconds = sentry->wait_seconds;
     logbook->wait = wait;
@@ -153,7 +155,7 @@ static void answer_readers(struct tutti_sentry *sentry)
     }
     if (!tutti_device_is_gpu(comm->device)) {
         counter = &world->state->counters[0].sequence;
-    } else if (logbook->wait.seconds > 0 && sentry->work >> 32 == 0) {
+    } else if (logbook->wait.seconds > 0 && sentry->is_in_kernel) {
         counter = &world->mailbox->stall.sequence;
     } else if (sentry->request != logbook->answered) {
         counter = &world->mailbox->finished;

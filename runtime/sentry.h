@@ -20,6 +20,7 @@ struct tutti_sentry {
     int64_t waited;      /* the kernels' clock of waits at the last round */
     double last_waiting; /* when a round last saw a wait */
     double wait_seconds; /* of that work */
+    bool is_in_kernel;   /* and not in an overlap */
     bool has_reported;
     bool has_timed_out;
     atomic_bool inquires; /* on a thread of its own */

@@ -89,6 +89,7 @@ static void descriptors_body(struct rank *rank)
     int spare[256];
     int held = 0;
     int failures = 0;
+    int named = 0;
     CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){256, 256}) == 0);
     while (rank->number == 1 && (spare[held] = dup(0)) >= 0) {
         held++;
@@ -100,13 +101,17 @@ static void descriptors_body(struct rank *rank)
         }
         status = tutti_comm_create(&rank->comm, &id, rank->number, 2, NULL);
         CHECK(rank_lowest(rank, status == TUTTI_OK) == (status == TUTTI_OK));
-        CHECK(status == TUTTI_OK || rank->number == 0 ||
-              strstr(tutti_last_error(), "ulimit -n, is 256") != NULL);
+        bool is_named =
+            status != TUTTI_OK && strstr(tutti_last_error(), "ulimit -n, is 256") != NULL;
+        /* With too few for one connection, rank 1 cannot tell rank 0. */
+        CHECK(status == TUTTI_OK || is_named ||
+              (rank->number == 0 && status == TUTTI_ERROR_TIMEOUT));
+        named += is_named;
     }
     while (held > 0) {
         close(spare[--held]);
     }
-    CHECK(failures > 2);
+    CHECK(failures > 2 && named > 0);
     check_sum(rank, rank->comm, 10);
     CHECK_OK(tutti_comm_destroy(keeper));
 }

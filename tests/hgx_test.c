@@ -6,6 +6,7 @@
 
 #include "tests/sim/control.h"
 #include "tests/support/calls.h"
+#include "tests/support/faults.h"
 
 enum {
     COUNT = 200000,
@@ -92,6 +93,26 @@ static void first_init_body(struct rank *rank)
         rank->comm = rank_create_comm(rank, NULL);
     }
     check_sum(rank, rank->comm, 100);
+}
+
+static void *die_after_the_others(void *rank)
+{
+    rank_barrier(rank);
+    rank_die(rank);
+}
+
+/* Rank 1 never comes back from the driver. */
+static void stall_body(struct rank *rank)
+{
+    tutti_id id = rank_share_id(rank);
+    pthread_t thread;
+    if (rank->number == 1) {
+        setenv("SIM_FAULT", rank->argument, 1);
+        CHECK(pthread_create(&thread, NULL, die_after_the_others, rank) == 0);
+    }
+    CHECK(tutti_comm_create(&rank->comm, &id, rank->number, rank->ranks, NULL) != TUTTI_OK);
+    CHECK(last_error_has("rank 1 did not come to multicast set-up"));
+    rank_barrier(rank);
 }
 
 static void scarcity_body(struct rank *rank)
@@ -321,6 +342,20 @@ TEST(a_path_that_gives_wrong_answers_is_dropped_with_one_line)
            "a test write from rank 1 did not arrive");
 }
 
+TEST(a_rank_that_stalls_in_multicast_set_up_is_named)
+{
+    const char *const faults[] = {"stalls:cuMulticastAddDevice", "stalls:cuMulticastBindMem"};
+    for (size_t index = 0; index < TUTTI_COUNT(faults); index++) {
+        job_run((struct job){3,
+                             stall_body,
+                             faults[index],
+                             {"TUTTI_INIT_TIMEOUT=2"},
+                             .bare = true,
+                             .doomed = 1 << 1,
+                             .warning = "did not come"});
+    }
+}
+
 TEST(gpus_are_known_by_uuid)
 {
     job_run((struct job){4, visibility_body, .bare = true, .no_context = true});
@@ -346,7 +381,8 @@ TEST(random_delays)
     }
 }
 
-TEST_MAIN(cmocka_unit_test(each_driver_call_of_init_and_registration_fails_in_turn),
+TEST_MAIN(cmocka_unit_test(a_rank_that_stalls_in_multicast_set_up_is_named),
+          cmocka_unit_test(each_driver_call_of_init_and_registration_fails_in_turn),
           cmocka_unit_test(two_hundred_communicators_share_128_multicast_objects),
           cmocka_unit_test(the_busiest_link_carries_the_least_that_it_can),
           cmocka_unit_test(each_machine_takes_its_own_path),
