@@ -5,6 +5,8 @@
 
 #include "base/system.h"
 
+#define UNBINDING_SECONDS 0.5
+
 /* A handle is kept for a while after its communicator is freed, so that a thread that still polls
  * it gets an error and not a crash. */
 static tutti_comm *_Atomic graveyard[256];
@@ -24,6 +26,19 @@ static void say_farewell(tutti_comm *comm, const char *reason)
     tutti_mesh_leave(comm->mesh, reason);
 }
 
+/* After a failure the peers may be in the middle of a call, and reach this rank's memory through
+ * the switch. It stays bound until they have had time to look around. */
+static bool may_unbind(tutti_comm *comm)
+{
+    const struct tutti_world *world = &comm->heaps.world;
+    if (world->multicast == NULL || comm->phase != TUTTI_READY ||
+        (!comm->stopped && !tutti_failure_is_more_than_abort(comm))) {
+        return true;
+    }
+    comm->unbinding = comm->unbinding > 0 ? comm->unbinding : tutti_seconds() + UNBINDING_SECONDS;
+    return tutti_seconds() >= comm->unbinding;
+}
+
 static enum tutti_chore_state tear_down(struct tutti_chore *chore)
 {
     tutti_comm *comm = (tutti_comm *)chore;
@@ -31,7 +46,7 @@ static enum tutti_chore_state tear_down(struct tutti_chore *chore)
         return TUTTI_CHORE_AWAITS_KERNELS;
     }
     say_farewell(comm, "destroyed its communicator");
-    if (!tutti_sentry_dismiss(&comm->sentry)) {
+    if (!tutti_sentry_dismiss(&comm->sentry) || !may_unbind(comm)) {
         return TUTTI_CHORE_AWAITS_KERNELS;
     }
     if (!tutti_queue_is_idle(&comm->queue, true)) {

@@ -3,6 +3,7 @@
 
 enum {
     SMALL = 16,
+    SWITCHED = 100000,
     LARGE = 400000
 };
 
@@ -157,6 +158,23 @@ static void lone_revoke_body(struct rank *rank)
     buffer_free(rank, buffer);
 }
 
+/* With multicast, an all-gather stores through the switch before it waits for anyone. */
+static void behind_body(struct rank *rank)
+{
+    int32_t *buffer = ramp_allocate(rank, 3 * SWITCHED, 0, 1);
+    if (rank->number == 0) {
+        rank_give_up(rank);
+    }
+    rank_barrier(rank);
+    if (rank->number != 0) {
+        tutti_status issued = tutti_all_gather(rank->comm, buffer + rank->number * SWITCHED, buffer,
+                                               SWITCHED, TUTTI_INT32, rank->stream);
+        CHECK_STATUS(outcome_of(rank, rank->comm, issued), TUTTI_ERROR_REMOTE, "rank 0 (pid");
+        rank_give_up(rank);
+    }
+    buffer_free(rank, buffer);
+}
+
 /* Rank 0 revokes and then aborts, and the others hope for it all the same. */
 static void idle_revoke_body(struct rank *rank)
 {
@@ -198,6 +216,11 @@ TEST(a_rank_that_has_revoked_or_left_while_idle_is_named)
     job_run((struct job){.body = idle_revoke_body, .warning = "revoked", .nodes = "abb"});
 }
 
+TEST(an_abort_leaves_the_switch_to_a_peer_that_is_a_moment_behind)
+{
+    job_run((struct job){3, behind_body, .warning = "aborted"});
+}
+
 TEST(all_can_split_after_one_has_revoked)
 {
     job_run((struct job){3, lone_revoke_body, .warning = "revoked"});
@@ -208,4 +231,5 @@ TEST_MAIN(cmocka_unit_test(a_rank_that_aborted_is_named_and_the_others_go_on),
           cmocka_unit_test(abort_and_revoke_end_a_waiting_call_from_another_thread),
           cmocka_unit_test(abort_needs_no_peer_in_either_order),
           cmocka_unit_test(a_rank_that_has_revoked_or_left_while_idle_is_named),
+          cmocka_unit_test(an_abort_leaves_the_switch_to_a_peer_that_is_a_moment_behind),
           cmocka_unit_test(all_can_split_after_one_has_revoked))
