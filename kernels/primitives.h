@@ -8,8 +8,8 @@
  *   tutti_team_all, tutti_block_all     barriers that return the AND of their argument
  *   tutti_team_or                       a barrier that returns the OR of its argument
  *   tutti_pause                         called between polls; true when it is time to look around
- *   tutti_admit_next_kernel             once the block has no wait left: the next may take its
- * place tutti_microseconds                  a clock that wraps round
+ *   tutti_admit_next_kernel             called once the block has no wait left
+ *   tutti_microseconds                  a clock that wraps round
  *
  * Memory. The protocols dereference no pointer to global memory themselves.
  *   tutti_load, tutti_store, and _pair    relaxed, system scope

@@ -6,9 +6,8 @@
 #include "runtime/comm.h"
 #include "runtime/inquest.h"
 
-#define LULL_SECONDS                                                            \
-    0.3 /* a waiting kernel that shares its GPU in time slices may show nothing \
-         */
+/* A waiting kernel that shares its GPU in time slices may show nothing for that long. */
+#define LULL_SECONDS 0.3
 
 _Static_assert(sizeof(struct tutti_logbook) <= TUTTI_NOTICE_LIMIT, "a lobby can show it");
 
