@@ -53,11 +53,12 @@ static void report_departure(const struct tutti_link *link)
 }
 
 /* If this fails the peer has gone, which the next read shows. */
-static void send_hello(const struct tutti_link *link)
+static void send_hello(struct tutti_link *link)
 {
     struct tutti_hello hello = {link->mesh->rank, link->mesh->ranks, getpid(), ""};
     gethostname(hello.host, sizeof hello.host - 1);
     tutti_link_send(link, TUTTI_TOPIC_HELLO, &hello, sizeof hello, -1);
+    link->has_greeted = true;
 }
 
 /* A higher rank connects and speaks first. The lower one answers even if they disagree, so that
@@ -175,7 +176,7 @@ tutti_status tutti_link_add(struct tutti_mesh *mesh, int connection, bool greet,
         return TUTTI_FAIL_MEMORY(error);
     }
     sweep_strangers(mesh);
-    *link = (struct tutti_link){{connection, .on_readable = read_link}, mesh, -1, mesh->links};
+    *link = (struct tutti_link){{connection, .on_readable = read_link}, mesh, -1, .next = mesh->links};
     mesh->links = link;
     tutti_control_watch(&link->watch);
     if (greet) {
@@ -206,7 +207,7 @@ tutti_status tutti_link_listen(struct tutti_mesh *mesh, struct tutti_error *erro
 {
     int listener;
     TUTTI_TRY(tutti_socket_listen(mesh->identity.name, mesh->rank, &listener, error));
-    mesh->listener = (struct tutti_link){{listener, .on_readable = accept_links}, mesh, -1, NULL};
+    mesh->listener = (struct tutti_link){{listener, .on_readable = accept_links}, mesh, .rank = -1};
     tutti_control_watch(&mesh->listener.watch);
     return TUTTI_OK;
 }

@@ -13,6 +13,7 @@ struct tutti_link {
     struct tutti_mesh *mesh;
     int rank; /* -1 until its hello has come */
     struct tutti_link *next;
+    bool has_greeted; /* so the other end knows this rank, and is owed a farewell */
 };
 
 struct tutti_letter {

@@ -9,7 +9,7 @@ void tutti_mesh_leave(struct tutti_mesh *mesh, const char *reason)
 {
     tutti_control_lock();
     for (struct tutti_link *link = mesh->links; link != NULL && !mesh->left; link = link->next) {
-        if (link->rank >= 0) {
+        if (link->has_greeted) {
             tutti_link_send(link, TUTTI_TOPIC_FAREWELL, reason,
                             strnlen(reason, TUTTI_PAYLOAD_LIMIT), -1);
         }

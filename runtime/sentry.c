@@ -218,6 +218,8 @@ tutti_status tutti_sentry_open(tutti_comm *comm, struct tutti_error *error)
 void tutti_sentry_post(tutti_comm *comm)
 {
     struct tutti_sentry *sentry = &comm->sentry;
+    /* What the self-test has waited is part of init. */
+    sentry->waited = (int64_t)load(&comm->heaps.world.mailbox->stall.waited);
     sentry->logbook->heartbeat = tutti_seconds();
     sentry->logbook->version = TUTTI_LOGBOOK_VERSION;
     tutti_control_patrol(&sentry->patrol);

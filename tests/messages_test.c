@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "tests/support/calls.h"
+#include "tests/support/faults.h"
 
 enum {
     MOST = 3 << 20 /* elements; more than a ring holds */
@@ -180,17 +181,20 @@ static void uneven_body(struct rank *rank)
 static void wrong_size_body(struct rank *rank)
 {
     int32_t *buffer = ramp_allocate(rank, 101, 0, 1);
+    const char text[] = "rank 1 receives 404 bytes, but rank 0 sent 400";
     if (rank->number == 0) {
-        send_ramp(rank, buffer, 100, 1);
+        /* A send that need not wait for its receive ends before the news comes. */
+        tutti_status issued = tutti_send(rank->comm, buffer, 100, TUTTI_INT32, 1, rank->stream);
+        CHECK(issued == TUTTI_OK || issued == TUTTI_ERROR_USAGE);
         rank_synchronize(rank);
+        CHECK_STATUS(comm_await_failure(rank->comm, 30), TUTTI_ERROR_USAGE, text);
     } else {
         tutti_status issued = tutti_receive(rank->comm, buffer, 101, TUTTI_INT32, 0, rank->stream);
-        CHECK_STATUS(outcome_of(rank, rank->comm, issued), TUTTI_ERROR_USAGE,
-                     "rank 1 receives 404 bytes, but rank 0 sent 400");
+        CHECK_STATUS(outcome_of(rank, rank->comm, issued), TUTTI_ERROR_USAGE, text);
         CHECK(buffer_holds_byte(rank, buffer, 0xff, 404));
-        CHECK_OK(tutti_comm_abort(rank->comm));
-        rank->comm = NULL;
     }
+    rank_barrier(rank);
+    rank_give_up(rank);
     buffer_free(rank, buffer);
 }
 

@@ -40,8 +40,8 @@ static void idle_body(struct rank *rank)
                     3)
         CHECK(command_count("\"last_call\": \"all_reduce(count 262144, int32, sum)\"") == 3);
         CHECK(command_count("\"version\": 1") == 1);
-        CHECK_SHOWN("", getppid(), "verdict: no rank is held up", 1)
-        CHECK(command_count(" running ") == 3);
+        CHECK_SHOWN("", getppid(), " running ", 3)
+        CHECK(command_count("verdict: no rank is held up") == 1);
     }
     rank_barrier(rank);
     buffer_free(rank, buffer);
