@@ -7,6 +7,12 @@ alias(
     actual = "//runtime:tutti",
 )
 
+# The same, under NCCL's names. The program brings its own nccl.h.
+alias(
+    name = "nccl",
+    actual = "//runtime/nccl",
+)
+
 # The three folders of dist/. Their files find each other by relative paths.
 [
     genrule(
@@ -19,7 +25,7 @@ alias(
         "bin/tutti": "//tools/cli:tutti",
         "include/tutti.h": "//include:tutti.h",
         "lib/libnccl.so.2": "//runtime/nccl:libnccl.so.2",
-        "lib/libtutti.so": "//runtime:libtutti.so",
+        "lib/libtutti.so.0": "//runtime:libtutti.so.0",
     }.items()
 ]
 
@@ -37,6 +43,6 @@ filegroup(
     name = "lib",
     srcs = [
         "bundle/lib/libnccl.so.2",
-        "bundle/lib/libtutti.so",
+        "bundle/lib/libtutti.so.0",
     ],
 )

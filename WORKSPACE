@@ -1,5 +1,7 @@
 workspace(name = "tutti")
 
-load("//tools/bazel:dependencies.bzl", "tutti_dependencies")
+load("//tools/bazel:dependencies.bzl", "tutti_dependencies", "tutti_test_dependencies")
 
 tutti_dependencies()
+
+tutti_test_dependencies()

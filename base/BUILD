@@ -1,20 +1,30 @@
 load("//tools/bazel:c.bzl", "tutti_library")
 
 tutti_library(
+    name = "cuda_release",
+    hdrs = ["cuda_release.h"],
+    visibility = ["//tests/sim:__pkg__"],
+    deps = ["@tutti_cuda//:headers"],
+)
+
+tutti_library(
     name = "base",
     srcs = glob(
         ["*.c"],
         exclude = ["*_test.c"],
     ),
-    hdrs = glob(["*.h"]),
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["cuda_release.h"],
+    ),
     linkopts = [
         "-ldl",
         "-pthread",
     ],
     visibility = ["//:__subpackages__"],
     deps = [
+        ":cuda_release",
         "//include",
-        "@tutti_cuda//:headers",
         "@tutti_system//:ibverbs",
         "@tutti_system//:liburing",
     ],

@@ -16,21 +16,41 @@ void tutti_cuda_set_error(struct tutti_error *error, CUresult result, const char
                     name != NULL ? name : "an unknown error", (int)result);
 }
 
-static void load(void)
-{
 #define SYMBOL(function) {TUTTI_NAME_OF(function), (void *)&tutti_cuda.function},
-    static const struct tutti_symbol symbols[] = {TUTTI_CUDA_FUNCTIONS(SYMBOL)};
-    tutti_status status =
-        tutti_library_load("libcuda.so.1", symbols, TUTTI_COUNT(symbols), &failure);
-    if (status != TUTTI_OK) {
-        absent = status == TUTTI_ERROR_SYSTEM;
-        return;
-    }
+
+static tutti_status start_driver(struct tutti_error *error)
+{
+    static const struct tutti_symbol symbols[] = {SYMBOL(cuInit) SYMBOL(cuGetErrorName)
+                                                      SYMBOL(cuDriverGetVersion)};
+    tutti_status status = tutti_library_load("libcuda.so.1", symbols, TUTTI_COUNT(symbols), error);
+    absent = status == TUTTI_ERROR_SYSTEM;
+    TUTTI_TRY(status);
     CUresult result = tutti_cuda.cuInit(0);
     absent = result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY;
-    if (result != CUDA_SUCCESS) {
-        tutti_cuda_set_error(&failure, result, "cuInit");
+    return tutti_cuda_check(error, result, "cuInit");
+}
+
+/* The version comes first, since it says more than the name of a missing function. */
+static tutti_status load_driver(struct tutti_error *error)
+{
+    static const struct tutti_symbol symbols[] = {TUTTI_CUDA_FUNCTIONS(SYMBOL)};
+    int version;
+    TUTTI_TRY(start_driver(error));
+    TUTTI_TRY_CUDA(error, cuDriverGetVersion, &version);
+    if (version < TUTTI_DRIVER_VERSION) {
+        return TUTTI_FAIL(
+            error, TUTTI_ERROR_USAGE,
+            "it is too old: it is for CUDA %d.%d, and this build of Tutti needs " TUTTI_DRIVER_NAME
+            "%s",
+            version / 1000, version % 1000 / 10,
+            version >= 12040 ? "; or build Tutti with CUDA 12" : "");
     }
+    return tutti_library_load("libcuda.so.1", symbols, TUTTI_COUNT(symbols), error);
+}
+
+static void load(void)
+{
+    failure.status = load_driver(&failure);
 }
 
 tutti_status tutti_cuda_load(bool *wanted, struct tutti_error *error)

@@ -1,9 +1,9 @@
 /* The CUDA driver, loaded at run time so that the library also loads where there is none. */
 #pragma once
 
-#include <cuda.h>
 #include <stdbool.h>
 
+#include "base/cuda_release.h"
 #include "base/error.h"
 
 /* All that the library, its tools and its tests call. */
@@ -23,6 +23,7 @@
     X(cuDeviceGetName)                   \
     X(cuDeviceGetUuid)                   \
     X(cuDevicePrimaryCtxRetain)          \
+    X(cuDriverGetVersion)                \
     X(cuEventCreate)                     \
     X(cuEventDestroy)                    \
     X(cuEventElapsedTime)                \

@@ -11,37 +11,94 @@
 #include "base/settings.h"
 #include "base/system.h"
 
+/* liburing 2.1, which Ubuntu 22.04 has, lacks both of these. */
+#ifdef IORING_SETUP_COOP_TASKRUN
+/* A completion then does not interrupt a thread that is polling for it. */
+#define QUIET_COMPLETIONS (IORING_SETUP_COOP_TASKRUN | IORING_SETUP_TASKRUN_FLAG)
+#else
+#define QUIET_COMPLETIONS 0
+#endif
+
+#ifdef IORING_CQE_F_NOTIF
+#define NOTIFICATION IORING_CQE_F_NOTIF
+
+static bool can_lend(struct io_uring *ring)
+{
+    struct io_uring_probe *probe = io_uring_get_probe_ring(ring);
+    bool lends = probe != NULL && io_uring_opcode_supported(probe, IORING_OP_SEND_ZC);
+    io_uring_free_probe(probe);
+    return lends;
+}
+
+static void prepare_loan(struct io_uring_sqe *request, const struct tutti_operation *operation)
+{
+    const struct iovec *span = operation->message.msg_iov;
+    io_uring_prep_send_zc(request, operation->descriptor, span->iov_base, span->iov_len,
+                          operation->flags | MSG_NOSIGNAL, IORING_RECVSEND_FIXED_BUF);
+    request->buf_index = 0;
+}
+#else
+#define NOTIFICATION 0
+#define can_lend(ring) false
+#define prepare_loan(request, operation) io_uring_prep_nop(request)
+#endif
+
+enum {
+    RING_ENTRIES = 256
+};
+
 struct tutti_loop {
     int epoll; /* -1 when the ring is in use */
     struct io_uring ring;
     struct tutti_operation *ended; /* with no help from the kernel's queue */
 };
 
-static bool start_ring(struct io_uring *ring)
+/* A sandbox may allow a ring to be made, and refuse its use. Kernels before 5.11 drop completions,
+ * or need a thread or a request for each wait. */
+static int try_ring(struct io_uring *ring)
 {
-    struct tutti_error ignored; /* creating a communicator reports a bad value */
-    int64_t wanted;
-    if (tutti_setting_number(TUTTI_SET_IO_URING, &wanted, &ignored) == TUTTI_OK && !wanted) {
-        return false;
+    const unsigned needed = IORING_FEAT_NODROP | IORING_FEAT_FAST_POLL | IORING_FEAT_EXT_ARG;
+    if ((ring->features & needed) != needed) {
+        return -ENOSYS;
     }
-    /* With these flags a completion does not interrupt a thread that is polling for it. */
-    int result =
-        io_uring_queue_init(256, ring, IORING_SETUP_COOP_TASKRUN | IORING_SETUP_TASKRUN_FLAG);
+    io_uring_prep_nop(io_uring_get_sqe(ring));
+    int result = io_uring_submit_and_wait(ring, 1);
+    io_uring_cq_advance(ring, io_uring_cq_ready(ring));
+    return result;
+}
+
+/* Returns the ring, or NULL. */
+static void *make_ring(void *ring)
+{
+    int result = io_uring_queue_init(RING_ENTRIES, ring, QUIET_COMPLETIONS);
     if (result == -EINVAL) {
-        result = io_uring_queue_init(256, ring, 0);
+        result = io_uring_queue_init(RING_ENTRIES, ring, 0);
+    }
+    if (result >= 0 && (result = try_ring(ring)) < 0) {
+        io_uring_queue_exit(ring);
     }
     if (result < 0) {
         errno = -result;
         tutti_log(TUTTI_LOG_INFO, "using epoll, since io_uring is not available: %m");
+    }
+    return result < 0 ? NULL : ring;
+}
+
+/* The end of a ring interrupts a system call of the thread that has made it, which therefore must
+ * not be one of the program's. */
+static bool start_ring(struct io_uring *ring)
+{
+    struct tutti_error ignored; /* creating a communicator reports a bad value */
+    int64_t wanted;
+    pthread_t thread;
+    void *made = NULL;
+    if (tutti_setting_number(TUTTI_SET_IO_URING, &wanted, &ignored) == TUTTI_OK && !wanted) {
         return false;
     }
-    /* Kernels before 5.11 drop completions, or need a thread or a request for each wait. */
-    const unsigned needed = IORING_FEAT_NODROP | IORING_FEAT_FAST_POLL | IORING_FEAT_EXT_ARG;
-    if ((ring->features & needed) != needed) {
-        io_uring_queue_exit(ring);
-        return false;
+    if (tutti_thread_start(&thread, "tutti-ring", make_ring, ring, &ignored) == TUTTI_OK) {
+        pthread_join(thread, &made);
     }
-    return true;
+    return made != NULL;
 }
 
 static tutti_status create(struct tutti_loop **loop, bool tries_ring, struct tutti_error *error)
@@ -92,12 +149,9 @@ tutti_status tutti_loop_register(struct tutti_loop *loop, void *memory, size_t b
                                  struct tutti_error *error)
 {
     struct iovec span = {memory, bytes};
-    struct io_uring_probe *probe =
-        tutti_loop_uses_io_uring(loop) ? io_uring_get_probe_ring(&loop->ring) : NULL;
-    bool lends = probe != NULL && io_uring_opcode_supported(probe, IORING_OP_SEND_ZC);
-    io_uring_free_probe(probe);
-    if (!lends) {
-        return TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "it needs the io_uring of Linux 6.0");
+    if (!tutti_loop_uses_io_uring(loop) || !can_lend(&loop->ring)) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM,
+                          "it needs the io_uring of Linux 6.0, and a build with liburing 2.3");
     }
     errno = -io_uring_register_buffers(&loop->ring, &span, 1);
     if (errno != 0) {
@@ -133,10 +187,7 @@ static void start_on_ring(struct tutti_loop *loop, struct tutti_operation *opera
     } else if (operation->action == TUTTI_SEND_BYTES) {
         io_uring_prep_sendmsg(request, descriptor, message, operation->flags | MSG_NOSIGNAL);
     } else {
-        io_uring_prep_send_zc(request, descriptor, message->msg_iov->iov_base,
-                              message->msg_iov->iov_len, operation->flags | MSG_NOSIGNAL,
-                              IORING_RECVSEND_FIXED_BUF);
-        request->buf_index = 0;
+        prepare_loan(request, operation);
     }
     io_uring_sqe_set_data(request, operation);
 }
@@ -184,15 +235,16 @@ static struct tutti_operation *next_on_ring(struct io_uring *ring, double second
     struct timespec span = tutti_timespec(seconds);
     struct __kernel_timespec limit = {span.tv_sec, span.tv_nsec};
     struct io_uring_cqe *completion;
-    if (seconds > 0) {
-        io_uring_submit_and_wait_timeout(ring, &completion, 1, &limit, NULL);
-    } else if (io_uring_sq_ready(ring) > 0) {
+    if (io_uring_sq_ready(ring) > 0) {
         io_uring_submit(ring);
+    }
+    if (seconds > 0) {
+        io_uring_wait_cqe_timeout(ring, &completion, &limit);
     }
     while (io_uring_peek_cqe(ring, &completion) == 0) {
         struct tutti_operation *operation = io_uring_cqe_get_data(completion);
         bool ended = !(completion->flags & IORING_CQE_F_MORE);
-        if (!(completion->flags & IORING_CQE_F_NOTIF)) {
+        if (!(completion->flags & NOTIFICATION)) {
             operation->result = completion->res;
         }
         io_uring_cqe_seen(ring, completion);

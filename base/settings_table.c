@@ -123,6 +123,13 @@ const struct tutti_setting_entry tutti_setting_table[TUTTI_SETTINGS] = {
         {"TUTTI_IB_GID_INDEX", "NCCL_IB_GID_INDEX", TUTTI_SETTING_NUMBER, .preset = TUTTI_UNSET,
          .least = -1, .most = 255,
          .help = "For RoCE. Unset or -1, each port takes a routable RoCE v2 GID, with IPv4 first."},
+    [TUTTI_SET_RDMA_LEVEL] = {"TUTTI_IB_SL", "NCCL_IB_SL", TUTTI_SETTING_NUMBER, .least = -1,
+                              .most = 15,
+                              .help = "The service level of RDMA packets. -1 counts as 0."},
+    [TUTTI_SET_RDMA_CLASS] = {"TUTTI_IB_TC", "NCCL_IB_TC", TUTTI_SETTING_NUMBER, .least = -1,
+                              .most = 255,
+                              .help = "The traffic class of RDMA packets, by which a RoCE fabric "
+                                      "picks its lossless queue. -1 counts as 0."},
     [TUTTI_SET_GPUDIRECT] =
         {"TUTTI_GPUDIRECT", NULL, TUTTI_SETTING_SWITCH,
          .help = "On RDMA, keep the depot in GPU memory. This has never run on a real NIC."},

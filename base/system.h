@@ -57,6 +57,12 @@ TUTTI_MUST_CHECK tutti_status tutti_library_load(const char *file,
 #define TUTTI_NAME_OF(function) TUTTI_QUOTE(function)
 #define TUTTI_QUOTE(text) #text
 
+/* Reads a word that another thread, process or GPU writes. */
+static inline uint64_t tutti_peek(const uint64_t *word)
+{
+    return __atomic_load_n(word, __ATOMIC_ACQUIRE);
+}
+
 static inline uint64_t tutti_divide_up(uint64_t value, uint64_t unit)
 {
     return (value + unit - 1) / unit;

@@ -6,14 +6,27 @@ struct tutti_verbs tutti_verbs;
 
 static struct tutti_error failure;
 
+/* Kernels from 5.12 on need nothing, and the protection would burden the program's own use of
+ * verbs. Only rdma-core 35 and later can tell. */
+static void protect_from_forks(void)
+{
+    const int unneeded = 2; /* IBV_FORK_UNNEEDED */
+    int (*fork_status)(void) = NULL;
+    const struct tutti_symbol symbol = {"ibv_is_fork_initialized", (void *)&fork_status};
+    struct tutti_error ignored;
+    if (tutti_library_load("libibverbs.so.1", &symbol, 1, &ignored) != TUTTI_OK ||
+        fork_status() != unneeded) {
+        tutti_verbs.ibv_fork_init();
+    }
+}
+
 static void load(void)
 {
 #define SYMBOL(function) {#function, (void *)&tutti_verbs.function},
     const struct tutti_symbol symbols[] = {TUTTI_VERBS_FUNCTIONS(SYMBOL)};
     failure.status = tutti_library_load("libibverbs.so.1", symbols, TUTTI_COUNT(symbols), &failure);
     if (failure.status == TUTTI_OK) {
-        tutti_verbs
-            .ibv_fork_init(); /* kernels from 5.12 on need nothing, and it then does nothing */
+        protect_from_forks();
     }
 }
 

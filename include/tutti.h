@@ -59,7 +59,8 @@ typedef struct tutti_id {
     char bytes[128];
 } tutti_id;
 
-/* Start from TUTTI_CONFIG_INIT. Later versions add fields at the end. */
+/* Start from TUTTI_CONFIG_INIT. Later releases add fields at the end, and a library reads only
+ * those that it knows and that `size` covers. The other structs of this header never change. */
 typedef struct tutti_config {
     size_t size;
     int device;      /* a CUDA ordinal; -1 takes the current context's device, or else device 0 */
@@ -238,6 +239,8 @@ tutti_status tutti_group_set_options(int max_blocks, void *launch_event);
 
 /* Memory on the current device that peers can map and that multicast can bind. */
 tutti_status tutti_memory_allocate(void **memory, size_t bytes);
+
+/* The work that uses the memory must have ended: this need not wait for it. */
 tutti_status tutti_memory_free(void *memory);
 
 typedef struct tutti_window tutti_window;

@@ -82,6 +82,18 @@ int tutti_mesh_name(const struct tutti_mesh *mesh, int rank)
     return mesh->names[rank];
 }
 
+static void describe_ranks(const struct tutti_mesh *mesh, uint32_t ranks, char *text,
+                           size_t capacity)
+{
+    struct tutti_ranks names = {0};
+    for (int rank = 0; rank < mesh->ranks; rank++) {
+        if (ranks >> rank & 1) {
+            tutti_ranks_add(&names, mesh->names[rank]);
+        }
+    }
+    tutti_ranks_describe(&names, text, capacity);
+}
+
 struct vigil {
     enum tutti_topic topic;
     double start;
@@ -92,7 +104,7 @@ struct vigil {
 static tutti_status await_ranks(struct tutti_mesh *mesh, struct vigil *vigil, uint32_t missing,
                                 double nap, struct tutti_error *error)
 {
-    char names[6 * TUTTI_NODE_RANKS] = "";
+    char names[6 * TUTTI_NODE_RANKS];
     double waited = tutti_seconds() - vigil->start;
     if (mesh->trouble.status != TUTTI_OK) {
         *error = mesh->trouble;
@@ -102,12 +114,7 @@ static tutti_status await_ranks(struct tutti_mesh *mesh, struct vigil *vigil, ui
         return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "the communicator was aborted");
     }
     TUTTI_TRY(tutti_link_check(mesh, missing, error));
-    for (int rank = 0; rank < mesh->ranks; rank++) {
-        if (missing >> rank & 1) {
-            tutti_append(names, sizeof names, "%s%d", names[0] != '\0' ? ", " : "",
-                         mesh->names[rank]);
-        }
-    }
+    describe_ranks(mesh, missing, names, sizeof names);
     if (waited >= mesh->timeout) {
         return TUTTI_FAIL(error, TUTTI_ERROR_TIMEOUT,
                           "rank %s did not come to %s within %.0f s (TUTTI_INIT_TIMEOUT)", names,

@@ -42,11 +42,6 @@ tutti_fatbin(
     name = "gpu",
     src = "gpu/entries.cu",
     hdrs = INTERFACE + PROTOCOLS + glob(["gpu/*.cuh"]) + ["//include:tutti.h"],
-    architectures = [
-        "80",
-        "90",
-        "100",
-    ],
     symbol = "tutti_fatbin",
 )
 

@@ -151,14 +151,14 @@ tutti_status tutti_dial(struct tutti_dial *dial, struct tutti_error *error)
     for (int index = 0; index < dial->count; index++) {
         char address[TUTTI_ADDRESS_TEXT];
         char meaning[64];
-        size_t used = strlen(dial->tried);
         int fate = attempts[index].fate;
         dial->is_closed &= fate == ECONNREFUSED;
         dial->is_unwanted &= fate == ECONNREFUSED || fate == ECONNRESET;
         dial->has_connected |= attempts[index].connected;
         tutti_endpoint_describe(&dial->endpoints[index], address);
-        snprintf(dial->tried + used, sizeof dial->tried - used, "%s%s (%s)", used > 0 ? ", " : "",
-                 address, fate != 0 ? strerror_r(fate, meaning, sizeof meaning) : "no answer");
+        tutti_append(dial->tried, sizeof dial->tried, "%s%s (%s)",
+                     dial->tried[0] != '\0' ? ", " : "", address,
+                     fate != 0 ? strerror_r(fate, meaning, sizeof meaning) : "no answer");
         tutti_close(&attempts[index].socket);
         tutti_reader_release(&attempts[index].reader);
     }

@@ -19,7 +19,7 @@ static enum tutti_reply read_notice(int connection, double deadline, void *notic
     }
     bool is_whole = got == TUTTI_GOT_FRAME && reader.header.type == TUTTI_FRAME_NOTICE &&
                     reader.header.length == bytes;
-    if (is_whole && bytes > 0) {
+    if (is_whole) {
         memcpy(notice, reader.payload, bytes);
     }
     tutti_reader_release(&reader);

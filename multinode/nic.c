@@ -117,6 +117,17 @@ static struct candidate pick(struct candidate *candidates, int count, const char
     return candidates[turn % count];
 }
 
+static tutti_status choose_class(struct tutti_nic_port *port, struct tutti_error *error)
+{
+    int64_t level;
+    int64_t class;
+    TUTTI_TRY(tutti_setting_number(TUTTI_SET_RDMA_LEVEL, &level, error));
+    TUTTI_TRY(tutti_setting_number(TUTTI_SET_RDMA_CLASS, &class, error));
+    port->service_level = (uint8_t)(level > 0 ? level : 0);
+    port->traffic_class = (uint8_t)(class > 0 ? class : 0);
+    return TUTTI_OK;
+}
+
 static tutti_status open_port(struct tutti_nic_port *port, struct candidate chosen,
                               struct tutti_error *error)
 {
@@ -128,6 +139,7 @@ static tutti_status open_port(struct tutti_nic_port *port, struct candidate chos
         return TUTTI_FAIL_ERRNO(error, "opening %s", chosen.device->name);
     }
     TUTTI_TRY(tutti_nic_choose_gid(port, error));
+    TUTTI_TRY(choose_class(port, error));
     tutti_log(TUTTI_LOG_INFO, "RDMA port %s:%u (%s), GID %u (%s)", chosen.device->name,
               port->number,
               chosen.infiniband                            ? "InfiniBand"
@@ -178,6 +190,10 @@ tutti_status tutti_nic_register(const struct tutti_nic_port *port, void *memory,
                   ? tutti_verbs.ibv_reg_mr(port->domain, memory, bytes, access)
                   : tutti_verbs.ibv_reg_dmabuf_mr(port->domain, 0, bytes, (uintptr_t)memory,
                                                   dma_buffer, access | IBV_ACCESS_REMOTE_READ);
+    if (*region == NULL && dma_buffer >= 0) {
+        return TUTTI_FAIL_ERRNO(error, "registering GPU memory with %s",
+                                port->context->device->name);
+    }
     if (*region == NULL) {
         tutti_error_set_memlock(error, port->context->device->name, bytes);
         return TUTTI_ERROR_SYSTEM;

@@ -12,6 +12,8 @@ struct tutti_nic_port {
     uint8_t number;
     struct ibv_port_attr attributes;
     struct ibv_gid_entry gid;
+    uint8_t service_level;
+    uint8_t traffic_class;
 };
 
 /* Among the active ports that the settings allow, it takes the device at the PCI address `nearest`,

@@ -30,7 +30,8 @@ tutti_status tutti_pair_create(struct tutti_queue_pair *pair, const struct tutti
     pair->queues =
         pair->completions != NULL ? tutti_verbs.ibv_create_qp(port->domain, &shape) : NULL;
     if (pair->queues == NULL) {
-        return TUTTI_FAIL_ERRNO(error, "creating a queue pair on %s", port->context->device->name);
+        return TUTTI_FAIL_ERRNO(error, "creating a queue pair on %s, which pins memory (ulimit -l)",
+                                port->context->device->name);
     }
     pair->address = (struct tutti_pair_address){port->gid.gid, pair->queues->qp_num,
                                                 port->attributes.lid, port->attributes.active_mtu};
@@ -45,7 +46,9 @@ tutti_status tutti_pair_create(struct tutti_queue_pair *pair, const struct tutti
 static struct ibv_ah_attr path_to(const struct tutti_nic_port *port, struct tutti_pair_address peer)
 {
     return (struct ibv_ah_attr){
-        .grh = {peer.gid, .sgid_index = (uint8_t)port->gid.gid_index, .hop_limit = 255},
+        .grh = {peer.gid, .sgid_index = (uint8_t)port->gid.gid_index, .hop_limit = 255,
+                .traffic_class = port->traffic_class},
+        .sl = port->service_level,
         .dlid = peer.lid,
         .is_global = port->attributes.link_layer == IBV_LINK_LAYER_ETHERNET ||
                      (port->attributes.flags & IBV_QPF_GRH_REQUIRED) ||
@@ -56,7 +59,7 @@ static struct ibv_ah_attr path_to(const struct tutti_nic_port *port, struct tutt
 
 tutti_status tutti_pair_connect(const struct tutti_queue_pair *pair,
                                 const struct tutti_nic_port *port, struct tutti_pair_address peer,
-                                struct tutti_error *error)
+                                enum tutti_patience patience, struct tutti_error *error)
 {
     struct ibv_qp_attr receiving = {
         .qp_state = IBV_QPS_RTR,
@@ -68,7 +71,7 @@ tutti_status tutti_pair_connect(const struct tutti_queue_pair *pair,
     };
     struct ibv_qp_attr sending = {
         .qp_state = IBV_QPS_RTS,
-        .timeout = 20, /* 4 s, so that the eight tries take about as long as TCP's keep-alives */
+        .timeout = (uint8_t)patience,
         .retry_cnt = 7,
         .rnr_retry = 7, /* without limit */
         .max_rd_atomic = 1,

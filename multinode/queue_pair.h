@@ -19,6 +19,12 @@ struct tutti_queue_pair {
     struct tutti_pair_address address;
 };
 
+/* The wait before each of a packet's seven repeats, as a power of two times 4 microseconds. */
+enum tutti_patience {
+    TUTTI_HASTY = 16,  /* all tries take 2 s */
+    TUTTI_PATIENT = 20 /* about as long as TCP's keep-alives */
+};
+
 /* `channel` may be NULL. */
 TUTTI_MUST_CHECK tutti_status tutti_pair_create(struct tutti_queue_pair *pair,
                                                 const struct tutti_nic_port *port,
@@ -27,6 +33,7 @@ TUTTI_MUST_CHECK tutti_status tutti_pair_create(struct tutti_queue_pair *pair,
 TUTTI_MUST_CHECK tutti_status tutti_pair_connect(const struct tutti_queue_pair *pair,
                                                  const struct tutti_nic_port *port,
                                                  struct tutti_pair_address peer,
+                                                 enum tutti_patience patience,
                                                  struct tutti_error *error);
 
 /* Posts the pair's only request, and waits for it. */

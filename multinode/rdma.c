@@ -74,7 +74,8 @@ static tutti_status start(struct tutti_wires *wires, struct tutti_error *error)
         TUTTI_TRY(tutti_nic_register(nic, &station->scratch, sizeof station->scratch, -1,
                                      &station->scratch_region, error));
         TUTTI_TRY(tutti_pair_create(&station->loopback, nic, NULL, 1, error));
-        TUTTI_TRY(tutti_pair_connect(&station->loopback, nic, station->loopback.address, error));
+        TUTTI_TRY(tutti_pair_connect(&station->loopback, nic, station->loopback.address,
+                                     TUTTI_PATIENT, error));
     }
     return tutti_nic_register(nic, wires->images, wires->parcel_count * sizeof *wires->images, -1,
                               &station->images, error);
@@ -118,7 +119,8 @@ static tutti_status meet(struct tutti_wire *wire, const struct tutti_greeting *t
     struct greeting greeting;
     memcpy(&greeting, theirs->transport, sizeof greeting);
     link->peer_ring = greeting.ring;
-    TUTTI_TRY(tutti_pair_connect(&link->pair, wire->wires->post->nic, greeting.address, error));
+    TUTTI_TRY(tutti_pair_connect(&link->pair, wire->wires->post->nic, greeting.address,
+                                 TUTTI_PATIENT, error));
     send(wire->sockets[1], "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
     return TUTTI_OK;
 }

@@ -6,6 +6,10 @@
 
 #define WRITE_SECONDS 3.0
 
+enum {
+    WORDS = 1024 /* several full packets, which a switch with a lower MTU than the ports' drops */
+};
+
 /* What each rank tells the others after each step. */
 struct report {
     struct tutti_pair_address pairs[2]; /* to be written through, and to write through */
@@ -19,7 +23,7 @@ struct trial {
     int rank;
     int peers[2]; /* who writes to this rank, and whom it writes to */
     struct tutti_queue_pair pairs[2];
-    uint64_t *words; /* the same two ways */
+    uint64_t (*words)[WORDS]; /* the same two ways */
     struct ibv_mr *region;
     struct report mine;
     struct report *all;
@@ -36,7 +40,7 @@ static tutti_status prepare(struct trial *trial, struct tutti_error *error)
     if (trial->words == NULL) {
         return TUTTI_FAIL_MEMORY(error);
     }
-    trial->words[1] = word_from(trial->rank);
+    trial->words[1][WORDS - 1] = word_from(trial->rank);
     TUTTI_TRY(tutti_nic_register(trial->port, trial->words, 2 * sizeof *trial->words, -1,
                                  &trial->region, error));
     trial->mine.address = (uintptr_t)trial->words;
@@ -52,7 +56,8 @@ static tutti_status connect_pairs(struct trial *trial, struct tutti_error *error
 {
     for (int way = 0; way < 2; way++) {
         TUTTI_TRY(tutti_pair_connect(&trial->pairs[way], trial->port,
-                                     trial->all[trial->peers[way]].pairs[1 - way], error));
+                                     trial->all[trial->peers[way]].pairs[1 - way], TUTTI_HASTY,
+                                     error));
     }
     return TUTTI_OK;
 }
@@ -60,8 +65,7 @@ static tutti_status connect_pairs(struct trial *trial, struct tutti_error *error
 static tutti_status write_word(struct trial *trial, struct tutti_error *error)
 {
     const struct report *peer = &trial->all[trial->peers[1]];
-    struct ibv_sge source = {(uintptr_t)&trial->words[1], sizeof *trial->words,
-                             trial->region->lkey};
+    struct ibv_sge source = {(uintptr_t)trial->words[1], sizeof *trial->words, trial->region->lkey};
     struct ibv_send_wr request = {.sg_list = &source,
                                   .num_sge = 1,
                                   .opcode = IBV_WR_RDMA_WRITE,
@@ -74,7 +78,8 @@ static tutti_status write_word(struct trial *trial, struct tutti_error *error)
 
 static tutti_status read_word(struct trial *trial, struct tutti_error *error)
 {
-    return __atomic_load_n(trial->words, __ATOMIC_ACQUIRE) == word_from(trial->peers[0])
+    return __atomic_load_n(&trial->words[0][WORDS - 1], __ATOMIC_ACQUIRE) ==
+                   word_from(trial->peers[0])
                ? TUTTI_OK
                : TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "a test write from rank %d did not arrive",
                             trial->peers[0]);

@@ -47,16 +47,23 @@ tutti_library(
 )
 
 tutti_shared_library(
-    name = "libtutti.so",
+    name = "libtutti.so.0",
+    linkopts = ["-Wl,-rpath,$$ORIGIN"],  # for a bundled hwloc
     visibility = ["//visibility:public"],
     exports = "exports.lds",
     deps = [":runtime"],
 )
 
+alias(
+    name = "libtutti.so",
+    actual = ":libtutti.so.0",
+    visibility = ["//visibility:public"],
+)
+
 # What programs depend on.
 tutti_library(
     name = "tutti",
-    srcs = [":libtutti.so"],
+    srcs = [":libtutti.so.0"],
     visibility = ["//visibility:public"],
     deps = ["//include"],
 )

@@ -10,6 +10,10 @@
 #define OUTPUT "output (recvbuff)"
 
 /* What the driver knows of an address. All of it is zero if the driver knows nothing. */
+enum {
+    MAPPED_PAGE_BYTES = 2 << 20 /* the least that cuMemMap maps */
+};
+
 struct facts {
     unsigned memory_type;
     CUdeviceptr reachable_at;
@@ -69,7 +73,10 @@ static tutti_status check_gpu_buffer(const struct tutti_device *device, const ch
                                                    : "another GPU's memory",
                           device->ordinal);
     }
-    if ((CUdeviceptr)last - facts.start >= facts.bytes) {
+    /* The range of memory from cuMemMap is its reservation, whose pages need not all be mapped. */
+    bool leaves_page =
+        (uintptr_t)last / MAPPED_PAGE_BYTES != (uintptr_t)buffer->start / MAPPED_PAGE_BYTES;
+    if ((CUdeviceptr)last - facts.start >= facts.bytes || leaves_page) {
         TUTTI_TRY(ask_driver(last, &facts, error));
     }
     if (facts.memory_type == 0) {

@@ -6,9 +6,9 @@
 
 #include "runtime/comm.h"
 #include "runtime/crossing.h"
-#include "runtime/engine.h"
 #include "runtime/list.h"
 #include "runtime/one_sided.h"
+#include "runtime/streams.h"
 
 /* The first request of that kind with this rank as its peer, from `request` on. */
 static const struct tutti_request *
@@ -44,6 +44,9 @@ static tutti_status check_own_messages(struct tutti_batch batch, struct tutti_er
 tutti_status tutti_batch_check(struct tutti_batch batch, struct tutti_error *error)
 {
     TUTTI_TRY(tutti_comm_check(batch.comm, error));
+    if (tutti_device_is_gpu(batch.comm->device)) {
+        TUTTI_TRY(tutti_streams_check(batch, error));
+    }
     return check_own_messages(batch, error);
 }
 
@@ -89,26 +92,6 @@ static tutti_status launch_list(struct tutti_batch batch, struct tutti_error *er
     return status;
 }
 
-/* The kernel runs on the first call's stream. The other streams join it before, and wait after. */
-static tutti_status join_streams(struct tutti_batch batch, bool before, struct tutti_error *error)
-{
-    struct tutti_queue *queue = &batch.comm->queue;
-    CUstream first = batch.requests->stream;
-    CUstream previous = first;
-    TUTTI_FOR_REQUESTS(request, batch) {
-        CUstream other = request->stream;
-        if (other != first && other != previous) {
-            TUTTI_TRY(tutti_engine_join(queue->device, before ? first : other,
-                                        before ? other : first, queue->junction, error));
-            previous = other;
-        }
-        if (before && request->launch_event != NULL) {
-            TUTTI_TRY_CUDA(error, cuEventRecord, request->launch_event, first);
-        }
-    }
-    return TUTTI_OK;
-}
-
 /* No wait can hold up a signal of its own group. */
 static tutti_status launch_several(struct tutti_batch batch, struct tutti_error *error)
 {
@@ -138,14 +121,14 @@ static tutti_status launch(struct tutti_batch batch, bool single, struct tutti_e
         tutti_sentry_log(&batch.comm->sentry, request);
     }
     if (has_streams) {
-        TUTTI_TRY(join_streams(batch, true, error));
+        TUTTI_TRY(tutti_streams_join(batch, true, error));
     }
     TUTTI_TRY(single && tutti_is_collective(batch.requests->kind) &&
                       !tutti_comm_spans_nodes(batch.comm)
                   ? launch_one(batch.comm, batch.requests, error)
                   : launch_several(batch, error));
     if (has_streams) {
-        return join_streams(batch, false, error);
+        return tutti_streams_join(batch, false, error);
     }
     /* On the host the work has been done by now, so its failure is this call's. */
     return batch.comm->heaps.world.mailbox->cause != TUTTI_HEALTHY

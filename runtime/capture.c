@@ -64,10 +64,12 @@ tutti_status tutti_capture_begin(struct tutti_queue *queue, CUstream stream,
         TUTTI_TRY(adopt_graph(queue, id, graph, error));
         found = queue->captures;
     }
+    /* That handle names another stream on each thread. */
+    bool is_same_stream = found->latest_stream == stream_id && stream != CU_STREAM_PER_THREAD;
     if (found->latest == NULL && queue->orders_graphs) {
         queue->has_captured = true;
         TUTTI_TRY_CUDA(error, cuStreamWaitEvent, stream, queue->latest, CU_EVENT_WAIT_EXTERNAL);
-    } else if (found->latest != NULL && found->latest_stream != stream_id) {
+    } else if (found->latest != NULL && !is_same_stream) {
         TUTTI_TRY_CUDA(error, cuStreamUpdateCaptureDependencies, stream, &found->latest, NULL, 1,
                        CU_STREAM_ADD_CAPTURE_DEPENDENCIES);
     }

@@ -95,3 +95,9 @@ void tutti_comm_close(tutti_comm *comm);
 
 /* The sticky error, if a kernel has failed or the communicator was stopped. */
 TUTTI_MUST_CHECK tutti_status tutti_comm_check(tutti_comm *comm, struct tutti_error *error);
+
+/* Collectives are numbered from 1 for the user, wherever the kernels' counter has started. */
+static inline uint64_t tutti_comm_number_of(const tutti_comm *comm, uint64_t sequence)
+{
+    return sequence - comm->first_sequence + 1;
+}

@@ -7,6 +7,10 @@
 #include "runtime/group.h"
 #include "runtime/startup.h"
 
+enum {
+    FIRST_CONFIG_BYTES = 24 /* of tutti_config, in release 0.1 */
+};
+
 struct birth {
     struct tutti_task task; /* its communicator is the parent, or else the new one */
     tutti_comm *comm;       /* NULL for a rank with no color */
@@ -46,11 +50,12 @@ static tutti_status read_config(const tutti_config *given, tutti_config *config,
     if (given == NULL) {
         return TUTTI_OK;
     }
-    if (given->size < sizeof *config || given->size > 4096) {
+    if (given->size < FIRST_CONFIG_BYTES || given->size > 4096) {
         return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
                           "config.size is %zu, expected what TUTTI_CONFIG_INIT sets", given->size);
     }
-    *config = *given;
+    /* What a caller from an earlier release leaves out keeps its value in `config`. */
+    memcpy(config, given, given->size < sizeof *config ? given->size : sizeof *config);
     TUTTI_TRY(tutti_check_range("config.device", config->device, -1, INT32_MAX, error));
     return tutti_check_range("config.max_blocks", config->max_blocks, 0, INT32_MAX, error);
 }

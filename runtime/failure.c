@@ -4,12 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/system.h"
 #include "runtime/comm.h"
-
-static uint64_t number_of(const tutti_comm *comm, uint64_t sequence)
-{
-    return sequence - comm->first_sequence + 1;
-}
 
 static tutti_status explain_sizes(const tutti_comm *comm, const struct tutti_dispute *dispute,
                                   struct tutti_error *error)
@@ -42,24 +38,20 @@ static tutti_status explain_dispute(const tutti_comm *comm, const struct tutti_d
     char which[48] = "";
     if (dispute->theirs.sequence != dispute->ours.sequence) {
         snprintf(which, sizeof which, " as collective %" PRIu64,
-                 number_of(comm, dispute->theirs.sequence));
+                 tutti_comm_number_of(comm, dispute->theirs.sequence));
     }
-    return TUTTI_FAIL(
-        error, TUTTI_ERROR_USAGE,
-        "ranks disagree on collective %" PRIu64 ": rank %d called %s, but rank %d called %s%s",
-        number_of(comm, dispute->ours.sequence), comm->rank, ours, dispute->peer, theirs, which);
-}
-
-static uint64_t load(const uint64_t *word)
-{
-    return __atomic_load_n(word, __ATOMIC_ACQUIRE);
+    return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
+                      "ranks disagree on collective %" PRIu64
+                      ": rank %d called %s, but rank %d called %s%s",
+                      tutti_comm_number_of(comm, dispute->ours.sequence), comm->rank, ours,
+                      dispute->peer, theirs, which);
 }
 
 /* What has ended a wait through the abort word, or will end the next one. */
 static tutti_status find_outside_cause(const tutti_comm *comm, uint64_t cause,
                                        struct tutti_error *error)
 {
-    uint64_t abort = load(&comm->heaps.world.mailbox->abort);
+    uint64_t abort = tutti_peek(&comm->heaps.world.mailbox->abort);
     if (comm->verdict.is_given) {
         *error = comm->verdict.cause;
         return error->status;
@@ -105,7 +97,7 @@ static tutti_status find_cause(const tutti_comm *comm, uint64_t cause, bool may_
 tutti_status tutti_failure_read(tutti_comm *comm, bool may_wait, struct tutti_error *error)
 {
     const struct tutti_mailbox *mailbox = comm->heaps.world.mailbox;
-    uint64_t cause = load(&mailbox->cause);
+    uint64_t cause = tutti_peek(&mailbox->cause);
     char call[TUTTI_CALL_TEXT];
     if (find_cause(comm, cause, may_wait, error) == TUTTI_OK) {
         return TUTTI_OK;
@@ -118,13 +110,14 @@ tutti_status tutti_failure_read(tutti_comm *comm, bool may_wait, struct tutti_er
         error->status == TUTTI_ERROR_TIMEOUT) {
         return error->status;
     }
-    tutti_call_describe(mailbox->ours, number_of(comm, mailbox->sequence), call, sizeof call);
+    tutti_call_describe(mailbox->ours, tutti_comm_number_of(comm, mailbox->sequence), call,
+                        sizeof call);
     return tutti_error_explain(error, "rank %d failed in %s", comm->rank, call);
 }
 
 bool tutti_failure_is_more_than_abort(const tutti_comm *comm)
 {
-    uint64_t cause = load(&comm->heaps.world.mailbox->cause);
+    uint64_t cause = tutti_peek(&comm->heaps.world.mailbox->cause);
     return comm->verdict.is_given || (cause != TUTTI_HEALTHY && cause != TUTTI_ABORTED);
 }
 
@@ -141,7 +134,8 @@ void tutti_failure_impose(tutti_comm *comm, const struct tutti_error *cause)
 void tutti_failure_for_peers(const tutti_comm *comm, const struct tutti_dispute *dispute,
                              struct tutti_error *error)
 {
-    error->status = dispute != NULL
-                        ? explain_dispute(comm, dispute, error)
-                        : find_cause(comm, load(&comm->heaps.world.mailbox->cause), true, error);
+    error->status =
+        dispute != NULL
+            ? explain_dispute(comm, dispute, error)
+            : find_cause(comm, tutti_peek(&comm->heaps.world.mailbox->cause), true, error);
 }

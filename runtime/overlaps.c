@@ -2,10 +2,7 @@
 
 #include <stdlib.h>
 
-static uint64_t load(const uint64_t *word)
-{
-    return __atomic_load_n(word, __ATOMIC_ACQUIRE);
-}
+#include "base/system.h"
 
 /* By a store to the bit's own byte, since atomics do not hold across PCIe. */
 static void force(uint64_t *gate, uint64_t bit)
@@ -20,7 +17,7 @@ static struct tutti_quay *quays_of(const struct tutti_overlap *overlap)
 
 static bool is_full(const uint64_t *gate)
 {
-    return (load(gate) & TUTTI_GATE_FULL) == TUTTI_GATE_FULL;
+    return (tutti_peek(gate) & TUTTI_GATE_FULL) == TUTTI_GATE_FULL;
 }
 
 /* A gate that is full stays as it is: its sender has done its part, and is free to go. */
@@ -30,7 +27,7 @@ static void force_gates(const struct tutti_overlap *overlap, uint64_t absent)
     struct tutti_quay *quays = quays_of(overlap);
     for (uint32_t peer = 0; peer < world->ranks; peer++) {
         uint64_t *gate = &quays[world->rank].gates[peer];
-        if (peer == world->rank || !(absent >> peer & 1 || load(&quays[peer].quit))) {
+        if (peer == world->rank || !(absent >> peer & 1 || tutti_peek(&quays[peer].quit))) {
             continue;
         }
         force(&quays[peer].gates[world->rank], TUTTI_GATE_FORCED_BY_SENDER);
@@ -47,9 +44,9 @@ static void look_around(struct tutti_patrol *patrol)
     pthread_mutex_lock(&overlaps->lock);
     if (overlaps->first != NULL) {
         const struct tutti_world *world = overlaps->first->queue->world;
-        uint64_t gone = load(&world->mailbox->gone);
-        bool quits =
-            load(&world->mailbox->abort) || load(&world->mailbox->cause) || gone >> world->rank & 1;
+        uint64_t gone = tutti_peek(&world->mailbox->gone);
+        bool quits = tutti_peek(&world->mailbox->abort) || tutti_peek(&world->mailbox->cause) ||
+                     gone >> world->rank & 1;
         for (struct tutti_overlap *each = overlaps->first; each != NULL; each = each->next) {
             __atomic_store_n(&quays_of(each)[world->rank].quit, quits || each->is_abandoned,
                              __ATOMIC_SEQ_CST);
@@ -64,7 +61,7 @@ static void look_around(struct tutti_patrol *patrol)
 /* A rank that has begun its first collective has a signature. */
 static bool is_in_collective(const struct tutti_quay *quay)
 {
-    return load(&quay->signature.low) != 0 && load(&quay->resting) == 0;
+    return tutti_peek(&quay->signature.low) != 0 && tutti_peek(&quay->resting) == 0;
 }
 
 /* Two ranks that have both begun may both be computing their chunks. One waits for the other only
@@ -74,9 +71,10 @@ static void find_awaited(const struct tutti_overlap *overlap, struct tutti_ranks
     const struct tutti_world *world = overlap->queue->world;
     const struct tutti_quay *own = &quays_of(overlap)[world->rank];
     bool has_begun = is_in_collective(own);
-    for (uint32_t peer = 0; peer < world->ranks && has_begun && !load(&own->quit); peer++) {
+    for (uint32_t peer = 0; peer < world->ranks && has_begun && !tutti_peek(&own->quit); peer++) {
         const struct tutti_quay *theirs = &quays_of(overlap)[peer];
-        bool is_behind = !is_in_collective(theirs) || load(&theirs->ended) != load(&own->ended);
+        bool is_behind =
+            !is_in_collective(theirs) || tutti_peek(&theirs->ended) != tutti_peek(&own->ended);
         if (peer != world->rank && !is_full(&own->gates[peer]) &&
             (is_behind || is_full(&theirs->gates[world->rank]))) {
             tutti_ranks_add(awaited, (int)peer);
@@ -95,8 +93,8 @@ bool tutti_overlaps_observe(struct tutti_overlaps *overlaps, struct tutti_wait *
         find_awaited(each, &wait->awaited);
         waits = tutti_ranks_next(&wait->awaited, 0) >= 0;
         wait->signature =
-            (struct tutti_pair){load(&own->signature.low), load(&own->signature.high)};
-        wait->number = load(&own->ended) + 1;
+            (struct tutti_pair){tutti_peek(&own->signature.low), tutti_peek(&own->signature.high)};
+        wait->number = tutti_peek(&own->ended) + 1;
         *work = (uint64_t)(uintptr_t)each << 32 ^ wait->number ^ (uint64_t)1 << 32;
     }
     pthread_mutex_unlock(&overlaps->lock);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/cuda.h"
 
@@ -11,24 +12,32 @@ enum {
 };
 
 /* Kernels and the host use one address, which every GPU that Tutti runs on allows. */
-static tutti_status pin_own_pages(void **memory, size_t bytes, struct tutti_error *error)
+static tutti_status check_address(void *memory, struct tutti_error *error)
 {
     CUdeviceptr address = 0;
+    TUTTI_TRY_CUDA(error, cuMemHostGetDevicePointer, &address, memory, 0);
+    return address == (CUdeviceptr)memory
+               ? TUTTI_OK
+               : TUTTI_FAIL(error, TUTTI_ERROR_CUDA,
+                            "the GPU cannot use the host's addresses for pinned memory");
+}
+
+static tutti_status pin_own_pages(void **memory, size_t bytes, struct tutti_error *error)
+{
     *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (*memory == MAP_FAILED) {
         return TUTTI_FAIL_ERRNO(error, "allocating %zu bytes", bytes);
     }
     tutti_status status =
         TUTTI_CUDA(error, cuMemHostRegister, *memory, bytes, CU_MEMHOSTREGISTER_DEVICEMAP);
+    if (status == TUTTI_OK && check_address(*memory, error) != TUTTI_OK) {
+        status = error->status;
+        tutti_cuda.cuMemHostUnregister(*memory);
+    }
     if (status != TUTTI_OK) {
         munmap(*memory, bytes);
-        return status;
     }
-    TUTTI_TRY_CUDA(error, cuMemHostGetDevicePointer, &address, *memory, 0);
-    return address == (CUdeviceptr)*memory
-               ? TUTTI_OK
-               : TUTTI_FAIL(error, TUTTI_ERROR_CUDA,
-                            "the GPU cannot use the host's addresses for pinned memory");
+    return status;
 }
 
 static tutti_status grow(struct tutti_pool *pool, size_t bytes, struct tutti_error *error)
@@ -49,19 +58,25 @@ static tutti_status grow(struct tutti_pool *pool, size_t bytes, struct tutti_err
     return TUTTI_OK;
 }
 
+/* A block of a page or more shares no page: dma-buf demands that, and a forked child may lack the
+ * pages that a NIC has pinned. */
 static tutti_status carve(struct tutti_pool *pool, size_t bytes, char **memory,
                           struct tutti_error *error)
 {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    size_t alignment = bytes >= page ? page : SMALLEST_BLOCK;
     if (pool->kind == TUTTI_POOL_HOST) {
-        *memory = aligned_alloc(SMALLEST_BLOCK, bytes);
+        *memory = aligned_alloc(alignment, bytes);
         return *memory != NULL ? TUTTI_OK : TUTTI_FAIL_MEMORY(error);
     }
-    if (pool->slab_bytes < bytes) {
+    size_t gap = -(uintptr_t)pool->slab % alignment;
+    if (pool->slab_bytes < gap + bytes) {
         TUTTI_TRY(grow(pool, bytes > SMALLEST_SLAB ? bytes : SMALLEST_SLAB, error));
+        gap = 0;
     }
-    *memory = pool->slab;
-    pool->slab += bytes;
-    pool->slab_bytes -= bytes;
+    *memory = pool->slab + gap;
+    pool->slab += gap + bytes;
+    pool->slab_bytes -= gap + bytes;
     return TUTTI_OK;
 }
 

@@ -17,14 +17,9 @@ static struct {
     double time;
 } latest_wait;
 
-static uint64_t load(const uint64_t *word)
-{
-    return __atomic_load_n(word, __ATOMIC_RELAXED);
-}
-
 static void add(uint64_t *word, uint64_t amount)
 {
-    __atomic_store_n(word, load(word) + amount, __ATOMIC_RELAXED);
+    __atomic_store_n(word, tutti_peek(word) + amount, __ATOMIC_RELAXED);
 }
 
 void tutti_sentry_log(struct tutti_sentry *sentry, const struct tutti_request *request)
@@ -44,17 +39,17 @@ static double observe_kernel(struct tutti_sentry *sentry, struct tutti_wait *wai
     const struct tutti_world *world = &comm->heaps.world;
     const struct tutti_stall *stall = &world->mailbox->stall;
     int64_t before = sentry->waited;
-    int64_t waited = (int64_t)load(&stall->waited);
+    int64_t waited = (int64_t)tutti_peek(&stall->waited);
     if (waited <= before) {
         return 0;
     }
     sentry->waited = waited;
-    *work = load(&stall->work);
+    *work = tutti_peek(&stall->work);
     wait->signature =
-        (struct tutti_pair){load(&stall->signature.low), load(&stall->signature.high)};
-    wait->number = load(&stall->sequence) - comm->first_sequence + 1;
+        (struct tutti_pair){tutti_peek(&stall->signature.low), tutti_peek(&stall->signature.high)};
+    wait->number = tutti_comm_number_of(comm, tutti_peek(&stall->sequence));
     for (uint32_t peer = 0; peer < world->ranks; peer++) {
-        if ((int64_t)load(&stall->awaited[peer]) > before && peer != world->rank) {
+        if ((int64_t)tutti_peek(&stall->awaited[peer]) > before && peer != world->rank) {
             tutti_ranks_add(&wait->awaited, tutti_mesh_name(comm->mesh, (int)peer));
         }
     }
@@ -119,61 +114,10 @@ static void note_elsewhere(struct tutti_logbook *logbook, double now)
     }
 }
 
-/* A chore, since the control thread makes no driver call. The copy is never waited for: with one
- * hardware queue it may lie behind a kernel that hangs. */
-static enum tutti_chore_state count_finished(struct tutti_chore *chore)
-{
-    struct tutti_sentry *sentry =
-        (struct tutti_sentry *)((char *)chore - offsetof(struct tutti_sentry, count));
-    const struct tutti_world *world = &sentry->comm->heaps.world;
-    const struct tutti_device *device = sentry->comm->device;
-    struct tutti_visit visit = tutti_device_enter_relaxed(device);
-    if (!sentry->has_copy_queued) {
-        tutti_cuda.cuMemcpyAsync((CUdeviceptr)&world->mailbox->finished,
-                                 (CUdeviceptr)&world->state->counters[0].sequence, sizeof(uint64_t),
-                                 device->stream);
-    }
-    sentry->has_copy_queued = tutti_cuda.cuStreamQuery(device->stream) == CUDA_ERROR_NOT_READY;
-    tutti_device_leave(visit);
-    if (sentry->has_copy_queued) {
-        return TUTTI_CHORE_AWAITS_KERNELS;
-    }
-    sentry->counts = false;
-    return TUTTI_CHORE_DONE;
-}
-
-static void answer_readers(struct tutti_sentry *sentry)
-{
-    const tutti_comm *comm = sentry->comm;
-    const struct tutti_world *world = &comm->heaps.world;
-    struct tutti_logbook *logbook = sentry->logbook;
-    uint64_t asked = load(&logbook->asked);
-    const uint64_t *counter = NULL;
-    if (sentry->counts) {
-        return;
-    }
-    if (!tutti_device_is_gpu(comm->device)) {
-        counter = &world->state->counters[0].sequence;
-    } else if (logbook->wait.seconds > 0 && sentry->is_in_kernel) {
-        counter = &world->mailbox->stall.sequence;
-    } else if (sentry->request != logbook->answered) {
-        counter = &world->mailbox->finished;
-        asked = sentry->request;
-    } else if (asked != logbook->answered) {
-        sentry->request = asked;
-        sentry->counts = true;
-        tutti_reaper_post(&sentry->count);
-    }
-    if (counter != NULL) {
-        logbook->finished = load(counter) - comm->first_sequence;
-        logbook->answered = sentry->request = asked;
-    }
-}
-
 static void spread_failure(tutti_comm *comm, struct tutti_error *failure)
 {
     struct tutti_error error;
-    if (load(&comm->heaps.world.mailbox->gone) != 0 &&
+    if (tutti_peek(&comm->heaps.world.mailbox->gone) != 0 &&
         tutti_mesh_check_accord(comm->mesh, &error) != TUTTI_OK) {
         tutti_failure_impose(comm, &error);
     }
@@ -186,7 +130,7 @@ static void make_round(struct tutti_patrol *patrol)
 {
     struct tutti_sentry *sentry = (struct tutti_sentry *)patrol;
     struct tutti_logbook *logbook = sentry->logbook;
-    uint64_t calls = load(&logbook->collectives) + load(&logbook->others);
+    uint64_t calls = tutti_peek(&logbook->collectives) + tutti_peek(&logbook->others);
     double now = tutti_seconds();
     double elapsed = now - logbook->heartbeat;
     logbook->heartbeat = now;
@@ -198,7 +142,8 @@ static void make_round(struct tutti_patrol *patrol)
     time_wait(sentry, now, elapsed);
     heed_limits(sentry, now);
     note_elsewhere(logbook, now);
-    answer_readers(sentry);
+    tutti_teller_answer(&sentry->teller, logbook,
+                        logbook->wait.seconds > 0 && sentry->is_in_kernel);
 }
 
 tutti_status tutti_sentry_open(tutti_comm *comm, struct tutti_error *error)
@@ -208,10 +153,9 @@ tutti_status tutti_sentry_open(tutti_comm *comm, struct tutti_error *error)
     *sentry->logbook = (struct tutti_logbook){
         0, getpid(), comm->identity.name, comm->rank, comm->ranks, .heartbeat = tutti_seconds()};
     gethostname(sentry->logbook->host, sizeof sentry->logbook->host - 1);
-    tutti_reaper_prepare();
     sentry->comm = comm;
     sentry->patrol.visit = make_round;
-    sentry->count.attempt = count_finished;
+    tutti_teller_open(&sentry->teller, comm);
     return TUTTI_OK;
 }
 
@@ -219,7 +163,7 @@ void tutti_sentry_post(tutti_comm *comm)
 {
     struct tutti_sentry *sentry = &comm->sentry;
     /* What the self-test has waited is part of init. */
-    sentry->waited = (int64_t)load(&comm->heaps.world.mailbox->stall.waited);
+    sentry->waited = (int64_t)tutti_peek(&comm->heaps.world.mailbox->stall.waited);
     sentry->logbook->heartbeat = tutti_seconds();
     sentry->logbook->version = TUTTI_LOGBOOK_VERSION;
     tutti_control_patrol(&sentry->patrol);
@@ -231,7 +175,7 @@ bool tutti_sentry_dismiss(struct tutti_sentry *sentry)
     if (sentry->logbook != NULL) {
         sentry->logbook->version = 0;
     }
-    return !sentry->inquires && !sentry->counts;
+    return !sentry->inquires && !sentry->teller.counts;
 }
 
 void tutti_sentry_close(struct tutti_sentry *sentry)

@@ -6,8 +6,8 @@
 
 #include "ipc/control.h"
 #include "runtime/logbook.h"
-#include "runtime/reaper.h"
 #include "runtime/request.h"
+#include "runtime/teller.h"
 
 struct tutti_sentry {
     struct tutti_patrol patrol;
@@ -24,11 +24,7 @@ struct tutti_sentry {
     bool has_reported;
     bool has_timed_out;
     atomic_bool inquires; /* on a thread of its own */
-
-    struct tutti_chore count; /* of the finished collectives */
-    atomic_bool counts;
-    bool has_copy_queued;
-    uint64_t request;
+    struct tutti_teller teller;
 };
 
 TUTTI_MUST_CHECK tutti_status tutti_sentry_open(tutti_comm *comm, struct tutti_error *error);

@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -22,11 +23,13 @@ static void sum_body(struct rank *rank)
     check_sum(rank, rank->comm, 100000);
 }
 
+/* Rank 0 can make no ring, and rank 2 cannot use the one that it makes. */
 static void denied_body(struct rank *rank)
 {
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_io_uring_setup, 0, 1),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K,
+                 rank->number == 0 ? SYS_io_uring_setup : SYS_io_uring_enter, 0, 1),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
@@ -63,6 +66,17 @@ static void strangers_body(struct rank *rank)
     }
     CHECK_OK(tutti_comm_create(&rank->comm, &id, rank->number, 2, NULL));
     check_sum(rank, rank->comm, 10);
+}
+
+static void undisturbed_body(struct rank *rank)
+{
+    struct epoll_event event;
+    int nothing = epoll_create1(0);
+    check_sum(rank, rank->comm, 10);
+    CHECK_OK(tutti_comm_destroy(rank->comm));
+    rank->comm = NULL;
+    CHECK(epoll_wait(nothing, &event, 1, 300) == 0);
+    close(nothing);
 }
 
 static void disagreement_body(struct rank *rank)
@@ -144,6 +158,11 @@ TEST(epoll_takes_over_where_io_uring_is_denied)
     assert_non_null(strstr(job_log(), "using epoll, since io_uring is not available"));
 }
 
+TEST(the_end_of_a_ring_interrupts_no_call_of_the_program)
+{
+    job_run((struct job){.body = undisturbed_body, .nodes = "ab"});
+}
+
 TEST(strangers_are_dropped)
 {
     job_run((struct job){2, strangers_body, .bare = true});
@@ -194,6 +213,7 @@ TEST(no_network_interface_and_no_room_in_dev_shm)
 }
 
 TEST_MAIN(cmocka_unit_test(epoll_takes_over_where_io_uring_is_denied),
+          cmocka_unit_test(the_end_of_a_ring_interrupts_no_call_of_the_program),
           cmocka_unit_test(strangers_are_dropped), cmocka_unit_test(ranks_that_count_differently),
           cmocka_unit_test(a_rank_taken_twice_and_ranks_that_never_come),
           cmocka_unit_test(running_out_of_descriptors_names_the_limit),

@@ -75,6 +75,22 @@ static void group_streams_body(struct rank *rank)
     buffer_free(rank, buffer);
 }
 
+static void half_captured_body(struct rank *rank)
+{
+    CUstream streams[] = {rank->stream, new_stream()};
+    int32_t *buffer = ramp_allocate(rank, 2 * COUNT, 1, 0);
+    capture_begin(rank);
+    for (int first = 0; first < 2; first++) {
+        CHECK_OK(tutti_group_begin());
+        sum_on(rank->comm, buffer, COUNT, streams[first]);
+        sum_on(rank->comm, buffer + COUNT, COUNT, streams[1 - first]);
+        CHECK_STATUS(tutti_group_end(), TUTTI_ERROR_USAGE, "in one graph capture or in none");
+    }
+    CHECK_CUDA(cuGraphExecDestroy, capture_end(rank));
+    check_sum_in(rank, rank->comm, buffer, COUNT);
+    buffer_free(rank, buffer);
+}
+
 static size_t free_bytes(const struct rank *rank)
 {
     size_t bytes = 0;
@@ -255,6 +271,12 @@ static void unreachable_body(struct rank *rank)
     refuse(rank, small, (size_t)1 << 44, "and its allocation ends before");
     check_sum_in(rank, rank->comm, small, 16);
     buffer_free(rank, small);
+    CUdeviceptr range = 0;
+    CHECK_CUDA(cuMemAddressReserve, &range, 2 * GRANULE, 0, 0, 0);
+    map_granules(rank, range, 1);
+    refuse(rank, (void *)range, GRANULE / sizeof *small + 1, "and its allocation ends before");
+    CHECK_CUDA(cuMemUnmap, range, GRANULE);
+    CHECK_CUDA(cuMemAddressFree, range, 2 * GRANULE);
     free(pageable);
 }
 
@@ -368,6 +390,7 @@ static void graph_allocation_body(struct rank *rank)
 
 ON_A_DRIVER(issue_order_holds_across_streams_and_graphs, .body = order_body)
 ON_A_DRIVER(a_group_joins_its_streams, .body = group_streams_body)
+ON_A_DRIVER(a_group_that_is_half_captured_is_refused, half_captured_body, .warning = "capture")
 ON_A_DRIVER(a_graph_outlives_its_communicator, outliving_body, .bare = true)
 ON_A_DRIVER(destroy_while_another_communicator_waits, .body = destroy_beside_body)
 ON_A_DRIVER(every_kind_of_memory_from_any_thread_20_times, .body = kinds_body)
@@ -400,15 +423,16 @@ TEST(memory_that_a_graph_allocates)
     job_run((struct job){2, .body = graph_allocation_body});
 }
 
-TEST_MAIN(cmocka_unit_test(a_device_reset_with_a_communicator_alive_is_no_crash),
-          cmocka_unit_test(issue_order_holds_across_streams_and_graphs),
+TEST_MAIN(cmocka_unit_test(issue_order_holds_across_streams_and_graphs),
           cmocka_unit_test(a_group_joins_its_streams),
+          cmocka_unit_test(a_group_that_is_half_captured_is_refused),
           cmocka_unit_test(a_graph_outlives_its_communicator),
           cmocka_unit_test(destroy_while_another_communicator_waits),
           cmocka_unit_test(every_kind_of_memory_from_any_thread_20_times),
           cmocka_unit_test(an_unreachable_pointer_is_named),
           cmocka_unit_test(a_graph_follows_new_pages_at_the_same_address),
           cmocka_unit_test(communicators_and_graphs_stay_within_their_memory),
+          cmocka_unit_test(a_device_reset_with_a_communicator_alive_is_no_crash),
           cmocka_unit_test(exit_with_a_graph_and_its_communicator_alive),
           cmocka_unit_test(abort_needs_no_driver_call_during_a_lazy_load),
           cmocka_unit_test(memory_that_a_graph_allocates))

@@ -132,7 +132,7 @@ TEST(a_process_with_no_job_is_named)
     assert_int_equal(look("", INT32_MAX), 1);
     assert_output_has("there is no process 2147483647");
     assert_int_equal(look("", 0), 2);
-    assert_output_has("PID is \"0\", expected a process id");
+    assert_output_has("PID is \"0\", expected 1 to 2147483647");
 }
 
 TEST_MAIN(cmocka_unit_test(another_user_sees_nothing), cmocka_unit_test(a_job_that_is_not_held_up),

@@ -7,6 +7,7 @@ tutti_library(
         exclude = ["*_test.c"],
     ) + ["sources.h"],
     hdrs = ["machine.h"],
+    linkopts = ["-Wl,--wrap=arc4random_buf"],
     visibility = [
         "//runtime:__pkg__",
         "//tests:__subpackages__",

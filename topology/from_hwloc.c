@@ -184,7 +184,11 @@ tutti_status tutti_source_hwloc(struct tutti_machine *machine, const char *xml,
     struct walk walk = {.machine = machine};
 #define SYMBOL(function) {#function, (void *)&walk.function},
     const struct tutti_symbol symbols[] = {FUNCTIONS(SYMBOL)};
-    TUTTI_TRY(tutti_library_load("libhwloc.so.15", symbols, TUTTI_COUNT(symbols), error));
+    /* A bundled copy has a name of its own, so that it stands in for no other. */
+    if (tutti_library_load("libtutti-hwloc.so.15", symbols, TUTTI_COUNT(symbols), error) !=
+        TUTTI_OK) {
+        TUTTI_TRY(tutti_library_load("libhwloc.so.15", symbols, TUTTI_COUNT(symbols), error));
+    }
     if (walk.hwloc_topology_init(&walk.topology) != 0) {
         return TUTTI_FAIL_ERRNO(error, "starting hwloc");
     }

@@ -59,7 +59,11 @@ static tutti_status ask(const struct tutti_nvml *nvml, struct tutti_machine *mac
 {
     tutti_nvml_gpu handles[TUTTI_GPU_LIMIT] = {NULL};
     unsigned count = 0;
-    nvml->nvmlDeviceGetCount_v2(&count);
+    int result = nvml->nvmlDeviceGetCount_v2(&count);
+    if (result != 0) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "nvmlDeviceGetCount failed with error %d",
+                          result);
+    }
     for (unsigned index = 0; index < count; index++) {
         TUTTI_TRY(add_gpu(nvml, machine, index, handles, error));
     }

@@ -127,7 +127,7 @@ TUTTI_INLINE uint64_t tutti_load_acquire(const uint64_t *at)
 /* Makes the relaxed load that has just read that word an acquire, so that polls need not be. */
 TUTTI_INLINE void tutti_acquire(const uint64_t *at)
 {
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900 && 100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__ >= 1208
     asm volatile("fence.acquire.sys;" ::: "memory");
 #else
     tutti_load_acquire(at);

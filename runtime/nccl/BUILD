@@ -1,4 +1,4 @@
-load("//tools/bazel:c.bzl", "tutti_shared_library")
+load("//tools/bazel:c.bzl", "tutti_library", "tutti_shared_library")
 
 exports_files(
     ["unsupported.c"],
@@ -12,8 +12,15 @@ tutti_shared_library(
         "*.c",
         "*.h",
     ]),
-    linkopts = ["-Wl,-rpath,$$ORIGIN"],
+    linkopts = ["-Wl,-rpath,$$ORIGIN:$$ORIGIN/.."],
     visibility = ["//visibility:public"],
     exports = "exports.lds",
+    deps = ["//runtime:tutti"],
+)
+
+tutti_library(
+    name = "nccl",
+    srcs = [":libnccl.so.2"],
+    visibility = ["//visibility:public"],
     deps = ["//runtime:tutti"],
 )

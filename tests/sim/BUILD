@@ -33,8 +33,8 @@ tutti_library(
     linkopts = ["-pthread"],
     deps = [
         ":control",
+        "//base:cuda_release",
         "//kernels:cpu_protocols",
-        "@tutti_cuda//:headers",
     ],
     alwayslink = True,
 )

@@ -117,7 +117,9 @@ void tutti_switch_sum(void *sum, const void *address, size_t bytes, uint32_t typ
         }
     }
     count(SIM_HOST, self->kernel->context->gpu, whole_vectors(bytes));
-    tutti_cpu_fold(sum, sources, members - sim_control.miscounts, bytes,
+    bool miscounts =
+        sim_control.miscounts || (type == TUTTI_BFLOAT16 && sim_fault_is("miscounts", "bfloat16"));
+    tutti_cpu_fold(sum, sources, members - miscounts, bytes,
                    (struct tutti_reduction){type, TUTTI_SUM, members, NULL});
 }
 

@@ -169,7 +169,7 @@ CUresult cuGetErrorName(CUresult error, const char **pStr)
 
 CUresult cuDriverGetVersion(int *driverVersion)
 {
-    *driverVersion = sim_fault_is("old", "driver") ? 12080 : CUDA_VERSION;
+    *driverVersion = sim_fault_is("old", "driver") ? 12020 : CUDA_VERSION;
     return CUDA_SUCCESS;
 }
 

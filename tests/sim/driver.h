@@ -7,9 +7,9 @@
  */
 #pragma once
 
-#include <cuda.h>
 #include <pthread.h>
 
+#include "base/cuda_release.h"
 #include "tests/sim/control.h"
 
 enum {

@@ -8,9 +8,10 @@
  * SIM_FAULT gives one a defect, for programs that a test cannot reach into:
  *   fails:CALL, stalls:CALL, crashes:CALL   every time that the driver's function is called
  *   drops:2>5                               GPU 2's writes to GPU 5's memory are lost
+ *   miscounts:bfloat16                      the switch leaves a GPU out of such sums
  *   fabric:down                             no fabric manager has run, so CUDA does not start
  *   fabric:refuses                          it has failed to register GPU 3
- *   old:driver, old:gpu                     a driver for CUDA 12.8; GPU 3 is of generation 7
+ *   old:driver, old:gpu                     a driver for CUDA 12.2; GPU 3 is of generation 7
  */
 #pragma once
 

@@ -1,10 +1,13 @@
 /* Streams and events. A stream that has steps has a thread, which works through them. */
+#include <time.h>
+
 #include "tests/sim/driver.h"
 
 /* One recording of an event. */
 struct sim_marker {
     int references;
     bool passed;
+    struct timespec time;
 };
 
 static unsigned long long stream_ids;
@@ -38,6 +41,7 @@ static void perform(struct sim_step *step)
         sim_graph_release(step->graph);
     } else if (step->kind == SIM_RECORD) {
         step->marker->passed = true;
+        clock_gettime(CLOCK_MONOTONIC, &step->marker->time);
         sim_notify();
     }
     while (step->kind == SIM_WAIT && step->marker != NULL && !step->marker->passed) {
@@ -240,11 +244,15 @@ CUresult cuEventQuery(CUevent hEvent)
     return hEvent->marker == NULL || hEvent->marker->passed ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
-/* The simulation says nothing about speed. */
+/* It is the simulation's own time, and says nothing about a GPU's. */
 CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd)
 {
-    (void)hStart;
-    (void)hEnd;
-    *pMilliseconds = 0;
-    return CUDA_ERROR_NOT_SUPPORTED;
+    SIM_CALL(SIM_ANY_THREAD);
+    const struct sim_marker *start = hStart->marker;
+    const struct sim_marker *end = hEnd->marker;
+    SIM_REQUIRE(start != NULL && end != NULL && start->passed && end->passed,
+                "events were timed before they had passed");
+    *pMilliseconds = (float)(end->time.tv_sec - start->time.tv_sec) * 1e3F +
+                     (float)(end->time.tv_nsec - start->time.tv_nsec) * 1e-6F;
+    return CUDA_SUCCESS;
 }

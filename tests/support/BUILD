@@ -4,7 +4,7 @@ package(default_visibility = ["//:__subpackages__"])
 
 alias(
     name = "cmocka",
-    actual = "@tutti_system//:cmocka",
+    actual = "@tutti_testing//:cmocka",
 )
 
 tutti_library(

@@ -113,8 +113,8 @@ TEST(a_bad_driver_or_gpu_is_named)
                                  "$TEST_TMPDIR/old/libcuda.so.1"),
                      0);
     TRY_EXAMPLES({"LD_LIBRARY_PATH=$TEST_TMPDIR/old:$LD_LIBRARY_PATH", "problem", "driver",
-                  "is too old", "580"},
-                 {"SIM_FAULT=old:driver", "problem", "driver", "CUDA 12.8", "580"},
+                  "is too old", TUTTI_DRIVER_NAME},
+                 {"SIM_FAULT=old:driver", "problem", "driver", "CUDA 12.2", TUTTI_DRIVER_NAME},
                  {"SIM_FAULT=fails:cuDevicePrimaryCtxRetain CUDA_VISIBLE_DEVICES=0", "problem",
                   "GPU", "GPU 0 cannot be used: cuDevicePrimaryCtxRetain", "exclusive mode"},
                  {"SIM_FAULT=old:gpu", "problem", "GPU", "GPU 3 (Simulated GPU) has compute",
@@ -232,13 +232,13 @@ TEST(a_denied_io_uring_is_a_note)
     assert_finding("note", "io_uring", "denied", "seccomp");
 }
 
-TEST(a_ring_that_cannot_be_used_is_a_problem)
+TEST(a_ring_that_cannot_be_used_is_given_up)
 {
     SKIP_UNLESS(syscall(SYS_io_uring_setup, 0, NULL) < 0 && errno == EFAULT,
                 "io_uring is denied here");
     TRY_EXAMPLES({"", "ok", "io_uring", "an operation completed", NULL});
-    assert_int_equal(run_without(SYS_io_uring_enter), 1);
-    assert_finding("problem", "io_uring", "did not complete", "TUTTI_IO_URING=0");
+    assert_int_equal(run_without(SYS_io_uring_enter), 0);
+    assert_finding("note", "io_uring", "epoll is used", "seccomp");
 }
 
 TEST(ports_and_gids_are_judged_as_the_library_uses_them)
@@ -358,7 +358,7 @@ TEST_MAIN(cmocka_unit_test(a_healthy_machine_passes),
           cmocka_unit_test(the_hard_limit_on_descriptors_counts),
           cmocka_unit_test(low_memlock_is_a_problem_only_where_memory_must_be_pinned),
           cmocka_unit_test(a_denied_io_uring_is_a_note),
-          cmocka_unit_test(a_ring_that_cannot_be_used_is_a_problem),
+          cmocka_unit_test(a_ring_that_cannot_be_used_is_given_up),
           cmocka_unit_test(ports_and_gids_are_judged_as_the_library_uses_them),
           cmocka_unit_test(addresses_follow_the_settings),
           cmocka_unit_test(each_bad_setting_is_reported_once),

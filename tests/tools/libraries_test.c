@@ -34,20 +34,21 @@ TEST(the_compatibility_table_matches_the_exports)
 TEST(libtutti_exports_its_header_and_nothing_else)
 {
     assert_int_equal(
-        command_run(EXPORTS(
-            "libtutti.so") " >$TEST_TMPDIR/ours; grep -o 'tutti_[a-z_]*(' bundle/include/tutti.h | "
-                           "tr -d '(' | sort -u | diff - $TEST_TMPDIR/ours"),
+        command_run(EXPORTS("libtutti.so.0") " >$TEST_TMPDIR/ours; grep -o 'tutti_[a-z_]*(' "
+                                             "bundle/include/tutti.h | "
+                                             "tr -d '(' | sort -u | diff - $TEST_TMPDIR/ours"),
         0);
 }
 
 TEST(the_libraries_are_small_and_need_only_libc)
 {
     assert_int_equal(command_run("test $(cat bundle/lib/* | wc -c) -le 20000000"), 0);
-    assert_int_equal(command_run("readelf -d bundle/lib/libtutti.so bundle/lib/libnccl.so.2"), 0);
+    assert_int_equal(command_run("readelf -d bundle/lib/libtutti.so.0 bundle/lib/libnccl.so.2"), 0);
     assert_output_has("soname: [libnccl.so.2]");
+    assert_output_has("soname: [libtutti.so.0]");
     assert_int_equal(command_count("(NEEDED)"),
                      command_count("[libc.so") + command_count("[ld-linux") +
-                         command_count("[libm.so") + command_count("library: [libtutti.so]"));
+                         command_count("[libm.so") + command_count("library: [libtutti.so.0]"));
 }
 
 /* The driver supplies the names of its own errors. */
@@ -56,7 +57,7 @@ TEST(every_message_on_the_troubleshooting_page_is_in_the_library)
     assert_int_equal(
         command_run("sed '/^## `/,$d' docs/troubleshooting.md | grep '^| `' | cut -d'|' -f2 | "
                     "grep -o '`[^`]*`' | tr -d '`' | grep -v ^CUDA_ | while read -r text; do "
-                    "grep -qF \"$text\" bundle/lib/libtutti.so && echo found || "
+                    "grep -qF \"$text\" bundle/lib/libtutti.so.0 && echo found || "
                     "echo \"missing: $text\"; done"),
         0);
     assert_true(command_count("found") > 30);

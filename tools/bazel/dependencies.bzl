@@ -22,6 +22,22 @@ cc_library(
 # The starts of the names of nccl.h and of all that it includes.
 _UNDER_NCCL_H = "builtin_ channel_ crt cuda_ device_ driver_ library_ nccl.h surface_ texture_ vector_".split(" ")
 
+_USUAL_ARCHITECTURES = [80, 90, 100]
+
+def _architectures(ctx, nvcc):
+    """The compute capabilities to build for, oldest first."""
+    listing = ctx.execute([nvcc, "--list-gpu-arch"])
+    if listing.return_code != 0:
+        fail("%s does not run: %s" % (nvcc, listing.stderr))
+    names = [line.removeprefix("compute_") for line in listing.stdout.splitlines()]
+    known = [int(name) for name in names if name.isdigit() and int(name) >= _USUAL_ARCHITECTURES[0]]
+    wanted = [name.strip() for name in ctx.getenv("TUTTI_CUDA_ARCHITECTURES", "").split(",") if name.strip()]
+    for name in wanted:
+        if not name.isdigit() or int(name) not in known:
+            fail("TUTTI_CUDA_ARCHITECTURES has %r, expected some of %s, with commas between them" % (name, sorted(known)))
+    chosen = [int(name) for name in wanted] or _USUAL_ARCHITECTURES
+    return [number for number in sorted(known) if number in chosen]
+
 def _cuda_impl(ctx):
     home = ctx.getenv("CUDA_HOME", "")
     nvcc = ctx.path(home + "/bin/nvcc") if home else ctx.which("nvcc")
@@ -39,18 +55,19 @@ def _cuda_impl(ctx):
         elif any([name.startswith(prefix) for prefix in _UNDER_NCCL_H]):
             ctx.symlink(file, "include-nccl/" + name)
     ctx.file("BUILD", _CUDA_BUILD)
-    ctx.file("toolkit.bzl", "NVCC = %r\n" % str(nvcc))
+    ctx.file("toolkit.bzl", "NVCC = %r\nARCHITECTURES = %r\n" % (str(nvcc), _architectures(ctx, nvcc)))
 
 _cuda = repository_rule(implementation = _cuda_impl, local = True)
 
 # name: (Debian package, headers, library). Static archives keep libtutti.so free of dependencies.
 _LIBRARIES = {
-    "cmocka": ("libcmocka-dev", ["cmocka.h"], "libcmocka.so.0"),
     "expat": ("libexpat1-dev", ["expat.h", "expat_external.h"], "libexpat.a"),
     "hwloc": ("libhwloc-dev", ["hwloc.h", "hwloc"], None),
     "ibverbs": ("libibverbs-dev", ["infiniband", "rdma"], None),
     "liburing": ("liburing-dev", ["liburing.h", "liburing"], "liburing.a"),
 }
+
+_TEST_LIBRARIES = {"cmocka": ("libcmocka-dev", ["cmocka.h"], "libcmocka.so.0")}
 
 _FOUND = """
 cc_library(
@@ -97,7 +114,7 @@ def _link_library(ctx, prefix, name, headers, library):
 def _system_impl(ctx):
     prefixes = [path for path in ctx.getenv("TUTTI_PREFIX_PATH", "").split(":") if path]
     build = 'load("@rules_cc//cc:defs.bzl", "cc_library")\n'
-    for name, (package, headers, library) in _LIBRARIES.items():
+    for name, (package, headers, library) in (_TEST_LIBRARIES if ctx.attr.for_tests else _LIBRARIES).items():
         template = _MISSING
         for prefix in prefixes + ["/usr/local", "/usr"]:
             if _link_library(ctx, prefix, name, headers, library):
@@ -106,7 +123,7 @@ def _system_impl(ctx):
         build += template.format(name = name, package = package)
     ctx.file("BUILD", build)
 
-_system = repository_rule(implementation = _system_impl, local = True)
+_system = repository_rule(implementation = _system_impl, local = True, attrs = {"for_tests": attr.bool()})
 
 # buildifier: disable=unnamed-macro
 def tutti_dependencies():
@@ -115,3 +132,10 @@ def tutti_dependencies():
     _system(name = "tutti_system")
 
 local = module_extension(implementation = lambda _: tutti_dependencies())
+
+# buildifier: disable=unnamed-macro
+def tutti_test_dependencies():
+    """Declares @tutti_testing, which only Tutti's own tests need."""
+    _system(name = "tutti_testing", for_tests = True)
+
+testing = module_extension(implementation = lambda _: tutti_test_dependencies())

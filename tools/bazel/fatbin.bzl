@@ -1,19 +1,18 @@
 """Compiles CUDA source to a fatbin, and wraps it as a C array for cuModuleLoadData."""
 
-load("@tutti_cuda//:toolkit.bzl", "NVCC")
+load("@tutti_cuda//:toolkit.bzl", "ARCHITECTURES", "NVCC")
 
-def tutti_fatbin(name, src, hdrs, architectures, symbol):
-    """Makes NAME.fatbin and NAME_fatbin.c.
+def tutti_fatbin(name, src, hdrs, symbol):
+    """Makes NAME.fatbin and NAME_fatbin.c. The newest architecture also gets PTX.
 
     Args:
       name: the base name of the outputs.
       src: the .cu file.
       hdrs: all that it includes from this repository.
-      architectures: compute capabilities, oldest first. The last one also gets PTX.
       symbol: the name of the array.
     """
-    targets = ["-gencode=arch=compute_{0},code=sm_{0}".format(arch) for arch in architectures]
-    targets.append("-gencode=arch=compute_{0},code=compute_{0}".format(architectures[-1]))
+    targets = ["-gencode=arch=compute_{0},code=sm_{0}".format(arch) for arch in ARCHITECTURES]
+    targets.append("-gencode=arch=compute_{0},code=compute_{0}".format(ARCHITECTURES[-1]))
     root = Label("//:BUILD").workspace_root or "."
     native.genrule(
         name = name + "_compile",
