@@ -59,3 +59,28 @@ tutti_test(
     ],
     deps = ["//tests/support"],
 )
+
+tutti_test(
+    name = "proof_test",
+    timeout = "long",
+    data = BUNDLE + [
+        ":libidle.so",
+        "//tests/sim",
+    ],
+    tags = ["no-sanitizer"],
+    deps = [
+        "//tests/support",
+        "//tools/proof",
+    ],
+)
+
+tutti_test(
+    name = "stable_test",
+    data = [
+        "exports-0.1.txt",
+        "//:lib",
+    ],
+    env = {"TUTTI_BACKEND": "host"},
+    tags = ["no-sanitizer"],
+    deps = ["//tests/support"],
+)

@@ -61,6 +61,15 @@ TEST(bad_options_are_named)
     }
 }
 
+TEST(every_command_has_help_with_an_example)
+{
+    assert_int_equal(
+        command_run("for command in $(" TUTTI "--help | awk '/^  /{print $1}'); do " TUTTI
+                    "$command --help | grep -m1 \"^example: .*tutti $command\" || exit; done"),
+        0);
+    assert_int_equal(command_count("example: "), 7);
+}
+
 TEST(run_preloads_even_from_a_path_with_a_space)
 {
     assert_int_equal(command_run("cp -rL bundle \"$TEST_TMPDIR/b c\" && \"$TEST_TMPDIR/b "
@@ -93,5 +102,6 @@ TEST_MAIN(cmocka_unit_test(bench_checks_every_collective_and_type),
           cmocka_unit_test(bench_runs_a_second_library_from_a_copied_folder),
           cmocka_unit_test(a_sweep_prints_settings_that_work),
           cmocka_unit_test(bench_catches_a_wrong_result), cmocka_unit_test(bad_options_are_named),
+          cmocka_unit_test(every_command_has_help_with_an_example),
           cmocka_unit_test(run_preloads_even_from_a_path_with_a_space),
           cmocka_unit_test(run_passes_on_signals_and_the_exit_status))

@@ -2,16 +2,10 @@ load("//tools/bazel:c.bzl", "tutti_library")
 
 tutti_library(
     name = "bench",
-    srcs = glob(
-        [
-            "*.c",
-            "*.h",
-        ],
-        exclude = ["bench.h"],
-    ),
-    hdrs = ["bench.h"],
+    srcs = glob(["*.c"]),
+    hdrs = glob(["*.h"]),
     linkopts = ["-lm"],
-    visibility = ["//tools/cli:__pkg__"],
+    visibility = ["//tools:__subpackages__"],
     deps = [
         "//base",
         "//tools/cli:support",

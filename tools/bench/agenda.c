@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/settings.h"
 #include "tools/cli/support.h"
 
 #define BYTES_LIMIT ((int64_t)64 << 30)
@@ -57,16 +56,6 @@ static unsigned parse_names(const char *option, char *list, const char *const *n
         chosen |= 1U << index;
     }
     return chosen;
-}
-
-static int64_t parse_amount(const char *option, const char *text, int64_t least, int64_t most)
-{
-    int64_t value;
-    if (!tutti_parse_bytes(text, &value) || value < least || value > most) {
-        die(EXIT_USAGE, "%s is \"%s\", expected %lld to %lld", option, text, (long long)least,
-            (long long)most);
-    }
-    return value;
 }
 
 static void parse_sizes(struct agenda *agenda, char *list)
@@ -186,9 +175,7 @@ struct agenda agenda_parse(int argc, char **argv)
     return agenda;
 }
 
-/* A size is rounded down to whole elements, but to no fewer than one. */
-static struct bench_case case_of(enum collective collective, enum element element, size_t size,
-                                 int ranks)
+struct bench_case case_of(enum collective collective, enum element element, size_t size, int ranks)
 {
     size_t unit = element_bytes(element) * (is_piecewise(collective) ? (size_t)ranks : 1);
     size_t count = size < unit ? 1 : size / unit;
@@ -197,6 +184,7 @@ static struct bench_case case_of(enum collective collective, enum element elemen
 
 void agenda_list_cases(const struct agenda *agenda, struct board *board)
 {
+    board->case_count = 0;
     for (int kind = 0; kind < ELEMENTS * COLLECTIVES; kind++) {
         enum element element = kind / COLLECTIVES;
         enum collective collective = kind % COLLECTIVES;

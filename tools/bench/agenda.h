@@ -1,10 +1,7 @@
 /* What a run of the benchmark is to measure, and the board on which its ranks write the results. */
 #pragma once
 
-#include <stdatomic.h>
-#include <stdbool.h>
-
-#include "tutti.h"
+#include "tools/bench/crew.h"
 
 enum {
     LIBRARY_LIMIT = 2, /* Tutti, and the one that it is run against */
@@ -66,6 +63,7 @@ struct bench_case {
     enum element element;
     size_t count; /* as NCCL takes it */
     size_t bytes; /* of the larger buffer */
+    size_t shift; /* the elements by which every rank's input starts later */
     double microseconds[LIBRARY_LIMIT][MODES];
 };
 
@@ -74,9 +72,7 @@ struct board {
     int gpus;
     int processors;
     char device[128];
-    atomic_int arrived;
-    atomic_int round;
-    double values[TUTTI_NODE_RANKS];
+    struct crew crew;
     tutti_id id;
     int versions[LIBRARY_LIMIT];
     double init_milliseconds[LIBRARY_LIMIT];
@@ -87,6 +83,9 @@ struct board {
 
 /* Exits on a bad option, or after --help. */
 struct agenda agenda_parse(int argc, char **argv);
+
+/* A size is rounded down to whole elements, but to no fewer than one. */
+struct bench_case case_of(enum collective collective, enum element element, size_t size, int ranks);
 
 void agenda_list_cases(const struct agenda *agenda, struct board *board);
 

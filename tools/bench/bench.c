@@ -1,11 +1,8 @@
 #include "tools/bench/bench.h"
 
-#include <signal.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "tools/bench/machine.h"
@@ -14,73 +11,52 @@
 #include "tools/bench/sweep.h"
 #include "tools/cli/support.h"
 
-static volatile sig_atomic_t interrupted;
+struct run {
+    const struct agenda *agenda;
+    struct board *board;
+};
 
-static void note_interrupt(int number)
+static void look_at_machine(const void *run, int rank)
 {
-    interrupted = number;
-}
-
-/* This process never starts CUDA itself, since a forked child could not use it then. */
-static void run_processes(int count, void (*body)(const struct agenda *, struct board *, int),
-                          const struct agenda *agenda, struct board *board)
-{
-    pid_t children[TUTTI_NODE_RANKS] = {0};
-    bool failed = false;
-    fflush(NULL);
-    for (int rank = 0; rank < count && !failed; rank++) {
-        children[rank] = fork();
-        if (children[rank] == 0) {
-            prctl(PR_SET_PDEATHSIG, SIGKILL);
-            signal(SIGINT, SIG_DFL);
-            signal(SIGTERM, SIG_DFL);
-            body(agenda, board, rank);
-            exit(0);
-        }
-        failed = children[rank] < 0;
-    }
-    for (int left = count; left > 0 && !failed; left--) {
-        int status = 0;
-        pid_t ended = interrupted ? -1 : wait(&status);
-        for (int rank = 0; rank < count; rank++) {
-            if (children[rank] == ended && WIFSIGNALED(status)) {
-                fprintf(stderr, "tutti: rank %d died: %s\n", rank, strsignal(WTERMSIG(status)));
-            }
-            children[rank] = children[rank] == ended ? 0 : children[rank];
-        }
-        failed = ended < 0 || status != 0;
-    }
-    for (int rank = 0; rank < count; rank++) {
-        if (children[rank] > 0) {
-            kill(children[rank], SIGKILL);
-            waitpid(children[rank], NULL, 0);
-        }
-    }
-    if (failed) {
-        die(EXIT_FAILURE, "the benchmark %s", interrupted ? "was interrupted" : "failed");
-    }
-}
-
-static void look_at_machine(const struct agenda *agenda, struct board *board, int rank)
-{
-    (void)agenda;
     (void)rank;
-    machine_describe(board);
+    machine_describe(((const struct run *)run)->board);
 }
 
-static void run_rank(const struct agenda *agenda, struct board *board, int rank)
+bool bench_survey(struct board *board, double seconds, int log)
 {
+    return crew_run(&board->crew,
+                    (struct errand){1, look_at_machine, &(struct run){NULL, board}, seconds, log});
+}
+
+static void run_rank(const void *context, int rank)
+{
+    const struct run *run = context;
+    const struct agenda *agenda = run->agenda;
     char node[16];
     if (agenda->nodes > 1) {
         snprintf(node, sizeof node, "node%d", rank * agenda->nodes / agenda->ranks);
         setenv("NCCL_HOSTID", node, 1);
     }
-    measure_rank(agenda, board, rank);
+    measure_rank(agenda, run->board, rank);
+}
+
+bool bench_run(const struct agenda *agenda, struct board *board, double seconds, int log)
+{
+    agenda_list_cases(agenda, board);
+    return crew_run(&board->crew, (struct errand){agenda->ranks, run_rank,
+                                                  &(struct run){agenda, board}, seconds, log});
+}
+
+static void require(bool succeeded)
+{
+    if (!succeeded) {
+        die(EXIT_FAILURE, "the benchmark failed");
+    }
 }
 
 static void run_ranks(const struct agenda *agenda, struct board *board)
 {
-    run_processes(agenda->ranks, run_rank, agenda, board);
+    require(bench_run(agenda, board, INFINITY, STDERR_FILENO));
 }
 
 static void fill_in_defaults(struct agenda *agenda, const struct board *board)
@@ -136,28 +112,25 @@ static void prepare_sharing(struct agenda *agenda, const struct board *board)
     }
 }
 
+void bench_prepare(struct agenda *agenda, const struct board *board)
+{
+    fill_in_defaults(agenda, board);
+    prepare_sharing(agenda, board);
+}
+
 int bench_command(int argc, char **argv)
 {
     struct agenda agenda = agenda_parse(argc, argv);
-    struct sigaction action = {.sa_handler = note_interrupt};
-    struct board *board =
-        mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (board == MAP_FAILED) {
-        die(EXIT_FAILURE, "cannot map memory for the results: %m");
-    }
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-    run_processes(1, look_at_machine, &agenda, board);
-    fill_in_defaults(&agenda, board);
-    prepare_sharing(&agenda, board);
-    agenda_list_cases(&agenda, board);
+    struct board *board = allocate_shared(sizeof *board);
+    require(bench_survey(board, INFINITY, STDERR_FILENO));
+    bench_prepare(&agenda, board);
     if (agenda.sweeps) {
         sweep(&agenda, board, run_ranks);
     } else {
         run_ranks(&agenda, board);
     }
     if (agenda.json) {
-        report_json(&agenda, board);
+        report_json(stdout, &agenda, board);
     } else {
         puts("\nEvery result was checked, and is right.");
     }

@@ -101,22 +101,15 @@ static bool matches(const struct machine *machine, struct cursor cursor, const c
 static struct cursor expected_of(const struct data *data, const struct library *library,
                                  const struct bench_case *call, int piece)
 {
-    size_t own = (size_t)library->rank * call->count;
-    switch (call->collective) {
-    case ALL_REDUCE:
-    case REDUCE:
-        return cursor_at(data, data->sums, 0);
-    case REDUCE_SCATTER:
-        return cursor_at(data, data->sums, own);
-    case ALL_TO_ALL:
-    case SCATTER:
-        return cursor_at(data, data->inputs, phase_of(piece) + own);
-    case SEND_RECEIVE:
-        piece = (library->rank + library->ranks - 1) % library->ranks;
-        return cursor_at(data, data->inputs, phase_of(piece));
-    default:
-        return cursor_at(data, data->inputs, phase_of(piece));
-    }
+    enum collective collective = call->collective;
+    bool sums = collective == ALL_REDUCE || collective == REDUCE || collective == REDUCE_SCATTER;
+    bool scatters =
+        collective == REDUCE_SCATTER || collective == ALL_TO_ALL || collective == SCATTER;
+    int sender =
+        collective == SEND_RECEIVE ? (library->rank + library->ranks - 1) % library->ranks : piece;
+    size_t first = call->shift + (scatters ? (size_t)library->rank * call->count : 0);
+    return sums ? cursor_at(data, data->sums, first)
+                : cursor_at(data, data->inputs, phase_of(sender) + first);
 }
 
 void data_check(const struct data *data, const struct machine *machine,

@@ -13,12 +13,12 @@ struct library library_open(const char *path, int rank, int ranks)
     if (full == NULL) {
         die(EXIT_FAILURE, "cannot find %s: %m", path);
     }
-    void *handle = dlopen(full, RTLD_NOW | RTLD_LOCAL);
+    library.handle = dlopen(full, RTLD_NOW | RTLD_LOCAL);
     free(full);
-    if (handle == NULL) {
+    if (library.handle == NULL) {
         die(EXIT_FAILURE, "%s", dlerror());
     }
-#define LOAD(function, parameters) *(void **)&library.function = dlsym(handle, #function);
+#define LOAD(function, parameters) *(void **)&library.function = dlsym(library.handle, #function);
     LIBRARY_FUNCTIONS(LOAD)
     LOAD(ncclGetLastError, )
     return library;
@@ -36,14 +36,43 @@ void library_check(const struct library *library, const char *function, int resu
     }
 }
 
+void library_make_windows(struct library *library, bool allocates, size_t bytes)
+{
+    const int symmetric = 1;
+    char **buffers[] = {&library->input, &library->output};
+    void *window;
+    library->owns_buffers = allocates;
+    for (size_t index = 0; index < TUTTI_COUNT(buffers); index++) {
+        if (allocates) {
+            LIBRARY_CALL(library, ncclMemAlloc, (void **)buffers[index], bytes);
+        }
+        LIBRARY_CALL(library, ncclCommWindowRegister, library->comm, *buffers[index], bytes,
+                     &window, symmetric);
+    }
+}
+
+void library_free_windows(const struct library *library)
+{
+    if (library->owns_buffers) {
+        LIBRARY_CALL(library, ncclMemFree, library->input);
+        LIBRARY_CALL(library, ncclMemFree, library->output);
+    }
+}
+
+tutti_type library_type(enum element element)
+{
+    static const tutti_type types[ELEMENTS] = {TUTTI_FLOAT32, TUTTI_BFLOAT16, TUTTI_FLOAT16,
+                                               TUTTI_INT32};
+    return types[element];
+}
+
 void library_issue(const struct library *library, const struct bench_case *call, size_t offset,
                    void *stream)
 {
-    static const int types[ELEMENTS] = {TUTTI_FLOAT32, TUTTI_BFLOAT16, TUTTI_FLOAT16, TUTTI_INT32};
-    const char *input = library->input + offset;
+    const char *input = library->input + offset + call->shift * element_bytes(call->element);
     char *output = library->output + offset;
     size_t count = call->count;
-    int type = types[call->element];
+    int type = (int)library_type(call->element);
     void *comm = library->comm;
     switch (call->collective) {
     case ALL_REDUCE:

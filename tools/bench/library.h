@@ -9,6 +9,7 @@
     X(ncclCommInitRank, (void **, int, tutti_id, int))                             \
     X(ncclCommDestroy, (void *))                                                   \
     X(ncclMemAlloc, (void **, size_t))                                             \
+    X(ncclMemFree, (void *))                                                       \
     X(ncclCommWindowRegister, (void *, void *, size_t, void **, int))              \
     X(ncclGroupStart, (void))                                                      \
     X(ncclGroupEnd, (void))                                                        \
@@ -25,6 +26,7 @@
 
 struct library {
     const char *path;
+    void *handle;
     const char *(*ncclGetLastError)(void *);
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define LIBRARY_POINTER(function, parameters) int(*function) parameters;
@@ -35,6 +37,7 @@ struct library {
     int ranks;
     char *input;
     char *output;
+    bool owns_buffers;
 };
 
 /* An old library lacks some functions, which matters only if they are called. */
@@ -44,6 +47,14 @@ struct library {
 
 struct library library_open(const char *path, int rank, int ranks);
 void library_check(const struct library *library, const char *function, int result);
+
+/* Collective. Makes windows of the two buffers or, if it `allocates`, of two new ones. */
+void library_make_windows(struct library *library, bool allocates, size_t bytes);
+
+/* Once the communicator is destroyed. */
+void library_free_windows(const struct library *library);
+
+tutti_type library_type(enum element element);
 
 /* Issues one call on the library's buffers. The root is rank 0, and the operator is the sum. */
 void library_issue(const struct library *library, const struct bench_case *call, size_t offset,

@@ -44,8 +44,24 @@ struct machine machine_open(const struct board *board, int rank)
     DRIVER(cuStreamCreate, &machine.stream, CU_STREAM_NON_BLOCKING);
     DRIVER(cuEventCreate, &machine.events[0], CU_EVENT_DEFAULT);
     DRIVER(cuEventCreate, &machine.events[1], CU_EVENT_DEFAULT);
-    DRIVER(cuMemHostAlloc, (void **)&machine.stage, STAGE_BYTES, 0);
+    machine.stage = machine_allocate_pinned(STAGE_BYTES);
     return machine;
+}
+
+void machine_close(const struct machine *machine)
+{
+    if (machine->on_gpu) {
+        DRIVER(cuEventDestroy, machine->events[0]);
+        DRIVER(cuEventDestroy, machine->events[1]);
+        DRIVER(cuStreamDestroy, machine->stream);
+    }
+}
+
+void *machine_allocate_pinned(size_t bytes)
+{
+    void *memory;
+    DRIVER(cuMemHostAlloc, &memory, bytes, 0);
+    return memory;
 }
 
 void *machine_allocate(const struct machine *machine, size_t bytes)
@@ -88,13 +104,18 @@ void machine_synchronize(const struct machine *machine)
     }
 }
 
-void machine_copy(const struct machine *machine, void *to, const void *from, size_t bytes)
+void machine_queue_copy(const struct machine *machine, void *to, const void *from, size_t bytes)
 {
     if (machine->on_gpu) {
         DRIVER(cuMemcpyAsync, (CUdeviceptr)to, (CUdeviceptr)from, bytes, machine->stream);
     } else {
         memcpy(to, from, bytes);
     }
+}
+
+void machine_copy(const struct machine *machine, void *to, const void *from, size_t bytes)
+{
+    machine_queue_copy(machine, to, from, bytes);
     machine_synchronize(machine);
 }
 

@@ -18,10 +18,16 @@ struct machine {
 
 void machine_describe(struct board *board);
 struct machine machine_open(const struct board *board, int rank);
+void machine_close(const struct machine *machine);
 
 void *machine_allocate(const struct machine *machine, size_t bytes);
 void machine_free(const struct machine *machine, void *memory);
 size_t machine_free_bytes(const struct machine *machine);
+
+/* Host memory that a GPU can reach. */
+void *machine_allocate_pinned(size_t bytes);
+
+void machine_queue_copy(const struct machine *machine, void *to, const void *from, size_t bytes);
 
 /* Both are complete when they return. */
 void machine_copy(const struct machine *machine, void *to, const void *from, size_t bytes);

@@ -1,7 +1,6 @@
 #include "tools/bench/measure.h"
 
 #include <math.h>
-#include <sched.h>
 #include <stdlib.h>
 
 #include "base/system.h"
@@ -12,8 +11,7 @@
 
 enum {
     FEWEST_CALLS = 3,
-    MOST_CALLS = 100,
-    SYMMETRIC_WINDOW = 1
+    MOST_CALLS = 100
 };
 
 struct rank {
@@ -28,26 +26,12 @@ struct rank {
 
 static void barrier(const struct rank *rank)
 {
-    struct board *board = rank->board;
-    int round = board->round;
-    if (++board->arrived == rank->agenda->ranks) {
-        board->arrived = 0;
-        board->round++;
-    }
-    while (board->round == round) {
-        sched_yield();
-    }
+    crew_barrier(&rank->board->crew);
 }
 
 static double highest(const struct rank *rank, double value)
 {
-    rank->board->values[rank->number] = value;
-    barrier(rank);
-    for (int other = 0; other < rank->agenda->ranks; other++) {
-        value = fmax(value, rank->board->values[other]);
-    }
-    barrier(rank);
-    return value;
+    return crew_highest(&rank->board->crew, rank->number, value);
 }
 
 /* Times init and the first call, and sees how much GPU memory they take. */
@@ -77,16 +61,6 @@ static void start_library(struct rank *rank, int index, char *input, char *outpu
         board->init_milliseconds[index] = seconds * 1e3;
         board->gpu_mebibytes[index] = free_bytes / sharers / (1 << 20);
     }
-}
-
-static char *make_window(const struct library *library, size_t bytes)
-{
-    void *memory = NULL;
-    void *window;
-    LIBRARY_CALL(library, ncclMemAlloc, &memory, bytes);
-    LIBRARY_CALL(library, ncclCommWindowRegister, library->comm, memory, bytes, &window,
-                 SYMMETRIC_WINDOW);
-    return memory;
 }
 
 static size_t offset_of(const struct rank *rank, enum element element)
@@ -214,8 +188,7 @@ void measure_rank(const struct agenda *agenda, struct board *board, int number)
         struct library *library = &rank.libraries[index];
         start_library(&rank, index, input, output);
         if (agenda->windows) {
-            library->input = make_window(library, rank.buffer_bytes);
-            library->output = make_window(library, rank.buffer_bytes);
+            library_make_windows(library, true, rank.buffer_bytes);
         }
     }
     if (number == 0 && !agenda->json && !agenda->sweeps) {
@@ -225,7 +198,9 @@ void measure_rank(const struct agenda *agenda, struct board *board, int number)
     barrier(&rank);
     for (int index = 0; index < agenda->libraries; index++) {
         LIBRARY_CALL(&rank.libraries[index], ncclCommDestroy, rank.libraries[index].comm);
+        library_free_windows(&rank.libraries[index]);
     }
     machine_free(&rank.machine, input);
     machine_free(&rank.machine, output);
+    machine_close(&rank.machine);
 }

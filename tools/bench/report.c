@@ -4,8 +4,7 @@
 
 #include "tools/cli/support.h"
 
-/* The rate on the busiest link of an ideal algorithm, in GB/s, as nccl-tests defines it. */
-static double bus_bandwidth(const struct bench_case *call, int ranks, double microseconds)
+double bus_bandwidth(const struct bench_case *call, int ranks, double microseconds)
 {
     double others = (ranks - 1.0) / ranks;
     double factor = call->collective == ALL_REDUCE   ? 2 * others
@@ -73,47 +72,50 @@ void report_row(const struct agenda *agenda, const struct bench_case *call)
     fflush(stdout);
 }
 
-static void print_json_result(const struct agenda *agenda, const struct bench_case *call, int mode)
+static void print_json_result(FILE *file, const struct agenda *agenda,
+                              const struct bench_case *call, int mode)
 {
     double ours = call->microseconds[0][mode];
     double theirs = call->microseconds[1][mode];
-    printf("    {\"collective\": \"%s\", \"type\": \"%s\", \"bytes\": %zu, \"mode\": \"%s\", "
-           "\"microseconds\": %.3f, \"bus_gb_per_second\": %.3f",
-           collective_names[call->collective], element_names[call->element], call->bytes,
-           mode_names[mode], ours, bus_bandwidth(call, agenda->ranks, ours));
+    fprintf(file,
+            "    {\"collective\": \"%s\", \"type\": \"%s\", \"bytes\": %zu, \"mode\": \"%s\", "
+            "\"microseconds\": %.3f, \"bus_gb_per_second\": %.3f",
+            collective_names[call->collective], element_names[call->element], call->bytes,
+            mode_names[mode], ours, bus_bandwidth(call, agenda->ranks, ours));
     if (agenda->libraries > 1) {
-        printf(", \"other_microseconds\": %.3f, \"ratio\": %.3f", theirs, theirs / ours);
+        fprintf(file, ", \"other_microseconds\": %.3f, \"ratio\": %.3f", theirs, theirs / ours);
     }
-    putchar('}');
+    fputc('}', file);
 }
 
-void report_json(const struct agenda *agenda, const struct board *board)
+void report_json(FILE *file, const struct agenda *agenda, const struct board *board)
 {
     const char *blocks = getenv("NCCL_MAX_CTAS");
     const char *separator = "\n";
-    printf("{\n  \"version\": 1,\n  \"device\": ");
-    print_json_string(stdout, board->device);
-    printf(",\n  \"gpus\": %d,\n  \"ranks\": %d,\n  \"mps\": %s,\n  \"windows\": %s,\n"
-           "  \"offset\": %zu,\n  \"max_blocks\": ",
-           board->gpus, agenda->ranks, agenda->mps ? "true" : "false",
-           agenda->windows ? "true" : "false", agenda->offset);
-    printf(blocks != NULL ? "%ld" : "null", blocks != NULL ? strtol(blocks, NULL, 10) : 0);
-    printf(",\n  \"nodes\": %d", agenda->nodes);
-    printf(",\n  \"libraries\": [");
+    fprintf(file, "{\n  \"version\": 1,\n  \"device\": ");
+    print_json_string(file, board->device);
+    fprintf(file,
+            ",\n  \"gpus\": %d,\n  \"ranks\": %d,\n  \"mps\": %s,\n  \"windows\": %s,\n"
+            "  \"offset\": %zu,\n  \"max_blocks\": ",
+            board->gpus, agenda->ranks, agenda->mps ? "true" : "false",
+            agenda->windows ? "true" : "false", agenda->offset);
+    fprintf(file, blocks != NULL ? "%ld" : "null", blocks != NULL ? strtol(blocks, NULL, 10) : 0);
+    fprintf(file, ",\n  \"nodes\": %d", agenda->nodes);
+    fprintf(file, ",\n  \"libraries\": [");
     for (int index = 0; index < agenda->libraries; index++) {
-        printf("%s\n    {\"path\": ", index > 0 ? "," : "");
-        print_json_string(stdout, agenda->paths[index]);
-        printf(", \"nccl_version\": %d, \"init_milliseconds\": %.1f, \"gpu_mebibytes\": %.1f}",
-               board->versions[index], board->init_milliseconds[index],
-               board->gpu_mebibytes[index]);
+        fprintf(file, "%s\n    {\"path\": ", index > 0 ? "," : "");
+        print_json_string(file, agenda->paths[index]);
+        fprintf(
+            file, ", \"nccl_version\": %d, \"init_milliseconds\": %.1f, \"gpu_mebibytes\": %.1f}",
+            board->versions[index], board->init_milliseconds[index], board->gpu_mebibytes[index]);
     }
-    printf("\n  ],\n  \"results\": [");
+    fprintf(file, "\n  ],\n  \"results\": [");
     for (int index = 0; index < board->case_count * MODES; index++) {
         if (agenda->modes >> index % MODES & 1) {
-            fputs(separator, stdout);
-            print_json_result(agenda, &board->cases[index / MODES], index % MODES);
+            fputs(separator, file);
+            print_json_result(file, agenda, &board->cases[index / MODES], index % MODES);
             separator = ",\n";
         }
     }
-    puts("\n  ]\n}");
+    fputs("\n  ]\n}\n", file);
 }

@@ -1,8 +1,13 @@
 /* The benchmark's results, as a table or as JSON. */
 #pragma once
 
+#include <stdio.h>
+
 #include "tools/bench/agenda.h"
+
+/* The rate on the busiest link of an ideal algorithm, in GB/s, as nccl-tests defines it. */
+double bus_bandwidth(const struct bench_case *call, int ranks, double microseconds);
 
 void report_heading(const struct agenda *agenda, const struct board *board);
 void report_row(const struct agenda *agenda, const struct bench_case *call);
-void report_json(const struct agenda *agenda, const struct board *board);
+void report_json(FILE *file, const struct agenda *agenda, const struct board *board);

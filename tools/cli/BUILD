@@ -23,6 +23,7 @@ tutti_binary(
         "status.c",
         "topo.c",
     ],
+    linkopts = ["-Wl,-rpath,$$ORIGIN/../lib"],  # for a bundled hwloc
     visibility = ["//visibility:public"],
     deps = [
         ":support",
@@ -30,7 +31,8 @@ tutti_binary(
         "//runtime:plain",
         "//tools/bench",
         "//tools/doctor",
+        "//tools/proof",
         "//tools/status",
-        "//topology",
+        "//tools/topo",
     ],
 )

@@ -1,13 +1,18 @@
 /* tutti doctor: checks the machine, and gives each finding with its remedy. */
+#include <errno.h>
 #include <getopt.h>
+#include <libgen.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "tools/cli/commands.h"
 #include "tools/cli/support.h"
 #include "tools/doctor/examine.h"
+#include "tools/proof/documents.h"
+#include "tools/proof/verdict.h"
 
 static const char usage[] =
-    "usage: tutti doctor [--json] [--timeout SECONDS]\n"
+    "usage: tutti doctor [--full] [OPTION...]\n"
     "\n"
     "Checks the driver, the GPUs, peer access, multicast, the fabric manager, io_uring, memlock,\n"
     "descriptors, the network and the settings. Run it with the job's user and environment.\n"
@@ -15,51 +20,174 @@ static const char usage[] =
     "\n"
     "  --json              print JSON\n"
     "  --timeout SECONDS   after which a check counts as hung; 25 by default\n"
+    "  --full              also run every protocol and kind of memory, and the benchmark, and\n"
+    "                      write a report. It takes under five minutes, and needs idle GPUs.\n"
     "\n"
-    "example: tutti doctor --json | jq '.findings[] | select(.verdict != \"ok\")'\n";
+    "with --full:\n"
+    "  --report NAME       write NAME.html and NAME.json; tutti-report by default\n"
+    "  --against PATH      the libnccl.so.2 to compare with, or none; by default it is looked for\n"
+    "  --ranks N           default: one for each GPU, or 4 if there are fewer than two GPUs\n"
+    "  --stress MS         the milliseconds of random calls on each path; 2000 by default\n"
+    "\n"
+    "example: tutti doctor --json | jq '.findings[] | select(.verdict != \"ok\")'\n"
+    "example: tutti doctor --full --report dgx-7\n";
 
 enum {
     DEFAULT_SECONDS = 25, /* with the ending of hung checks, the whole stays under 30 */
-    MOST_SECONDS = 3600
+    MOST_SECONDS = 3600,
+    DEFAULT_STRESS_MILLISECONDS = 2000,
+    MOST_STRESS_MILLISECONDS = 10000,
+    NAME_LIMIT = PATH_MAX - sizeof ".html"
 };
 
-static int parse_seconds(const char *text)
-{
-    char *end;
-    long seconds = strtol(text, &end, 10);
-    if (*end != '\0' || seconds < 1 || seconds > MOST_SECONDS) {
-        die(EXIT_USAGE, "--timeout is \"%s\", expected 1 to %d", text, MOST_SECONDS);
-    }
-    return (int)seconds;
-}
+struct request {
+    bool json;
+    int seconds;
+    bool full;
+    const char *report;
+    const char *against;
+    int ranks;
+    int stress;
+};
 
-int doctor_command(int argc, char **argv)
+static struct request parse(int argc, char **argv)
 {
-    static struct findings findings;
     const struct option options[] = {
         {"json", no_argument, NULL, 'j'},
         {"timeout", required_argument, NULL, 't'},
+        {"full", no_argument, NULL, 'f'},
+        {"report", required_argument, NULL, 'o'},
+        {"against", required_argument, NULL, 'a'},
+        {"ranks", required_argument, NULL, 'r'},
+        {"stress", required_argument, NULL, 's'},
         {"help", no_argument, NULL, 'h'},
         {0},
     };
-    void (*print)(const struct findings *) = findings_print;
-    int seconds = DEFAULT_SECONDS;
+    struct request request = {.seconds = DEFAULT_SECONDS,
+                              .report = "tutti-report",
+                              .stress = DEFAULT_STRESS_MILLISECONDS};
+    bool needs_full = false;
     for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
-        if (option == 'j') {
-            print = findings_print_json;
-        } else if (option == 't') {
-            seconds = parse_seconds(optarg);
-        } else if (option == 'h') {
+        needs_full |= strchr("oars", option) != NULL;
+        switch (option) {
+        case 'j':
+            request.json = true;
+            break;
+        case 't':
+            request.seconds = (int)parse_amount("--timeout", optarg, 1, MOST_SECONDS);
+            break;
+        case 'f':
+            request.full = true;
+            break;
+        case 'o':
+            request.report = optarg;
+            break;
+        case 'a':
+            request.against = optarg;
+            break;
+        case 'r':
+            request.ranks = (int)parse_amount("--ranks", optarg, 2, TUTTI_NODE_RANKS);
+            break;
+        case 's':
+            request.stress = (int)parse_amount("--stress", optarg, 0, MOST_STRESS_MILLISECONDS);
+            break;
+        case 'h':
             fputs(usage, stdout);
-            return 0;
-        } else {
+            exit(0);
+        default:
             die_of_option("doctor", option, argv);
         }
     }
     if (optind < argc) {
         die(EXIT_USAGE, "%s is not an option; see tutti doctor --help", argv[optind]);
     }
-    examine_machine(&findings, seconds);
-    print(&findings);
+    if (needs_full && !request.full) {
+        die(EXIT_USAGE, "--report, --against, --ranks and --stress need --full");
+    }
+    return request;
+}
+
+static int examine(const struct request *request)
+{
+    static struct findings findings;
+    examine_machine(&findings, request->seconds);
+    if (request->json) {
+        findings_print_json(stdout, &findings);
+    } else {
+        findings_print(&findings);
+    }
     return findings_count(&findings, VERDICT_PROBLEM) > 0 ? EXIT_FAILURE : 0;
+}
+
+/* Minutes of work must not be lost to a mistyped folder. */
+static void check_report_name(const char *name)
+{
+    char path[PATH_MAX];
+    if (name[0] == '\0' || strlen(name) > NAME_LIMIT) {
+        die(EXIT_USAGE, "--report has %zu bytes, expected 1 to %d", strlen(name), NAME_LIMIT);
+    }
+    snprintf(path, sizeof path, "%s.html", name);
+    if (access(path, W_OK) != 0 && (errno != ENOENT || access(dirname(path), W_OK) != 0)) {
+        die(EXIT_USAGE, "cannot write %s.html: %m", name);
+    }
+}
+
+static void save(const char *name, const char *ending, const struct proof *proof,
+                 void (*write)(FILE *file, const struct proof *proof))
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s.%s", name, ending);
+    FILE *file = fopen(path, "w");
+    if (file != NULL) {
+        write(file, proof);
+    }
+    if (file == NULL || ferror(file) || fclose(file) != 0) {
+        die(EXIT_FAILURE, "cannot write %s: %m", path);
+    }
+    fprintf(stderr, "wrote %s\n", path);
+}
+
+static void print_verdict(const struct proof *proof, const struct conclusion *conclusion)
+{
+    putchar('\n');
+    findings_print(&proof->findings);
+    for (int index = 0; index < PATHS; index++) {
+        if (proof->trials[index].outcome == FAILED) {
+            printf("%s: %s\n", paths[index].name, proof->trials[index].cause);
+        }
+    }
+    printf("\nverdict: %s\n", conclusion->text);
+    if (conclusion->settings[0] != '\0') {
+        printf("This turns off what has failed: export %s\n", conclusion->settings);
+    }
+}
+
+static int prove(const struct request *request)
+{
+    struct proof *proof = allocate_shared(sizeof *proof);
+    const char *against = request->against;
+    check_report_name(request->report);
+    if (against != NULL && strcmp(against, "none") != 0 &&
+        realpath(against, proof->rival) == NULL) {
+        die(EXIT_USAGE, "cannot find %s: %m", against);
+    }
+    proof->ranks = request->ranks;
+    proof->stress_seconds = request->stress / 1e3;
+    proof_run(proof, request->seconds, against == NULL);
+    struct conclusion conclusion = proof_conclude(proof);
+    if (request->json) {
+        proof_write_json(stdout, proof);
+    } else {
+        print_verdict(proof, &conclusion);
+    }
+    fflush(stdout);
+    save(request->report, "html", proof, proof_write_page);
+    save(request->report, "json", proof, proof_write_json);
+    return conclusion.is_sound ? 0 : EXIT_FAILURE;
+}
+
+int doctor_command(int argc, char **argv)
+{
+    struct request request = parse(argc, argv);
+    return request.full ? prove(&request) : examine(&request);
 }

@@ -17,16 +17,6 @@ static const char usage[] =
     "\n"
     "example: tutti status $(pgrep -o -f torchrun)\n";
 
-static int parse_process(const char *text)
-{
-    char *end;
-    long process = strtol(text, &end, 10);
-    if (*end != '\0' || process < 1 || process > INT32_MAX) {
-        die(EXIT_USAGE, "PID is \"%s\", expected a process id", text);
-    }
-    return (int)process;
-}
-
 int status_command(int argc, char **argv)
 {
     const struct option options[] = {
@@ -48,7 +38,7 @@ int status_command(int argc, char **argv)
     if (optind + 1 != argc) {
         die(EXIT_USAGE, "status takes one process id; see tutti status --help");
     }
-    struct census census = census_take(parse_process(argv[optind]));
+    struct census census = census_take((int)parse_amount("PID", argv[optind], 1, INT32_MAX));
     show(&census);
     free(census.members);
     return 0;

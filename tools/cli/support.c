@@ -5,7 +5,10 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
+
+#include "base/settings.h"
 
 void die(int status, const char *format, ...)
 {
@@ -33,11 +36,45 @@ const char *own_nccl_path(void)
     for (int level = 0; level < 2 && strrchr(path, '/') != NULL; level++) {
         *strrchr(path, '/') = '\0';
     }
-    snprintf(path + strlen(path), 32, "/lib/libnccl.so.2");
+    /* Where Tutti is installed, lib/libnccl.so.2 may be NCCL itself. */
+    char *end = path + strlen(path);
+    snprintf(end, 32, "/lib/tutti/libnccl.so.2");
+    if (access(path, F_OK) != 0) {
+        snprintf(end, 32, "/lib/libnccl.so.2");
+    }
     if (access(path, R_OK) != 0) {
         die(EXIT_FAILURE, "cannot read %s: %m. Keep bin/ and lib/ side by side.", path);
     }
     return path;
+}
+
+int64_t parse_amount(const char *option, const char *text, int64_t least, int64_t most)
+{
+    int64_t value;
+    if (!tutti_parse_bytes(text, &value) || value < least || value > most) {
+        die(EXIT_USAGE, "%s is \"%s\", expected %lld to %lld", option, text, (long long)least,
+            (long long)most);
+    }
+    return value;
+}
+
+void *allocate_shared(size_t bytes)
+{
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) {
+        die(EXIT_FAILURE, "cannot map %zu bytes: %m", bytes);
+    }
+    return memory;
+}
+
+void copy_printable(char *to, size_t capacity, const char *from)
+{
+    to[0] = '\0';
+    for (size_t used = 0; *from != '\0' && used + sizeof "\\xff" <= capacity; from++) {
+        unsigned char byte = (unsigned char)*from;
+        used += (size_t)snprintf(to + used, capacity - used,
+                                 byte >= ' ' && byte <= '~' ? "%c" : "\\x%02x", byte);
+    }
 }
 
 void print_json_string(FILE *file, const char *text)
@@ -51,4 +88,14 @@ void print_json_string(FILE *file, const char *text)
         }
     }
     fputc('"', file);
+}
+
+void print_json_field(FILE *file, const char *name, const char *text)
+{
+    fprintf(file, ", \"%s\": ", name);
+    if (text[0] != '\0') {
+        print_json_string(file, text);
+    } else {
+        fputs("null", file);
+    }
 }

@@ -19,7 +19,19 @@ _Noreturn void die_of_option(const char *command, int result, char **argv);
 /* The libnccl.so.2 that was installed beside this program. */
 const char *own_nccl_path(void);
 
+/* An option's whole number, which may end in K, M or G. */
+int64_t parse_amount(const char *option, const char *text, int64_t least, int64_t most);
+
+/* Zeroed, and shared with the processes that are forked from now on. */
+void *allocate_shared(size_t bytes);
+
+/* Writes as \xNN the bytes that a terminal would hide, or that may be no UTF-8. */
+void copy_printable(char *to, size_t capacity, const char *from);
+
 void print_json_string(FILE *file, const char *text);
+
+/* Prints `, "name": "text"`, with null for an empty text. */
+void print_json_field(FILE *file, const char *name, const char *text);
 
 /* A private CUDA MPS daemon, so that processes run on one GPU at the same time and not in turns. It
  * serves the children of this process, and changes no setting of the GPU. */

@@ -15,7 +15,7 @@ tutti_library(
         exclude = HEADERS,
     ),
     hdrs = HEADERS,
-    visibility = ["//tools/cli:__pkg__"],
+    visibility = ["//tools:__subpackages__"],
     deps = [
         "//base",
         "//ipc",

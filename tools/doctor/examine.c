@@ -55,11 +55,7 @@ static _Noreturn void run_check(const struct check *check, const struct child *c
 
 static struct child start(const struct check *check)
 {
-    struct child child = {.chart = mmap(NULL, sizeof *child.chart, PROT_READ | PROT_WRITE,
-                                        MAP_SHARED | MAP_ANONYMOUS, -1, 0)};
-    if (child.chart == MAP_FAILED) {
-        die(EXIT_FAILURE, "out of memory");
-    }
+    struct child child = {.chart = allocate_shared(sizeof *child.chart)};
     findings_begin(&child.chart->findings, check->subject, "starting");
     child.output = memfd_create("tutti doctor", MFD_CLOEXEC);
     child.process = child.output >= 0 ? fork() : -1;

@@ -12,7 +12,7 @@ enum {
     INDENT = VERDICT_COLUMNS + SUBJECT_COLUMNS
 };
 
-static const char *const verdict_names[VERDICTS] = {"ok", "note", "problem"};
+const char *const verdict_names[VERDICTS] = {"ok", "note", "problem"};
 
 void findings_begin(struct findings *findings, const char *subject, const char *step, ...)
 {
@@ -36,16 +36,6 @@ static void keep(struct findings *findings, const struct finding *finding)
             findings->list[index] = *finding;
             return;
         }
-    }
-}
-
-/* A setting can hold any bytes: ones that a terminal would hide, or that are no UTF-8. */
-static void copy_printable(char *to, size_t capacity, const char *from)
-{
-    for (size_t used = 0; *from != '\0' && used + sizeof "\\xff" <= capacity; from++) {
-        unsigned char byte = (unsigned char)*from;
-        used += (size_t)snprintf(to + used, capacity - used,
-                                 byte >= ' ' && byte <= '~' ? "%c" : "\\x%02x", byte);
     }
 }
 
@@ -145,30 +135,20 @@ void findings_print(const struct findings *findings)
     printf("\n%d problem%s, %d note%s\n", problems, plural(problems), notes, plural(notes));
 }
 
-static void print_json_finding(const struct finding *finding)
+void findings_print_json(FILE *file, const struct findings *findings)
 {
-    fputs("{\"subject\": ", stdout);
-    print_json_string(stdout, finding->subject);
-    printf(", \"verdict\": \"%s\", \"seen\": ", verdict_names[finding->verdict]);
-    print_json_string(stdout, finding->seen);
-    fputs(", \"remedy\": ", stdout);
-    if (finding->verdict == VERDICT_OK) {
-        fputs("null", stdout);
-    } else {
-        print_json_string(stdout, finding->remedy);
-    }
-    putchar('}');
-}
-
-void findings_print_json(const struct findings *findings)
-{
-    printf("{\n  \"version\": 1,\n  \"problems\": %d,\n  \"notes\": %d,\n  \"findings\": [",
-           findings_count(findings, VERDICT_PROBLEM), findings_count(findings, VERDICT_NOTE));
+    fprintf(file, "{\n  \"version\": 1,\n  \"problems\": %d,\n  \"notes\": %d,\n  \"findings\": [",
+            findings_count(findings, VERDICT_PROBLEM), findings_count(findings, VERDICT_NOTE));
     for (int index = 0; index < findings->count; index++) {
-        printf("%s\n    ", index > 0 ? "," : "");
-        print_json_finding(&findings->list[index]);
+        const struct finding *finding = &findings->list[index];
+        fprintf(file, "%s\n    {\"subject\": ", index > 0 ? "," : "");
+        print_json_string(file, finding->subject);
+        print_json_field(file, "verdict", verdict_names[finding->verdict]);
+        print_json_field(file, "seen", finding->seen);
+        print_json_field(file, "remedy", finding->remedy);
+        fputc('}', file);
     }
-    puts("\n  ]\n}");
+    fputs("\n  ]\n}\n", file);
 }
 
 void list_append(char *list, size_t capacity, const char *format, ...)

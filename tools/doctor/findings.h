@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdio.h>
 
 #include "base/error.h"
 
@@ -16,6 +17,8 @@ enum verdict {
     VERDICT_PROBLEM, /* jobs fail, or lose a path that the machine has or a setting asks for */
     VERDICTS
 };
+
+extern const char *const verdict_names[VERDICTS];
 
 /* The texts are printable ASCII. */
 struct finding {
@@ -49,7 +52,7 @@ void findings_merge(struct findings *findings, const struct findings *more);
 int findings_count(const struct findings *findings, enum verdict verdict);
 
 void findings_print(const struct findings *findings);
-void findings_print_json(const struct findings *findings);
+void findings_print_json(FILE *file, const struct findings *findings);
 
 /* Adds to a list that commas separate. One that outgrows its room ends in "...". */
 TUTTI_PRINTF(3) void list_append(char *list, size_t capacity, const char *format, ...);

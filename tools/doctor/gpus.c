@@ -9,8 +9,8 @@
 #include "topology/machine.h"
 
 static const char install_remedy[] =
-    "To use GPUs, install an NVIDIA driver for CUDA 13. Give a container --gpus all.";
-static const char upgrade_remedy[] = "Install an NVIDIA driver for CUDA 13: release 580 or later.";
+    "To use GPUs, install " TUTTI_DRIVER_NAME ", or a later one. Give a container --gpus all.";
+static const char upgrade_remedy[] = "Install " TUTTI_DRIVER_NAME ", or a later one.";
 static const char visibility_remedy[] =
     "To use GPUs, check CUDA_VISIBLE_DEVICES and that nvidia-smi lists them. Give a container "
     "--gpus all.";
@@ -64,10 +64,7 @@ static bool start_driver(struct findings *findings)
 
 static tutti_status ask_driver(int *version, int *count, struct tutti_error *error)
 {
-    __typeof__(cuDriverGetVersion) *get_version = NULL;
-    const struct tutti_symbol symbol = {"cuDriverGetVersion", (void *)&get_version};
-    TUTTI_TRY(tutti_library_load("libcuda.so.1", &symbol, 1, error));
-    TUTTI_TRY(tutti_cuda_check(error, get_version(version), symbol.name));
+    TUTTI_TRY_CUDA(error, cuDriverGetVersion, version);
     return TUTTI_CUDA(error, cuDeviceGetCount, count);
 }
 
@@ -84,14 +81,8 @@ static int check_driver(struct findings *findings)
         findings_problem(findings, driver_remedy(&error), "%s", error.text);
         return 0;
     }
-    if (version / 1000 < CUDA_VERSION / 1000) {
-        findings_problem(findings, upgrade_remedy,
-                         "it is for CUDA %d.%d, and Tutti's kernels are for CUDA %d",
-                         version / 1000, version % 1000 / 10, CUDA_VERSION / 1000);
-    } else {
-        findings_ok(findings, "CUDA %d.%d, with %d GPU%s", version / 1000, version % 1000 / 10,
-                    count, plural(count));
-    }
+    findings_ok(findings, "CUDA %d.%d, with %d GPU%s", version / 1000, version % 1000 / 10, count,
+                plural(count));
     return count;
 }
 

@@ -74,23 +74,13 @@ void show_as_text(const struct census *census)
     verdict_give(census, print_finding, NULL);
 }
 
-static void print_text_field(const char *name, const char *text)
-{
-    printf(", \"%s\": ", name);
-    if (text[0] != '\0') {
-        print_json_string(stdout, text);
-    } else {
-        fputs("null", stdout);
-    }
-}
-
 static void print_json_wait(const struct tutti_wait *wait)
 {
     char call[TUTTI_CALL_TEXT];
     const char *comma = "";
     tutti_call_describe(wait->signature, wait->number, call, sizeof call);
     printf("{\"seconds\": %.3f", wait->seconds);
-    print_text_field("call", call);
+    print_json_field(stdout, "call", call);
     fputs(", \"ranks\": [", stdout);
     TUTTI_FOR_RANKS(rank, &wait->awaited) {
         printf("%s%d", comma, rank);
@@ -110,9 +100,9 @@ static void print_json_member(const struct member *member)
            logbook->rank, member->process, state_of(logbook), logbook->collectives,
            logbook->finished, member->is_current ? "true" : "false", logbook->others,
            logbook->bytes, logbook->waited);
-    print_text_field("host", logbook->host);
-    print_text_field("last_call", call);
-    print_text_field("failure", logbook->failure.text);
+    print_json_field(stdout, "host", logbook->host);
+    print_json_field(stdout, "last_call", call);
+    print_json_field(stdout, "failure", logbook->failure.text);
     fputs(", \"wait\": ", stdout);
     if (tutti_logbook_is_waiting(logbook)) {
         print_json_wait(&logbook->wait);
@@ -125,7 +115,7 @@ static void print_json_member(const struct member *member)
 static void print_json_finding(void *printed, const char *kind, const char *text)
 {
     printf("%s\n  {\"kind\": \"%s\"", (*(int *)printed)++ > 0 ? "," : "", kind);
-    print_text_field("text", text);
+    print_json_field(stdout, "text", text);
     putchar('}');
 }
 

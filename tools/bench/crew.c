@@ -1,0 +1,128 @@
+#include "tools/bench/crew.h"
+
+#include <math.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/system.h"
+#include "tools/cli/support.h"
+
+#define DYING_SECONDS 3.0 /* a process that is stuck in a driver cannot be killed */
+
+static volatile sig_atomic_t interrupted;
+
+static void note_interrupt(int number)
+{
+    interrupted = number;
+}
+
+static void handle_interrupts(void (*handler)(int))
+{
+    struct sigaction action = {.sa_handler = handler};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+}
+
+static pid_t start(const struct errand *errand, int rank)
+{
+    pid_t child = fork();
+    if (child < 0) {
+        die(EXIT_FAILURE, "cannot start a process: %m");
+    }
+    if (child == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        handle_interrupts(SIG_DFL);
+        dup2(errand->log, STDERR_FILENO);
+        errand->body(errand->context, rank);
+        exit(0);
+    }
+    return child;
+}
+
+/* Sets the children that have ended to 0. */
+static bool await_all(const struct errand *errand, pid_t *children)
+{
+    double deadline = tutti_seconds() + errand->seconds;
+    for (int left = errand->ranks; left > 0; tutti_sleep(0.01)) {
+        for (int rank = 0; rank < errand->ranks; rank++) {
+            int status = 0;
+            if (children[rank] > 0 && waitpid(children[rank], &status, WNOHANG) != 0) {
+                children[rank] = 0;
+                left--;
+            }
+            if (WIFSIGNALED(status)) {
+                dprintf(errand->log, "tutti: rank %d died: %s\n", rank,
+                        strsignal(WTERMSIG(status)));
+            }
+            if (status != 0 || interrupted) {
+                return false;
+            }
+        }
+        if (left > 0 && tutti_seconds() > deadline) {
+            dprintf(errand->log, "tutti: the ranks had not ended after %.0f s\n", errand->seconds);
+            return false;
+        }
+    }
+    return true;
+}
+
+static void kill_all(const pid_t *children, int count)
+{
+    double deadline = tutti_seconds() + DYING_SECONDS;
+    for (int rank = 0; rank < count; rank++) {
+        if (children[rank] > 0) {
+            kill(children[rank], SIGKILL);
+        }
+    }
+    for (int rank = 0; rank < count; rank++) {
+        while (children[rank] > 0 && waitpid(children[rank], NULL, WNOHANG) == 0 &&
+               tutti_seconds() < deadline) {
+            tutti_sleep(0.002);
+        }
+    }
+}
+
+bool crew_run(struct crew *crew, struct errand errand)
+{
+    pid_t children[TUTTI_NODE_RANKS];
+    *crew = (struct crew){.size = errand.ranks};
+    handle_interrupts(note_interrupt);
+    signal(SIGCHLD, SIG_DFL); /* if it came ignored, there would be no status to wait for */
+    fflush(NULL);
+    for (int rank = 0; rank < errand.ranks; rank++) {
+        children[rank] = start(&errand, rank);
+    }
+    bool succeeded = await_all(&errand, children);
+    kill_all(children, errand.ranks);
+    if (interrupted) {
+        die(EXIT_FAILURE, "the run was interrupted");
+    }
+    return succeeded;
+}
+
+void crew_barrier(struct crew *crew)
+{
+    int round = crew->round;
+    if (++crew->arrived == crew->size) {
+        crew->arrived = 0;
+        crew->round++;
+    }
+    while (crew->round == round) {
+        sched_yield();
+    }
+}
+
+double crew_highest(struct crew *crew, int rank, double value)
+{
+    crew->values[rank] = value;
+    crew_barrier(crew);
+    for (int other = 0; other < crew->size; other++) {
+        value = fmax(value, crew->values[other]);
+    }
+    crew_barrier(crew);
+    return value;
+}

@@ -1,0 +1,32 @@
+/* Ranks as child processes. Their parent must never start CUDA, which does not survive a fork. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "tutti.h"
+
+/* In memory that all of them share. */
+struct crew {
+    int size;
+    atomic_int arrived;
+    atomic_int round;
+    double values[TUTTI_NODE_RANKS];
+};
+
+struct errand {
+    int ranks;
+    void (*body)(const void *context, int rank);
+    const void *context;
+    double seconds; /* that they may take */
+    int log;        /* becomes their standard error */
+};
+
+/* Returns false if one of them fails or is late, and leaves the cause in the log. The others are
+ * then killed. From the first call on, SIGINT and SIGTERM end this process by way of exit(3). */
+bool crew_run(struct crew *crew, struct errand errand);
+
+void crew_barrier(struct crew *crew);
+
+/* Collective. */
+double crew_highest(struct crew *crew, int rank, double value);

@@ -1,0 +1,18 @@
+load("//tools/bazel:c.bzl", "tutti_library")
+
+tutti_library(
+    name = "proof",
+    srcs = glob(["*.c"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//tests/tools:__pkg__",
+        "//tools/cli:__pkg__",
+    ],
+    deps = [
+        "//base",
+        "//tools/bench",
+        "//tools/cli:support",
+        "//tools/doctor",
+        "//tools/topo",
+    ],
+)

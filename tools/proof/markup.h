@@ -1,0 +1,18 @@
+/* HTML and SVG. Whatever text comes from the machine goes through here, and is escaped. */
+#pragma once
+
+#include <stdio.h>
+
+#include "base/error.h"
+
+/* Writes <tag>text</tag>. The tag may have attributes, as in "td class=x". */
+TUTTI_PRINTF(3) void markup_element(FILE *file, const char *tag, const char *format, ...);
+
+/* An SVG text. */
+TUTTI_PRINTF(5)
+void markup_label(FILE *file, const char *class, double x, double y, const char *format, ...);
+
+void markup_line(FILE *file, const char *class, double x1, double y1, double x2, double y2);
+
+/* As in "64K". */
+const char *markup_size(size_t bytes, char text[16]);

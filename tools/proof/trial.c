@@ -1,0 +1,240 @@
+#include "tools/proof/trial.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+
+#include "base/system.h"
+#include "tools/bench/data.h"
+#include "tools/cli/support.h"
+
+enum {
+    BURST = 8, /* calls that are issued with no wait between them */
+    SLOT_BYTES = 256 << 10,
+    BUFFER_BYTES = BURST * SLOT_BYTES,
+    FEWEST_BURSTS = 4,
+    MOST_DELAY_MICROSECONDS = 300
+};
+
+/* For what tutti.h has and NCCL's ABI lacks. */
+#define NATIVE_FUNCTION(rank, function) \
+    ((__typeof__(function) *)dlsym((rank)->library.handle, #function))
+#define NATIVE(rank, function, ...)            \
+    library_check(&(rank)->library, #function, \
+                  (int)NATIVE_FUNCTION(rank, function)((rank)->library.comm, __VA_ARGS__))
+
+struct rank {
+    const struct path *path;
+    struct crew *crew;
+    struct machine machine;
+    struct library library;
+    tutti_overlap *overlap;
+    struct data data;
+    unsigned short common_random[3];
+    unsigned short own_random[3];
+    int calls;
+};
+
+static void apply_settings(const struct path *path, bool on_second_node)
+{
+    static const char *const always[] = {"TUTTI_DEBUG=error", "TUTTI_TIMEOUT=10",
+                                         "TUTTI_DETERMINISTIC=0", "TUTTI_COMM_BLOCKING=1"};
+    for (size_t index = 0; index < TUTTI_COUNT(always); index++) {
+        putenv((char *)always[index]);
+    }
+    for (size_t index = 0; index < TUTTI_COUNT(path->settings) && path->settings[index]; index++) {
+        putenv((char *)path->settings[index]);
+    }
+    unsetenv("TUTTI_DEBUG_FILE");
+    unsetenv("NCCL_DEBUG_FILE");
+    setenv("TUTTI_HOSTID", on_second_node ? "second" : "first", 1);
+}
+
+static char *make_buffer(const struct rank *rank)
+{
+    return rank->path->buffers == PINNED ? machine_allocate_pinned(BUFFER_BYTES)
+                                         : machine_allocate(&rank->machine, BUFFER_BYTES);
+}
+
+static void join(struct rank *rank, struct board *board, int number)
+{
+    struct library *library = &rank->library;
+    enum buffers buffers = rank->path->buffers;
+    rank->machine = machine_open(board, number);
+    *library = library_open(own_nccl_path(), number, rank->crew->size);
+    if (number == 0) {
+        LIBRARY_CALL(library, ncclGetUniqueId, &board->id);
+    }
+    crew_barrier(rank->crew);
+    LIBRARY_CALL(library, ncclCommInitRank, &library->comm, library->ranks, board->id, number);
+    if (buffers != SHAREABLE_WINDOWS) {
+        library->input = make_buffer(rank);
+        library->output = make_buffer(rank);
+    }
+    if (buffers == SHAREABLE_WINDOWS || buffers == ORDINARY_WINDOWS) {
+        library_make_windows(library, buffers == SHAREABLE_WINDOWS, BUFFER_BYTES);
+    }
+    if (rank->path->overlaps) {
+        NATIVE(rank, tutti_overlap_create, BUFFER_BYTES, &rank->overlap);
+    }
+}
+
+static void gather_overlapped(const struct rank *rank, const struct bench_case *call,
+                              const char *input, char *output)
+{
+    size_t size = element_bytes(call->element);
+    tutti_chunk chunk;
+    NATIVE(rank, tutti_overlap_all_gather, rank->overlap, input, NULL, call->count, 1,
+           library_type(call->element), rank->machine.stream);
+    for (NATIVE(rank, tutti_overlap_next, rank->overlap, &chunk); chunk.rows > 0;
+         NATIVE(rank, tutti_overlap_next, rank->overlap, &chunk)) {
+        machine_queue_copy(&rank->machine, output + chunk.first_row * size, chunk.data,
+                           chunk.rows * size);
+    }
+}
+
+/* The output goes to that slot of its buffer. */
+static void issue(const struct rank *rank, const struct bench_case *call, size_t slot)
+{
+    struct library library = rank->library;
+    char *input = library.input + call->shift * element_bytes(call->element);
+    library.output += slot * SLOT_BYTES;
+    if (rank->overlap != NULL && call->collective == ALL_GATHER) {
+        gather_overlapped(rank, call, input, library.output);
+    } else if (rank->overlap != NULL && call->collective == REDUCE_SCATTER) {
+        NATIVE(rank, tutti_overlap_reduce_scatter, rank->overlap, input, library.output,
+               call->count, 1, library_type(call->element), rank->machine.stream);
+    } else {
+        library_issue(&library, call, 0, rank->machine.stream);
+        return;
+    }
+    NATIVE(rank, tutti_overlap_end, rank->overlap, NULL, 0);
+}
+
+static void dawdle(struct rank *rank)
+{
+    if (nrand48(rank->own_random) % 4 == 0) {
+        tutti_sleep(erand48(rank->own_random) * MOST_DELAY_MICROSECONDS * 1e-6);
+    }
+}
+
+static void run_calls(struct rank *rank, const struct bench_case *calls, size_t count,
+                      enum mode mode)
+{
+    const struct machine *machine = &rank->machine;
+    machine_poison(machine, rank->library.output, BUFFER_BYTES);
+    if (mode == IN_GRAPH) {
+        machine_begin_capture(machine);
+    }
+    for (size_t slot = 0; slot < count; slot++) {
+        dawdle(rank);
+        issue(rank, &calls[slot], slot);
+    }
+    CUgraphExec graph = mode == IN_GRAPH ? machine_end_capture(machine) : NULL;
+    if (graph != NULL) {
+        machine_replay(machine, graph);
+    }
+    machine_synchronize(machine);
+    library_check(&rank->library, "a call on the GPU",
+                  (int)NATIVE_FUNCTION(rank, tutti_comm_status)(rank->library.comm));
+    for (size_t slot = 0; slot < count; slot++, rank->calls++) {
+        data_check(&rank->data, machine, &rank->library, &calls[slot],
+                   rank->library.output + slot * SLOT_BYTES);
+    }
+    if (graph != NULL) {
+        tutti_cuda.cuGraphExecDestroy(graph);
+    }
+}
+
+static void change_data(struct rank *rank, enum element element)
+{
+    data_make(&rank->data, element, rank->library.ranks);
+    data_fill(&rank->data, &rank->machine, rank->library.rank, rank->library.input, BUFFER_BYTES);
+}
+
+/* Returns its seconds. */
+static double run_one(struct rank *rank, enum collective collective, size_t size)
+{
+    struct bench_case call = case_of(collective, rank->data.element, size, rank->library.ranks);
+    double start = tutti_seconds();
+    run_calls(rank, &call, 1, EAGER);
+    return tutti_seconds() - start;
+}
+
+static bool takes_path(struct rank *rank)
+{
+    uint64_t calls;
+    int64_t value = 1;
+    change_data(rank, FLOAT32);
+    run_one(rank, ALL_REDUCE, 16);
+    run_one(rank, ALL_REDUCE, SLOT_BYTES);
+    NATIVE(rank, tutti_comm_tally, rank->path->protocol, &calls);
+    if (rank->path->proof != TUTTI_RANK) {
+        NATIVE(rank, tutti_comm_get, rank->path->proof, &value);
+    }
+    return crew_highest(rank->crew, rank->library.rank, calls > 0 && value > 0) > 0;
+}
+
+static void check_known_answers(struct rank *rank)
+{
+    for (enum element element = 0; element < ELEMENTS; element++) {
+        change_data(rank, element);
+        for (enum collective collective = 0; collective < COLLECTIVES; collective++) {
+            run_one(rank, collective, 1004);
+            run_one(rank, collective, element == FLOAT32 ? BUFFER_BYTES : SLOT_BYTES / 4);
+        }
+    }
+}
+
+/* Each call reads from a new place, so that data which is left from an earlier one is wrong. */
+static struct bench_case draw_call(struct rank *rank)
+{
+    unsigned short *random = rank->common_random;
+    size_t most = SLOT_BYTES >> nrand48(random) % 12;
+    size_t size = nrand48(random) % most;
+    bool is_aligned = nrand48(random) % 4 != 0;
+    size_t mask = is_aligned ? ~(size_t)1023 : ~(size_t)0;
+    struct bench_case call = case_of(nrand48(random) % COLLECTIVES, rank->data.element, size & mask,
+                                     rank->library.ranks);
+    call.shift = nrand48(random) % PERIOD & mask;
+    return call;
+}
+
+static void stress(struct rank *rank, double seconds)
+{
+    double end = crew_highest(rank->crew, rank->library.rank, tutti_seconds()) + seconds;
+    struct bench_case calls[BURST];
+    change_data(rank, FLOAT32);
+    for (int burst = 0; burst < FEWEST_BURSTS ||
+                        crew_highest(rank->crew, rank->library.rank, tutti_seconds()) < end;
+         burst++) {
+        for (int slot = 0; slot < BURST; slot++) {
+            calls[slot] = draw_call(rank);
+        }
+        run_calls(rank, calls, BURST, rank->machine.on_gpu && burst % 4 == 3 ? IN_GRAPH : EAGER);
+    }
+}
+
+void trial_rank(const void *context, int number)
+{
+    static struct rank rank;
+    const struct trial_order *order = context;
+    struct trial trial = {.outcome = NOT_OFFERED};
+    rank =
+        (struct rank){order->path, &order->board->crew, .own_random = {(unsigned short)number, 1}};
+    apply_settings(order->path, order->path->spans_nodes && 2 * number >= rank.crew->size);
+    join(&rank, order->board, number);
+    if (takes_path(&rank)) {
+        trial.bytes_per_second = BUFFER_BYTES / run_one(&rank, ALL_REDUCE, BUFFER_BYTES);
+        check_known_answers(&rank);
+        stress(&rank, order->stress_seconds);
+        trial.outcome = PASSED;
+        trial.calls = rank.calls;
+    }
+    if (number == 0) {
+        *order->trial = trial;
+    }
+    crew_barrier(rank.crew);
+    LIBRARY_CALL(&rank.library, ncclCommDestroy, rank.library.comm);
+    library_free_windows(&rank.library);
+    machine_close(&rank.machine);
+}

@@ -1,0 +1,12 @@
+/* A machine's description, for people and for programs. */
+#pragma once
+
+#include <stdio.h>
+
+#include "topology/machine.h"
+
+/* As in "0-3,8". */
+void topo_print_cpus(FILE *file, const cpu_set_t *cpus);
+
+void topo_print_tree(const struct tutti_machine *machine);
+void topo_print_json(FILE *file, const struct tutti_machine *machine);
