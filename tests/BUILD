@@ -20,6 +20,7 @@ backend_test(name = "arguments_test")
 backend_test(
     name = "communicators_test",
     nodes = {"TEST_NODES": "2"},
+    quick_machines = 0,
     threads = True,
 )
 
@@ -35,6 +36,7 @@ backend_test(
 
 backend_test(
     name = "failures_test",
+    quick_machines = 0,
     threads = True,
 )
 
@@ -64,26 +66,35 @@ backend_test(
     threads = True,
 )
 
-backend_test(name = "deaths_test")
+backend_test(
+    name = "deaths_test",
+    quick_machines = 0,
+)
 
 backend_test(
     name = "lateness_test",
+    quick_machines = 0,
     threads = True,
 )
 
 backend_test(
     name = "status_test",
     data = ["//:bin"],
+    quick_machines = 0,
     tags = ["no-sandbox"],  # which would allow no second user
 )
 
 # They measure the process's own heap and addresses, which a sanitizer takes over.
 backend_test(
     name = "endurance_test",
+    quick_machines = 0,
     tags = ["no-sanitizer"],
 )
 
-backend_test(name = "chaos_test")
+backend_test(
+    name = "chaos_test",
+    quick_machines = 0,
+)
 
 backend_test(name = "one_sided_test")
 
@@ -108,6 +119,7 @@ backend_test(
 
 backend_test(
     name = "nodes_test",
+    quick_machines = 0,
     threads = True,
 )
 

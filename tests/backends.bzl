@@ -13,7 +13,7 @@ def simulated(machine, data = []):
         },
     }
 
-def backend_test(name, host = True, machines = ["hgx"], deps = [], data = [], tags = [], threads = False, nodes = None):
+def backend_test(name, host = True, machines = ["hgx"], deps = [], data = [], tags = [], threads = False, nodes = None, quick_machines = 1):
     """Makes NAME, which takes whatever back end it finds, and NAME_MACHINE for each machine.
 
     Args:
@@ -25,6 +25,7 @@ def backend_test(name, host = True, machines = ["hgx"], deps = [], data = [], ta
       tags: for all of them.
       threads: whether TSan is to run it on the host.
       nodes: variables that spread its ranks over nodes, for NAME_nodes and NAME_nodes_hgx.
+      quick_machines: how many of the machines ./dev test uses without --all.
     """
     tutti_library(
         name = name + "_main",
@@ -40,10 +41,10 @@ def backend_test(name, host = True, machines = ["hgx"], deps = [], data = [], ta
         tags = tags + (["threads"] if threads else []) + ([] if host else ["manual"]),
         **common
     )
-    for machine in machines:
+    for index, machine in enumerate(machines):
         tutti_test(
             name = name + "_" + machine,
-            tags = tags + ([] if machine == machines[0] else ["no-sanitizer"]),
+            tags = tags + (["no-sanitizer"] if index > 0 else []) + (["thorough"] if index >= quick_machines else []),
             **(common | simulated(machine, data))
         )
     if nodes:

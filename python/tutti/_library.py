@@ -8,6 +8,7 @@ from ctypes import c_char_p, c_int, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
+_FILE = "libtutti.so.0"
 ID_BYTES = 128
 DEVICE, NODES = 2, 8  # of tutti_property
 
@@ -56,11 +57,17 @@ _PARAMETERS = {
 _TYPES = {"p": c_void_p, "s": c_size_t, "i": c_int}
 
 
+def native_folder() -> Path:
+    """What holds bin/ and lib/: a folder inside the wheel, or dist/."""
+    package = Path(__file__).parent
+    return package / "_native" if (package / "_native").is_dir() else package.parents[1]
+
+
 def _candidates() -> Iterator[tuple[str, int]]:
     """A copy that `tutti run` has loaded comes first, so that the process has only one."""
-    yield "libtutti.so", os.RTLD_NOLOAD
-    yield str(Path(__file__).parents[2] / "lib" / "libtutti.so"), 0
-    yield "libtutti.so", 0
+    yield _FILE, os.RTLD_NOLOAD
+    yield str(native_folder() / "lib" / _FILE), 0
+    yield _FILE, 0
 
 
 @functools.cache
@@ -76,7 +83,7 @@ def _load() -> ctypes.CDLL:
         for name, parameters in _PARAMETERS.items():
             getattr(library, f"tutti_{name}").argtypes = [_TYPES[each] for each in parameters]
         return library
-    raise TuttiError(f"libtutti.so could not be loaded: {'; '.join(causes[1:])}")
+    raise TuttiError(f"{_FILE} could not be loaded: {'; '.join(causes[1:])}")
 
 
 def call(name: str, *arguments: Any) -> None:

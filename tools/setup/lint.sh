@@ -6,10 +6,10 @@ files() { git ls-files --cached --others --exclude-standard --deduplicate "$@"; 
 # The include paths that Bazel gives the compiler, for clang-tidy.
 include_options() {
   local folder base
-  "$BAZEL" build @tutti_system//:all @tutti_cuda//:all 2>/dev/null
+  "$BAZEL" build @tutti_system//:all @tutti_testing//:all @tutti_cuda//:all 2>/dev/null
   base=$("$BAZEL" info output_base 2>/dev/null)
   printf '%s\n' -I. -Iinclude
-  for folder in "$base"/external/*tutti_{cuda/include*,system/*/include*}; do
+  for folder in "$base"/external/*tutti_{cuda/include*,{system,testing}/*/include*}; do
     echo "-isystem$folder"
   done
 }

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # The tests that Bazel cannot run by itself: on soft-RoCE in a guest, the models and the fuzzer.
-# Sourced by ./dev.
+# Sourced by test.sh.
 
 # check NAME COMMAND...: counts the command's test cases or, if it has none, the command itself.
 check() {

@@ -1,0 +1,50 @@
+"""What a user has who is outside the checkout."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+EXAMPLES = ROOT / "examples" / "c"
+
+
+def run(*command, folder=None, status=0, **variables):
+    """Returns all that the command prints. Nothing tells the loader where a library is."""
+    if shutil.which(command[0]) is None:
+        pytest.skip(f"there is no {command[0]}")
+    inherited = {key: value for key, value in os.environ.items() if key != "LD_LIBRARY_PATH"}
+    done = subprocess.run(
+        command,
+        cwd=folder,
+        env=inherited | {"NCCL_SOCKET_IFNAME": "lo"} | variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=1500,
+    )
+    assert done.returncode == status, done.stdout[-6000:]
+    return done.stdout
+
+
+def documented(name):
+    """The code block of docs/install.md that starts with that file's name in a comment."""
+    page = (ROOT / "docs" / "install.md").read_text()
+    return re.search(rf"```\w+\n# {re.escape(name)}\n(.*?)```", page, re.DOTALL)[1]
+
+
+def check_sums(output):
+    assert sorted(re.findall(r"rank (\d): the sum is 10", output)) == list("0123")
+
+
+def check_command(tutti):
+    """It sums across processes, serves NCCL's calls, and reads the machine with its own hwloc."""
+    output = run(tutti, "bench", "--ranks", "3", "--sizes", "1K,1M", TUTTI_BACKEND="host")
+    assert "Every result was checked, and is right." in output
+    assert "/lib/tutti/libnccl.so.2" in run(tutti, "run", "cat", "/proc/self/maps")
+    loaded = re.findall(r"calling init: .*/(.+)", run(tutti, "topo", LD_DEBUG="files"))
+    assert "libtutti-hwloc.so.15" in loaded
+    assert [name for name in loaded if re.match("lib(hwloc|udev)", name)] == []

@@ -1,0 +1,60 @@
+"""Another workspace depends on Tutti by the lines that the docs give."""
+
+import os
+import shutil
+
+import pytest
+from outside import EXAMPLES, ROOT, check_sums, documented, run
+
+BAZEL = os.environ["BAZEL"]
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    """Only the options that find Bazel's own rule sets and the C libraries are taken over."""
+    lines = (ROOT / ".dev" / "bazelrc").read_text().splitlines()
+    lines = [line for line in lines if line.startswith("common")]
+    lines.append("common --enable_bzlmod --noenable_workspace")
+    lines.append("common:workspace --noenable_bzlmod --enable_workspace")
+    (tmp_path / ".bazelrc").write_text("\n".join(lines) + "\n")
+    (tmp_path / "BUILD").write_text(documented("BUILD"))
+    shutil.copy(EXAMPLES / "1_all_reduce.c", tmp_path / "sum.c")
+    yield tmp_path
+    run(BAZEL, "clean", "--expunge", "--config=workspace", folder=tmp_path)
+
+
+def depend(workspace, name, repository):
+    url, commit = repository
+    (workspace / name).write_text(documented(name).replace("URL", url).replace("COMMIT", commit))
+
+
+def check_consumer(workspace, *options):
+    options = [*options, "--repo_env=TUTTI_CUDA_ARCHITECTURES=90"]
+    check_sums(run(BAZEL, "run", *options, "//:sum", folder=workspace))
+    run(BAZEL, "build", *options, "@tutti//:nccl", "@tutti//:bin", folder=workspace)
+    external = (workspace / "bazel-out").resolve().parents[2] / "external"
+    assert list(external.glob("*tutti_system/liburing")) != []
+    assert [*external.glob("*tutti_testing"), *external.glob("*/cmocka")] == []
+    (fatbin,) = (workspace / "bazel-bin" / "external").glob("*/kernels/gpu.fatbin")
+    assert b"sm_90" in fatbin.read_bytes()
+    assert b"sm_80" not in fatbin.read_bytes()
+    return external
+
+
+def test_bzlmod(workspace, repository):
+    depend(workspace, "MODULE.bazel", repository)
+    bad = "--repo_env=TUTTI_CUDA_ARCHITECTURES=9.0"
+    output = run(BAZEL, "build", bad, "//:sum", folder=workspace, status=1)
+    assert 'TUTTI_CUDA_ARCHITECTURES has "9.0", expected some of [80, ' in output
+    check_consumer(workspace)
+
+
+def test_workspace_with_cuda_12(workspace, repository):
+    depend(workspace, "WORKSPACE", repository)
+    toolkit = os.environ["TEST_OLD_CUDA"]
+    external = check_consumer(workspace, "--config=workspace", f"--repo_env=CUDA_HOME={toolkit}")
+    assert "#define CUDA_VERSION 12040" in (external / "tutti_cuda/include/cuda.h").read_text()
+    command = workspace / "bazel-bin/external/tutti/bundle/bin/tutti"
+    simulated = {"LD_LIBRARY_PATH": str(ROOT / "bazel-bin/tests/sim"), "SIM_MACHINE": "hgx"}
+    output = run(command, "doctor", status=1, SIM_FAULT="old:driver", **simulated)
+    assert "needs a driver for CUDA 12.4, which is release 550" in output

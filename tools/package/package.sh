@@ -1,0 +1,82 @@
+# shellcheck shell=bash
+# Lays dist/ out as it is installed, and packs it. Sourced by ./dev.
+
+VERSION=$(sed -n 's/^#define TUTTI_VERSION "\(.*\)"/\1/p' include/tutti.h)
+
+# bundle LIBRARY FOLDER: copies it, and all that it needs beyond glibc, under private names.
+bundle() {
+  local name copy needed path
+  name=$(basename "$1")
+  copy=$2/libtutti-${name#lib}
+  install -m 755 "$1" "$copy"
+  "$PATCHELF" --set-soname "${copy##*/}" --set-rpath "\$ORIGIN" "$copy"
+  for needed in $("$PATCHELF" --print-needed "$copy"); do
+    [[ ! $needed =~ ^(ld-|lib(c|m|dl|rt|pthread)\.so) ]] || continue
+    path=$(ldd "$1" | awk -v name="$needed" '$1 == name { print $3 }')
+    [[ -e $path ]] || die "$name needs $needed, which is not installed"
+    bundle "$path" "$2"
+    "$PATCHELF" --replace-needed "$needed" "libtutti-${needed#lib}" "$copy"
+  done
+}
+
+bundle_hwloc() {
+  local library
+  for library in {"$LIBRARY_PREFIX",/usr/local,/usr}/lib{/*-linux-gnu,64,}/libhwloc.so.15; do
+    if [[ -e $library ]]; then
+      bundle "$library" "$1"
+      return
+    fi
+  done
+  die "libhwloc.so.15 was not found: install hwloc 2"
+}
+
+# The terms of what is linked in or bundled, as far as the system has them.
+copy_notices() {
+  local package notice
+  for package in libhwloc15 liburing-dev libexpat1-dev libudev1 libcap2; do
+    for notice in {/usr,"$LIBRARY_PREFIX"}/share/doc/"$package"/copyright; do
+      [[ ! -e $notice ]] || install -m 644 "$notice" "$1/$package.copyright"
+    done
+  done
+}
+
+# lay_out FOLDER. libnccl.so.2 has a folder of its own, where no loader looks unless it is asked to.
+lay_out() {
+  local file
+  PATCHELF=$(conda_environment patchelf patchelf)/bin/patchelf
+  install -D -m 755 -t "$1/bin" dist/bin/tutti
+  install -D -m 755 -t "$1/lib" dist/lib/libtutti.so.0
+  install -D -m 755 -t "$1/lib/tutti" dist/lib/libnccl.so.2
+  install -D -m 644 -t "$1/include" dist/include/tutti.h
+  install -D -m 644 -t "$1/share/doc/tutti" LICENSE
+  install -D -m 644 -t "$1/lib/pkgconfig" tools/package/tutti.pc
+  install -D -m 644 -t "$1/lib/cmake/tutti" tools/package/*.cmake
+  for file in "$1"/lib/{pkgconfig,cmake/tutti}/*; do
+    sed -i "s/@VERSION@/$VERSION/" "$file"
+  done
+  ln -s libtutti.so.0 "$1/lib/libtutti.so"
+  ln -s libnccl.so.2 "$1/lib/tutti/libnccl.so"
+  "$PATCHELF" --set-rpath "\$ORIGIN/.." "$1/lib/tutti/libnccl.so.2"
+  bundle_hwloc "$1/lib"
+  copy_notices "$1/share/doc/tutti"
+}
+
+# install_into PREFIX. Files are replaced and not overwritten, since jobs may have them mapped.
+install_into() {
+  local tree=.dev/tutti-$VERSION
+  rm -rf "$tree"
+  lay_out "$tree"
+  { mkdir -p "$1" && cp -rP --remove-destination "$tree"/* "$1"; } || die "cannot install into $1"
+  say "installed Tutti $VERSION into $1"
+}
+
+# The wheel's hook builds dist/ anew, so the archive is made after it, from the same tree.
+release() {
+  local python
+  python=$(conda_environment packager python=3.10 pip)/bin/python
+  rm -rf .dev/release
+  "$python" -m pip wheel -q --no-deps --wheel-dir .dev/release .
+  tar -C .dev --owner=0 --group=0 -czf ".dev/release/tutti-$VERSION-linux-$(uname -m).tar.gz" "tutti-$VERSION"
+  mv .dev/release dist/
+  ls dist/release/*
+}
