@@ -25,10 +25,12 @@ test_rdma() {
     skipped=$((skipped + 1))
     return
   fi
-  "$BAZEL" build //tests:{conformance,messages}_test //tests/rdma:rdma_test
+  "$BAZEL" build //tests:{conformance,messages}_test //tests/rdma:rdma_test //:bin //:lib
   check rdma "${guest[@]}" bazel-bin/tests/rdma/rdma_test
   check rdma-conformance "${guest[@]}" TEST_RANKS=abb bazel-bin/tests/conformance_test
   check rdma-messages "${guest[@]}" TEST_NODES=3 bazel-bin/tests/messages_test
+  check rdma-proof "${guest[@]}" sh -c "bazel-bin/bundle/bin/tutti doctor --full --ranks 2 --stress 0 \
+    --report /tmp/report && grep 'two nodes, RDMA., .outcome.: .passed' /tmp/report.json"
 }
 
 fuzz_frames() {
