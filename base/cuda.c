@@ -1,5 +1,6 @@
 #include "base/cuda.h"
 
+#include "base/phrases.h"
 #include "base/settings.h"
 #include "base/system.h"
 
@@ -38,12 +39,12 @@ static tutti_status load_driver(struct tutti_error *error)
     TUTTI_TRY(start_driver(error));
     TUTTI_TRY_CUDA(error, cuDriverGetVersion, &version);
     if (version < TUTTI_DRIVER_VERSION) {
-        return TUTTI_FAIL(
-            error, TUTTI_ERROR_USAGE,
-            "it is too old: it is for CUDA %d.%d, and this build of Tutti needs " TUTTI_DRIVER_NAME
-            "%s",
-            version / 1000, version % 1000 / 10,
-            version >= 12040 ? "; or build Tutti with CUDA 12" : "");
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
+                          "it " TUTTI_TOO_OLD
+                          ": it is for CUDA %d.%d, and this build of Tutti needs " TUTTI_DRIVER_NAME
+                          "%s",
+                          version / 1000, version % 1000 / 10,
+                          version >= 12040 ? "; or build Tutti with CUDA 12" : "");
     }
     return tutti_library_load("libcuda.so.1", symbols, TUTTI_COUNT(symbols), error);
 }

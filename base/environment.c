@@ -55,8 +55,9 @@ bool tutti_environment_knows(const char *name)
             return true;
         }
     }
-    /* These two are for the build. */
-    return strcmp(name, "TUTTI_CACHE") == 0 || strcmp(name, "TUTTI_PREFIX_PATH") == 0;
+    /* These are for the build. */
+    return strcmp(name, "TUTTI_CACHE") == 0 || strcmp(name, "TUTTI_PREFIX_PATH") == 0 ||
+           strcmp(name, "TUTTI_CUDA_ARCHITECTURES") == 0;
 }
 
 void tutti_environment_review(void)
@@ -64,7 +65,6 @@ void tutti_environment_review(void)
     char ignored[900] = "";
     for (char **entry = environ; entry != NULL && *entry != NULL; entry++) {
         char name[NAME_LIMIT + 1];
-        size_t used = strlen(ignored);
         snprintf(name, sizeof name, "%.*s", (int)strcspn(*entry, "="), *entry);
         if (tutti_environment_knows(name)) {
             continue;
@@ -73,7 +73,7 @@ void tutti_environment_review(void)
             tutti_log(TUTTI_LOG_WARN, "%s is not a setting; did you mean %s?", name,
                       tutti_environment_nearest(name));
         } else if (strncmp(name, "NCCL_", strlen("NCCL_")) == 0) {
-            snprintf(ignored + used, sizeof ignored - used, " %s", name);
+            tutti_append(ignored, sizeof ignored, " %s", name);
         }
     }
     if (ignored[0] != '\0') {

@@ -11,6 +11,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/phrases.h"
+
 struct timespec tutti_timespec(double seconds)
 {
     time_t whole = (time_t)seconds;
@@ -160,7 +162,7 @@ tutti_status tutti_library_load(const char *file, const struct tutti_symbol *sym
     for (size_t index = 0; index < count; index++) {
         void *address = dlsym(library, symbols[index].name);
         if (address == NULL) {
-            return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "%s is too old: it has no %s", file,
+            return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "%s " TUTTI_TOO_OLD ": it has no %s", file,
                               symbols[index].name);
         }
         memcpy(symbols[index].place, (const void *)&address, sizeof address);

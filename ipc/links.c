@@ -176,7 +176,8 @@ tutti_status tutti_link_add(struct tutti_mesh *mesh, int connection, bool greet,
         return TUTTI_FAIL_MEMORY(error);
     }
     sweep_strangers(mesh);
-    *link = (struct tutti_link){{connection, .on_readable = read_link}, mesh, -1, .next = mesh->links};
+    *link =
+        (struct tutti_link){{connection, .on_readable = read_link}, mesh, -1, .next = mesh->links};
     mesh->links = link;
     tutti_control_watch(&link->watch);
     if (greet) {

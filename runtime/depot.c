@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "base/log.h"
+#include "base/phrases.h"
 #include "runtime/comm.h"
 #include "runtime/failure.h"
 #include "runtime/placement.h"
@@ -70,7 +71,7 @@ tutti_status tutti_network_start(tutti_comm *comm, struct tutti_error *error)
     bool flushes = false;
     cpu_set_t near;
     if (settings[TUTTI_SET_GPUDIRECT] && move_depot_to_gpu(comm, &flushes, error) != TUTTI_OK) {
-        tutti_log(TUTTI_LOG_WARN, "rank %d does without GPUDirect: %s", comm->rank, error->text);
+        tutti_log(TUTTI_LOG_WARN, "rank %d " TUTTI_NO_GPUDIRECT ": %s", comm->rank, error->text);
     }
     if (!network->has_spare_cores && !tutti_device_is_gpu(comm->device)) {
         world->spin_polls = 0; /* the couriers need the core */

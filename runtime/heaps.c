@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/phrases.h"
 #include "base/system.h"
 #include "ipc/partings.h"
 #include "runtime/placement.h"
@@ -159,7 +160,7 @@ tutti_status tutti_heaps_create(struct tutti_heaps *heaps, struct tutti_device *
             return TUTTI_OK;
         }
         if (world->rank == 0) {
-            tutti_log(TUTTI_LOG_WARN, "talking through host memory, which is much slower: %s",
+            tutti_log(TUTTI_LOG_WARN, TUTTI_NO_PEER_ACCESS ", which is much slower: %s",
                       objection.text);
         }
         release_heaps(heaps);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/phrases.h"
 #include "multinode/roll.h"
 #include "multinode/trial.h"
 #include "runtime/arguments.h"
@@ -63,7 +64,7 @@ static int32_t offer_rdma(tutti_comm *comm)
         !comm->settings.of[TUTTI_SET_RDMA_DISABLE] &&
         (network->nic.context != NULL || tutti_setting_text(TUTTI_SET_RDMA_DEVICES) != NULL);
     tutti_log(expected ? TUTTI_LOG_WARN : TUTTI_LOG_INFO,
-              "using TCP, since rank %d has no RDMA: %s", comm->rank, why.text);
+              TUTTI_NO_RDMA ", since rank %d has no RDMA: %s", comm->rank, why.text);
     drop_rdma(network);
     return IBV_LINK_LAYER_UNSPECIFIED;
 }
@@ -152,7 +153,7 @@ static tutti_status agree_on_rdma(tutti_comm *comm, const struct introduction *a
     if (objection.status != TUTTI_OK) {
         bool speaks =
             network->atlas.seats[comm->rank].index == 0 || objection.status != TUTTI_ERROR_REMOTE;
-        tutti_log(speaks ? TUTTI_LOG_WARN : TUTTI_LOG_INFO, "using TCP in place of RDMA: %s",
+        tutti_log(speaks ? TUTTI_LOG_WARN : TUTTI_LOG_INFO, TUTTI_NO_RDMA " in place of RDMA: %s",
                   objection.text);
         drop_rdma(network);
     }

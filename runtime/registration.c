@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "base/phrases.h"
 #include "base/system.h"
 #include "runtime/arguments.h"
 #include "runtime/comm.h"
@@ -104,7 +105,7 @@ static tutti_status bind_multicast(struct registration *job, struct tutti_error 
                                      job->offers[tutti_mesh_rank(comm->mesh)].offset,
                                      job->window->buffer.bytes, &objection, error));
     if (objection.status != TUTTI_OK && tutti_mesh_rank(comm->mesh) == 0) {
-        tutti_log(TUTTI_LOG_WARN, "not using NVSwitch multicast on a window: %s", objection.text);
+        tutti_log(TUTTI_LOG_WARN, TUTTI_NO_MULTICAST " on a window: %s", objection.text);
     }
     return TUTTI_OK;
 }

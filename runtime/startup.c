@@ -7,6 +7,7 @@
 
 #include "base/environment.h"
 #include "base/log.h"
+#include "base/phrases.h"
 #include "base/system.h"
 #include "kernels/route.h"
 #include "runtime/arguments.h"
@@ -165,7 +166,7 @@ static tutti_status start_multicast(tutti_comm *comm, struct tutti_error *error)
         heaps->world.multicast = NULL;
         tutti_multicast_release(&heaps->multicast);
         if (comm->rank == 0) {
-            tutti_log(TUTTI_LOG_WARN, "not using NVSwitch multicast: %s", objection.text);
+            tutti_log(TUTTI_LOG_WARN, TUTTI_NO_MULTICAST ": %s", objection.text);
         }
     }
     return TUTTI_OK;

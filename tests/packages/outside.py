@@ -14,7 +14,7 @@ EXAMPLES = ROOT / "examples" / "c"
 
 def run(*command, folder=None, status=0, **variables):
     """Returns all that the command prints. Nothing tells the loader where a library is."""
-    if shutil.which(command[0]) is None:
+    if "/" not in str(command[0]) and shutil.which(command[0]) is None:
         pytest.skip(f"there is no {command[0]}")
     inherited = {key: value for key, value in os.environ.items() if key != "LD_LIBRARY_PATH"}
     done = subprocess.run(

@@ -64,6 +64,17 @@ TEST(the_simulated_hgx_passes_though_the_other_library_is_broken)
     assert_int_equal(command_count("<path class='nvlink'"), 8);
 }
 
+/* The library stages such a window with no warning. The user's setting must not hide any path. */
+TEST(a_window_that_cannot_be_opened_is_a_failure)
+{
+    assert_int_equal(command_run(ON_HGX
+                                 " SIM_FAULT=fails:cuIpcGetMemHandle TUTTI_PROTOCOL=staged" PROVE
+                                 " --ranks 2 --against none"),
+                     1);
+    assert_output_has("verdict: 11 paths passed. Failed: direct, CUDA IPC windows.\n");
+    assert_output_has("took another path");
+}
+
 TEST(a_driver_that_does_not_start_still_gets_its_report)
 {
     assert_int_equal(command_run(ON_HGX " SIM_FAULT=old:driver" PROVE), 1);
@@ -118,6 +129,7 @@ TEST(bad_options_are_refused_before_any_work)
 TEST_MAIN(cmocka_unit_test(the_host_passes_beside_another_library),
           cmocka_unit_test(a_switch_that_sums_wrongly_is_found_and_its_setting_named),
           cmocka_unit_test(the_simulated_hgx_passes_though_the_other_library_is_broken),
+          cmocka_unit_test(a_window_that_cannot_be_opened_is_a_failure),
           cmocka_unit_test(a_driver_that_does_not_start_still_gets_its_report),
           cmocka_unit_test(names_are_escaped),
           cmocka_unit_test(bad_options_are_refused_before_any_work))

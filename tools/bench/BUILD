@@ -8,6 +8,6 @@ tutti_library(
     visibility = ["//tools:__subpackages__"],
     deps = [
         "//base",
-        "//tools/cli:support",
+        "//tools/common",
     ],
 )

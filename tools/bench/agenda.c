@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/cli/support.h"
+#include "tools/common/support.h"
 
 #define BYTES_LIMIT ((int64_t)64 << 30)
 

@@ -9,7 +9,8 @@
 #include "tools/bench/measure.h"
 #include "tools/bench/report.h"
 #include "tools/bench/sweep.h"
-#include "tools/cli/support.h"
+#include "tools/common/mps.h"
+#include "tools/common/support.h"
 
 struct run {
     const struct agenda *agenda;

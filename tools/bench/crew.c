@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "base/system.h"
-#include "tools/cli/support.h"
+#include "tools/common/support.h"
 
 #define DYING_SECONDS 3.0 /* a process that is stuck in a driver cannot be killed */
 
@@ -36,7 +36,10 @@ static pid_t start(const struct errand *errand, int rank)
     if (child == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         handle_interrupts(SIG_DFL);
-        dup2(errand->log, STDERR_FILENO);
+        if (errand->log != STDERR_FILENO) {
+            dup2(errand->log, STDOUT_FILENO);
+            dup2(errand->log, STDERR_FILENO);
+        }
         errand->body(errand->context, rank);
         exit(0);
     }
@@ -63,7 +66,7 @@ static bool await_all(const struct errand *errand, pid_t *children)
             }
         }
         if (left > 0 && tutti_seconds() > deadline) {
-            dprintf(errand->log, "tutti: the ranks had not ended after %.0f s\n", errand->seconds);
+            dprintf(errand->log, "tutti: " CREW_IS_LATE " after %.0f s\n", errand->seconds);
             return false;
         }
     }

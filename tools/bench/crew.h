@@ -6,6 +6,8 @@
 
 #include "tutti.h"
 
+#define CREW_IS_LATE "the ranks had not ended" /* in the log */
+
 /* In memory that all of them share. */
 struct crew {
     int size;
@@ -19,7 +21,7 @@ struct errand {
     void (*body)(const void *context, int rank);
     const void *context;
     double seconds; /* that they may take */
-    int log;        /* becomes their standard error */
+    int log;        /* becomes their standard error and, unless it is ours, their output */
 };
 
 /* Returns false if one of them fails or is late, and leaves the cause in the log. The others are

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/cli/support.h"
+#include "tools/common/support.h"
 
 static size_t phase_of(int rank)
 {

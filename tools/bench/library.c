@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 
-#include "tools/cli/support.h"
+#include "tools/common/support.h"
 
 struct library library_open(const char *path, int rank, int ranks)
 {

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/system.h"
-#include "tools/cli/support.h"
+#include "tools/common/support.h"
 
 #define DRIVER(function, ...) require(TUTTI_CUDA(&error, function, __VA_ARGS__))
 
@@ -35,6 +35,9 @@ struct machine machine_open(const struct board *board, int rank)
     struct machine machine = {.on_gpu = false};
     CUcontext context;
     require(tutti_cuda_load(&machine.on_gpu, &error));
+    if (!machine.on_gpu && board->gpus > 0) {
+        die(EXIT_FAILURE, "rank %d finds no GPU, though there were %d", rank, board->gpus);
+    }
     if (!machine.on_gpu) {
         machine.stage = machine_allocate(&machine, STAGE_BYTES);
         return machine;

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "tools/cli/support.h"
+#include "tools/common/support.h"
 
 double bus_bandwidth(const struct bench_case *call, int ranks, double microseconds)
 {

@@ -1,15 +1,4 @@
-load("//tools/bazel:c.bzl", "tutti_binary", "tutti_library")
-
-tutti_library(
-    name = "support",
-    srcs = [
-        "mps.c",
-        "support.c",
-    ],
-    hdrs = ["support.h"],
-    visibility = ["//tools:__subpackages__"],
-    deps = ["//base"],
-)
+load("//tools/bazel:c.bzl", "tutti_binary")
 
 tutti_binary(
     name = "tutti",
@@ -26,10 +15,10 @@ tutti_binary(
     linkopts = ["-Wl,-rpath,$$ORIGIN/../lib"],  # for a bundled hwloc
     visibility = ["//visibility:public"],
     deps = [
-        ":support",
         "//base",
         "//runtime:plain",
         "//tools/bench",
+        "//tools/common",
         "//tools/doctor",
         "//tools/proof",
         "//tools/status",

@@ -4,7 +4,7 @@
 #include "kernels/route.h"
 #include "runtime/plan.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/support.h"
+#include "tools/common/support.h"
 
 static const char usage[] =
     "usage: tutti costs\n"

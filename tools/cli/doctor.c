@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "tools/cli/commands.h"
-#include "tools/cli/support.h"
+#include "tools/common/support.h"
 #include "tools/doctor/examine.h"
 #include "tools/proof/documents.h"
 #include "tools/proof/verdict.h"
@@ -35,7 +35,6 @@ static const char usage[] =
 enum {
     DEFAULT_SECONDS = 25, /* with the ending of hung checks, the whole stays under 30 */
     MOST_SECONDS = 3600,
-    DEFAULT_STRESS_MILLISECONDS = 2000,
     MOST_STRESS_MILLISECONDS = 10000,
     NAME_LIMIT = PATH_MAX - sizeof ".html"
 };
@@ -65,7 +64,7 @@ static struct request parse(int argc, char **argv)
     };
     struct request request = {.seconds = DEFAULT_SECONDS,
                               .report = "tutti-report",
-                              .stress = DEFAULT_STRESS_MILLISECONDS};
+                              .stress = 1000 * USUAL_STRESS_SECONDS};
     bool needs_full = false;
     for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
         needs_full |= strchr("oars", option) != NULL;

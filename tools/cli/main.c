@@ -3,7 +3,7 @@
 
 #include "tools/bench/bench.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/support.h"
+#include "tools/common/support.h"
 
 static const struct {
     const char *name;

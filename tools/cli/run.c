@@ -10,7 +10,8 @@
 #include <unistd.h>
 
 #include "tools/cli/commands.h"
-#include "tools/cli/support.h"
+#include "tools/common/mps.h"
+#include "tools/common/support.h"
 
 static const char usage[] =
     "usage: tutti run [--mps] [--] PROGRAM [ARGUMENT...]\n"

@@ -4,7 +4,7 @@
 
 #include "base/settings.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/support.h"
+#include "tools/common/support.h"
 
 static const char usage[] = "usage: tutti settings\n"
                             "\n"

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "tools/cli/commands.h"
-#include "tools/cli/support.h"
+#include "tools/common/support.h"
 #include "tools/status/show.h"
 
 static const char usage[] =

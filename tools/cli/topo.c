@@ -4,7 +4,7 @@
 
 #include "base/settings.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/support.h"
+#include "tools/common/support.h"
 #include "tools/topo/topo.h"
 
 static const char usage[] =

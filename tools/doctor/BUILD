@@ -20,7 +20,7 @@ tutti_library(
         "//base",
         "//ipc",
         "//multinode",
-        "//tools/cli:support",
+        "//tools/common",
         "//topology",
     ],
 )

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/system.h"
-#include "tools/cli/support.h"
+#include "tools/common/support.h"
 #include "tools/doctor/checks.h"
 
 static const struct check {

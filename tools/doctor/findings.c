@@ -4,7 +4,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "tools/cli/support.h"
+#include "tools/common/support.h"
 
 enum {
     VERDICT_COLUMNS = 9,

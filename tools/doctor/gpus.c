@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/phrases.h"
 #include "base/system.h"
 #include "tools/doctor/checks.h"
 #include "topology/machine.h"
@@ -21,7 +22,7 @@ static const char gpu_remedy[] =
 /* The loader keeps only the text of a failure, but a second cuInit gives the same result. */
 static const char *driver_remedy(const struct tutti_error *error)
 {
-    if (strstr(error->text, "is too old") != NULL) {
+    if (strstr(error->text, TUTTI_TOO_OLD) != NULL) {
         return upgrade_remedy;
     }
     if (tutti_cuda.cuInit == NULL) {

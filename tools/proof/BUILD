@@ -11,7 +11,7 @@ tutti_library(
     deps = [
         "//base",
         "//tools/bench",
-        "//tools/cli:support",
+        "//tools/common",
         "//tools/doctor",
         "//tools/topo",
     ],

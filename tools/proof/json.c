@@ -1,5 +1,5 @@
 #include "tools/bench/report.h"
-#include "tools/cli/support.h"
+#include "tools/common/support.h"
 #include "tools/proof/documents.h"
 #include "tools/proof/verdict.h"
 #include "tools/topo/topo.h"

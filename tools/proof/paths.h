@@ -16,6 +16,14 @@ enum buffers {
     ORDINARY_WINDOWS,
 };
 
+/* What a machine must have to offer a path. */
+enum need {
+    NOTHING,
+    PEER_ACCESS,
+    MULTICAST,
+    RDMA
+};
+
 struct path {
     const char *name;
     const char *settings[3]; /* "NAME=value" */
@@ -24,12 +32,11 @@ struct path {
     bool needs_previous; /* to have passed */
     bool spans_nodes;
     bool overlaps;
-
-    /* It was taken if that protocol has run, and if the property is above 0. */
-    tutti_protocol protocol;
-    tutti_property proof; /* TUTTI_RANK for none */
+    enum need need;
+    tutti_protocol protocol; /* that must be seen to run */
 
     const char *fallback; /* in the warning of a library that has tried it, and given it up */
+    bool may_fall_back;   /* since it is off by default, and few machines have all that it needs */
     const char *off;      /* the setting that avoids it; "" if there is none */
 };
 

@@ -9,7 +9,8 @@
 #include "base/settings.h"
 #include "base/system.h"
 #include "tools/bench/bench.h"
-#include "tools/cli/support.h"
+#include "tools/common/mps.h"
+#include "tools/common/support.h"
 #include "tools/doctor/examine.h"
 #include "tools/proof/rival.h"
 #include "tools/proof/verdict.h"
@@ -54,12 +55,15 @@ static bool find_in_log(const struct run *run, const char *text, struct trial *t
     return found != NULL;
 }
 
-static void blame(const struct run *run, struct trial *trial)
+/* For ranks that had that many seconds, and have not ended well. */
+static void blame(const struct run *run, double seconds, struct trial *trial)
 {
-    *trial = (struct trial){.outcome = FAILED};
+    bool was_cut_short = seconds < STAGE_SECONDS && find_in_log(run, CREW_IS_LATE, trial);
+    *trial = (struct trial){.outcome = was_cut_short ? NOT_RUN : FAILED};
     if (!find_in_log(run, "tutti: ", trial)) {
         find_in_log(run, "", trial);
     }
+    mps_restart();
 }
 
 static void begin_stage(struct run *run, const char *name)
@@ -79,7 +83,8 @@ static void end_stage(const struct run *run, struct trial *trial)
 
 static double allowance(const struct run *run, double end)
 {
-    return fmin(STAGE_SECONDS, run->start + end - tutti_seconds());
+    double longer_stress = PATHS * fmax(0, run->proof->stress_seconds - USUAL_STRESS_SECONDS);
+    return fmin(STAGE_SECONDS, run->start + end + longer_stress - tutti_seconds());
 }
 
 static void describe_machine(const void *context, int rank)
@@ -135,9 +140,9 @@ static void try_path(struct run *run, int index)
     } else if (footing != PASSED || errand.seconds < FEWEST_SECONDS) {
         trial->outcome = NOT_RUN;
     } else if (!crew_run(&proof->board.crew, errand)) {
-        blame(run, trial);
+        blame(run, errand.seconds, trial);
     } else if (path->fallback != NULL && find_in_log(run, path->fallback, trial)) {
-        trial->outcome = FAILED;
+        trial->outcome = path->may_fall_back ? NOT_OFFERED : FAILED;
     }
     end_stage(run, trial);
 }
@@ -153,7 +158,7 @@ static void choose_sizes(struct proof *proof)
     }
 }
 
-/* If it fails beside NCCL and not alone, that is no fault of Tutti's paths. */
+/* If it fails beside NCCL it is tried alone, unless Tutti was seen to be at fault. */
 static void benchmark(struct run *run)
 {
     struct proof *proof = run->proof;
@@ -173,7 +178,10 @@ static void benchmark(struct run *run)
             trial->outcome = PASSED;
             trial->calls = proof->board.case_count;
         } else {
-            blame(run, trial);
+            blame(run, seconds, trial);
+        }
+        if (strstr(trial->cause, agenda->paths[0]) != NULL) {
+            break;
         }
     }
     end_stage(run, trial);

@@ -7,6 +7,10 @@
 #include "tools/proof/trial.h"
 #include "topology/machine.h"
 
+enum {
+    USUAL_STRESS_SECONDS = 2
+};
+
 /* In shared memory, since child processes fill in most of it. */
 struct proof {
     int ranks;             /* 0 for the benchmark's default */

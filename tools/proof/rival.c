@@ -5,9 +5,12 @@
 #include <link.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <string.h>
 
-static const char ask_python[] = "python3 -I -c \"import nvidia.nccl as n; print(*n.__path__, "
-                                 "end='/lib/libnccl.so.2')\" 2>/dev/null";
+/* It prints a path a line. */
+static const char search[] =
+    "/sbin/ldconfig -p | sed -n 's/.*libnccl.so.2 .*=> //p'; "
+    "cd / && python3 -c \"import nvidia.nccl as n; print(n.__path__[0] + '/lib/libnccl.so.2')\"";
 
 static bool try_library(const char *name, char *path)
 {
@@ -21,15 +24,18 @@ static bool try_library(const char *name, char *path)
     return true;
 }
 
+/* The loader's own choice may be the library that lies beside this program. */
 void rival_find(char *path)
 {
     char name[PATH_MAX];
-    FILE *python = try_library("libnccl.so.2", path) ? NULL : popen(ask_python, "r");
-    if (python == NULL) {
+    bool is_found = try_library("libnccl.so.2", path);
+    FILE *candidates = is_found ? NULL : popen(search, "r");
+    if (candidates == NULL) {
         return;
     }
-    if (fgets(name, sizeof name, python) != NULL) {
-        try_library(name, path);
+    while (!is_found && fgets(name, sizeof name, candidates) != NULL) {
+        name[strcspn(name, "\n")] = '\0';
+        is_found = try_library(name, path);
     }
-    pclose(python);
+    pclose(candidates);
 }

@@ -5,7 +5,7 @@
 
 #include "base/system.h"
 #include "tools/bench/data.h"
-#include "tools/cli/support.h"
+#include "tools/common/support.h"
 
 enum {
     BURST = 8, /* calls that are issued with no wait between them */
@@ -38,14 +38,17 @@ static void apply_settings(const struct path *path, bool on_second_node)
 {
     static const char *const always[] = {"TUTTI_DEBUG=error", "TUTTI_TIMEOUT=10",
                                          "TUTTI_DETERMINISTIC=0", "TUTTI_COMM_BLOCKING=1"};
+    static const char *const never[] = {"TUTTI_DEBUG_FILE", "NCCL_DEBUG_FILE", "TUTTI_PROTOCOL",
+                                        "TUTTI_PACKET_BYTES", "TUTTI_ONE_HOP_BYTES"};
     for (size_t index = 0; index < TUTTI_COUNT(always); index++) {
         putenv((char *)always[index]);
+    }
+    for (size_t index = 0; index < TUTTI_COUNT(never); index++) {
+        unsetenv(never[index]);
     }
     for (size_t index = 0; index < TUTTI_COUNT(path->settings) && path->settings[index]; index++) {
         putenv((char *)path->settings[index]);
     }
-    unsetenv("TUTTI_DEBUG_FILE");
-    unsetenv("NCCL_DEBUG_FILE");
     setenv("TUTTI_HOSTID", on_second_node ? "second" : "first", 1);
 }
 
@@ -160,18 +163,43 @@ static double run_one(struct rank *rank, enum collective collective, size_t size
     return tutti_seconds() - start;
 }
 
-static bool takes_path(struct rank *rank)
+static bool has(const struct rank *rank, tutti_property property)
+{
+    int64_t value;
+    NATIVE(rank, tutti_comm_get, property, &value);
+    return crew_highest(rank->crew, rank->library.rank, (double)value) > 0;
+}
+
+static bool is_offered(const struct rank *rank)
+{
+    switch (rank->path->need) {
+    case PEER_ACCESS:
+        return !rank->machine.on_gpu || !has(rank, TUTTI_HOST_HEAP);
+    case MULTICAST:
+        return has(rank, TUTTI_MULTICAST);
+    case RDMA:
+        return has(rank, TUTTI_RDMA_BYTES);
+    default:
+        return true;
+    }
+}
+
+/* Returns false if the machine does not offer it. */
+static bool enter_path(struct rank *rank)
 {
     uint64_t calls;
-    int64_t value = 1;
     change_data(rank, FLOAT32);
     run_one(rank, ALL_REDUCE, 16);
     run_one(rank, ALL_REDUCE, SLOT_BYTES);
-    NATIVE(rank, tutti_comm_tally, rank->path->protocol, &calls);
-    if (rank->path->proof != TUTTI_RANK) {
-        NATIVE(rank, tutti_comm_get, rank->path->proof, &value);
+    if (!is_offered(rank)) {
+        return false;
     }
-    return crew_highest(rank->crew, rank->library.rank, calls > 0 && value > 0) > 0;
+    NATIVE(rank, tutti_comm_tally, rank->path->protocol, &calls);
+    if (calls == 0) {
+        die(EXIT_FAILURE, "rank %d took another path; tutti bench with NCCL_DEBUG=INFO says why",
+            rank->library.rank);
+    }
+    return true;
 }
 
 static void check_known_answers(struct rank *rank)
@@ -185,17 +213,16 @@ static void check_known_answers(struct rank *rank)
     }
 }
 
-/* Each call reads from a new place, so that data which is left from an earlier one is wrong. */
+/* Each call reads from a random place, so that data which is left from an earlier one is wrong. */
 static struct bench_case draw_call(struct rank *rank)
 {
     unsigned short *random = rank->common_random;
     size_t most = SLOT_BYTES >> nrand48(random) % 12;
     size_t size = nrand48(random) % most;
     bool is_aligned = nrand48(random) % 4 != 0;
-    size_t mask = is_aligned ? ~(size_t)1023 : ~(size_t)0;
-    struct bench_case call = case_of(nrand48(random) % COLLECTIVES, rank->data.element, size & mask,
-                                     rank->library.ranks);
-    call.shift = nrand48(random) % PERIOD & mask;
+    struct bench_case call = case_of(nrand48(random) % COLLECTIVES, rank->data.element,
+                                     is_aligned ? size / 1024 * 1024 : size, rank->library.ranks);
+    call.shift = nrand48(random) % PERIOD / 8 * 8 + (is_aligned ? 0 : nrand48(random) % 8);
     return call;
 }
 
@@ -223,7 +250,7 @@ void trial_rank(const void *context, int number)
         (struct rank){order->path, &order->board->crew, .own_random = {(unsigned short)number, 1}};
     apply_settings(order->path, order->path->spans_nodes && 2 * number >= rank.crew->size);
     join(&rank, order->board, number);
-    if (takes_path(&rank)) {
+    if (enter_path(&rank)) {
         trial.bytes_per_second = BUFFER_BYTES / run_one(&rank, ALL_REDUCE, BUFFER_BYTES);
         check_known_answers(&rank);
         stress(&rank, order->stress_seconds);

@@ -63,11 +63,11 @@ need_bazel() {
   export BAZEL BAZEL_PREFIX
 }
 
-# Sets CUDA_HOME to a toolkit from 12.4 on.
+# Sets CUDA_HOME to a toolkit from 12.4 on that accepts the system's gcc.
 need_cuda() {
   local nvcc usable='release (12\.[4-9]|13\.)'
   for nvcc in "${CUDA_HOME:-}/bin/nvcc" "$(command -v nvcc)" /usr/local/cuda/bin/nvcc; do
-    if [[ -x $nvcc && $("$nvcc" --version) =~ $usable ]]; then
+    if [[ -x $nvcc && $("$nvcc" --version) =~ $usable ]] && "$nvcc" -E -x cu /dev/null &>/dev/null; then
       CUDA_HOME=$(dirname "$(dirname "$(readlink -f "$nvcc")")")
       return
     fi

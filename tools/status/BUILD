@@ -8,6 +8,6 @@ tutti_library(
     deps = [
         "//base",
         "//runtime:plain",
-        "//tools/cli:support",
+        "//tools/common",
     ],
 )

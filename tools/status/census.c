@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/system.h"
-#include "tools/cli/support.h"
+#include "tools/common/support.h"
 
 #define ANSWER_SECONDS 0.6
 

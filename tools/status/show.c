@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "runtime/request.h"
-#include "tools/cli/support.h"
+#include "tools/common/support.h"
 #include "tools/status/verdict.h"
 
 static bool opens_communicator(const struct census *census, size_t index)

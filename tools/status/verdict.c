@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "tools/cli/support.h"
+#include "tools/common/support.h"
 
 #define HELD_SECONDS 0.5 /* a shorter wait is the ordinary course of a job */
 #define COMMUNICATOR "communicator %016" PRIx64

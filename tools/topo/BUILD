@@ -6,7 +6,7 @@ tutti_library(
     hdrs = ["topo.h"],
     visibility = ["//tools:__subpackages__"],
     deps = [
-        "//tools/cli:support",
+        "//tools/common",
         "//topology",
     ],
 )

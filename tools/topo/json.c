@@ -1,4 +1,4 @@
-#include "tools/cli/support.h"
+#include "tools/common/support.h"
 #include "tools/topo/topo.h"
 
 static const char *truth(bool value)

@@ -1,4 +1,4 @@
-#include "tools/cli/support.h"
+#include "tools/common/support.h"
 
 #include <getopt.h>
 #include <limits.h>

@@ -32,8 +32,3 @@ void print_json_string(FILE *file, const char *text);
 
 /* Prints `, "name": "text"`, with null for an empty text. */
 void print_json_field(FILE *file, const char *name, const char *text);
-
-/* A private CUDA MPS daemon, so that processes run on one GPU at the same time and not in turns. It
- * serves the children of this process, and changes no setting of the GPU. */
-void mps_start(void);
-void mps_stop(void);

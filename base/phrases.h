@@ -1,0 +1,10 @@
+/* Words of the library's messages that the tutti command looks for. */
+#pragma once
+
+#define TUTTI_TOO_OLD "is too old"
+
+/* Each is in the warning of a fallback. */
+#define TUTTI_NO_PEER_ACCESS "talking through host memory"
+#define TUTTI_NO_MULTICAST "not using NVSwitch multicast"
+#define TUTTI_NO_RDMA "using TCP"
+#define TUTTI_NO_GPUDIRECT "does without GPUDirect"
