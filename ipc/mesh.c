@@ -207,7 +207,7 @@ tutti_status tutti_mesh_join(struct tutti_mesh *mesh, struct tutti_identity iden
     mesh->listener.rank = rank;
     tutti_control_unwatch(&mesh->listener.watch);
     for (struct tutti_link *link = mesh->links; link != NULL; link = link->next) {
-        if (link->rank < 0) {
+        if (link->rank < 0 && (status == TUTTI_OK || !link->has_greeted)) {
             tutti_link_shut(link);
         }
     }

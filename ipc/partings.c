@@ -71,15 +71,22 @@ tutti_status tutti_mesh_check_peers(const struct tutti_mesh *mesh, struct tutti_
 tutti_status tutti_mesh_check_alive(const struct tutti_mesh *mesh, const struct tutti_ranks *names,
                                     struct tutti_error *error)
 {
+    uint32_t wordless = 0;
     uint32_t unexcused = 0;
     tutti_control_lock();
     for (int rank = 0; rank < mesh->ranks; rank++) {
-        if (tutti_ranks_have(names, mesh->names[rank]) &&
-            strncmp(mesh->peers[rank].farewell, TUTTI_FAILED, strlen(TUTTI_FAILED)) != 0) {
-            unexcused |= 1U << rank;
+        const char *farewell = mesh->peers[rank].farewell;
+        if (tutti_ranks_have(names, mesh->names[rank])) {
+            wordless |= (uint32_t)(farewell[0] == '\0') << rank;
+            unexcused |= (uint32_t)(strncmp(farewell, TUTTI_FAILED, strlen(TUTTI_FAILED)) != 0)
+                         << rank;
         }
     }
-    tutti_status status = tutti_link_check(mesh, unexcused, error);
+    /* One that has died comes first, since the others may have left for that reason. */
+    tutti_status status = tutti_link_check(mesh, wordless, error);
+    if (status == TUTTI_OK) {
+        status = tutti_link_check(mesh, unexcused, error);
+    }
     tutti_control_unlock();
     return status;
 }

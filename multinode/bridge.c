@@ -7,7 +7,7 @@
 
 #include "multinode/errands.h"
 
-#define HEAD_START 0.2
+#define HEAD_START 0.5
 #define SPIN_SECONDS 2e-3
 #define YIELD_SECONDS 50e-6 /* all that it spins if cores are short */
 #define SLEEP_SECONDS 0.05  /* when nothing is expected; it must still notice a failed kernel */
@@ -61,8 +61,11 @@ static void fail(struct courier *courier, struct tutti_error *failure)
 {
     struct tutti_bridge *bridge = courier->bridge;
     const struct tutti_dispute *dispute = &courier->wires.dispute;
-    if (dispute->peer >= 0 && courier->has_messages && dispute->message == 0) {
-        tutti_sleep(HEAD_START); /* the first courier finds it too, and knows which message it is */
+    /* The first courier finds a message's dispute too, and knows which message it is. */
+    bool defers = dispute->peer >= 0 && courier->has_messages && dispute->message == 0;
+    for (double end = tutti_seconds() + HEAD_START;
+         defers && !bridge->stopping && tutti_seconds() < end;) {
+        tutti_sleep(2e-3);
     }
     if (dispute->peer >= 0) {
         bridge->plan.explain(bridge->plan.context, dispute, failure);

@@ -360,12 +360,15 @@ bool tutti_hub_has_ended(struct tutti_hub *hub)
     return ended;
 }
 
-void tutti_hub_close(struct tutti_hub *hub)
+void tutti_hub_close(struct tutti_hub *hub, const struct tutti_error *news)
 {
     if (hub == NULL) {
         return;
     }
     pthread_mutex_lock(&hub->lock);
+    if (news != NULL) {
+        fail(hub, news);
+    }
     bool unused = hub->doorbell < 0 && !hub->ended;
     hub->closing = true;
     while (hub->doorbell >= 0) {

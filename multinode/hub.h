@@ -24,5 +24,6 @@ TUTTI_MUST_CHECK tutti_status tutti_hub_check(struct tutti_hub *hub, struct tutt
 /* Whether all its callers have come and gone. */
 bool tutti_hub_has_ended(struct tutti_hub *hub);
 
-/* Waits until the hub has sent what it owes, and frees it. `hub` may be NULL. */
-void tutti_hub_close(struct tutti_hub *hub);
+/* Waits until the hub has sent what it owes, and frees it. `hub` may be NULL. Unless `news` is
+ * NULL, the callers get that failure, and so do not take the hub's end for its host's death. */
+void tutti_hub_close(struct tutti_hub *hub, const struct tutti_error *news);

@@ -50,7 +50,7 @@ static void prepare_process(void)
 
 /* It also clears away the roots that have ended by themselves. The lock is held throughout, so that
  * the root is gone for every rank of this process that returns from here. */
-void tutti_invitation_withdraw(uint64_t name)
+void tutti_invitation_withdraw(uint64_t name, const struct tutti_error *news)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, prepare_process);
@@ -59,7 +59,7 @@ void tutti_invitation_withdraw(uint64_t name)
         struct root *root = *place;
         if (root->name == name || tutti_hub_has_ended(root->hub)) {
             *place = root->next;
-            tutti_hub_close(root->hub);
+            tutti_hub_close(root->hub, root->name == name ? news : NULL);
             free(root);
         } else {
             place = &root->next;
@@ -72,7 +72,7 @@ static tutti_status open_root(struct tutti_invitation *invitation, struct tutti_
 {
     struct tutti_addresses addresses;
     struct tutti_door *door;
-    tutti_invitation_withdraw(invitation->identity.name);
+    tutti_invitation_withdraw(invitation->identity.name, NULL);
     TUTTI_TRY(tutti_addresses_find(&addresses, 0, error));
     TUTTI_TRY(tutti_door_open(&door, &addresses, error));
     struct root *root = malloc(sizeof *root);

@@ -19,8 +19,8 @@ TUTTI_MUST_CHECK tutti_status tutti_invitation_open(const tutti_id *id,
                                                     struct tutti_invitation *invitation,
                                                     struct tutti_error *error);
 
-/* Closes the root of that name, if it is in this process. */
-void tutti_invitation_withdraw(uint64_t name);
+/* Closes the root of that name, if it is in this process. `news` is as for tutti_hub_close. */
+void tutti_invitation_withdraw(uint64_t name, const struct tutti_error *news);
 
 /* The same for all containers on one running kernel. */
 uint64_t tutti_machine_number(void);

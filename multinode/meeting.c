@@ -283,24 +283,32 @@ tutti_status tutti_meeting_check(void *meeting, struct tutti_error *error)
     return own->socket >= 0 ? hear(own, &nothing, &got, error) : look_out(own, error);
 }
 
+static void close_root(struct tutti_meeting *meeting, const struct tutti_error *news)
+{
+    tutti_hub_close(meeting->root, news);
+    meeting->root = NULL;
+    tutti_invitation_withdraw(meeting->invitation.identity.name, news);
+}
+
 void tutti_meeting_drop_root(struct tutti_meeting *meeting)
 {
-    tutti_hub_close(meeting->root);
-    meeting->root = NULL;
-    tutti_invitation_withdraw(meeting->invitation.identity.name);
+    close_root(meeting, NULL);
 }
 
 void tutti_meeting_close(struct tutti_meeting *meeting, const struct tutti_error *failure)
 {
-    struct tutti_error news;
-    if (failure != NULL && meeting->socket >= 0) {
+    struct tutti_error told;
+    const struct tutti_error *news = failure != NULL ? &told : NULL;
+    if (failure != NULL) {
         tutti_error_set(
-            &news, failure->status == TUTTI_ERROR_TIMEOUT ? failure->status : TUTTI_ERROR_REMOTE,
+            &told, failure->status == TUTTI_ERROR_TIMEOUT ? failure->status : TUTTI_ERROR_REMOTE,
             "rank %d failed: %s", meeting->rank, failure->text);
-        tutti_frame_post_failure(meeting->socket, meeting->invitation.identity, &news);
+    }
+    if (news != NULL && meeting->socket >= 0) {
+        tutti_frame_post_failure(meeting->socket, meeting->invitation.identity, news);
     }
     tutti_close(&meeting->socket);
     tutti_reader_release(&meeting->reader);
-    tutti_hub_close(meeting->hub);
-    tutti_meeting_drop_root(meeting);
+    tutti_hub_close(meeting->hub, news);
+    close_root(meeting, news);
 }

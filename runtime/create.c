@@ -40,7 +40,7 @@ tutti_status tutti_id_discard(const tutti_id *id)
     struct tutti_error error;
     TUTTI_TRY(tutti_report(tutti_check_given("id", id, &error), &error));
     TUTTI_TRY(tutti_report(tutti_invitation_open(id, &invitation, &error), &error));
-    tutti_invitation_withdraw(invitation.identity.name);
+    tutti_invitation_withdraw(invitation.identity.name, NULL);
     return TUTTI_OK;
 }
 

@@ -105,6 +105,8 @@ static void reunion_body(struct rank *rank)
     if (rank->number == meeting->victim) {
         rank_die(rank);
     }
+    /* By then the other survivor has given up, and must not get the blame. */
+    tutti_sleep(rank->number == 1 && rank->nodes == NULL ? 0.2 : 0);
     CHECK_STATUS(meeting->shrinks ? tutti_comm_shrink(rank->comm, NULL, 0, NULL, &child)
                                   : tutti_comm_split(rank->comm, 0, 0, NULL, &child),
                  TUTTI_ERROR_REMOTE, name);
@@ -145,13 +147,13 @@ static void silence_body(struct rank *rank)
     }
     const char *name = rank_name(rank, last);
     if (rank->number == last) {
-        tutti_sleep(message != NULL ? 0.1 : 0);
+        tutti_sleep(message != NULL ? 0.5 : 0);
         network_plug(rank->nodes[last] - 'a', false);
+        *rank_time_of_death(rank) = tutti_seconds();
     }
     if (message == NULL) {
         rank_barrier(rank);
     }
-    double start = tutti_seconds();
     if (rank->number != last) {
         CHECK_STATUS(message != NULL ? outcome_of(rank, rank->comm,
                                                   tutti_send(rank->comm, buffer, *message,
@@ -159,7 +161,8 @@ static void silence_body(struct rank *rank)
                                      : play(rank, LARGE_SUM, buffer),
                      TUTTI_ERROR_REMOTE, name);
         CHECK(last_error_has("has gone silent"));
-        CHECK(tutti_seconds() - start > 1 && tutti_seconds() - start < limit * PROMISED_SECONDS);
+        double seconds = tutti_seconds() - *rank_time_of_death(rank);
+        CHECK(seconds > 1 && seconds < limit * PROMISED_SECONDS);
         go_on_without(rank, last, buffer);
     }
     rank_barrier(rank);

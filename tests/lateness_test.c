@@ -91,8 +91,8 @@ static void timeout_body(struct rank *rank)
     if (rank->argument != NULL) {
         CHECK_OK(tutti_overlap_create(rank->comm, 1 << 20, &overlap));
     }
-    const char *name = rank_name(rank, absent);
     double start = tutti_seconds();
+    const char *name = rank_name(rank, absent);
     if (rank->number != absent) {
         tutti_status issued = overlap != NULL
                                   ? gather_overlapped(rank, overlap, buffer)

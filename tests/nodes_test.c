@@ -200,6 +200,7 @@ static void pending_body(struct rank *rank)
     int32_t *buffer = ramp_allocate(rank, 10, 0, 0);
     pthread_t thread;
     pass_round(rank, rank->comm, 10);
+    rank_barrier(rank);
     CHECK(rank->number == 1 || pthread_create(&thread, NULL, abort_later, rank->comm) == 0);
     tutti_status issued =
         tutti_receive(rank->comm, buffer, 10, TUTTI_INT32, 1 - rank->number, rank->stream);
