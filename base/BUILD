@@ -9,10 +9,7 @@ tutti_library(
 
 tutti_library(
     name = "base",
-    srcs = glob(
-        ["*.c"],
-        exclude = ["*_test.c"],
-    ),
+    srcs = glob(["*.c"]),
     hdrs = glob(
         ["*.h"],
         exclude = ["cuda_release.h"],

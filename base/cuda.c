@@ -1,5 +1,6 @@
 #include "base/cuda.h"
 
+#include "base/library.h"
 #include "base/phrases.h"
 #include "base/settings.h"
 #include "base/system.h"

@@ -49,18 +49,15 @@ static void open_file(const char *pattern)
 
 static void start(void)
 {
-    struct tutti_error ignored; /* creating a communicator reports a bad value */
     const char *pattern = tutti_setting_text(TUTTI_SET_DEBUG_FILE);
-    if (tutti_setting_number(TUTTI_SET_DEBUG, &debug, &ignored) != TUTTI_OK) {
-        debug = TUTTI_DEBUG_DEFAULT;
-    }
+    debug = tutti_setting_value(TUTTI_SET_DEBUG);
     gethostname(host, sizeof host - 1);
     if (pattern != NULL) {
         open_file(pattern);
     }
 }
 
-bool tutti_log_enabled(enum tutti_log_level level)
+static bool is_enabled(enum tutti_log_level level)
 {
     static const int64_t needed[] = {
         [TUTTI_LOG_WARN] = TUTTI_DEBUG_DEFAULT,
@@ -75,7 +72,7 @@ void tutti_log(enum tutti_log_level level, const char *format, ...)
 {
     char text[1024];
     int saved = errno;
-    if (tutti_log_enabled(level)) {
+    if (is_enabled(level)) {
         va_list arguments;
         va_start(arguments, format);
         vsnprintf(text, sizeof text, format, arguments);

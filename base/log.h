@@ -11,6 +11,4 @@ enum tutti_log_level {
     TUTTI_LOG_INFO,
 };
 
-bool tutti_log_enabled(enum tutti_log_level level);
-
 TUTTI_PRINTF(2) void tutti_log(enum tutti_log_level level, const char *format, ...);

@@ -74,8 +74,11 @@ static void *make_ring(void *ring)
     if (result == -EINVAL) {
         result = io_uring_queue_init(RING_ENTRIES, ring, 0);
     }
-    if (result >= 0 && (result = try_ring(ring)) < 0) {
-        io_uring_queue_exit(ring);
+    if (result >= 0) {
+        result = try_ring(ring);
+        if (result < 0) {
+            io_uring_queue_exit(ring);
+        }
     }
     if (result < 0) {
         errno = -result;
@@ -88,14 +91,11 @@ static void *make_ring(void *ring)
  * not be one of the program's. */
 static bool start_ring(struct io_uring *ring)
 {
-    struct tutti_error ignored; /* creating a communicator reports a bad value */
-    int64_t wanted;
+    struct tutti_error ignored;
     pthread_t thread;
     void *made = NULL;
-    if (tutti_setting_number(TUTTI_SET_IO_URING, &wanted, &ignored) == TUTTI_OK && !wanted) {
-        return false;
-    }
-    if (tutti_thread_start(&thread, "tutti-ring", make_ring, ring, &ignored) == TUTTI_OK) {
+    if (tutti_setting_value(TUTTI_SET_IO_URING) &&
+        tutti_thread_start(&thread, "tutti-ring", make_ring, ring, &ignored) == TUTTI_OK) {
         pthread_join(thread, &made);
     }
     return made != NULL;

@@ -14,6 +14,12 @@ static const char *variable(const char *name)
     return text != NULL && text[0] != '\0' ? text : NULL;
 }
 
+const char *tutti_setting_name(enum tutti_setting setting)
+{
+    const struct tutti_setting_entry *entry = &tutti_setting_table[setting];
+    return entry->alias == NULL || variable(entry->name) != NULL ? entry->name : entry->alias;
+}
+
 const char *tutti_setting_text(enum tutti_setting setting)
 {
     const struct tutti_setting_entry *entry = &tutti_setting_table[setting];
@@ -92,7 +98,15 @@ tutti_status tutti_setting_number(enum tutti_setting setting, int64_t *value,
                  entry->least, entry->most);
     }
     return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT, "%s is \"%.100s\", expected %s",
-                      variable(entry->name) != NULL ? entry->name : entry->alias, text, expected);
+                      tutti_setting_name(setting), text, expected);
+}
+
+int64_t tutti_setting_value(enum tutti_setting setting)
+{
+    struct tutti_error ignored;
+    int64_t value;
+    ignored.status = tutti_setting_number(setting, &value, &ignored);
+    return value;
 }
 
 tutti_status tutti_settings_read(struct tutti_settings *settings, struct tutti_error *error)

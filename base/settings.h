@@ -111,6 +111,12 @@ TUTTI_MUST_CHECK tutti_status tutti_setting_number(enum tutti_setting setting, i
 TUTTI_MUST_CHECK tutti_status tutti_settings_read(struct tutti_settings *settings,
                                                   struct tutti_error *error);
 
+/* A bad value gives the default. Creating a communicator reports it. */
+int64_t tutti_setting_value(enum tutti_setting setting);
+
+/* Of its two names, the one that is in force. */
+const char *tutti_setting_name(enum tutti_setting setting);
+
 /* NULL if it is unset or empty. */
 const char *tutti_setting_text(enum tutti_setting setting);
 

@@ -1,17 +1,13 @@
 #include "base/system.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
-#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
-
-#include "base/phrases.h"
 
 struct timespec tutti_timespec(double seconds)
 {
@@ -99,73 +95,4 @@ uint64_t tutti_process_identity(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, choose_first_identity);
     return identity;
-}
-
-void tutti_raise_descriptor_limit(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur < limit.rlim_max) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
-}
-
-static atomic_uint_fast64_t kept[1 << 14]; /* a bit for each of the first 2^20 descriptors */
-
-static void close_kept(void)
-{
-    for (int word = 0; word < (int)TUTTI_COUNT(kept); word++) {
-        while (kept[word] != 0) {
-            tutti_close(&(int){64 * word + __builtin_ctzll(kept[word])});
-        }
-    }
-}
-
-static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, close_kept);
-}
-
-static bool can_keep(int descriptor)
-{
-    return descriptor >= 0 && descriptor / 64 < (int)TUTTI_COUNT(kept);
-}
-
-int tutti_keep_from_children(int descriptor)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (can_keep(descriptor)) {
-        pthread_once(&once, watch_forks);
-        kept[descriptor / 64] |= (uint64_t)1 << descriptor % 64;
-    }
-    return descriptor;
-}
-
-void tutti_close(int *descriptor)
-{
-    if (can_keep(*descriptor)) {
-        kept[*descriptor / 64] &= ~((uint64_t)1 << *descriptor % 64);
-    }
-    if (*descriptor >= 0) {
-        close(*descriptor);
-        *descriptor = -1;
-    }
-}
-
-tutti_status tutti_library_load(const char *file, const struct tutti_symbol *symbols, size_t count,
-                                struct tutti_error *error)
-{
-    void *library = dlopen(file, RTLD_NOW | RTLD_LOCAL);
-    if (library == NULL) {
-        return TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "%s", dlerror());
-    }
-    for (size_t index = 0; index < count; index++) {
-        void *address = dlsym(library, symbols[index].name);
-        if (address == NULL) {
-            return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "%s " TUTTI_TOO_OLD ": it has no %s", file,
-                              symbols[index].name);
-        }
-        memcpy(symbols[index].place, (const void *)&address, sizeof address);
-    }
-    return TUTTI_OK;
 }

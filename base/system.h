@@ -33,30 +33,6 @@ uint64_t tutti_hash(uint64_t seed, const void *bytes, size_t count);
 /* Tells this process from all others, even from one with the same id in another namespace. */
 uint64_t tutti_process_identity(void);
 
-/* Raises the soft limit on descriptors to the hard one, as programs written for NCCL expect. */
-void tutti_raise_descriptor_limit(void);
-
-/* Has a forked child close the descriptor, which would hide its parent's death from the peers.
- * Only tutti_close may close it. Returns the descriptor, which may be -1. */
-int tutti_keep_from_children(int descriptor);
-
-/* Closes a descriptor unless it is -1, and sets it to -1. */
-void tutti_close(int *descriptor);
-
-/* An entry point of a library that is loaded at run time, and where to store its address. */
-struct tutti_symbol {
-    const char *name;
-    void *place;
-};
-
-TUTTI_MUST_CHECK tutti_status tutti_library_load(const char *file,
-                                                 const struct tutti_symbol *symbols, size_t count,
-                                                 struct tutti_error *error);
-
-/* The name that a header's macros give to a function, such as cuMemAlloc_v2. */
-#define TUTTI_NAME_OF(function) TUTTI_QUOTE(function)
-#define TUTTI_QUOTE(text) #text
-
 /* Reads a word that another thread, process or GPU writes. */
 static inline uint64_t tutti_peek(const uint64_t *word)
 {

@@ -1,5 +1,6 @@
 #include "base/verbs.h"
 
+#include "base/library.h"
 #include "base/system.h"
 
 struct tutti_verbs tutti_verbs;

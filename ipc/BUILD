@@ -7,10 +7,7 @@ exports_files(
 
 tutti_library(
     name = "ipc",
-    srcs = glob(
-        ["*.c"],
-        exclude = ["*_test.c"],
-    ),
+    srcs = glob(["*.c"]),
     hdrs = glob(["*.h"]),
     visibility = [
         "//multinode:__pkg__",

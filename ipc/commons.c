@@ -1,5 +1,6 @@
 #include "ipc/commons.h"
 
+#include "base/descriptors.h"
 #include "base/system.h"
 
 tutti_status tutti_commons_create(struct tutti_commons *commons, const struct tutti_mesh *mesh,

@@ -4,6 +4,7 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
+#include "base/descriptors.h"
 #include "base/log.h"
 #include "base/system.h"
 

@@ -7,18 +7,15 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/descriptors.h"
 #include "base/ranks.h"
 #include "base/system.h"
 
 bool tutti_link_send(const struct tutti_link *link, enum tutti_topic topic, const void *payload,
                      size_t bytes, int descriptor)
 {
-    const struct tutti_identity *identity = &link->mesh->identity;
-    struct tutti_frame_header header = {
-        identity->name,        {identity->token[0], identity->token[1]},
-        TUTTI_WIRE_VERSION,    topic,
-        link->mesh->exchanges, (uint32_t)bytes,
-    };
+    struct tutti_frame_header header =
+        tutti_frame_header_of(link->mesh->identity, topic, link->mesh->exchanges, bytes);
     errno = EPIPE;
     return link->watch.descriptor >= 0 &&
            tutti_frame_send(link->watch.descriptor, header, payload, descriptor);
@@ -103,8 +100,7 @@ static bool take_hello(struct tutti_link *link, const struct tutti_frame *frame)
 static bool take_frame(struct tutti_link *link, struct tutti_frame *frame)
 {
     struct tutti_mesh *mesh = link->mesh;
-    if (frame->header.communicator != mesh->identity.name ||
-        memcmp(frame->header.token, mesh->identity.token, sizeof frame->header.token) != 0) {
+    if (!tutti_frame_is_for(&frame->header, mesh->identity)) {
         return false;
     }
     if (link->rank < 0) {

@@ -1,5 +1,6 @@
 #include "ipc/multicast.h"
 
+#include "base/descriptors.h"
 #include "base/system.h"
 
 /* The granules around the range that was asked for. */

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/descriptors.h"
 #include "base/system.h"
 
 #define SOCKET_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
@@ -83,6 +84,22 @@ tutti_status tutti_socket_accept(int listener, int *connection, struct tutti_err
         return TUTTI_FAIL_ERRNO(error, "accepting a peer's connection");
     }
     return TUTTI_OK;
+}
+
+struct tutti_frame_header tutti_frame_header_of(struct tutti_identity identity, uint32_t type,
+                                                uint32_t sequence, size_t length)
+{
+    return (struct tutti_frame_header){
+        identity.name,      {identity.token[0], identity.token[1]},
+        TUTTI_WIRE_VERSION, type,
+        sequence,           (uint32_t)length,
+    };
+}
+
+bool tutti_frame_is_for(const struct tutti_frame_header *header, struct tutti_identity identity)
+{
+    return ((header->communicator ^ identity.name) | (header->token[0] ^ identity.token[0]) |
+            (header->token[1] ^ identity.token[1])) == 0;
 }
 
 bool tutti_frame_send(int connection, struct tutti_frame_header header, const void *payload,

@@ -42,6 +42,12 @@ TUTTI_MUST_CHECK tutti_status tutti_socket_connect(uint64_t name, int rank, int 
 TUTTI_MUST_CHECK tutti_status tutti_socket_accept(int listener, int *connection,
                                                   struct tutti_error *error);
 
+struct tutti_frame_header tutti_frame_header_of(struct tutti_identity identity, uint32_t type,
+                                                uint32_t sequence, size_t length);
+
+/* Whether the frame is of that communicator, and has its token. */
+bool tutti_frame_is_for(const struct tutti_frame_header *header, struct tutti_identity identity);
+
 /* Returns false, with errno set, on failure. `descriptor` may be -1. */
 bool tutti_frame_send(int connection, struct tutti_frame_header header, const void *payload,
                       int descriptor);

@@ -2,8 +2,8 @@ load("//tools/bazel:c.bzl", "tutti_library")
 
 tutti_library(
     name = "multinode",
-    srcs = glob(["*.c"]),
-    hdrs = glob(["*.h"]),
+    srcs = glob(["**/*.c"]),
+    hdrs = glob(["**/*.h"]),
     visibility = [
         "//runtime:__pkg__",
         "//tests:__subpackages__",

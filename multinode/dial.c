@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/descriptors.h"
 #include "multinode/silence.h"
 
 /* Once it has connected it waits without limit: a peer that is stopped is slow, not gone. */

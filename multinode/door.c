@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "base/descriptors.h"
 #include "ipc/control.h"
 
 enum {

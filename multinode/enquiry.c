@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include "base/descriptors.h"
 #include "base/system.h"
 
 static bool has_time(void *deadline)

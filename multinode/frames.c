@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/descriptors.h"
+
 static ssize_t receive(struct tutti_reader *reader, int socket, void *bytes, size_t count)
 {
     union {
@@ -66,27 +68,10 @@ void tutti_reader_release(struct tutti_reader *reader)
     *reader = (struct tutti_reader){0};
 }
 
-bool tutti_frame_is_for(const struct tutti_frame_header *header, struct tutti_identity identity)
-{
-    return ((header->communicator ^ identity.name) | (header->token[0] ^ identity.token[0]) |
-            (header->token[1] ^ identity.token[1])) == 0;
-}
-
 tutti_status tutti_frame_failure(const struct tutti_reader *reader, struct tutti_error *error)
 {
     tutti_error_parse(error, reader->payload, reader->header.length);
     return error->status;
-}
-
-struct tutti_frame_header tutti_frame_header_of(struct tutti_identity identity,
-                                                enum tutti_frame_type type, uint32_t sequence,
-                                                size_t length)
-{
-    return (struct tutti_frame_header){
-        identity.name,      {identity.token[0], identity.token[1]},
-        TUTTI_WIRE_VERSION, type,
-        sequence,           (uint32_t)length,
-    };
 }
 
 void tutti_frame_post(int socket, struct tutti_identity identity, enum tutti_frame_type type,

@@ -34,15 +34,8 @@ enum tutti_reception tutti_reader_read(struct tutti_reader *reader, int socket, 
 
 void tutti_reader_release(struct tutti_reader *reader);
 
-/* Whether the frame is of that communicator, and has its token. */
-bool tutti_frame_is_for(const struct tutti_frame_header *header, struct tutti_identity identity);
-
 /* What a failure frame says. Its status is always an error. */
 tutti_status tutti_frame_failure(const struct tutti_reader *reader, struct tutti_error *error);
-
-struct tutti_frame_header tutti_frame_header_of(struct tutti_identity identity,
-                                                enum tutti_frame_type type, uint32_t sequence,
-                                                size_t length);
 
 /* For a short frame on a socket that has room for it. If it fails, the next read shows that. */
 void tutti_frame_post(int socket, struct tutti_identity identity, enum tutti_frame_type type,

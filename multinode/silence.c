@@ -7,13 +7,9 @@
 
 #include "base/settings.h"
 
-/* Init reports a bad value. */
 int tutti_silence_seconds(void)
 {
-    struct tutti_error error;
-    int64_t seconds;
-    error.status = tutti_setting_number(TUTTI_SET_SILENCE_TIMEOUT, &seconds, &error);
-    return (int)(seconds * 4 / 5);
+    return (int)(tutti_setting_value(TUTTI_SET_SILENCE_TIMEOUT) * 4 / 5);
 }
 
 void tutti_keep_alive(int socket)

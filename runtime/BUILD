@@ -8,9 +8,10 @@ exports_files(
 # The parts that the tutti command needs too. They make no driver call.
 PLAIN = [
     "costs",
-    "logbook",
     "plan",
     "request",
+    "signature",
+    "watch/logbook",
 ]
 
 tutti_library(
@@ -27,11 +28,11 @@ tutti_library(
 tutti_library(
     name = "runtime",
     srcs = glob(
-        ["*.c"],
+        ["**/*.c"],
         exclude = [name + ".c" for name in PLAIN],
     ),
     hdrs = glob(
-        ["*.h"],
+        ["**/*.h"],
         exclude = [name + ".h" for name in PLAIN],
     ),
     visibility = ["//tests:__subpackages__"],

@@ -9,11 +9,11 @@
 #define INPUT "input (sendbuff)"
 #define OUTPUT "output (recvbuff)"
 
-/* What the driver knows of an address. All of it is zero if the driver knows nothing. */
 enum {
     MAPPED_PAGE_BYTES = 2 << 20 /* the least that cuMemMap maps */
 };
 
+/* What the driver knows of an address. All of it is zero if the driver knows nothing. */
 struct facts {
     unsigned memory_type;
     CUdeviceptr reachable_at;

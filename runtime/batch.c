@@ -4,8 +4,8 @@
 #include <nvtx3/nvToolsExt.h>
 #include <string.h>
 
+#include "runtime/across/crossing.h"
 #include "runtime/comm.h"
-#include "runtime/crossing.h"
 #include "runtime/list.h"
 #include "runtime/one_sided.h"
 #include "runtime/streams.h"
@@ -14,7 +14,7 @@
 static const struct tutti_request *
 find_own(struct tutti_batch batch, const struct tutti_request *request, enum tutti_kind kind)
 {
-    while (request != NULL && (request->kind != kind || request->root != batch.comm->rank)) {
+    while (request != NULL && (request->kind != kind || request->peer != batch.comm->rank)) {
         request = tutti_batch_next(batch, request);
     }
     return request;
@@ -53,7 +53,7 @@ tutti_status tutti_batch_check(struct tutti_batch batch, struct tutti_error *err
 static tutti_status launch_one(tutti_comm *comm, const struct tutti_request *request,
                                struct tutti_error *error)
 {
-    struct tutti_work work = tutti_list_plan(comm, request);
+    struct tutti_work work = tutti_windows_plan(&comm->windows, &comm->planner, request);
     struct tutti_launch launch = {
         .kernel = work.is_packet ? TUTTI_PACKET_KERNEL : TUTTI_BULK_KERNEL,
         .argument = &work,

@@ -17,9 +17,9 @@ void tutti_capture_sweep(struct tutti_queue *queue)
             continue;
         }
         while (capture->items != NULL) {
-            struct tutti_block *block = capture->items;
-            capture->items = block->next;
-            tutti_pool_give(&queue->device->pinned, block);
+            struct tutti_lot *lot = capture->items;
+            capture->items = lot->next;
+            tutti_pool_give(&queue->device->pinned, lot);
         }
         *place = capture->next;
         free(capture);

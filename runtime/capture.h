@@ -12,7 +12,7 @@ struct tutti_capture {
     CUgraphNode latest;               /* the communicator's last kernel in the graph so far */
     unsigned long long latest_stream; /* that it was captured on */
     CUgraphNode tail;                 /* records the queue's event after `latest` */
-    struct tutti_block *items;        /* of all its long lists */
+    struct tutti_lot *items;          /* of all its long lists */
     atomic_bool destroyed;
     struct tutti_capture *next;
 };

@@ -123,7 +123,7 @@ tutti_status tutti_put(tutti_comm *comm, const void *input, size_t count, tutti_
                                                   {.start = (char *)input},
                                                   .count = count,
                                                   .type = type,
-                                                  .root = peer,
+                                                  .peer = peer,
                                                   .window = window,
                                                   .offset = offset,
                                                   .mover = mover});
@@ -132,7 +132,7 @@ tutti_status tutti_put(tutti_comm *comm, const void *input, size_t count, tutti_
 tutti_status tutti_signal(tutti_comm *comm, int peer, int signal, tutti_stream stream)
 {
     return submit_request(&(struct tutti_request){comm, stream, TUTTI_SIGNAL, .count = 1,
-                                                  .root = peer, .signal = signal});
+                                                  .peer = peer, .signal = signal});
 }
 
 tutti_status tutti_wait_signal(tutti_comm *comm, int peer, int signal, int count,
@@ -142,5 +142,5 @@ tutti_status tutti_wait_signal(tutti_comm *comm, int peer, int signal, int count
     TUTTI_TRY(tutti_group_report(
         tutti_check_range("wait_signal: count", count, 0, INT32_MAX, &error), &error));
     return submit_request(&(struct tutti_request){
-        comm, stream, TUTTI_WAIT_SIGNAL, .count = (uint64_t)count, .root = peer, .signal = signal});
+        comm, stream, TUTTI_WAIT_SIGNAL, .count = (uint64_t)count, .peer = peer, .signal = signal});
 }

@@ -3,16 +3,16 @@
 
 #include <stdatomic.h>
 
+#include "runtime/across/network.h"
 #include "runtime/failure.h"
 #include "runtime/heaps.h"
-#include "runtime/network.h"
 #include "runtime/ops.h"
-#include "runtime/overlaps.h"
+#include "runtime/overlap/overlaps.h"
 #include "runtime/plan.h"
 #include "runtime/queue.h"
 #include "runtime/reaper.h"
 #include "runtime/report.h"
-#include "runtime/sentry.h"
+#include "runtime/watch/sentry.h"
 #include "runtime/windows.h"
 
 enum tutti_phase_of_life {

@@ -4,20 +4,20 @@
 
 /* A packet's flags count as bytes on the link. On NVLink its small stores also fill the link less
  * well than whole lines do. */
-const struct tutti_costs tutti_link_costs[TUTTI_LINKS] = {
-    [TUTTI_LINK_NVLINK] = {"NVLink",
+const struct tutti_costs tutti_link_costs[TUTTI_INTERCONNECTS] = {
+    [TUTTI_OVER_NVLINK] = {"NVLink",
                            "published bandwidth; the rest is estimated",
                            false,
                            {{2, 0.7, 200}, {2, 3, 370}, {5.5, 0, 370}}},
-    [TUTTI_LINK_PCIE] = {"PCIe",
+    [TUTTI_OVER_PCIE] = {"PCIe",
                          "measured bandwidth; the rest is estimated",
                          false,
                          {{2, 3, 10}, {2, 8, 20}, {18, 0, 20}}},
-    [TUTTI_LINK_ONE_GPU] = {"one GPU",
+    [TUTTI_OVER_ONE_GPU] = {"one GPU",
                             "measured on an H200 under MPS",
                             true,
                             {{2, 0.8, 1100}, {6, 4, 1170}, {7.8, 0, 3300}}},
-    [TUTTI_LINK_HOST] = {"host",
+    [TUTTI_OVER_HOST] = {"host",
                          "measured with a core a rank",
                          false,
                          {{0, 0.55, 0.22}, {0, 0.7, 4.5}, {1.4, 0, 4.5}}},

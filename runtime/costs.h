@@ -4,12 +4,12 @@
 
 #include "kernels/layout.h"
 
-enum tutti_link {
-    TUTTI_LINK_NVLINK,
-    TUTTI_LINK_PCIE,
-    TUTTI_LINK_ONE_GPU,
-    TUTTI_LINK_HOST,
-    TUTTI_LINKS
+enum tutti_interconnect {
+    TUTTI_OVER_NVLINK,
+    TUTTI_OVER_PCIE,
+    TUTTI_OVER_ONE_GPU,
+    TUTTI_OVER_HOST,
+    TUTTI_INTERCONNECTS
 };
 
 enum {
@@ -29,7 +29,7 @@ struct tutti_costs {
     struct tutti_tariff of[TUTTI_COSTED_PROTOCOLS];
 };
 
-extern const struct tutti_costs tutti_link_costs[TUTTI_LINKS];
+extern const struct tutti_costs tutti_link_costs[TUTTI_INTERCONNECTS];
 
 double tutti_cost_microseconds(const struct tutti_costs *costs, tutti_protocol protocol,
                                const struct tutti_route *route, uint32_t ranks);

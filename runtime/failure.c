@@ -6,6 +6,7 @@
 
 #include "base/system.h"
 #include "runtime/comm.h"
+#include "runtime/signature.h"
 
 static tutti_status explain_sizes(const tutti_comm *comm, const struct tutti_dispute *dispute,
                                   struct tutti_error *error)

@@ -2,7 +2,7 @@
  * makes a driver call, and any thread may call it. */
 #pragma once
 
-#include "multinode/wires.h"
+#include "multinode/bridge/wires.h"
 
 /* A failure that the host has found. It starts zeroed. */
 struct tutti_verdict {

@@ -11,8 +11,8 @@ struct tutti_heaps {
     struct tutti_world world;
     struct tutti_commons commons;
     struct tutti_multicast multicast;
-    struct tutti_block *state;
-    struct tutti_block *mailbox;
+    struct tutti_lot *state;
+    struct tutti_lot *mailbox;
 };
 
 /* Collective, on an entered device. The heaps go into GPU memory if `on_gpus` and every GPU turns

@@ -107,7 +107,7 @@ static tutti_status property_of(tutti_comm *comm, tutti_property property, int64
     size_t state = tutti_device_is_gpu(comm->device) ? heaps->state->bytes : 0;
     const struct tutti_network *network = &comm->network;
     int64_t sent = network->bridge != NULL ? tutti_bridge_bytes_sent(network->bridge) : 0;
-    size_t depot = network->depot_is_on_gpu ? network->depot->bytes : 0;
+    size_t depot = network->depot.is_on_gpu ? network->depot.lot->bytes : 0;
     const int64_t values[] = {
         [TUTTI_RANK] = comm->rank,
         [TUTTI_RANKS] = comm->ranks,

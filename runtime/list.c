@@ -1,21 +1,12 @@
 #include "runtime/list.h"
 
 #include "kernels/route.h"
+#include "runtime/across/crossing.h"
 #include "runtime/comm.h"
-#include "runtime/crossing.h"
 
 enum {
     DEPOT_RING_SLOTS = 512 /* at most */
 };
-
-struct tutti_work tutti_list_plan(tutti_comm *comm, const struct tutti_request *request)
-{
-    struct tutti_work work = tutti_plan(&comm->planner, request);
-    if (work.offers_direct) {
-        tutti_windows_view(&comm->windows, request, &work);
-    }
-    return work;
-}
 
 static void need_blocks(struct tutti_listing *listing, uint32_t blocks)
 {
@@ -28,7 +19,7 @@ static tutti_status add_collective(tutti_comm *comm, const struct tutti_request 
     struct tutti_scribe *scribe = &comm->network.scribe;
     listing->list.works++;
     if (!tutti_comm_spans_nodes(comm)) {
-        struct tutti_work work = tutti_list_plan(comm, request);
+        struct tutti_work work = tutti_windows_plan(&comm->windows, &comm->planner, request);
         tutti_words_add(&comm->items, &work, sizeof work);
         need_blocks(listing, work.blocks);
         return TUTTI_OK;
@@ -46,8 +37,8 @@ static void count_messages(struct tutti_batch batch, struct tutti_list *list,
 {
     TUTTI_FOR_REQUESTS(request, batch) {
         bool sends = request->kind == TUTTI_SEND;
-        if (sends || (request->kind == TUTTI_RECEIVE && request->root != batch.comm->rank)) {
-            struct tutti_flow *flow = &table[2 * request->root + sends];
+        if (sends || (request->kind == TUTTI_RECEIVE && request->peer != batch.comm->rank)) {
+            struct tutti_flow *flow = &table[2 * request->peer + sends];
             list->flows += flow->messages++ == 0;
             list->messages++;
             flow->chunks += tutti_message_chunks(tutti_request_bytes(request));
@@ -126,7 +117,7 @@ static void fill_messages(struct tutti_batch batch, struct tutti_flow *table,
         if (!tutti_is_message(request->kind)) {
             continue;
         }
-        struct tutti_message *message = &messages[table[2 * request->root + sends].first_message++];
+        struct tutti_message *message = &messages[table[2 * request->peer + sends].first_message++];
         message->bytes = tutti_request_bytes(request);
         if (sends) {
             message->source = request->input.start;

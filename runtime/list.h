@@ -1,7 +1,8 @@
 /* Puts a group's calls on one communicator into the items of a list. */
 #pragma once
 
-#include "runtime/batch.h"
+#include "base/error.h"
+#include "runtime/request.h"
 #include "runtime/words.h"
 
 struct tutti_listing {
@@ -14,6 +15,3 @@ struct tutti_listing {
 TUTTI_MUST_CHECK tutti_status tutti_list_write(struct tutti_batch batch,
                                                struct tutti_listing *listing,
                                                struct tutti_error *error);
-
-/* The work of a collective on one node. */
-struct tutti_work tutti_list_plan(tutti_comm *comm, const struct tutti_request *request);

@@ -8,7 +8,7 @@ static tutti_status find_target(const struct tutti_request *request, char **targ
                                 struct tutti_error *error)
 {
     tutti_comm *comm = request->comm;
-    return tutti_windows_aim(&comm->windows, request, request->root == comm->rank, target, error);
+    return tutti_windows_aim(&comm->windows, request, request->peer == comm->rank, target, error);
 }
 
 tutti_status tutti_one_sided_check(const struct tutti_request *request, struct tutti_error *error)
@@ -48,7 +48,7 @@ static tutti_status launch_put(const struct tutti_request *request, tutti_stream
 tutti_status tutti_one_sided_launch(const struct tutti_request *request, tutti_stream stream,
                                     struct tutti_error *error)
 {
-    struct tutti_signalling what = {(uint32_t)request->root, (uint32_t)request->signal,
+    struct tutti_signalling what = {(uint32_t)request->peer, (uint32_t)request->signal,
                                     (uint32_t)request->count, request->kind == TUTTI_SIGNAL};
     struct tutti_launch launch = {TUTTI_SIGNAL_KERNEL, &what, 1, TUTTI_WARP_THREADS,
                                   .stream = stream};

@@ -2,6 +2,7 @@
 
 #include "base/system.h"
 #include "kernels/route.h"
+#include "runtime/signature.h"
 
 enum {
     KIB = 1024,
@@ -42,8 +43,8 @@ void tutti_plan_heap(struct tutti_world *world)
 }
 
 struct tutti_planner tutti_planner_make(const struct tutti_world *world,
-                                        const struct tutti_settings *settings, enum tutti_link link,
-                                        uint32_t max_blocks)
+                                        const struct tutti_settings *settings,
+                                        enum tutti_interconnect link, uint32_t max_blocks)
 {
     return (struct tutti_planner){
         .world = world,

@@ -22,8 +22,8 @@ struct tutti_planner {
 void tutti_plan_heap(struct tutti_world *world);
 
 struct tutti_planner tutti_planner_make(const struct tutti_world *world,
-                                        const struct tutti_settings *settings, enum tutti_link link,
-                                        uint32_t max_blocks);
+                                        const struct tutti_settings *settings,
+                                        enum tutti_interconnect link, uint32_t max_blocks);
 
 uint32_t tutti_plan_block_limit(const struct tutti_planner *planner,
                                 const struct tutti_request *request);

@@ -7,7 +7,7 @@
 #include "base/cuda.h"
 
 enum {
-    SMALLEST_BLOCK = 512,
+    SMALLEST_LOT = 512,
     SMALLEST_SLAB = 1 << 20
 };
 
@@ -58,13 +58,13 @@ static tutti_status grow(struct tutti_pool *pool, size_t bytes, struct tutti_err
     return TUTTI_OK;
 }
 
-/* A block of a page or more shares no page: dma-buf demands that, and a forked child may lack the
+/* A lot of a page or more shares no page: dma-buf demands that, and a forked child may lack the
  * pages that a NIC has pinned. */
 static tutti_status carve(struct tutti_pool *pool, size_t bytes, char **memory,
                           struct tutti_error *error)
 {
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    size_t alignment = bytes >= page ? page : SMALLEST_BLOCK;
+    size_t alignment = bytes >= page ? page : SMALLEST_LOT;
     if (pool->kind == TUTTI_POOL_HOST) {
         *memory = aligned_alloc(alignment, bytes);
         return *memory != NULL ? TUTTI_OK : TUTTI_FAIL_MEMORY(error);
@@ -80,18 +80,18 @@ static tutti_status carve(struct tutti_pool *pool, size_t bytes, char **memory,
     return TUTTI_OK;
 }
 
-static tutti_status take(struct tutti_pool *pool, size_t bytes, struct tutti_block **block,
+static tutti_status take(struct tutti_pool *pool, size_t bytes, struct tutti_lot **lot,
                          struct tutti_error *error)
 {
-    for (struct tutti_block **place = &pool->spare; *place != NULL; place = &(*place)->next) {
+    for (struct tutti_lot **place = &pool->spare; *place != NULL; place = &(*place)->next) {
         if ((*place)->bytes == bytes) {
-            *block = *place;
-            *place = (*block)->next;
-            (*block)->next = NULL;
+            *lot = *place;
+            *place = (*lot)->next;
+            (*lot)->next = NULL;
             return TUTTI_OK;
         }
     }
-    struct tutti_block *made = calloc(1, sizeof *made);
+    struct tutti_lot *made = calloc(1, sizeof *made);
     if (made == NULL) {
         return TUTTI_FAIL_MEMORY(error);
     }
@@ -101,29 +101,29 @@ static tutti_status take(struct tutti_pool *pool, size_t bytes, struct tutti_blo
         free(made);
         return status;
     }
-    *block = made;
+    *lot = made;
     return TUTTI_OK;
 }
 
-tutti_status tutti_pool_take(struct tutti_pool *pool, size_t bytes, struct tutti_block **block,
+tutti_status tutti_pool_take(struct tutti_pool *pool, size_t bytes, struct tutti_lot **lot,
                              struct tutti_error *error)
 {
-    size_t rounded = SMALLEST_BLOCK;
+    size_t rounded = SMALLEST_LOT;
     while (rounded < bytes) {
         rounded *= 2;
     }
     pthread_mutex_lock(&pool->lock);
-    tutti_status status = take(pool, rounded, block, error);
+    tutti_status status = take(pool, rounded, lot, error);
     pthread_mutex_unlock(&pool->lock);
     return status;
 }
 
-void tutti_pool_give(struct tutti_pool *pool, struct tutti_block *block)
+void tutti_pool_give(struct tutti_pool *pool, struct tutti_lot *lot)
 {
-    if (block != NULL) {
+    if (lot != NULL) {
         pthread_mutex_lock(&pool->lock);
-        block->next = pool->spare;
-        pool->spare = block;
+        lot->next = pool->spare;
+        pool->spare = lot;
         pthread_mutex_unlock(&pool->lock);
     }
 }

@@ -1,4 +1,4 @@
-/* Small blocks of pinned or GPU memory. The driver never gets them back, because freeing either
+/* Lots, or pieces, of pinned or GPU memory. The driver never gets them back, because freeing either
  * kind waits for every running kernel. Any thread may use a pool. */
 #pragma once
 
@@ -14,26 +14,25 @@ enum tutti_pool_kind {
     TUTTI_POOL_GPU,
 };
 
-struct tutti_block {
+struct tutti_lot {
     char *memory;
     size_t bytes;
-    struct tutti_block *next; /* the holder's to use */
+    struct tutti_lot *next; /* the holder's to use */
 };
 
 struct tutti_pool {
     enum tutti_pool_kind kind;
     pthread_mutex_t lock;
-    struct tutti_block *spare;
+    struct tutti_lot *spare;
     char *slab; /* what is left of the latest allocation */
     size_t slab_bytes;
 };
 
 #define TUTTI_POOL_INIT(kind) {kind, PTHREAD_MUTEX_INITIALIZER, NULL, NULL, 0}
 
-/* The block's contents are whatever was left there. It may allocate, in the current context. */
+/* The lot's contents are whatever was left there. It may allocate, in the current context. */
 TUTTI_MUST_CHECK tutti_status tutti_pool_take(struct tutti_pool *pool, size_t bytes,
-                                              struct tutti_block **block,
-                                              struct tutti_error *error);
+                                              struct tutti_lot **lot, struct tutti_error *error);
 
-/* Makes no driver call. `block` may be NULL. */
-void tutti_pool_give(struct tutti_pool *pool, struct tutti_block *block);
+/* Makes no driver call. `lot` may be NULL. */
+void tutti_pool_give(struct tutti_pool *pool, struct tutti_lot *lot);

@@ -6,7 +6,7 @@
 
 /* Pinned memory that an eager kernel may still be reading. A loan with no items is spare. */
 struct tutti_loan {
-    struct tutti_block *items;
+    struct tutti_lot *items;
     CUevent done;
     struct tutti_loan *next;
 };
@@ -51,7 +51,7 @@ static bool has_passed(CUevent event)
     return event == NULL || tutti_cuda.cuEventQuery(event) != CUDA_ERROR_NOT_READY;
 }
 
-tutti_status tutti_queue_borrow(struct tutti_queue *queue, size_t bytes, struct tutti_block **items,
+tutti_status tutti_queue_borrow(struct tutti_queue *queue, size_t bytes, struct tutti_lot **items,
                                 struct tutti_error *error)
 {
     struct tutti_visit visit = tutti_device_enter_relaxed(queue->device);
@@ -117,7 +117,7 @@ static tutti_status start_kernel(const struct tutti_queue *queue, const struct t
 
 /* Sets `*items` to NULL once the kernel may be reading them. */
 static tutti_status launch_eagerly(struct tutti_queue *queue, const struct tutti_launch *launch,
-                                   unsigned long long stream_id, struct tutti_block **items,
+                                   unsigned long long stream_id, struct tutti_lot **items,
                                    struct tutti_error *error)
 {
     struct tutti_loan *loan = NULL;
@@ -143,7 +143,7 @@ static tutti_status launch_eagerly(struct tutti_queue *queue, const struct tutti
 }
 
 static tutti_status launch_on_gpu(struct tutti_queue *queue, const struct tutti_launch *launch,
-                                  struct tutti_block **items, struct tutti_error *error)
+                                  struct tutti_lot **items, struct tutti_error *error)
 {
     CUstreamCaptureStatus status;
     cuuint64_t id;
@@ -173,7 +173,7 @@ static tutti_status launch_on_gpu(struct tutti_queue *queue, const struct tutti_
 tutti_status tutti_queue_launch(struct tutti_queue *queue, const struct tutti_launch *launch,
                                 struct tutti_error *error)
 {
-    struct tutti_block *items = launch->items;
+    struct tutti_lot *items = launch->items;
     tutti_status status = TUTTI_OK;
     if (tutti_device_is_gpu(queue->device)) {
         status = launch_on_gpu(queue, launch, &items, error);

@@ -28,8 +28,7 @@ struct tutti_launch {
     uint32_t blocks;
     uint32_t threads;
     CUstream stream;
-    struct tutti_block
-        *items; /* pinned memory that the kernel reads, or NULL; the queue takes it */
+    struct tutti_lot *items; /* pinned memory that the kernel reads, or NULL; the queue takes it */
     /* If it is set, it puts one other operation on the stream in place of a kernel. */
     tutti_status (*instead)(const struct tutti_device *device, const struct tutti_launch *launch,
                             struct tutti_error *error);
@@ -45,7 +44,7 @@ void tutti_queue_close(struct tutti_queue *queue);
 
 /* Pinned memory for a list that is too long for the arguments. */
 TUTTI_MUST_CHECK tutti_status tutti_queue_borrow(struct tutti_queue *queue, size_t bytes,
-                                                 struct tutti_block **items,
+                                                 struct tutti_lot **items,
                                                  struct tutti_error *error);
 
 TUTTI_MUST_CHECK tutti_status tutti_queue_launch(struct tutti_queue *queue,

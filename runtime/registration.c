@@ -2,6 +2,7 @@
  */
 #include <stdlib.h>
 
+#include "base/descriptors.h"
 #include "base/log.h"
 #include "base/phrases.h"
 #include "base/system.h"
@@ -210,24 +211,24 @@ tutti_status tutti_window_register(tutti_comm *comm, void *memory, size_t bytes,
     return tutti_group_report(status, &error);
 }
 
-static tutti_status look_up(tutti_comm *comm, const tutti_window *window, bool retires,
-                            void **memory)
+tutti_status tutti_window_deregister(tutti_comm *comm, tutti_window *window)
 {
     struct tutti_error error;
-    TUTTI_TRY(tutti_report(tutti_check_given("memory", (void *)memory, &error), &error));
+    if (window == NULL) {
+        return TUTTI_OK;
+    }
     TUTTI_TRY(tutti_report(tutti_comm_hold(comm, &error), &error));
-    tutti_status status = tutti_windows_find(&comm->windows, window, retires, memory, &error);
+    tutti_status status = tutti_windows_retire(&comm->windows, window, &error);
     tutti_comm_release(comm);
     return tutti_report(status, &error);
 }
 
-tutti_status tutti_window_deregister(tutti_comm *comm, tutti_window *window)
-{
-    void *memory;
-    return window != NULL ? look_up(comm, window, true, &memory) : TUTTI_OK;
-}
-
 tutti_status tutti_window_memory(tutti_comm *comm, const tutti_window *window, void **memory)
 {
-    return look_up(comm, window, false, memory);
+    struct tutti_error error;
+    TUTTI_TRY(tutti_report(tutti_check_given("memory", (void *)memory, &error), &error));
+    TUTTI_TRY(tutti_report(tutti_comm_hold(comm, &error), &error));
+    tutti_status status = tutti_windows_find(&comm->windows, window, memory, &error);
+    tutti_comm_release(comm);
+    return tutti_report(status, &error);
 }

@@ -60,8 +60,12 @@ struct tutti_request {
     struct tutti_buffer output;
     uint64_t count;
     tutti_type type;
-    int op;   /* a built-in one, TUTTI_SCALED_SUM or TUTTI_NO_OP */
-    int root; /* or the peer of a call between two ranks, or the rows of an overlap */
+    int op; /* a built-in one, TUTTI_SCALED_SUM or TUTTI_NO_OP */
+    union {
+        int root;
+        int peer; /* of a call between two ranks */
+        int rows; /* of an overlap */
+    };
     uint64_t scalar;
     bool scalar_is_address;
     int max_blocks; /* or 0 */
@@ -112,16 +116,26 @@ static inline struct tutti_work tutti_work_for(const struct tutti_request *reque
 
 const char *tutti_type_name(uint32_t type);
 
-/* All that ranks must agree on about a planned collective. */
-struct tutti_pair tutti_signature_of(const struct tutti_request *request,
-                                     const struct tutti_work *work);
-
-enum {
-    TUTTI_CALL_TEXT = 128
+/* The calls of one group on one communicator. */
+struct tutti_batch {
+    tutti_comm *comm;
+    const struct tutti_request *requests; /* the first is on `comm`; others' are passed over */
+    size_t count;
 };
 
-/* Such as "all_reduce(count 8, float32, sum)". With `plan`, also how it was to be carried. */
-void tutti_signature_describe(struct tutti_pair signature, bool plan, char *text, size_t capacity);
+static inline const struct tutti_request *tutti_batch_next(struct tutti_batch batch,
+                                                           const struct tutti_request *request)
+{
+    while (++request < batch.requests + batch.count) {
+        if (request->comm == batch.comm) {
+            return request;
+        }
+    }
+    return NULL;
+}
 
-/* The call that a kernel is in: "collective 7, barrier(0 bytes)", or what has no signature. */
-void tutti_call_describe(struct tutti_pair signature, uint64_t number, char *text, size_t capacity);
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define TUTTI_FOR_REQUESTS(request, batch)                                        \
+    for (const struct tutti_request *request = (batch).requests; request != NULL; \
+         request = tutti_batch_next(batch, request))
+// NOLINTEND(bugprone-macro-parentheses)

@@ -79,7 +79,7 @@ static tutti_status run(tutti_comm *comm, float *buffers, struct tutti_error *ob
 tutti_status tutti_selftest_multicast(tutti_comm *comm, struct tutti_error *objection,
                                       struct tutti_error *error)
 {
-    struct tutti_block *buffers;
+    struct tutti_lot *buffers;
     TUTTI_TRY(tutti_pool_take(&comm->device->pinned, 2 * BYTES, &buffers, error));
     tutti_status status = run(comm, (float *)buffers->memory, objection, error);
     tutti_pool_give(&comm->device->pinned, buffers);

@@ -21,7 +21,7 @@ enum {
 };
 
 /* What each rank tells its neighbours of itself. */
-struct card {
+struct profile {
     struct tutti_settings settings;
     CUuuid gpu;
     int32_t gpu_outsiders;
@@ -31,7 +31,7 @@ struct card {
     int32_t max_blocks; /* from its config */
 };
 
-/* What follows from all the cards. */
+/* What follows from all the profiles. */
 struct accord {
     uint32_t max_blocks;
     bool all_have_multicast;
@@ -47,9 +47,9 @@ static void announce(void)
     tutti_environment_review();
 }
 
-static struct card card_of(const tutti_comm *comm)
+static struct profile profile_of(const tutti_comm *comm)
 {
-    return (struct card){
+    return (struct profile){
         .settings = comm->settings,
         .gpu = comm->device->uuid,
         .gpu_outsiders = comm->network.gpu_outsiders,
@@ -60,22 +60,22 @@ static struct card card_of(const tutti_comm *comm)
     };
 }
 
-static uint32_t sharers_of(const struct card *cards, int ranks, int rank)
+static uint32_t sharers_of(const struct profile *profiles, int ranks, int rank)
 {
-    uint32_t sharers = 1 + (uint32_t)cards[rank].gpu_outsiders;
+    uint32_t sharers = 1 + (uint32_t)profiles[rank].gpu_outsiders;
     for (int other = 0; other < ranks; other++) {
         sharers +=
-            other != rank && memcmp(&cards[other].gpu, &cards[rank].gpu, sizeof(CUuuid)) == 0;
+            other != rank && memcmp(&profiles[other].gpu, &profiles[rank].gpu, sizeof(CUuuid)) == 0;
     }
     return sharers;
 }
 
 /* Blocks wait for their peers' blocks, so those of all the ranks on a GPU must fit on it together.
  * By default they leave room for a second communicator as well. */
-static uint32_t block_limit(const struct card *card, uint32_t sharers, int64_t setting)
+static uint32_t block_limit(const struct profile *profile, uint32_t sharers, int64_t setting)
 {
-    uint64_t wanted = setting != TUTTI_UNSET ? (uint64_t)setting : (uint64_t)card->max_blocks;
-    uint64_t fit = (uint64_t)card->processors / sharers;
+    uint64_t wanted = setting != TUTTI_UNSET ? (uint64_t)setting : (uint64_t)profile->max_blocks;
+    uint64_t fit = (uint64_t)profile->processors / sharers;
     if (wanted == 0) {
         wanted = tutti_min(DEFAULT_BLOCKS, fit / 2);
     }
@@ -84,14 +84,14 @@ static uint32_t block_limit(const struct card *card, uint32_t sharers, int64_t s
 }
 
 /* Ranks in different containers may each see another part of the machine. */
-static tutti_status agree_on_path(tutti_comm *comm, const struct card *cards,
+static tutti_status agree_on_path(tutti_comm *comm, const struct profile *profiles,
                                   enum tutti_path *worst, struct tutti_error *error)
 {
     enum tutti_path all[TUTTI_NODE_RANKS];
     enum tutti_path path;
     int ranks = tutti_mesh_ranks(comm->mesh);
     for (int rank = 0; rank < ranks; rank++) {
-        if (tutti_path_between(&comm->device->uuid, &cards[rank].gpu, &path) && path > *worst) {
+        if (tutti_path_between(&comm->device->uuid, &profiles[rank].gpu, &path) && path > *worst) {
             *worst = path;
         }
     }
@@ -105,27 +105,27 @@ static tutti_status agree_on_path(tutti_comm *comm, const struct card *cards,
 
 static tutti_status agree(tutti_comm *comm, struct accord *accord, struct tutti_error *error)
 {
-    struct card cards[TUTTI_NODE_RANKS];
-    struct card mine = card_of(comm);
+    struct profile profiles[TUTTI_NODE_RANKS];
+    struct profile mine = profile_of(comm);
     int ranks = tutti_mesh_ranks(comm->mesh);
-    TUTTI_TRY(tutti_mesh_exchange(comm->mesh, TUTTI_TOPIC_INIT, &mine, cards, sizeof mine, -1, NULL,
-                                  error));
+    TUTTI_TRY(tutti_mesh_exchange(comm->mesh, TUTTI_TOPIC_INIT, &mine, profiles, sizeof mine, -1,
+                                  NULL, error));
     for (int rank = 0; rank < ranks; rank++) {
-        TUTTI_TRY(tutti_check_same_backend(tutti_mesh_name(comm->mesh, 0), cards[0].on_gpu,
-                                           tutti_mesh_name(comm->mesh, rank), cards[rank].on_gpu,
+        TUTTI_TRY(tutti_check_same_backend(tutti_mesh_name(comm->mesh, 0), profiles[0].on_gpu,
+                                           tutti_mesh_name(comm->mesh, rank), profiles[rank].on_gpu,
                                            error));
-        tutti_settings_agree(&comm->settings, &cards[rank].settings);
+        tutti_settings_agree(&comm->settings, &profiles[rank].settings);
     }
     *accord = (struct accord){TUTTI_BLOCK_LIMIT, true, true, TUTTI_PATH_SELF};
     for (int rank = 0; rank < ranks; rank++) {
-        uint32_t sharers = sharers_of(cards, ranks, rank);
+        uint32_t sharers = sharers_of(profiles, ranks, rank);
         uint32_t limit =
-            block_limit(&cards[rank], sharers, comm->settings.of[TUTTI_SET_MAX_BLOCKS]);
+            block_limit(&profiles[rank], sharers, comm->settings.of[TUTTI_SET_MAX_BLOCKS]);
         accord->max_blocks = limit < accord->max_blocks ? limit : accord->max_blocks;
-        accord->all_have_multicast &= cards[rank].has_multicast != 0;
+        accord->all_have_multicast &= profiles[rank].has_multicast != 0;
         accord->gpus_differ &= sharers == 1;
     }
-    return mine.on_gpu ? agree_on_path(comm, cards, &accord->worst_path, error) : TUTTI_OK;
+    return mine.on_gpu ? agree_on_path(comm, profiles, &accord->worst_path, error) : TUTTI_OK;
 }
 
 /* A machine has few multicast objects, and between two GPUs one saves nothing. A relay has no
@@ -139,16 +139,16 @@ static bool wants_multicast(const tutti_comm *comm, struct accord accord)
 }
 
 /* Where nothing is known of the path, peer access suggests NVLink. */
-static enum tutti_link link_of(const tutti_comm *comm, struct accord accord)
+static enum tutti_interconnect link_of(const tutti_comm *comm, struct accord accord)
 {
     if (!tutti_device_is_gpu(comm->device)) {
-        return TUTTI_LINK_HOST;
+        return TUTTI_OVER_HOST;
     }
     if (tutti_heaps_are_on_host(&comm->heaps) || accord.worst_path > TUTTI_PATH_NVLINK) {
-        return TUTTI_LINK_PCIE;
+        return TUTTI_OVER_PCIE;
     }
-    return accord.worst_path == TUTTI_PATH_SELF && !accord.gpus_differ ? TUTTI_LINK_ONE_GPU
-                                                                       : TUTTI_LINK_NVLINK;
+    return accord.worst_path == TUTTI_PATH_SELF && !accord.gpus_differ ? TUTTI_OVER_ONE_GPU
+                                                                       : TUTTI_OVER_NVLINK;
 }
 
 static tutti_status start_multicast(tutti_comm *comm, struct tutti_error *error)

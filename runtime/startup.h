@@ -1,7 +1,7 @@
 /* The collective part of making a communicator, by create, split or shrink alike. */
 #pragma once
 
-#include "runtime/kin.h"
+#include "runtime/across/kin.h"
 
 /* The communicator has its invitation, rank, ranks and config. It also has its settings and device
  * unless `trouble` says why not: the rank then still meets its peers, in order to tell them. */

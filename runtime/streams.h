@@ -3,7 +3,8 @@
 
 #include <stdbool.h>
 
-#include "runtime/batch.h"
+#include "base/error.h"
+#include "runtime/request.h"
 
 /* Fails if joining them would spoil a graph capture, or draw a stream into one. */
 TUTTI_MUST_CHECK tutti_status tutti_streams_check(struct tutti_batch batch,

@@ -50,8 +50,9 @@ static bool view(const struct tutti_windows *windows, struct tutti_buffer buffer
     return true;
 }
 
-void tutti_windows_view(struct tutti_windows *windows, const struct tutti_request *request,
-                        struct tutti_work *work)
+/* Gives a work its views, or takes its offer to go direct back. */
+static void add_views(struct tutti_windows *windows, const struct tutti_request *request,
+                      struct tutti_work *work)
 {
     bool two_hops = tutti_route_has_two_hops(&work->route);
     bool reduces = work->op != TUTTI_NO_OP;
@@ -78,6 +79,17 @@ void tutti_windows_view(struct tutti_windows *windows, const struct tutti_reques
         work->input_view = input;
         work->output_view = output;
     }
+}
+
+struct tutti_work tutti_windows_plan(struct tutti_windows *windows,
+                                     const struct tutti_planner *planner,
+                                     const struct tutti_request *request)
+{
+    struct tutti_work work = tutti_plan(planner, request);
+    if (work.offers_direct) {
+        add_views(windows, request, &work);
+    }
+    return work;
 }
 
 void tutti_window_unshare(struct tutti_window *window)
@@ -126,31 +138,41 @@ static tutti_status find_place(struct tutti_windows *windows, const struct tutti
 }
 
 tutti_status tutti_windows_find(struct tutti_windows *windows, const struct tutti_window *window,
-                                bool retires, void **memory, struct tutti_error *error)
+                                void **memory, struct tutti_error *error)
 {
     struct tutti_window **place;
     pthread_mutex_lock(&windows->lock);
     tutti_status status = find_place(windows, window, &place, error);
-    struct tutti_window *found = *place;
     if (status == TUTTI_OK) {
-        *memory = found->buffer.start;
-        *place = retires ? found->next : found;
+        *memory = window->buffer.start;
     }
     pthread_mutex_unlock(&windows->lock);
-    if (status == TUTTI_OK && retires) {
-        windows->retiring++;
-        found->windows = windows;
-        found->retirement.attempt = retire;
-        tutti_reaper_add(&found->retirement);
-    }
     return status;
+}
+
+tutti_status tutti_windows_retire(struct tutti_windows *windows, struct tutti_window *window,
+                                  struct tutti_error *error)
+{
+    struct tutti_window **place;
+    pthread_mutex_lock(&windows->lock);
+    tutti_status status = find_place(windows, window, &place, error);
+    if (status == TUTTI_OK) {
+        *place = window->next;
+    }
+    pthread_mutex_unlock(&windows->lock);
+    TUTTI_TRY(status);
+    windows->retiring++;
+    window->windows = windows;
+    window->retirement.attempt = retire;
+    tutti_reaper_add(&window->retirement);
+    return TUTTI_OK;
 }
 
 static tutti_status aim(const struct tutti_request *put, bool is_own, char **target,
                         struct tutti_error *error)
 {
     const struct tutti_window *window = put->window;
-    const struct tutti_share *peer = &window->peers[put->root];
+    const struct tutti_share *peer = &window->peers[put->peer];
     uint64_t bytes = is_own ? window->buffer.bytes : peer->bytes;
     if (window->number == 0) {
         return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
@@ -162,7 +184,7 @@ static tutti_status aim(const struct tutti_request *put, bool is_own, char **tar
         return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
                           "offset is %" PRIu64 " and the size %" PRIu64
                           " bytes, expected both within the %" PRIu64 " bytes of rank %d's window",
-                          put->offset, put->input.bytes, bytes, put->root);
+                          put->offset, put->input.bytes, bytes, put->peer);
     }
     *target = (is_own ? window->buffer.start : peer->address) + put->offset;
     return TUTTI_OK;

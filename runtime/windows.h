@@ -5,6 +5,7 @@
 
 #include "ipc/multicast.h"
 #include "ipc/share.h"
+#include "runtime/plan.h"
 #include "runtime/queue.h"
 #include "runtime/reaper.h"
 #include "runtime/request.h"
@@ -24,20 +25,24 @@ struct tutti_window {
     uint64_t number; /* the same on all ranks; 0 if its memory is staged */
     struct tutti_share peers[TUTTI_NODE_RANKS];
     struct tutti_multicast multicast;
-    struct tutti_block *bases; /* for a tutti_view */
+    struct tutti_lot *bases; /* for a tutti_view */
     struct tutti_window *next;
 };
 
 void tutti_windows_add(struct tutti_windows *windows, struct tutti_window *window);
 
-/* Gives a work that may go direct its views, or takes that offer back. */
-void tutti_windows_view(struct tutti_windows *windows, const struct tutti_request *request,
-                        struct tutti_work *work);
+/* The work of a collective on one node, with its buffers' windows if it may go direct. */
+struct tutti_work tutti_windows_plan(struct tutti_windows *windows,
+                                     const struct tutti_planner *planner,
+                                     const struct tutti_request *request);
 
-/* Fails if it is not one of these windows. With `retires`, it is then handed to the reaper. */
+/* Both fail if it is not one of these windows. The second hands it to the reaper. */
 TUTTI_MUST_CHECK tutti_status tutti_windows_find(struct tutti_windows *windows,
-                                                 const struct tutti_window *window, bool retires,
-                                                 void **memory, struct tutti_error *error);
+                                                 const struct tutti_window *window, void **memory,
+                                                 struct tutti_error *error);
+TUTTI_MUST_CHECK tutti_status tutti_windows_retire(struct tutti_windows *windows,
+                                                   struct tutti_window *window,
+                                                   struct tutti_error *error);
 
 /* Where a put goes, in a peer's window or, if `is_own`, in this rank's. */
 TUTTI_MUST_CHECK tutti_status tutti_windows_aim(struct tutti_windows *windows,

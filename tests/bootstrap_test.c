@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "multinode/invitation.h"
+#include "multinode/meeting/invitation.h"
 #include "tests/support/memory.h"
 
 static void sum_body(struct rank *rank)

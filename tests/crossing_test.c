@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "kernels/route.h"
-#include "runtime/crossing.h"
+#include "runtime/across/crossing.h"
 #include "tests/support/job.h"
 
 enum {

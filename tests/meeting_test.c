@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "base/settings.h"
-#include "multinode/invitation.h"
-#include "multinode/nic.h"
+#include "multinode/bridge/nic.h"
+#include "multinode/meeting/invitation.h"
 #include "tests/support/memory.h"
 #include "tests/support/network.h"
 

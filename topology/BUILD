@@ -2,10 +2,7 @@ load("//tools/bazel:c.bzl", "tutti_library")
 
 tutti_library(
     name = "topology",
-    srcs = glob(
-        ["*.c"],
-        exclude = ["*_test.c"],
-    ) + ["sources.h"],
+    srcs = glob(["*.c"]) + ["sources.h"],
     hdrs = ["machine.h"],
     linkopts = ["-Wl,--wrap=arc4random_buf"],
     visibility = [

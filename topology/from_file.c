@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/system.h"
 #include "topology/sources.h"
 
 enum {
@@ -173,3 +174,17 @@ tutti_status tutti_source_file(struct tutti_machine *machine, const char *path,
     fclose(file);
     return status == TUTTI_OK ? TUTTI_OK : tutti_error_explain(error, "%s:%lu", path, line);
 }
+
+/* Expat salts its hash tables with this, which would be the one function that needs glibc 2.36.
+ * The linker gives its calls to the one here. */
+// NOLINTBEGIN(bugprone-reserved-identifier)
+void __wrap_arc4random_buf(void *bytes, size_t count);
+
+void __wrap_arc4random_buf(void *bytes, size_t count)
+{
+    struct tutti_error error;
+    if (tutti_random(bytes, count, &error) != TUTTI_OK) {
+        memset(bytes, 1, count);
+    }
+}
+// NOLINTEND(bugprone-reserved-identifier)

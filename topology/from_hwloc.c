@@ -3,6 +3,7 @@
 #include <hwloc.h>
 #include <string.h>
 
+#include "base/library.h"
 #include "base/system.h"
 #include "topology/sources.h"
 

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/system.h"
 #include "topology/sources.h"
 
 static const char *attribute(const char **attributes, const char *name)
@@ -186,17 +185,3 @@ void tutti_nccl_reader_close(struct tutti_nccl_reader *reader, const char *eleme
         }
     }
 }
-
-/* Expat salts its hash tables with this, which would be the one function that needs glibc 2.36.
- * The linker gives its calls to the one here. */
-// NOLINTBEGIN(bugprone-reserved-identifier)
-void __wrap_arc4random_buf(void *bytes, size_t count);
-
-void __wrap_arc4random_buf(void *bytes, size_t count)
-{
-    struct tutti_error error;
-    if (tutti_random(bytes, count, &error) != TUTTI_OK) {
-        memset(bytes, 1, count);
-    }
-}
-// NOLINTEND(bugprone-reserved-identifier)

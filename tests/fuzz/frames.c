@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "multinode/roll.h"
+#include "multinode/meeting/roll.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -13,6 +13,7 @@
 #include <cmocka.h>
 
 #include "base/cuda.h"
+#include "base/library.h"
 #include "base/system.h"
 #include "tutti.h"
 

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/descriptors.h"
 #include "tests/support/job.h"
 
 static int hosts[NETWORK_HOSTS];

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tools/bench/machine.h"
+#include "tools/bench/backend.h"
 #include "tools/bench/measure.h"
 #include "tools/bench/report.h"
 #include "tools/bench/sweep.h"
@@ -20,13 +20,13 @@ struct run {
 static void look_at_machine(const void *run, int rank)
 {
     (void)rank;
-    machine_describe(((const struct run *)run)->board);
+    backend_describe(((const struct run *)run)->board);
 }
 
 bool bench_survey(struct board *board, double seconds, int log)
 {
-    return crew_run(&board->crew,
-                    (struct errand){1, look_at_machine, &(struct run){NULL, board}, seconds, log});
+    return crew_run(&board->crew, (struct crew_job){1, look_at_machine, &(struct run){NULL, board},
+                                                    seconds, log});
 }
 
 static void run_rank(const void *context, int rank)
@@ -44,8 +44,8 @@ static void run_rank(const void *context, int rank)
 bool bench_run(const struct agenda *agenda, struct board *board, double seconds, int log)
 {
     agenda_list_cases(agenda, board);
-    return crew_run(&board->crew, (struct errand){agenda->ranks, run_rank,
-                                                  &(struct run){agenda, board}, seconds, log});
+    return crew_run(&board->crew, (struct crew_job){agenda->ranks, run_rank,
+                                                    &(struct run){agenda, board}, seconds, log});
 }
 
 static void require(bool succeeded)

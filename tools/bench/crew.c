@@ -27,7 +27,7 @@ static void handle_interrupts(void (*handler)(int))
     sigaction(SIGTERM, &action, NULL);
 }
 
-static pid_t start(const struct errand *errand, int rank)
+static pid_t start(const struct crew_job *job, int rank)
 {
     pid_t child = fork();
     if (child < 0) {
@@ -36,37 +36,36 @@ static pid_t start(const struct errand *errand, int rank)
     if (child == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         handle_interrupts(SIG_DFL);
-        if (errand->log != STDERR_FILENO) {
-            dup2(errand->log, STDOUT_FILENO);
-            dup2(errand->log, STDERR_FILENO);
+        if (job->log != STDERR_FILENO) {
+            dup2(job->log, STDOUT_FILENO);
+            dup2(job->log, STDERR_FILENO);
         }
-        errand->body(errand->context, rank);
+        job->body(job->context, rank);
         exit(0);
     }
     return child;
 }
 
 /* Sets the children that have ended to 0. */
-static bool await_all(const struct errand *errand, pid_t *children)
+static bool await_all(const struct crew_job *job, pid_t *children)
 {
-    double deadline = tutti_seconds() + errand->seconds;
-    for (int left = errand->ranks; left > 0; tutti_sleep(0.01)) {
-        for (int rank = 0; rank < errand->ranks; rank++) {
+    double deadline = tutti_seconds() + job->seconds;
+    for (int left = job->ranks; left > 0; tutti_sleep(0.01)) {
+        for (int rank = 0; rank < job->ranks; rank++) {
             int status = 0;
             if (children[rank] > 0 && waitpid(children[rank], &status, WNOHANG) != 0) {
                 children[rank] = 0;
                 left--;
             }
             if (WIFSIGNALED(status)) {
-                dprintf(errand->log, "tutti: rank %d died: %s\n", rank,
-                        strsignal(WTERMSIG(status)));
+                dprintf(job->log, "tutti: rank %d died: %s\n", rank, strsignal(WTERMSIG(status)));
             }
             if (status != 0 || interrupted) {
                 return false;
             }
         }
         if (left > 0 && tutti_seconds() > deadline) {
-            dprintf(errand->log, "tutti: " CREW_IS_LATE " after %.0f s\n", errand->seconds);
+            dprintf(job->log, "tutti: " CREW_IS_LATE " after %.0f s\n", job->seconds);
             return false;
         }
     }
@@ -89,18 +88,18 @@ static void kill_all(const pid_t *children, int count)
     }
 }
 
-bool crew_run(struct crew *crew, struct errand errand)
+bool crew_run(struct crew *crew, struct crew_job job)
 {
     pid_t children[TUTTI_NODE_RANKS];
-    *crew = (struct crew){.size = errand.ranks};
+    *crew = (struct crew){.size = job.ranks};
     handle_interrupts(note_interrupt);
     signal(SIGCHLD, SIG_DFL); /* if it came ignored, there would be no status to wait for */
     fflush(NULL);
-    for (int rank = 0; rank < errand.ranks; rank++) {
-        children[rank] = start(&errand, rank);
+    for (int rank = 0; rank < job.ranks; rank++) {
+        children[rank] = start(&job, rank);
     }
-    bool succeeded = await_all(&errand, children);
-    kill_all(children, errand.ranks);
+    bool succeeded = await_all(&job, children);
+    kill_all(children, job.ranks);
     if (interrupted) {
         die(EXIT_FAILURE, "the run was interrupted");
     }

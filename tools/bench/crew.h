@@ -16,7 +16,7 @@ struct crew {
     double values[TUTTI_NODE_RANKS];
 };
 
-struct errand {
+struct crew_job {
     int ranks;
     void (*body)(const void *context, int rank);
     const void *context;
@@ -26,7 +26,7 @@ struct errand {
 
 /* Returns false if one of them fails or is late, and leaves the cause in the log. The others are
  * then killed. From the first call on, SIGINT and SIGTERM end this process by way of exit(3). */
-bool crew_run(struct crew *crew, struct errand errand);
+bool crew_run(struct crew *crew, struct crew_job job);
 
 void crew_barrier(struct crew *crew);
 

@@ -67,7 +67,7 @@ static const char *advance(struct cursor *cursor, size_t *bytes)
     return start;
 }
 
-void data_fill(const struct data *data, const struct machine *machine, int rank, char *input,
+void data_fill(const struct data *data, const struct backend *backend, int rank, char *input,
                size_t bytes)
 {
     struct cursor cursor = cursor_at(data, data->inputs, phase_of(rank));
@@ -75,21 +75,21 @@ void data_fill(const struct data *data, const struct machine *machine, int rank,
         size_t part = bytes - done < STAGE_BYTES ? bytes - done : STAGE_BYTES;
         for (size_t at = 0, run; (run = part - at) > 0; at += run) {
             const char *source = advance(&cursor, &run);
-            memcpy(machine->stage + at, source, run);
+            memcpy(backend->stage + at, source, run);
         }
-        machine_copy(machine, input + done, machine->stage, part);
+        backend_copy(backend, input + done, backend->stage, part);
     }
 }
 
-static bool matches(const struct machine *machine, struct cursor cursor, const char *output,
+static bool matches(const struct backend *backend, struct cursor cursor, const char *output,
                     size_t bytes)
 {
     for (size_t done = 0; done < bytes; done += STAGE_BYTES) {
         size_t part = bytes - done < STAGE_BYTES ? bytes - done : STAGE_BYTES;
-        machine_copy(machine, machine->stage, output + done, part);
+        backend_copy(backend, backend->stage, output + done, part);
         for (size_t at = 0, run; (run = part - at) > 0; at += run) {
             const char *expected = advance(&cursor, &run);
-            if (memcmp(machine->stage + at, expected, run) != 0) {
+            if (memcmp(backend->stage + at, expected, run) != 0) {
                 return false;
             }
         }
@@ -112,7 +112,7 @@ static struct cursor expected_of(const struct data *data, const struct library *
                 : cursor_at(data, data->inputs, phase_of(sender) + first);
 }
 
-void data_check(const struct data *data, const struct machine *machine,
+void data_check(const struct data *data, const struct backend *backend,
                 const struct library *library, const struct bench_case *call, const char *output)
 {
     enum collective collective = call->collective;
@@ -122,7 +122,7 @@ void data_check(const struct data *data, const struct machine *machine,
         return;
     }
     for (int piece = 0; piece < (gathers ? library->ranks : 1); piece++) {
-        if (!matches(machine, expected_of(data, library, call, piece), output + piece * bytes,
+        if (!matches(backend, expected_of(data, library, call, piece), output + piece * bytes,
                      bytes)) {
             die(EXIT_FAILURE, "wrong result on rank %d: %s of %zu bytes of %s, by %s",
                 library->rank, collective_names[collective], call->bytes,

@@ -5,8 +5,8 @@
  */
 #pragma once
 
+#include "tools/bench/backend.h"
 #include "tools/bench/library.h"
-#include "tools/bench/machine.h"
 
 enum {
     PERIOD = 65521
@@ -20,9 +20,9 @@ struct data {
 
 void data_make(struct data *data, enum element element, int ranks);
 
-void data_fill(const struct data *data, const struct machine *machine, int rank, char *input,
+void data_fill(const struct data *data, const struct backend *backend, int rank, char *input,
                size_t bytes);
 
 /* Ends the process if the output is wrong. */
-void data_check(const struct data *data, const struct machine *machine,
+void data_check(const struct data *data, const struct backend *backend,
                 const struct library *library, const struct bench_case *call, const char *output);

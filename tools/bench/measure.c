@@ -19,7 +19,7 @@ struct rank {
     struct board *board;
     int number;
     size_t buffer_bytes;
-    struct machine machine;
+    struct backend backend;
     struct library libraries[LIBRARY_LIMIT];
     struct data data;
 };
@@ -49,13 +49,13 @@ static void start_library(struct rank *rank, int index, char *input, char *outpu
         LIBRARY_CALL(library, ncclGetUniqueId, &board->id);
     }
     barrier(rank);
-    double free_bytes = highest(rank, (double)machine_free_bytes(&rank->machine));
+    double free_bytes = highest(rank, (double)backend_free_bytes(&rank->backend));
     double start = tutti_seconds();
     LIBRARY_CALL(library, ncclCommInitRank, &library->comm, ranks, board->id, rank->number);
-    library_issue(library, &first, 0, rank->machine.stream);
-    machine_synchronize(&rank->machine);
+    library_issue(library, &first, 0, rank->backend.stream);
+    backend_synchronize(&rank->backend);
     double seconds = highest(rank, tutti_seconds() - start);
-    free_bytes -= highest(rank, (double)machine_free_bytes(&rank->machine));
+    free_bytes -= highest(rank, (double)backend_free_bytes(&rank->backend));
     if (rank->number == 0) {
         int sharers = board->gpus > 0 ? (ranks + board->gpus - 1) / board->gpus : 1;
         board->init_milliseconds[index] = seconds * 1e3;
@@ -72,7 +72,7 @@ static void issue(const struct rank *rank, const struct library *library,
                   const struct bench_case *call, int times)
 {
     for (int time = 0; time < times; time++) {
-        library_issue(library, call, offset_of(rank, call->element), rank->machine.stream);
+        library_issue(library, call, offset_of(rank, call->element), rank->backend.stream);
     }
 }
 
@@ -83,15 +83,15 @@ static double time_calls(struct rank *rank, const struct library *library,
 {
     barrier(rank);
     if (graph != NULL) {
-        machine_replay(&rank->machine, graph);
-        machine_start_clock(&rank->machine);
-        machine_replay(&rank->machine, graph);
+        backend_replay(&rank->backend, graph);
+        backend_start_clock(&rank->backend);
+        backend_replay(&rank->backend, graph);
     } else {
         issue(rank, library, call, 1);
-        machine_start_clock(&rank->machine);
+        backend_start_clock(&rank->backend);
         issue(rank, library, call, calls);
     }
-    return highest(rank, machine_stop_clock(&rank->machine)) / calls;
+    return highest(rank, backend_stop_clock(&rank->backend)) / calls;
 }
 
 static int compare_times(const void *a, const void *b)
@@ -108,15 +108,15 @@ static double measure(struct rank *rank, const struct library *library,
     CUgraphExec graph = NULL;
     double times[TRIALS];
     if (mode == IN_GRAPH) {
-        machine_begin_capture(&rank->machine);
+        backend_begin_capture(&rank->backend);
         issue(rank, library, call, calls);
-        graph = machine_end_capture(&rank->machine);
+        graph = backend_end_capture(&rank->backend);
     }
-    machine_poison(&rank->machine, output, call->bytes);
+    backend_poison(&rank->backend, output, call->bytes);
     for (int trial = 0; trial < TRIALS; trial++) {
         times[trial] = time_calls(rank, library, call, graph, calls);
     }
-    data_check(&rank->data, &rank->machine, library, call, output);
+    data_check(&rank->data, &rank->backend, library, call, output);
     if (graph != NULL) {
         tutti_cuda.cuGraphExecDestroy(graph);
     }
@@ -145,7 +145,7 @@ static void change_data(struct rank *rank, enum element element)
     size_t offset = offset_of(rank, element);
     data_make(&rank->data, element, rank->agenda->ranks);
     for (int index = 0; index < (rank->agenda->windows ? rank->agenda->libraries : 1); index++) {
-        data_fill(&rank->data, &rank->machine, rank->number, rank->libraries[index].input + offset,
+        data_fill(&rank->data, &rank->backend, rank->number, rank->libraries[index].input + offset,
                   rank->buffer_bytes - offset);
     }
 }
@@ -175,15 +175,15 @@ static void measure_all(struct rank *rank)
 void measure_rank(const struct agenda *agenda, struct board *board, int number)
 {
     static struct rank rank;
-    rank = (struct rank){agenda, board, number, .machine = machine_open(board, number)};
+    rank = (struct rank){agenda, board, number, .backend = backend_open(board, number)};
     for (int index = 0; index < board->case_count; index++) {
         size_t bytes = tutti_round_up(board->cases[index].bytes + offset_of(&rank, FLOAT32), 4096);
         rank.buffer_bytes = bytes > rank.buffer_bytes ? bytes : rank.buffer_bytes;
     }
     size_t plain_bytes = agenda->windows ? 4096 : rank.buffer_bytes;
-    char *input = machine_allocate(&rank.machine, plain_bytes);
-    char *output = machine_allocate(&rank.machine, plain_bytes);
-    machine_poison(&rank.machine, input, plain_bytes);
+    char *input = backend_allocate(&rank.backend, plain_bytes);
+    char *output = backend_allocate(&rank.backend, plain_bytes);
+    backend_poison(&rank.backend, input, plain_bytes);
     for (int index = 0; index < agenda->libraries; index++) {
         struct library *library = &rank.libraries[index];
         start_library(&rank, index, input, output);
@@ -200,7 +200,7 @@ void measure_rank(const struct agenda *agenda, struct board *board, int number)
         LIBRARY_CALL(&rank.libraries[index], ncclCommDestroy, rank.libraries[index].comm);
         library_free_windows(&rank.libraries[index]);
     }
-    machine_free(&rank.machine, input);
-    machine_free(&rank.machine, output);
-    machine_close(&rank.machine);
+    backend_free(&rank.backend, input);
+    backend_free(&rank.backend, output);
+    backend_close(&rank.backend);
 }

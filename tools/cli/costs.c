@@ -17,8 +17,8 @@ static const char usage[] =
 static void print_constants(void)
 {
     puts("| link | packet | staged | direct | figures |\n|---|---|---|---|---|");
-    for (const struct tutti_costs *costs = tutti_link_costs; costs < tutti_link_costs + TUTTI_LINKS;
-         costs++) {
+    for (const struct tutti_costs *costs = tutti_link_costs;
+         costs < tutti_link_costs + TUTTI_INTERCONNECTS; costs++) {
         printf("| %s%s", costs->name, costs->is_shared ? ", for all ranks together" : "");
         for (int protocol = 0; protocol < TUTTI_COSTED_PROTOCOLS; protocol++) {
             const struct tutti_tariff *tariff = &costs->of[protocol];
@@ -33,7 +33,7 @@ static void print_size(uint64_t bytes)
     printf(bytes < 1024 ? "%" PRIu64 : "%" PRIu64 "K", bytes < 1024 ? bytes : bytes >> 10);
 }
 
-static void print_thresholds(const struct tutti_settings *settings, enum tutti_link link,
+static void print_thresholds(const struct tutti_settings *settings, enum tutti_interconnect link,
                              uint32_t ranks)
 {
     struct tutti_world world = {.heap_bytes = (uint32_t)settings->of[TUTTI_SET_HEAP_BYTES],
@@ -71,7 +71,7 @@ int costs_command(int argc, char **argv)
     puts("\nThe largest all-reduce, of the powers of two, that goes in one hop, and that goes in "
          "packets.\n");
     puts("| link | 2 ranks | 4 ranks | 8 ranks |\n|---|---|---|---|");
-    for (int link = 0; link < TUTTI_LINKS; link++) {
+    for (int link = 0; link < TUTTI_INTERCONNECTS; link++) {
         printf("| %s |", tutti_link_costs[link].name);
         for (uint32_t ranks = 2; ranks <= 8; ranks *= 2) {
             putchar(' ');

@@ -20,10 +20,4 @@ void check_settings(struct findings *findings);
 /* Unsets the variables that check_settings objects to, so that no other check trips over them. */
 void forget_bad_settings(void);
 
-/* A bad value gives the default. */
-int64_t setting_value(enum tutti_setting setting);
-
-/* Of a setting's two names, the one that is in force. */
-const char *setting_name(enum tutti_setting setting);
-
 extern const char memlock_remedy[];

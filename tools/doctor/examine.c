@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/descriptors.h"
 #include "base/system.h"
 #include "tools/common/support.h"
 #include "tools/doctor/checks.h"

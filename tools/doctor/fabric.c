@@ -1,5 +1,6 @@
 /* Whether the fabric manager has registered each GPU, as NVML tells it. This needs no CUDA, which
  * does not start on a machine whose fabric is down. */
+#include "base/library.h"
 #include "base/nvml.h"
 #include "base/system.h"
 #include "tools/doctor/checks.h"

@@ -52,7 +52,7 @@ static bool start_driver(struct findings *findings)
     findings_begin(findings, "driver", "starting the CUDA driver");
     if (tutti_cuda_load(&wanted, &error) != TUTTI_OK) {
         findings_problem(findings, driver_remedy(&error), "%s", error.text);
-    } else if (setting_value(TUTTI_SET_BACKEND) == TUTTI_BACKEND_HOST) {
+    } else if (tutti_setting_value(TUTTI_SET_BACKEND) == TUTTI_BACKEND_HOST) {
         findings_note(findings, "To use GPUs, unset TUTTI_BACKEND.",
                       "TUTTI_BACKEND is host, so no GPU is used or checked");
     } else if (!wanted) {

@@ -111,12 +111,12 @@ void check_multicast(struct findings *findings, const struct gpu *gpus, int coun
                       "It takes NVSwitches and Hopper or newer GPUs. If the machine has those, "
                       "restart nvidia-fabricmanager.",
                       "the GPUs do not offer it, so collectives use plain stores");
-    } else if (setting_value(TUTTI_SET_MULTICAST) == 0) {
+    } else if (tutti_setting_value(TUTTI_SET_MULTICAST) == 0) {
         findings_note(findings, "Unset it, unless multicast is known to be broken.",
-                      "%s is 0, so it is not used", setting_name(TUTTI_SET_MULTICAST));
-    } else if (setting_value(TUTTI_SET_P2P_DISABLE)) {
+                      "%s is 0, so it is not used", tutti_setting_name(TUTTI_SET_MULTICAST));
+    } else if (tutti_setting_value(TUTTI_SET_P2P_DISABLE)) {
         findings_note(findings, "Unset it, unless peer access is known to be broken.",
-                      "%s is set, so it is not used", setting_name(TUTTI_SET_P2P_DISABLE));
+                      "%s is set, so it is not used", tutti_setting_name(TUTTI_SET_P2P_DISABLE));
     } else {
         try_multicast(findings, &trial);
     }

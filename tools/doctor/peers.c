@@ -1,4 +1,5 @@
 /* Peer access, by writes that are read back. The driver can grant access that does not work. */
+#include "base/descriptors.h"
 #include "base/system.h"
 #include "tools/doctor/checks.h"
 #include "tools/doctor/gpus.h"
@@ -143,10 +144,10 @@ void check_peers(struct findings *findings, const struct gpu *gpus, int count)
 {
     struct tally tallies[OUTCOMES] = {0};
     findings_begin(findings, "peer access", "reading the settings");
-    if (setting_value(TUTTI_SET_P2P_DISABLE)) {
+    if (tutti_setting_value(TUTTI_SET_P2P_DISABLE)) {
         findings_note(findings, "Unset it, unless peer access is known to be broken.",
                       "%s is set, so ranks talk through host memory",
-                      setting_name(TUTTI_SET_P2P_DISABLE));
+                      tutti_setting_name(TUTTI_SET_P2P_DISABLE));
         return;
     }
     for (int writer = 0; writer < count; writer++) {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/system.h"
-#include "multinode/nic.h"
+#include "multinode/bridge/nic.h"
 #include "tools/doctor/checks.h"
 
 enum {
@@ -75,7 +75,7 @@ static void survey_device(struct findings *findings, struct survey *survey,
 
 static tutti_status pin_depot(const struct tutti_nic_port *port, struct tutti_error *error)
 {
-    size_t bytes = (size_t)setting_value(TUTTI_SET_DEPOT_BYTES);
+    size_t bytes = (size_t)tutti_setting_value(TUTTI_SET_DEPOT_BYTES);
     struct ibv_mr *region = NULL;
     void *depot = tutti_allocate_pages(bytes);
     tutti_status status = depot != NULL ? tutti_nic_register(port, depot, bytes, -1, &region, error)
@@ -124,7 +124,7 @@ static void report_none(struct findings *findings, const char *cause)
     const char *list = tutti_setting_text(TUTTI_SET_RDMA_DEVICES);
     if (list != NULL) {
         findings_problem(findings, choice_remedy, "%s is %s, but nodes would talk by TCP: %s",
-                         setting_name(TUTTI_SET_RDMA_DEVICES), list, cause);
+                         tutti_setting_name(TUTTI_SET_RDMA_DEVICES), list, cause);
     } else {
         findings_note(findings, absent_remedy, "nodes talk by TCP: %s", cause);
     }
@@ -155,9 +155,10 @@ void check_rdma(struct findings *findings)
 {
     struct tutti_error error;
     findings_begin(findings, "RDMA", "listing the devices");
-    if (setting_value(TUTTI_SET_RDMA_DISABLE)) {
+    if (tutti_setting_value(TUTTI_SET_RDMA_DISABLE)) {
         findings_note(findings, "To use InfiniBand or RoCE, unset it.",
-                      "%s is set, so nodes talk by TCP", setting_name(TUTTI_SET_RDMA_DISABLE));
+                      "%s is set, so nodes talk by TCP",
+                      tutti_setting_name(TUTTI_SET_RDMA_DISABLE));
     } else if (tutti_verbs_load(&error) != TUTTI_OK) {
         report_none(findings, error.text);
     } else {

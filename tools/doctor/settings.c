@@ -9,22 +9,6 @@
 
 static const char value_remedy[] = "Correct or unset it; tutti settings lists the values.";
 
-int64_t setting_value(enum tutti_setting setting)
-{
-    struct tutti_error ignored;
-    int64_t value;
-    return tutti_setting_number(setting, &value, &ignored) == TUTTI_OK
-               ? value
-               : tutti_setting_table[setting].preset;
-}
-
-const char *setting_name(enum tutti_setting setting)
-{
-    const struct tutti_setting_entry *entry = &tutti_setting_table[setting];
-    const char *own = getenv(entry->name);
-    return entry->alias == NULL || (own != NULL && own[0] != '\0') ? entry->name : entry->alias;
-}
-
 void forget_bad_settings(void)
 {
     struct tutti_error error;
@@ -32,7 +16,7 @@ void forget_bad_settings(void)
     for (int setting = 0; setting < TUTTI_SETTINGS; setting++) {
         /* One name can hide a bad value under the other. */
         while (tutti_setting_number(setting, &value, &error) != TUTTI_OK) {
-            unsetenv(setting_name(setting));
+            unsetenv(tutti_setting_name(setting));
         }
     }
 }
@@ -61,7 +45,7 @@ static void check_values(struct findings *findings)
         if (tutti_setting_number(setting, &value, &error) != TUTTI_OK) {
             findings_problem(findings, value_remedy, "%s", error.text);
         } else {
-            list_append(valid, sizeof valid, "%s=%s", setting_name(setting), text);
+            list_append(valid, sizeof valid, "%s=%s", tutti_setting_name(setting), text);
         }
         check_alias(findings, setting);
     }
@@ -98,7 +82,7 @@ static void check_names(struct findings *findings)
 static void check_topology_file(struct findings *findings, const char *file)
 {
     static struct tutti_machine machine;
-    const char *name = setting_name(TUTTI_SET_TOPOLOGY_FILE);
+    const char *name = tutti_setting_name(TUTTI_SET_TOPOLOGY_FILE);
     struct tutti_error error;
     findings_begin(findings, "settings", "reading the file in %s", name);
     if (tutti_machine_read(&machine, file, &error) != TUTTI_OK) {

@@ -9,7 +9,7 @@
 enum {
     /* A framework makes a communicator for each of its groups of ranks, and each pins a depot. */
     AMPLE_DEPOTS = 16,
-    /* Each holds a socket for each neighbour, and up to six for each peer on another node. The
+    /* Each holds a socket for each neighbour, and up to 24 for each peer on another node. The
      * CUDA driver and the program need descriptors too. */
     LEAST_DESCRIPTORS = 256,
     AMPLE_DESCRIPTORS = 4096
@@ -27,7 +27,7 @@ static const char denied_remedy[] =
 
 static void check_zero_copy(struct findings *findings, struct tutti_loop *loop)
 {
-    size_t bytes = (size_t)setting_value(TUTTI_SET_DEPOT_BYTES);
+    size_t bytes = (size_t)tutti_setting_value(TUTTI_SET_DEPOT_BYTES);
     struct tutti_error error;
     void *depot = tutti_allocate_pages(bytes);
     if ((depot == NULL ? TUTTI_FAIL_MEMORY(&error)
@@ -50,14 +50,14 @@ static void check_io_uring(struct findings *findings)
         findings_problem(findings, descriptor_remedy, "%s", error.text);
         return;
     }
-    if (!setting_value(TUTTI_SET_IO_URING)) {
+    if (!tutti_setting_value(TUTTI_SET_IO_URING)) {
         findings_note(findings, "To use io_uring, unset it.", "TUTTI_IO_URING is 0: epoll is used");
     } else if (!tutti_loop_uses_io_uring(loop)) {
         findings_note(findings, denied_remedy, "it is denied or too old: epoll is used");
     } else {
         findings_ok(findings, "an operation completed");
     }
-    if (setting_value(TUTTI_SET_ZERO_COPY)) {
+    if (tutti_setting_value(TUTTI_SET_ZERO_COPY)) {
         check_zero_copy(findings, loop);
     }
     tutti_loop_destroy(loop);
@@ -78,7 +78,7 @@ static bool can_lock(size_t bytes)
 /* It is a problem only where something fails to pin, which the checks of those things find. */
 static void check_memlock(struct findings *findings)
 {
-    size_t depot = (size_t)setting_value(TUTTI_SET_DEPOT_BYTES);
+    size_t depot = (size_t)tutti_setting_value(TUTTI_SET_DEPOT_BYTES);
     struct rlimit limit = {0};
     findings_begin(findings, "memlock", "locking memory");
     getrlimit(RLIMIT_MEMLOCK, &limit);

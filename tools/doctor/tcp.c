@@ -49,7 +49,7 @@ static void check_interfaces(struct findings *findings)
 static void check_meeting_place(struct findings *findings, const char *place)
 {
     const char *remedy = "Set it to the HOST:PORT at which all nodes reach rank 0, or unset it.";
-    const char *name = setting_name(TUTTI_SET_COMM_ID);
+    const char *name = tutti_setting_name(TUTTI_SET_COMM_ID);
     struct tutti_addresses addresses;
     struct tutti_error error;
     findings_begin(findings, "TCP", "looking up the host in %s", name);

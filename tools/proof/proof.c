@@ -106,7 +106,8 @@ static void find_rival(const void *context, int rank)
 
 static void run_alone(const struct run *run, void (*body)(const void *context, int rank))
 {
-    crew_run(&run->proof->board.crew, (struct errand){1, body, run, 2 * FEWEST_SECONDS, run->log});
+    crew_run(&run->proof->board.crew,
+             (struct crew_job){1, body, run, 2 * FEWEST_SECONDS, run->log});
 }
 
 /* Returns false if no job can start. */
@@ -131,16 +132,16 @@ static void try_path(struct run *run, int index)
     const struct path *path = &paths[index];
     struct trial *trial = &proof->trials[index];
     struct trial_order order = {path, trial, &proof->board, proof->stress_seconds};
-    struct errand errand = {proof->agenda.ranks, trial_rank, &order,
-                            allowance(run, TRIALS_END_SECONDS), run->log};
+    struct crew_job job = {proof->agenda.ranks, trial_rank, &order,
+                           allowance(run, TRIALS_END_SECONDS), run->log};
     enum outcome footing = path->needs_previous ? trial[-1].outcome : PASSED;
     begin_stage(run, path->name);
     if ((path->needs_gpu && proof->board.gpus == 0) || footing == NOT_OFFERED) {
         trial->outcome = NOT_OFFERED;
-    } else if (footing != PASSED || errand.seconds < FEWEST_SECONDS) {
+    } else if (footing != PASSED || job.seconds < FEWEST_SECONDS) {
         trial->outcome = NOT_RUN;
-    } else if (!crew_run(&proof->board.crew, errand)) {
-        blame(run, errand.seconds, trial);
+    } else if (!crew_run(&proof->board.crew, job)) {
+        blame(run, job.seconds, trial);
     } else if (path->fallback != NULL && find_in_log(run, path->fallback, trial)) {
         trial->outcome = path->may_fall_back ? NOT_OFFERED : FAILED;
     }

@@ -25,7 +25,7 @@ enum {
 struct rank {
     const struct path *path;
     struct crew *crew;
-    struct machine machine;
+    struct backend backend;
     struct library library;
     tutti_overlap *overlap;
     struct data data;
@@ -54,15 +54,15 @@ static void apply_settings(const struct path *path, bool on_second_node)
 
 static char *make_buffer(const struct rank *rank)
 {
-    return rank->path->buffers == PINNED ? machine_allocate_pinned(BUFFER_BYTES)
-                                         : machine_allocate(&rank->machine, BUFFER_BYTES);
+    return rank->path->buffers == PINNED ? backend_allocate_pinned(BUFFER_BYTES)
+                                         : backend_allocate(&rank->backend, BUFFER_BYTES);
 }
 
 static void join(struct rank *rank, struct board *board, int number)
 {
     struct library *library = &rank->library;
     enum buffers buffers = rank->path->buffers;
-    rank->machine = machine_open(board, number);
+    rank->backend = backend_open(board, number);
     *library = library_open(own_nccl_path(), number, rank->crew->size);
     if (number == 0) {
         LIBRARY_CALL(library, ncclGetUniqueId, &board->id);
@@ -87,10 +87,10 @@ static void gather_overlapped(const struct rank *rank, const struct bench_case *
     size_t size = element_bytes(call->element);
     tutti_chunk chunk;
     NATIVE(rank, tutti_overlap_all_gather, rank->overlap, input, NULL, call->count, 1,
-           library_type(call->element), rank->machine.stream);
+           library_type(call->element), rank->backend.stream);
     for (NATIVE(rank, tutti_overlap_next, rank->overlap, &chunk); chunk.rows > 0;
          NATIVE(rank, tutti_overlap_next, rank->overlap, &chunk)) {
-        machine_queue_copy(&rank->machine, output + chunk.first_row * size, chunk.data,
+        backend_queue_copy(&rank->backend, output + chunk.first_row * size, chunk.data,
                            chunk.rows * size);
     }
 }
@@ -105,9 +105,9 @@ static void issue(const struct rank *rank, const struct bench_case *call, size_t
         gather_overlapped(rank, call, input, library.output);
     } else if (rank->overlap != NULL && call->collective == REDUCE_SCATTER) {
         NATIVE(rank, tutti_overlap_reduce_scatter, rank->overlap, input, library.output,
-               call->count, 1, library_type(call->element), rank->machine.stream);
+               call->count, 1, library_type(call->element), rank->backend.stream);
     } else {
-        library_issue(&library, call, 0, rank->machine.stream);
+        library_issue(&library, call, 0, rank->backend.stream);
         return;
     }
     NATIVE(rank, tutti_overlap_end, rank->overlap, NULL, 0);
@@ -123,24 +123,24 @@ static void dawdle(struct rank *rank)
 static void run_calls(struct rank *rank, const struct bench_case *calls, size_t count,
                       enum mode mode)
 {
-    const struct machine *machine = &rank->machine;
-    machine_poison(machine, rank->library.output, BUFFER_BYTES);
+    const struct backend *backend = &rank->backend;
+    backend_poison(backend, rank->library.output, BUFFER_BYTES);
     if (mode == IN_GRAPH) {
-        machine_begin_capture(machine);
+        backend_begin_capture(backend);
     }
     for (size_t slot = 0; slot < count; slot++) {
         dawdle(rank);
         issue(rank, &calls[slot], slot);
     }
-    CUgraphExec graph = mode == IN_GRAPH ? machine_end_capture(machine) : NULL;
+    CUgraphExec graph = mode == IN_GRAPH ? backend_end_capture(backend) : NULL;
     if (graph != NULL) {
-        machine_replay(machine, graph);
+        backend_replay(backend, graph);
     }
-    machine_synchronize(machine);
+    backend_synchronize(backend);
     library_check(&rank->library, "a call on the GPU",
                   (int)NATIVE_FUNCTION(rank, tutti_comm_status)(rank->library.comm));
     for (size_t slot = 0; slot < count; slot++, rank->calls++) {
-        data_check(&rank->data, machine, &rank->library, &calls[slot],
+        data_check(&rank->data, backend, &rank->library, &calls[slot],
                    rank->library.output + slot * SLOT_BYTES);
     }
     if (graph != NULL) {
@@ -151,7 +151,7 @@ static void run_calls(struct rank *rank, const struct bench_case *calls, size_t 
 static void change_data(struct rank *rank, enum element element)
 {
     data_make(&rank->data, element, rank->library.ranks);
-    data_fill(&rank->data, &rank->machine, rank->library.rank, rank->library.input, BUFFER_BYTES);
+    data_fill(&rank->data, &rank->backend, rank->library.rank, rank->library.input, BUFFER_BYTES);
 }
 
 /* Returns its seconds. */
@@ -174,7 +174,7 @@ static bool is_offered(const struct rank *rank)
 {
     switch (rank->path->need) {
     case PEER_ACCESS:
-        return !rank->machine.on_gpu || !has(rank, TUTTI_HOST_HEAP);
+        return !rank->backend.on_gpu || !has(rank, TUTTI_HOST_HEAP);
     case MULTICAST:
         return has(rank, TUTTI_MULTICAST);
     case RDMA:
@@ -237,7 +237,7 @@ static void stress(struct rank *rank, double seconds)
         for (int slot = 0; slot < BURST; slot++) {
             calls[slot] = draw_call(rank);
         }
-        run_calls(rank, calls, BURST, rank->machine.on_gpu && burst % 4 == 3 ? IN_GRAPH : EAGER);
+        run_calls(rank, calls, BURST, rank->backend.on_gpu && burst % 4 == 3 ? IN_GRAPH : EAGER);
     }
 }
 
@@ -263,5 +263,5 @@ void trial_rank(const void *context, int number)
     crew_barrier(rank.crew);
     LIBRARY_CALL(&rank.library, ncclCommDestroy, rank.library.comm);
     library_free_windows(&rank.library);
-    machine_close(&rank.machine);
+    backend_close(&rank.backend);
 }

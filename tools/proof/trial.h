@@ -28,5 +28,6 @@ struct trial_order {
     double stress_seconds;
 };
 
-/* A body for crew_run, on a trial_order. A wrong result or an error ends the process. */
-void trial_rank(const void *order, int number);
+/* A body for crew_run, whose context is a trial_order. A wrong result or an error ends the process.
+ */
+void trial_rank(const void *context, int number);

@@ -1,7 +1,7 @@
 /* The logbooks of a job's ranks on this machine. */
 #pragma once
 
-#include "runtime/logbook.h"
+#include "runtime/watch/logbook.h"
 
 /* One rank of one communicator. */
 struct member {

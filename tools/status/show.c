@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "runtime/request.h"
+#include "runtime/signature.h"
 #include "tools/common/support.h"
 #include "tools/status/verdict.h"
 

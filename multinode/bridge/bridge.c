@@ -1,0 +1,273 @@
+#include "multinode/bridge/bridge.h"
+
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+
+#include "multinode/bridge/errands.h"
+
+#define HEAD_START 0.5
+#define SPIN_SECONDS 2e-3
+#define YIELD_SECONDS 50e-6 /* all that it spins if cores are short */
+#define SLEEP_SECONDS 0.05  /* when nothing is expected; it must still notice a failed kernel */
+
+struct courier {
+    struct tutti_bridge *bridge;
+    struct tutti_wires wires;
+    struct tutti_errand errand;
+    bool has_messages;
+    pthread_t thread;
+    bool runs;
+    atomic_bool sleeps;
+} __attribute__((aligned(64)));
+
+struct tutti_bridge {
+    struct tutti_bridge_plan plan;
+    struct tutti_lobby lobby;
+    atomic_bool stopping;
+    atomic_bool has_graphs;
+    atomic_llong expected; /* orders that have been launched, but not taken up */
+    uint32_t opened;
+    struct courier couriers[TUTTI_COURIER_LIMIT];
+};
+
+void tutti_bridge_fail(struct tutti_bridge *bridge, const struct tutti_error *cause)
+{
+    if (!tutti_lobby_leave(&bridge->lobby, cause)) {
+        return;
+    }
+    bridge->stopping = true;
+    for (uint32_t index = 0; index < bridge->opened; index++) {
+        tutti_wires_wake(&bridge->couriers[index].wires);
+    }
+    __atomic_compare_exchange_n(&bridge->plan.mailbox->abort, &(uint64_t){0}, TUTTI_BRIDGE_FAILED,
+                                false, __ATOMIC_RELEASE, __ATOMIC_RELAXED);
+}
+
+void tutti_bridge_leave(struct tutti_bridge *bridge, const char *reason)
+{
+    const struct tutti_post *post = &bridge->plan.post;
+    const struct tutti_contact *own = &post->contacts[post->rank];
+    struct tutti_error farewell;
+    tutti_error_set(&farewell, TUTTI_ERROR_REMOTE, TUTTI_RANK_FORMAT " %s", post->rank,
+                    own->process, own->host, reason);
+    tutti_bridge_fail(bridge, &farewell);
+}
+
+/* A cause that comes from a peer is passed on as it is, so that it stays whole however far it goes.
+ */
+static void fail(struct courier *courier, struct tutti_error *failure)
+{
+    struct tutti_bridge *bridge = courier->bridge;
+    const struct tutti_dispute *dispute = &courier->wires.dispute;
+    /* The first courier finds a message's dispute too, and knows which message it is. */
+    bool defers = dispute->peer >= 0 && courier->has_messages && dispute->message == 0;
+    for (double end = tutti_seconds() + HEAD_START;
+         defers && !bridge->stopping && tutti_seconds() < end;) {
+        tutti_sleep(2e-3);
+    }
+    if (dispute->peer >= 0) {
+        bridge->plan.explain(bridge->plan.context, dispute, failure);
+    } else if (failure->status != TUTTI_ERROR_REMOTE && failure->status != TUTTI_ERROR_USAGE &&
+               failure->status != TUTTI_ERROR_TIMEOUT) {
+        tutti_error_explain(failure, "rank %d", bridge->plan.post.rank);
+    }
+    if (!bridge->stopping) {
+        tutti_bridge_fail(bridge, failure);
+        tutti_mesh_raise_alarm(bridge->plan.mesh, failure);
+    }
+}
+
+static void wake(struct courier *courier)
+{
+    if (courier->sleeps) {
+        tutti_wires_wake(&courier->wires);
+    }
+}
+
+static bool has_new_order(const struct courier *courier)
+{
+    const struct tutti_errand *errand = &courier->errand;
+    return __atomic_load_n(&errand->desk->couriers[courier->wires.courier].ticket,
+                           __ATOMIC_SEQ_CST) != errand->ticket;
+}
+
+/* Every order has a part for the first courier, which wakes the others that it has one for. */
+static void take_order(struct courier *courier)
+{
+    struct tutti_errand *errand = &courier->errand;
+    const struct tutti_desk *desk = errand->desk;
+    errand->ticket =
+        __atomic_load_n(&desk->couriers[courier->wires.courier].ticket, __ATOMIC_ACQUIRE);
+    errand->is_active = true;
+    courier->wires.has_moved = true;
+    courier->has_messages = desk->order.signature.low == 0;
+    if (courier->wires.courier == 0) {
+        courier->bridge->expected -= courier->bridge->expected > 0;
+        for (uint32_t index = 1; index < desk->order.couriers; index++) {
+            wake(&courier->bridge->couriers[index]);
+        }
+    }
+    if (courier->has_messages) {
+        tutti_mail_begin(errand);
+    } else {
+        tutti_steps_begin(errand);
+    }
+}
+
+/* How long to wait when nothing has moved for `idle` seconds. It adds a sixteenth to a wait, and at
+ * most 0.1 ms to one of under a second. */
+static double patience(struct courier *courier, double idle)
+{
+    const struct tutti_bridge *bridge = courier->bridge;
+    if (idle < (bridge->plan.spins ? SPIN_SECONDS : YIELD_SECONDS)) {
+        if (!bridge->plan.spins || idle > YIELD_SECONDS) {
+            sched_yield(); /* even with cores enough, the scheduler can put two threads on one */
+        }
+        return 0;
+    }
+    courier->sleeps = !courier->errand.is_active;
+    bool expects = courier->errand.is_active || has_new_order(courier) || idle < 2 * SPIN_SECONDS ||
+                   (courier->wires.courier == 0 && (bridge->expected > 0 || bridge->has_graphs));
+    double most = idle < 1 ? 100e-6 : 1e-3;
+    return !expects ? SLEEP_SECONDS : idle / 16 < most ? idle / 16 : most;
+}
+
+static tutti_status work(struct courier *courier, double *since, struct tutti_error *error)
+{
+    struct tutti_errand *errand = &courier->errand;
+    struct tutti_wires *wires = &courier->wires;
+    wires->has_moved = false;
+    if (!errand->is_active && has_new_order(courier)) {
+        take_order(courier);
+    }
+    if (errand->is_active) {
+        TUTTI_TRY(courier->has_messages ? tutti_mail_advance(errand, error)
+                                        : tutti_steps_advance(errand, error));
+    }
+    double seconds = wires->has_moved ? 0 : patience(courier, tutti_seconds() - *since);
+    TUTTI_TRY(tutti_wires_run(wires, seconds, error));
+    if (seconds > 0) {
+        courier->sleeps = false;
+    }
+    *since = wires->has_moved ? tutti_seconds() : *since;
+    return TUTTI_OK;
+}
+
+static void *run(void *argument)
+{
+    struct courier *courier = argument;
+    struct tutti_bridge *bridge = courier->bridge;
+    struct tutti_error error;
+    double since = 0;
+    prctl(PR_SET_TIMERSLACK, 1000); /* nanoseconds; the default would stretch every nap by 50 us */
+    while (!bridge->stopping) {
+        if (__atomic_load_n(&bridge->plan.mailbox->cause, __ATOMIC_ACQUIRE) != TUTTI_HEALTHY) {
+            bridge->plan.explain(bridge->plan.context, NULL, &error);
+            tutti_bridge_fail(bridge, &error);
+        } else if (work(courier, &since, &error) != TUTTI_OK) {
+            fail(courier, &error);
+            break;
+        }
+    }
+    tutti_wires_cut(&courier->wires);
+    return NULL;
+}
+
+static tutti_status equip(struct tutti_bridge *bridge, uint32_t index, struct tutti_error *error)
+{
+    const struct tutti_bridge_plan *plan = &bridge->plan;
+    struct courier *courier = &bridge->couriers[index];
+    courier->bridge = bridge;
+    courier->wires =
+        (struct tutti_wires){&plan->post, &bridge->lobby, &bridge->stopping, .courier = index};
+    courier->errand =
+        (struct tutti_errand){plan->desk, &courier->wires, .couriers = plan->couriers};
+    courier->errand.flows = calloc(2 * (size_t)plan->post.ranks, sizeof *courier->errand.flows);
+    bridge->opened++;
+    TUTTI_TRY(tutti_wires_open(&courier->wires, error));
+    return courier->errand.flows != NULL ? TUTTI_OK : TUTTI_FAIL_MEMORY(error);
+}
+
+tutti_status tutti_bridge_open(struct tutti_bridge **bridge, const struct tutti_bridge_plan *plan,
+                               struct tutti_error *error)
+{
+    struct tutti_bridge *made = aligned_alloc(_Alignof(struct tutti_bridge), sizeof *made);
+    if (made == NULL) {
+        return TUTTI_FAIL_MEMORY(error);
+    }
+    *bridge = memset(made, 0, sizeof *made);
+    made->plan = *plan;
+    tutti_lobby_open(&made->lobby, plan->door, plan->identity, plan->notice);
+    for (uint32_t index = 0; index < plan->couriers; index++) {
+        TUTTI_TRY(equip(made, index, error));
+    }
+    for (struct courier *courier = made->couriers; courier < made->couriers + made->opened;
+         courier++) {
+        TUTTI_TRY(tutti_thread_start(&courier->thread, "tutti-courier", run, courier, error));
+        courier->runs = true;
+        if (plan->cpus != NULL) {
+            pthread_setaffinity_np(courier->thread, sizeof *plan->cpus, plan->cpus);
+        }
+    }
+    return TUTTI_OK;
+}
+
+void tutti_bridge_expect(struct tutti_bridge *bridge, uint32_t orders, bool has_graphs)
+{
+    bridge->has_graphs = has_graphs;
+    bridge->expected += has_graphs ? -bridge->expected : orders; /* a captured one may never come */
+    wake(&bridge->couriers[0]);
+}
+
+const struct tutti_error *tutti_bridge_failure(const struct tutti_bridge *bridge)
+{
+    return &bridge->lobby.farewell;
+}
+
+void tutti_bridge_awaited(const struct tutti_bridge *bridge, struct tutti_ranks *ranks)
+{
+    for (uint32_t index = 0; index < bridge->opened; index++) {
+        for (int word = 0; word < TUTTI_RANK_WORDS; word++) {
+            ranks->bits[word] |= bridge->couriers[index].wires.awaited[word];
+        }
+    }
+}
+
+int64_t tutti_bridge_connections(const struct tutti_bridge *bridge)
+{
+    int64_t total = 0;
+    for (uint32_t index = 0; index < bridge->opened; index++) {
+        total += bridge->couriers[index].wires.connections;
+    }
+    return total;
+}
+
+int64_t tutti_bridge_bytes_sent(const struct tutti_bridge *bridge)
+{
+    int64_t total = 0;
+    for (uint32_t index = 0; index < bridge->opened; index++) {
+        total += bridge->couriers[index].wires.sent;
+    }
+    return total;
+}
+
+void tutti_bridge_close(struct tutti_bridge *bridge)
+{
+    if (bridge == NULL) {
+        return;
+    }
+    tutti_bridge_leave(bridge, "destroyed its communicator");
+    for (uint32_t index = 0; index < bridge->opened; index++) {
+        if (bridge->couriers[index].runs) {
+            pthread_join(bridge->couriers[index].thread, NULL);
+        }
+    }
+    for (uint32_t index = 0; index < bridge->opened; index++) {
+        tutti_wires_close(&bridge->couriers[index].wires);
+        free(bridge->couriers[index].errand.flows);
+    }
+    tutti_lobby_close(&bridge->lobby);
+    free(bridge);
+}

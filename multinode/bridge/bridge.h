@@ -1,0 +1,52 @@
+/* A rank's way to the other nodes: threads that carry out the orders that its kernels leave on the
+ * desk. The first failure ends it, and goes on to every peer that it has a connection with. */
+#pragma once
+
+#include "ipc/partings.h"
+#include "multinode/bridge/wires.h"
+
+struct tutti_bridge;
+
+/* All that it points to must outlive the bridge. */
+struct tutti_bridge_plan {
+    struct tutti_post post;
+    struct tutti_identity identity;
+    struct tutti_door *door;
+    struct tutti_mesh *mesh; /* of the node, which is told of a failure too */
+    int notice;              /* a file for those who enquire */
+    struct tutti_desk *desk;
+    struct tutti_mailbox *mailbox;
+    uint32_t couriers;
+    bool spins;            /* there are cores enough */
+    const cpu_set_t *cpus; /* for the couriers, or NULL */
+    /* Puts a dispute into words or, given NULL, the failure in the mailbox. */
+    void (*explain)(void *context, const struct tutti_dispute *dispute, struct tutti_error *error);
+    void *context;
+};
+
+/* Close it whether or not this succeeds. */
+TUTTI_MUST_CHECK tutti_status tutti_bridge_open(struct tutti_bridge **bridge,
+                                                const struct tutti_bridge_plan *plan,
+                                                struct tutti_error *error);
+
+/* A kernel cannot wake a thread, so the couriers poll while they expect orders. A graph may bring
+ * some at any time. It makes a system call only if they have gone to sleep. */
+void tutti_bridge_expect(struct tutti_bridge *bridge, uint32_t orders, bool has_graphs);
+
+/* Tells the peers why, as in "rank 3 ...", and ends the kernels' waits. It does not block. */
+void tutti_bridge_leave(struct tutti_bridge *bridge, const char *reason);
+
+/* The same, for a cause that is passed on as it is. */
+void tutti_bridge_fail(struct tutti_bridge *bridge, const struct tutti_error *cause);
+
+/* Adds the ranks that the couriers are waiting for. */
+void tutti_bridge_awaited(const struct tutti_bridge *bridge, struct tutti_ranks *ranks);
+
+/* Why it has ended, once the abort word is TUTTI_BRIDGE_FAILED. */
+const struct tutti_error *tutti_bridge_failure(const struct tutti_bridge *bridge);
+
+int64_t tutti_bridge_connections(const struct tutti_bridge *bridge);
+int64_t tutti_bridge_bytes_sent(const struct tutti_bridge *bridge);
+
+/* `bridge` may be NULL. */
+void tutti_bridge_close(struct tutti_bridge *bridge);

@@ -1,0 +1,205 @@
+#include "multinode/bridge/nic.h"
+
+#include <arpa/inet.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "base/settings.h"
+
+enum {
+    CANDIDATE_LIMIT = 256
+};
+
+struct candidate {
+    struct ibv_device *device;
+    uint8_t port;
+    bool infiniband;
+};
+
+/* 0 for a hole in the table. RoCE v1 and link-local addresses do not cross a router. */
+static int merit_of(const struct ibv_gid_entry *entry)
+{
+    struct in6_addr address;
+    memcpy(&address, entry->gid.raw, sizeof address);
+    bool ipv4 = IN6_IS_ADDR_V4MAPPED(&address);
+    bool link_local = ipv4 ? address.s6_addr[12] == 169 && address.s6_addr[13] == 254
+                           : IN6_IS_ADDR_LINKLOCAL(&address);
+    if (entry->gid.global.interface_id == 0) {
+        return 0;
+    }
+    if (entry->gid_type == IBV_GID_TYPE_IB) {
+        return 1;
+    }
+    return 1 + (entry->gid_type == IBV_GID_TYPE_ROCE_V2 ? 2 : 0) + (link_local ? 0 : 4) + ipv4;
+}
+
+tutti_status tutti_nic_choose_gid(struct tutti_nic_port *port, struct tutti_error *error)
+{
+    int64_t wanted;
+    int best = 0;
+    TUTTI_TRY(tutti_setting_number(TUTTI_SET_RDMA_GID, &wanted, error));
+    bool free_choice = wanted < 0 || port->attributes.link_layer != IBV_LINK_LAYER_ETHERNET;
+    for (int index = 0; index < port->attributes.gid_tbl_len; index++) {
+        struct ibv_gid_entry entry;
+        if ((free_choice || index == wanted) &&
+            tutti_verbs._ibv_query_gid_ex(port->context, port->number, (uint32_t)index, &entry, 0,
+                                          sizeof entry) == 0 &&
+            merit_of(&entry) > best) {
+            best = merit_of(&entry);
+            port->gid = entry;
+        }
+    }
+    if (best == 0) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "%s:%u has no GID%s",
+                          port->context->device->name, port->number,
+                          free_choice ? "" : " at NCCL_IB_GID_INDEX");
+    }
+    return TUTTI_OK;
+}
+
+static bool query_port(struct ibv_context *context, uint8_t number,
+                       struct ibv_port_attr *attributes)
+{
+    *attributes = (struct ibv_port_attr){.state = IBV_PORT_NOP};
+    return tutti_verbs.ibv_query_port(context, number,
+                                      (struct _compat_ibv_port_attr *)attributes) == 0 &&
+           attributes->state == IBV_PORT_ACTIVE;
+}
+
+static int list_ports(struct ibv_device *device, struct candidate *candidates, int count)
+{
+    const char *list = tutti_setting_text(TUTTI_SET_RDMA_DEVICES);
+    struct ibv_device_attr about = {.phys_port_cnt = 0};
+    struct ibv_port_attr attributes;
+    struct ibv_context *context =
+        device->transport_type == IBV_TRANSPORT_IB ? tutti_verbs.ibv_open_device(device) : NULL;
+    if (context == NULL) {
+        return count;
+    }
+    tutti_verbs.ibv_query_device(context, &about);
+    for (int port = 1; port <= about.phys_port_cnt && count < CANDIDATE_LIMIT; port++) {
+        if ((list == NULL || tutti_list_chooses(list, device->name, port)) &&
+            query_port(context, (uint8_t)port, &attributes)) {
+            candidates[count++] = (struct candidate){
+                device, (uint8_t)port, attributes.link_layer != IBV_LINK_LAYER_ETHERNET};
+        }
+    }
+    tutti_verbs.ibv_close_device(context);
+    return count;
+}
+
+static bool is_at(const struct ibv_device *device, const char *bus_id)
+{
+    char link[PATH_MAX];
+    char path[PATH_MAX];
+    snprintf(link, sizeof link, "%s/device", device->ibdev_path);
+    return bus_id != NULL && realpath(link, path) != NULL &&
+           strcmp(strrchr(path, '/') + 1, bus_id) == 0;
+}
+
+/* A machine with InfiniBand often has Ethernet ports for storage, which lead elsewhere. */
+static struct candidate pick(struct candidate *candidates, int count, const char *nearest, int turn)
+{
+    int kept = 0;
+    for (int index = 0; index < count; index++) {
+        if (candidates[index].infiniband) {
+            candidates[kept++] = candidates[index];
+        }
+    }
+    count = kept > 0 ? kept : count;
+    for (int index = 0; index < count; index++) {
+        if (is_at(candidates[(turn + index) % count].device, nearest)) {
+            return candidates[(turn + index) % count];
+        }
+    }
+    return candidates[turn % count];
+}
+
+static uint8_t byte_setting(enum tutti_setting setting)
+{
+    int64_t value = tutti_setting_value(setting);
+    return (uint8_t)(value > 0 ? value : 0);
+}
+
+static tutti_status open_port(struct tutti_nic_port *port, struct candidate chosen,
+                              struct tutti_error *error)
+{
+    char gid[INET6_ADDRSTRLEN];
+    port->number = chosen.port;
+    port->context = tutti_verbs.ibv_open_device(chosen.device);
+    port->domain = port->context != NULL ? tutti_verbs.ibv_alloc_pd(port->context) : NULL;
+    if (port->domain == NULL || !query_port(port->context, port->number, &port->attributes)) {
+        return TUTTI_FAIL_ERRNO(error, "opening %s", chosen.device->name);
+    }
+    TUTTI_TRY(tutti_nic_choose_gid(port, error));
+    port->service_level = byte_setting(TUTTI_SET_RDMA_LEVEL);
+    port->traffic_class = byte_setting(TUTTI_SET_RDMA_CLASS);
+    tutti_log(TUTTI_LOG_INFO, "RDMA port %s:%u (%s), GID %u (%s)", chosen.device->name,
+              port->number,
+              chosen.infiniband                            ? "InfiniBand"
+              : port->gid.gid_type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2"
+                                                           : "RoCE v1",
+              port->gid.gid_index, inet_ntop(AF_INET6, port->gid.gid.raw, gid, sizeof gid));
+    return TUTTI_OK;
+}
+
+tutti_status tutti_nic_open(struct tutti_nic_port *port, const char *nearest, int turn,
+                            struct tutti_error *error)
+{
+    struct candidate candidates[CANDIDATE_LIMIT];
+    int count = 0;
+    TUTTI_TRY(tutti_verbs_load(error));
+    struct ibv_device **devices = tutti_verbs.ibv_get_device_list(NULL);
+    for (int index = 0; devices != NULL && devices[index] != NULL; index++) {
+        count = list_ports(devices[index], candidates, count);
+    }
+    tutti_status status =
+        count > 0 ? open_port(port, pick(candidates, count, nearest, turn), error)
+                  : TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "it has no active RDMA port%s",
+                               tutti_setting_text(TUTTI_SET_RDMA_DEVICES) != NULL
+                                   ? " that NCCL_IB_HCA chooses"
+                                   : "");
+    if (devices != NULL) {
+        tutti_verbs.ibv_free_device_list(devices);
+    }
+    return status;
+}
+
+void tutti_nic_close(struct tutti_nic_port *port)
+{
+    if (port->domain != NULL) {
+        tutti_verbs.ibv_dealloc_pd(port->domain);
+    }
+    if (port->context != NULL) {
+        tutti_verbs.ibv_close_device(port->context);
+    }
+    *port = (struct tutti_nic_port){0};
+}
+
+tutti_status tutti_nic_register(const struct tutti_nic_port *port, void *memory, size_t bytes,
+                                int dma_buffer, struct ibv_mr **region, struct tutti_error *error)
+{
+    int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+    *region = dma_buffer < 0
+                  ? tutti_verbs.ibv_reg_mr(port->domain, memory, bytes, access)
+                  : tutti_verbs.ibv_reg_dmabuf_mr(port->domain, 0, bytes, (uintptr_t)memory,
+                                                  dma_buffer, access | IBV_ACCESS_REMOTE_READ);
+    if (*region == NULL && dma_buffer >= 0) {
+        return TUTTI_FAIL_ERRNO(error, "registering GPU memory with %s",
+                                port->context->device->name);
+    }
+    if (*region == NULL) {
+        tutti_error_set_memlock(error, port->context->device->name, bytes);
+        return TUTTI_ERROR_SYSTEM;
+    }
+    return TUTTI_OK;
+}
+
+void tutti_nic_deregister(struct ibv_mr *region)
+{
+    if (region != NULL) {
+        tutti_verbs.ibv_dereg_mr(region);
+    }
+}

@@ -1,0 +1,385 @@
+#include "multinode/meeting/hub.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/descriptors.h"
+#include "base/log.h"
+#include "multinode/meeting/line.h"
+
+#define FLUSH_SECONDS 0.5 /* after a failure */
+
+struct tutti_hub {
+    struct tutti_tenant tenant;
+    struct tutti_door *door;
+    uint64_t number;
+
+    pthread_mutex_t lock; /* for all that follows */
+    pthread_cond_t changed;
+    int doorbell; /* -1 unless the thread runs */
+    bool closing;
+    bool ended;
+    struct tutti_error failure;
+    double failure_time;
+    struct tutti_line *lines;
+    struct tutti_line *up;
+    struct tutti_card host; /* of a rank in this process, once it has come */
+    struct tutti_roll roll;
+    uint32_t round;
+    unsigned connections;
+    unsigned frames;
+};
+
+static void send_to(struct tutti_hub *hub, struct tutti_line *line, enum tutti_frame_type type,
+                    uint32_t round, const void *payload, size_t length)
+{
+    hub->frames++;
+    tutti_line_send(line, tutti_frame_header_of(hub->tenant.identity, type, round, length),
+                    payload);
+}
+
+static void send_down(struct tutti_hub *hub, enum tutti_frame_type type, uint32_t round,
+                      const void *payload, size_t length)
+{
+    for (struct tutti_line *line = hub->lines; line != NULL; line = line->next) {
+        if (line != hub->up) {
+            send_to(hub, line, type, round, payload, length);
+        }
+    }
+}
+
+static void fail(struct tutti_hub *hub, const struct tutti_error *failure)
+{
+    if (hub->failure.status != TUTTI_OK) {
+        return;
+    }
+    hub->failure = *failure;
+    hub->failure_time = tutti_seconds();
+    for (struct tutti_line *line = hub->lines; line != NULL; line = line->next) {
+        send_to(hub, line, TUTTI_FRAME_FAILURE, 0, failure, tutti_error_bytes(failure));
+    }
+}
+
+/* A node's hub that has all the cards itself has no use for the root. */
+static void publish(struct tutti_hub *hub)
+{
+    size_t bytes = (size_t)hub->roll.ranks * hub->roll.body_bytes;
+    if (hub->up != NULL) {
+        tutti_close(&hub->up->socket);
+    }
+    for (size_t at = 0; at < bytes; at += TUTTI_FRAME_LIMIT) {
+        size_t part = bytes - at < TUTTI_FRAME_LIMIT ? bytes - at : TUTTI_FRAME_LIMIT;
+        send_down(hub, TUTTI_FRAME_TABLE, hub->round, hub->roll.table + at, part);
+    }
+    tutti_roll_clear(&hub->roll);
+    hub->round++;
+}
+
+/* So that the other end can say who has died, if the line ends. The host itself may be calling the
+ * root, which a frame would interrupt. */
+static void introduce_host(struct tutti_hub *hub, struct tutti_line *line)
+{
+    if (line != NULL && hub->host.ranks != 0 &&
+        memcmp(&line->card, &hub->host, sizeof hub->host) != 0) {
+        send_to(hub, line, TUTTI_FRAME_HOST, hub->round, &hub->host, sizeof hub->host);
+    }
+}
+
+static void recognise_host(struct tutti_hub *hub, const struct tutti_card *card)
+{
+    char host[sizeof card->host] = "";
+    if (hub->host.ranks != 0 || card->process != getpid() ||
+        gethostname(host, sizeof host - 1) != 0 || strcmp(host, card->host) != 0) {
+        return;
+    }
+    hub->host = *card;
+    for (struct tutti_line *line = hub->lines; line != NULL; line = line->next) {
+        introduce_host(hub, line);
+    }
+}
+
+static tutti_status take_card(struct tutti_hub *hub, struct tutti_line *line,
+                              struct tutti_error *error)
+{
+    const struct tutti_reader *frame = &line->reader;
+    uint32_t rank;
+    TUTTI_TRY(tutti_roll_add(&hub->roll, frame->payload, frame->header.length, &rank, error));
+    if (line->card.ranks == 0) {
+        line->card = hub->roll.cards[rank];
+    }
+    recognise_host(hub, &hub->roll.cards[rank]);
+    if (hub->roll.present == hub->roll.ranks) {
+        publish(hub);
+    } else if (hub->up != NULL) {
+        send_to(hub, hub->up, TUTTI_FRAME_CARD, hub->round, frame->payload, frame->header.length);
+    }
+    return TUTTI_OK;
+}
+
+static void answer_enquiry(struct tutti_hub *hub, struct tutti_line *line)
+{
+    char text[200];
+    if (hub->up != NULL) {
+        send_to(hub, hub->up, TUTTI_FRAME_ENQUIRY, hub->round, "", 0);
+        return;
+    }
+    tutti_roll_missing(&hub->roll, text, sizeof text);
+    send_to(hub, line, TUTTI_FRAME_MISSING, hub->round, text, strlen(text));
+}
+
+static tutti_status take_frame(struct tutti_hub *hub, struct tutti_line *line,
+                               struct tutti_error *error)
+{
+    const struct tutti_frame_header *header = &line->reader.header;
+    uint32_t type = tutti_frame_is_for(header, hub->tenant.identity) ? header->type : 0;
+    hub->frames++;
+    if (type == TUTTI_FRAME_FAILURE) {
+        return tutti_frame_failure(&line->reader, error);
+    }
+    if (type == TUTTI_FRAME_HOST) {
+        tutti_card_take(&line->card, &line->reader);
+    } else if (line->leads_up && (type == TUTTI_FRAME_TABLE || type == TUTTI_FRAME_MISSING)) {
+        if (type == TUTTI_FRAME_TABLE && header->sequence == hub->round) {
+            tutti_roll_clear(&hub->roll);
+            hub->round++;
+        }
+        send_down(hub, type, header->sequence, line->reader.payload, header->length);
+    } else if (!line->leads_up && type == TUTTI_FRAME_ENQUIRY) {
+        answer_enquiry(hub, line);
+    } else if (!line->leads_up && type == TUTTI_FRAME_CARD && header->sequence == hub->round) {
+        return take_card(hub, line, error);
+    } else {
+        return TUTTI_FAIL(error, TUTTI_ERROR_REMOTE,
+                          "a peer sent a frame of type %u for round %u of the meeting, in round %u",
+                          header->type, header->sequence, hub->round);
+    }
+    return TUTTI_OK;
+}
+
+/* A caller that has sent no card was only one of several attempts to get through. */
+static void hear(struct tutti_hub *hub, struct tutti_line *line)
+{
+    struct tutti_error error;
+    enum tutti_reception got = TUTTI_GOT_NOTHING;
+    errno = 0;
+    while (line->socket >= 0 && hub->failure.status == TUTTI_OK &&
+           (got = tutti_reader_read(&line->reader, line->socket, TUTTI_FRAME_LIMIT)) ==
+               TUTTI_GOT_FRAME) {
+        if (take_frame(hub, line, &error) != TUTTI_OK) {
+            fail(hub, &error);
+        }
+    }
+    if (got != TUTTI_GOT_END) {
+        return;
+    }
+    if (line->leads_up || line->card.ranks != 0) {
+        tutti_card_mourn(&line->card, "the process in which the nodes meet", &error);
+        fail(hub, &error);
+    }
+    tutti_close(&line->socket);
+}
+
+/* Returns whether anything is still to be sent. */
+static bool serve(struct tutti_hub *hub, struct pollfd *polls, size_t capacity, size_t *count)
+{
+    bool owes = false;
+    eventfd_read(hub->doorbell, &(eventfd_t){0});
+    for (struct tutti_line *line = hub->lines; line != NULL; line = line->next) {
+        hear(hub, line);
+    }
+    polls[0] = (struct pollfd){hub->doorbell, POLLIN, 0};
+    *count = 1;
+    for (struct tutti_line *line = hub->lines; line != NULL; line = line->next) {
+        tutti_line_flush(line);
+        short events = (short)((hub->failure.status == TUTTI_OK ? POLLIN : 0) |
+                               (tutti_line_has_backlog(line) ? POLLOUT : 0));
+        owes |= tutti_line_has_backlog(line);
+        if (events != 0 && line->socket >= 0 && *count < capacity) {
+            polls[(*count)++] = (struct pollfd){line->socket, events, 0};
+        }
+    }
+    return owes;
+}
+
+/* Without the lock, since the door's callbacks take it. */
+static void end(struct tutti_hub *hub)
+{
+    tutti_door_remove(hub->door, &hub->tenant);
+    tutti_door_release(hub->door);
+    pthread_mutex_lock(&hub->lock);
+    while (hub->lines != NULL) {
+        struct tutti_line *line = hub->lines;
+        hub->lines = line->next;
+        tutti_line_destroy(line);
+    }
+    tutti_roll_clear(&hub->roll);
+    tutti_close(&hub->doorbell);
+    tutti_log(TUTTI_LOG_INFO, "a hub has served %u connections with %u frames", hub->connections,
+              hub->frames);
+    hub->ended = true;
+    pthread_cond_broadcast(&hub->changed);
+    pthread_mutex_unlock(&hub->lock);
+}
+
+/* Ranks that are done close their connections, which to the hub is a failure like any other. Its
+ * last table must reach the slower ones all the same. */
+static void *run(void *argument)
+{
+    struct tutti_hub *hub = argument;
+    struct pollfd polls[TUTTI_MAX_RANKS + 64];
+    size_t count;
+    for (bool over = false; !over;) {
+        pthread_mutex_lock(&hub->lock);
+        bool owes = serve(hub, polls, TUTTI_COUNT(polls), &count);
+        bool failed = hub->failure.status != TUTTI_OK;
+        over = (failed || hub->closing) &&
+               (!owes ||
+                (failed && hub->closing && tutti_seconds() > hub->failure_time + FLUSH_SECONDS));
+        hub->closing |= over;
+        pthread_mutex_unlock(&hub->lock);
+        poll(polls, count, over ? 0 : 100);
+    }
+    end(hub);
+    return NULL;
+}
+
+static tutti_status start(struct tutti_hub *hub, struct tutti_error *error)
+{
+    pthread_t thread;
+    if (hub->doorbell >= 0) {
+        eventfd_write(hub->doorbell, 1);
+        return TUTTI_OK;
+    }
+    hub->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (hub->doorbell < 0) {
+        return TUTTI_FAIL_ERRNO(error, "creating an eventfd");
+    }
+    if (tutti_thread_start(&thread, "tutti-hub", run, hub, error) != TUTTI_OK) {
+        tutti_close(&hub->doorbell);
+        return error->status;
+    }
+    pthread_detach(thread);
+    return TUTTI_OK;
+}
+
+/* Under the lock. After the first round a caller can only be from the next meeting of this name. */
+static struct tutti_line *add_line(struct tutti_hub *hub, int connection, bool leads_up)
+{
+    if (!hub->closing && hub->round == 0 && hub->failure.status == TUTTI_OK &&
+        start(hub, &hub->failure) == TUTTI_OK) {
+        struct tutti_line *line = tutti_line_create(connection, leads_up);
+        if (line != NULL) {
+            line->next = hub->lines;
+            hub->lines = line;
+            hub->connections++;
+        }
+        return line;
+    }
+    if (hub->failure.status != TUTTI_OK && hub->round == 0) {
+        tutti_frame_post_failure(connection, hub->tenant.identity, &hub->failure);
+    }
+    tutti_close(&connection);
+    return NULL;
+}
+
+static void admit(struct tutti_tenant *tenant, int connection, const struct tutti_reader *hello)
+{
+    struct tutti_hub *hub = (struct tutti_hub *)tenant;
+    (void)hello;
+    pthread_mutex_lock(&hub->lock);
+    struct tutti_line *line = add_line(hub, connection, false);
+    if (line != NULL) {
+        tutti_door_welcome(tenant, connection, hub->number);
+        introduce_host(hub, line);
+    }
+    pthread_mutex_unlock(&hub->lock);
+}
+
+static void raise_alarm(struct tutti_tenant *tenant, const struct tutti_error *trouble)
+{
+    struct tutti_hub *hub = (struct tutti_hub *)tenant;
+    pthread_mutex_lock(&hub->lock);
+    fail(hub, trouble);
+    if (hub->doorbell >= 0) {
+        eventfd_write(hub->doorbell, 1);
+    }
+    pthread_mutex_unlock(&hub->lock);
+}
+
+tutti_status tutti_hub_open(struct tutti_hub **hub, struct tutti_door *door,
+                            struct tutti_identity identity, struct tutti_error *error)
+{
+    uint64_t number;
+    TUTTI_TRY(tutti_random(&number, sizeof number, error));
+    struct tutti_hub *made = malloc(sizeof *made);
+    if (made == NULL) {
+        return TUTTI_FAIL_MEMORY(error);
+    }
+    *made = (struct tutti_hub){{identity, admit, raise_alarm, NULL},
+                               tutti_door_hold(door),
+                               number,
+                               PTHREAD_MUTEX_INITIALIZER,
+                               PTHREAD_COND_INITIALIZER,
+                               .doorbell = -1};
+    tutti_door_add(door, &made->tenant);
+    *hub = made;
+    return TUTTI_OK;
+}
+
+void tutti_hub_link(struct tutti_hub *hub, int connection)
+{
+    unsigned char card[sizeof(struct tutti_card) + TUTTI_CARD_LIMIT];
+    pthread_mutex_lock(&hub->lock);
+    hub->up = add_line(hub, connection, true);
+    introduce_host(hub, hub->up);
+    for (uint32_t rank = 0; hub->up != NULL && rank < hub->roll.ranks; rank++) {
+        size_t length = tutti_roll_copy(&hub->roll, rank, card);
+        if (length > 0) {
+            send_to(hub, hub->up, TUTTI_FRAME_CARD, hub->round, card, length);
+        }
+    }
+    pthread_mutex_unlock(&hub->lock);
+}
+
+tutti_status tutti_hub_check(struct tutti_hub *hub, struct tutti_error *error)
+{
+    pthread_mutex_lock(&hub->lock);
+    *error = hub->failure;
+    pthread_mutex_unlock(&hub->lock);
+    return error->status;
+}
+
+bool tutti_hub_has_ended(struct tutti_hub *hub)
+{
+    pthread_mutex_lock(&hub->lock);
+    bool ended = hub->ended;
+    pthread_mutex_unlock(&hub->lock);
+    return ended;
+}
+
+void tutti_hub_close(struct tutti_hub *hub, const struct tutti_error *news)
+{
+    if (hub == NULL) {
+        return;
+    }
+    pthread_mutex_lock(&hub->lock);
+    if (news != NULL) {
+        fail(hub, news);
+    }
+    bool unused = hub->doorbell < 0 && !hub->ended;
+    hub->closing = true;
+    while (hub->doorbell >= 0) {
+        eventfd_write(hub->doorbell, 1);
+        pthread_cond_wait(&hub->changed, &hub->lock);
+    }
+    pthread_mutex_unlock(&hub->lock);
+    if (unused) {
+        end(hub);
+    }
+    pthread_mutex_destroy(&hub->lock);
+    free(hub);
+}

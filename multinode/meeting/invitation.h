@@ -1,0 +1,29 @@
+/* What is inside a tutti_id: a communicator's identity, and where its nodes meet. */
+#pragma once
+
+#include "multinode/meeting/hub.h"
+
+struct tutti_invitation {
+    uint32_t magic;
+    uint32_t wire_version;
+    struct tutti_identity identity;
+    uint64_t origin;                  /* the node on which it was made; 0 if any could have */
+    struct tutti_addresses addresses; /* of the root; none if its maker had no network */
+    uint32_t rank_zero_hosts;         /* or else its maker does */
+};
+
+/* Unless a setting fixes the id, the root now waits in this process. */
+TUTTI_MUST_CHECK tutti_status tutti_invitation_create(tutti_id *id, struct tutti_error *error);
+
+TUTTI_MUST_CHECK tutti_status tutti_invitation_open(const tutti_id *id,
+                                                    struct tutti_invitation *invitation,
+                                                    struct tutti_error *error);
+
+/* Closes the root of that name, if it is in this process. `news` is as for tutti_hub_close. */
+void tutti_invitation_withdraw(uint64_t name, const struct tutti_error *news);
+
+/* The same for all containers on one running kernel. */
+uint64_t tutti_machine_number(void);
+
+/* Differs between ranks that cannot be neighbours: by machine, user or NCCL_HOSTID. */
+uint64_t tutti_node_number(void);

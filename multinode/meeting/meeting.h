@@ -1,0 +1,52 @@
+/* A rank's seat at a meeting of all ranks, on all nodes. It lasts for one init, or one split. */
+#pragma once
+
+#include "ipc/partings.h"
+#include "multinode/dial.h"
+#include "multinode/meeting/invitation.h"
+#include "multinode/meeting/roll.h"
+
+struct tutti_meeting {
+    /* The caller's. */
+    struct tutti_invitation invitation;
+    struct tutti_door *door; /* for the root if rank 0 hosts it; NULL opens the invitation's */
+    const struct tutti_mesh *mesh; /* leaving it ends the meeting */
+    const char *purpose;           /* such as "init" */
+    int rank;
+    int ranks;
+    double timeout;               /* for each round */
+    struct tutti_lookout lookout; /* for ranks that die before they come; it may be empty */
+    struct tutti_card convener;   /* the rank whose door the invitation names, if that is known */
+
+    uint64_t node; /* once it is open: the same for just the ranks that can pass descriptors */
+
+    int socket;
+    struct tutti_reader reader;
+    struct tutti_card host; /* of the node's hub */
+    struct tutti_hub *hub;  /* the node's, if this rank hosts it */
+    struct tutti_hub *root;
+    bool seeks_root;
+    uint32_t round;
+    double start;
+    double next_report;
+    char absence[360]; /* why the root has not been reached */
+};
+
+/* Close it whether or not this succeeds. */
+TUTTI_MUST_CHECK tutti_status tutti_meeting_open(struct tutti_meeting *meeting,
+                                                 struct tutti_error *error);
+
+/* Gives every rank the `bytes`, 1 to TUTTI_CARD_LIMIT, of every rank, in rank order. */
+TUTTI_MUST_CHECK tutti_status tutti_meeting_share(struct tutti_meeting *meeting, const void *mine,
+                                                  void *all, size_t bytes,
+                                                  struct tutti_error *error);
+
+/* Between two rounds: fails if a rank has. `meeting` is a struct tutti_meeting, open or not. */
+TUTTI_MUST_CHECK tutti_status tutti_meeting_check(void *meeting, struct tutti_error *error);
+
+/* Closes the root if it is in this process. Ranks on one node do that after the first round, so
+ * that it is gone before any of them can use the id again. */
+void tutti_meeting_drop_root(struct tutti_meeting *meeting);
+
+/* Unless `failure` is NULL, the ranks that are still in a round get it. */
+void tutti_meeting_close(struct tutti_meeting *meeting, const struct tutti_error *failure);

@@ -1,0 +1,210 @@
+/* The ranks of all nodes tell each other of themselves, and agree on settings and a transport. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/phrases.h"
+#include "multinode/bridge/trial.h"
+#include "multinode/meeting/roll.h"
+#include "runtime/arguments.h"
+#include "runtime/comm.h"
+#include "runtime/placement.h"
+
+enum {
+    TCP_COURIERS = 6 /* one thread cannot fill a fast link with TCP */
+};
+
+/* What each rank tells all others of itself. */
+struct introduction {
+    struct tutti_contact contact;
+    struct tutti_settings settings;
+    uint64_t machine;
+    uint64_t node; /* by tutti_node_number */
+    CUuuid gpu;
+    int32_t on_gpu;
+    int32_t own_cpus;
+    int32_t machine_cpus;
+    int32_t link_layer; /* of its RDMA port; IBV_LINK_LAYER_UNSPECIFIED if it has none */
+};
+
+_Static_assert(sizeof(struct introduction) <= TUTTI_CARD_LIMIT, "it fits on a card");
+
+/* A port counts only once the depot has been registered with it. */
+static tutti_status try_rdma(tutti_comm *comm, struct tutti_error *error)
+{
+    struct tutti_network *network = &comm->network;
+    if (comm->settings.of[TUTTI_SET_RDMA_DISABLE]) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "NCCL_IB_DISABLE is set");
+    }
+    TUTTI_TRY(tutti_nic_open(&network->nic, tutti_nearest_nic(comm->device),
+                             network->atlas.seats[comm->rank].index, error));
+    return tutti_depot_register(&network->depot, &network->nic, error);
+}
+
+/* Having no RDMA is ordinary. Having a port, or asking for one, and not getting it is a warning. */
+static int32_t offer_rdma(tutti_comm *comm)
+{
+    struct tutti_network *network = &comm->network;
+    struct tutti_error why;
+    if (try_rdma(comm, &why) == TUTTI_OK) {
+        return network->nic.attributes.link_layer == IBV_LINK_LAYER_ETHERNET
+                   ? IBV_LINK_LAYER_ETHERNET
+                   : IBV_LINK_LAYER_INFINIBAND;
+    }
+    bool expected =
+        !comm->settings.of[TUTTI_SET_RDMA_DISABLE] &&
+        (network->nic.context != NULL || tutti_setting_text(TUTTI_SET_RDMA_DEVICES) != NULL);
+    tutti_log(expected ? TUTTI_LOG_WARN : TUTTI_LOG_INFO,
+              TUTTI_NO_RDMA ", since rank %d has no RDMA: %s", comm->rank, why.text);
+    tutti_network_drop_rdma(network);
+    return IBV_LINK_LAYER_UNSPECIFIED;
+}
+
+static tutti_status prepare(tutti_comm *comm, struct introduction *mine, struct tutti_error *error)
+{
+    struct tutti_network *network = &comm->network;
+    struct tutti_addresses addresses;
+    cpu_set_t cpus;
+    if (network->door == NULL) {
+        TUTTI_TRY(tutti_addresses_find(&addresses, network->atlas.seats[comm->rank].index, error));
+        TUTTI_TRY(tutti_door_open(&network->door, &addresses, error));
+    }
+    TUTTI_TRY(
+        tutti_pool_take(&comm->device->lasting, sizeof(struct tutti_desk), &network->desk, error));
+    TUTTI_TRY(tutti_depot_take(&network->depot, comm->device,
+                               (size_t)comm->settings.of[TUTTI_SET_DEPOT_BYTES], error));
+    *mine = (struct introduction){
+        {*tutti_door_addresses(network->door), getpid(), ""},
+        comm->settings,
+        tutti_machine_number(),
+        tutti_node_number(),
+        comm->device->uuid,
+        tutti_device_is_gpu(comm->device),
+        sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1,
+        (int32_t)sysconf(_SC_NPROCESSORS_ONLN),
+        offer_rdma(comm),
+    };
+    gethostname(mine->contact.host, sizeof mine->contact.host - 1);
+    return TUTTI_OK;
+}
+
+static int count_sharers(const struct introduction *all, int ranks, int rank)
+{
+    int sharers = 1;
+    for (int other = 0; other < ranks; other++) {
+        sharers += other != rank && all[other].machine == all[rank].machine;
+    }
+    return sharers;
+}
+
+/* Beside the one that a rank's own thread needs. */
+static int spare_cores(const struct introduction *rank, int sharers)
+{
+    int share = rank->machine_cpus / sharers;
+    return (share < rank->own_cpus ? share : rank->own_cpus) - 1;
+}
+
+static void count_couriers(tutti_comm *comm, const struct introduction *all)
+{
+    struct tutti_network *network = &comm->network;
+    int64_t setting = comm->settings.of[TUTTI_SET_COURIERS];
+    int couriers = network->nic.context != NULL ? 1 : TCP_COURIERS;
+    for (int rank = 0, sharers = 1; rank < comm->ranks && couriers > 1; rank++) {
+        if (rank == 0 || all[rank].machine != all[rank - 1].machine) {
+            sharers = count_sharers(all, comm->ranks, rank);
+        }
+        int spare = spare_cores(&all[rank], sharers);
+        couriers = spare < 1 ? 1 : spare < couriers ? spare : couriers;
+    }
+    network->couriers = (int)(setting != TUTTI_UNSET ? setting : couriers);
+    network->has_spare_cores =
+        spare_cores(&all[comm->rank], count_sharers(all, comm->ranks, comm->rank)) >=
+        network->couriers;
+}
+
+/* Each node says once that it falls back, and so does each rank that is a cause. */
+static tutti_status agree_on_rdma(tutti_comm *comm, const struct introduction *all,
+                                  struct tutti_meeting *meeting, struct tutti_error *error)
+{
+    struct tutti_network *network = &comm->network;
+    struct tutti_error objection = {TUTTI_OK, ""};
+    if (network->nic.context == NULL) {
+        return TUTTI_OK;
+    }
+    for (int rank = comm->ranks - 1; rank >= 0; rank--) {
+        if (all[rank].link_layer != all[comm->rank].link_layer) {
+            tutti_error_set(&objection, TUTTI_ERROR_REMOTE,
+                            "rank %d has no port of the kind that rank %d has", rank, comm->rank);
+        }
+    }
+    if (objection.status == TUTTI_OK) {
+        TUTTI_TRY(tutti_rdma_trial(&network->nic, &network->atlas, meeting, &objection, error));
+    }
+    if (objection.status != TUTTI_OK) {
+        bool speaks =
+            network->atlas.seats[comm->rank].index == 0 || objection.status != TUTTI_ERROR_REMOTE;
+        tutti_log(speaks ? TUTTI_LOG_WARN : TUTTI_LOG_INFO, TUTTI_NO_RDMA " in place of RDMA: %s",
+                  objection.text);
+        tutti_network_drop_rdma(network);
+    }
+    return TUTTI_OK;
+}
+
+/* Containers on one machine lose NVLink without anyone having meant them to. */
+static void mention_separation(const tutti_comm *comm, const struct introduction *all)
+{
+    const struct tutti_atlas *atlas = &comm->network.atlas;
+    struct tutti_seat seat = atlas->seats[comm->rank];
+    for (int node = 0; node < seat.node && seat.index == 0; node++) {
+        int first = *tutti_node_members(atlas, node);
+        if (all[first].node == all[comm->rank].node &&
+            tutti_node_size(atlas, node) < TUTTI_BRIDGED_NODE_RANKS) {
+            tutti_log(TUTTI_LOG_WARN,
+                      "ranks %d and %d are on one machine, but talk over the network, since they "
+                      "cannot pass descriptors: are they in different network namespaces?",
+                      first, comm->rank);
+            return;
+        }
+    }
+}
+
+static tutti_status agree(tutti_comm *comm, const struct introduction *all,
+                          struct tutti_meeting *meeting, struct tutti_error *error)
+{
+    struct tutti_network *network = &comm->network;
+    network->contacts = calloc((size_t)comm->ranks, sizeof *network->contacts);
+    if (network->contacts == NULL) {
+        return TUTTI_FAIL_MEMORY(error);
+    }
+    for (int rank = 0; rank < comm->ranks; rank++) {
+        network->contacts[rank] = all[rank].contact;
+        network->gpu_outsiders +=
+            network->atlas.seats[rank].node != network->atlas.seats[comm->rank].node &&
+            memcmp(&all[rank].gpu, &comm->device->uuid, sizeof(CUuuid)) == 0;
+        tutti_settings_agree(&comm->settings, &all[rank].settings);
+    }
+    for (int rank = 0; rank < comm->ranks; rank++) {
+        TUTTI_TRY(tutti_check_same_backend(0, all[0].on_gpu, rank, all[rank].on_gpu, error));
+    }
+    TUTTI_TRY(agree_on_rdma(comm, all, meeting, error));
+    count_couriers(comm, all);
+    mention_separation(comm, all);
+    return TUTTI_OK;
+}
+
+tutti_status tutti_network_introduce(tutti_comm *comm, struct tutti_meeting *meeting,
+                                     struct tutti_error *error)
+{
+    struct introduction mine;
+    TUTTI_TRY(prepare(comm, &mine, error));
+    struct introduction *all = calloc((size_t)comm->ranks, sizeof *all);
+    if (all == NULL) {
+        return TUTTI_FAIL_MEMORY(error);
+    }
+    tutti_status status = tutti_meeting_share(meeting, &mine, all, sizeof mine, error);
+    if (status == TUTTI_OK) {
+        status = agree(comm, all, meeting, error);
+    }
+    free(all);
+    return status;
+}

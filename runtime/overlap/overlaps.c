@@ -1,0 +1,236 @@
+#include "runtime/overlap/overlaps.h"
+
+#include <stdlib.h>
+
+#include "base/system.h"
+
+/* By a store to the bit's own byte, since atomics do not hold across PCIe. */
+static void force(uint64_t *gate, uint64_t bit)
+{
+    __atomic_store_n((uint8_t *)gate + __builtin_ctzll(bit) / 8, 1, __ATOMIC_SEQ_CST);
+}
+
+static struct tutti_quay *quays_of(const struct tutti_overlap *overlap)
+{
+    return (struct tutti_quay *)overlap->quays.all.base;
+}
+
+static bool is_full(const uint64_t *gate)
+{
+    return (tutti_peek(gate) & TUTTI_GATE_FULL) == TUTTI_GATE_FULL;
+}
+
+/* A gate that is full stays as it is: its sender has done its part, and is free to go. */
+static void force_gates(const struct tutti_overlap *overlap, uint64_t absent)
+{
+    const struct tutti_world *world = overlap->queue->world;
+    struct tutti_quay *quays = quays_of(overlap);
+    for (uint32_t peer = 0; peer < world->ranks; peer++) {
+        uint64_t *gate = &quays[world->rank].gates[peer];
+        if (peer == world->rank || !(absent >> peer & 1 || tutti_peek(&quays[peer].quit))) {
+            continue;
+        }
+        force(&quays[peer].gates[world->rank], TUTTI_GATE_FORCED_BY_SENDER);
+        if (!is_full(gate)) {
+            force(gate, TUTTI_GATE_FORCED_BY_RECEIVER);
+        }
+    }
+}
+
+/* A stream's wait cannot look around as a kernel's does, so the control thread does that for it. */
+static void look_around(struct tutti_patrol *patrol)
+{
+    struct tutti_overlaps *overlaps = (struct tutti_overlaps *)patrol;
+    pthread_mutex_lock(&overlaps->lock);
+    if (overlaps->first != NULL) {
+        const struct tutti_world *world = overlaps->first->queue->world;
+        uint64_t gone = tutti_peek(&world->mailbox->gone);
+        bool quits = tutti_peek(&world->mailbox->abort) || tutti_peek(&world->mailbox->cause) ||
+                     gone >> world->rank & 1;
+        for (struct tutti_overlap *each = overlaps->first; each != NULL; each = each->next) {
+            __atomic_store_n(&quays_of(each)[world->rank].quit, quits || each->is_abandoned,
+                             __ATOMIC_SEQ_CST);
+        }
+        for (struct tutti_overlap *each = overlaps->first; each != NULL; each = each->next) {
+            force_gates(each, quits || each->is_abandoned ? UINT64_MAX : gone);
+        }
+    }
+    pthread_mutex_unlock(&overlaps->lock);
+}
+
+/* A rank that has begun its first collective has a signature. */
+static bool is_in_collective(const struct tutti_quay *quay)
+{
+    return tutti_peek(&quay->signature.low) != 0 && tutti_peek(&quay->resting) == 0;
+}
+
+/* Two ranks that have both begun may both be computing their chunks. One waits for the other only
+ * when it has sent its own. */
+static void find_awaited(const struct tutti_overlap *overlap, struct tutti_ranks *awaited)
+{
+    const struct tutti_world *world = overlap->queue->world;
+    const struct tutti_quay *own = &quays_of(overlap)[world->rank];
+    bool has_begun = is_in_collective(own);
+    for (uint32_t peer = 0; peer < world->ranks && has_begun && !tutti_peek(&own->quit); peer++) {
+        const struct tutti_quay *theirs = &quays_of(overlap)[peer];
+        bool is_behind =
+            !is_in_collective(theirs) || tutti_peek(&theirs->ended) != tutti_peek(&own->ended);
+        if (peer != world->rank && !is_full(&own->gates[peer]) &&
+            (is_behind || is_full(&theirs->gates[world->rank]))) {
+            tutti_ranks_add(awaited, (int)peer);
+        }
+    }
+}
+
+bool tutti_overlaps_observe(struct tutti_overlaps *overlaps, struct tutti_wait *wait,
+                            uint64_t *work)
+{
+    bool waits = false;
+    pthread_mutex_lock(&overlaps->lock);
+    for (const struct tutti_overlap *each = overlaps->first; each != NULL && !waits;
+         each = each->next) {
+        const struct tutti_quay *own = &quays_of(each)[each->queue->world->rank];
+        find_awaited(each, &wait->awaited);
+        waits = tutti_ranks_next(&wait->awaited, 0) >= 0;
+        wait->signature =
+            (struct tutti_pair){tutti_peek(&own->signature.low), tutti_peek(&own->signature.high)};
+        wait->number = tutti_peek(&own->ended) + 1;
+        *work = (uint64_t)(uintptr_t)each << 32 ^ wait->number ^ (uint64_t)1 << 32;
+    }
+    pthread_mutex_unlock(&overlaps->lock);
+    return waits;
+}
+
+void tutti_overlaps_add(struct tutti_overlaps *overlaps, struct tutti_overlap *overlap)
+{
+    pthread_mutex_lock(&overlaps->lock);
+    overlap->overlaps = overlaps;
+    overlap->next = overlaps->first;
+    overlaps->first = overlap;
+    pthread_mutex_unlock(&overlaps->lock);
+    if (overlaps->patrol.visit == NULL) {
+        overlaps->patrol.visit = look_around;
+        tutti_control_patrol(&overlaps->patrol);
+    }
+}
+
+void tutti_overlap_free(struct tutti_overlap *overlap)
+{
+    for (int index = 0; index < TUTTI_CHUNK_LIMIT && overlap->sent[index] != NULL; index++) {
+        tutti_cuda.cuEventDestroy(overlap->sent[index]);
+    }
+    if (overlap->junction != NULL) {
+        tutti_cuda.cuEventDestroy(overlap->junction);
+    }
+    if (overlap->inbound != NULL) {
+        tutti_cuda.cuStreamDestroy(overlap->inbound);
+    }
+    if (overlap->outbound != NULL) {
+        tutti_cuda.cuStreamDestroy(overlap->outbound);
+    }
+    tutti_pool_give(&overlap->queue->device->local, overlap->marks);
+    tutti_commons_release(&overlap->outboxes);
+    tutti_commons_release(&overlap->landings);
+    tutti_commons_release(&overlap->quays);
+    free(overlap);
+}
+
+/* Under the lock. The place holds NULL if it is not there. */
+static struct tutti_overlap **place_of(struct tutti_overlaps *overlaps,
+                                       const struct tutti_overlap *overlap)
+{
+    struct tutti_overlap **place = &overlaps->first;
+    while (*place != NULL && *place != overlap) {
+        place = &(*place)->next;
+    }
+    return place;
+}
+
+/* The queue knows nothing of a collective that was never ended. A peer that goes on with the
+ * overlap finds that this rank has quit it. */
+static void destroy(struct tutti_overlap *overlap)
+{
+    struct tutti_overlaps *overlaps = overlap->overlaps;
+    const struct tutti_device *device = overlap->queue->device;
+    struct tutti_visit visit = tutti_device_enter_relaxed(device);
+    overlap->is_abandoned = true;
+    look_around(&overlaps->patrol);
+    if (overlap->schedule.request.comm != NULL && tutti_device_is_gpu(device)) {
+        tutti_cuda.cuCtxSynchronize();
+    }
+    pthread_mutex_lock(&overlaps->lock);
+    *place_of(overlaps, overlap) = overlap->next;
+    pthread_mutex_unlock(&overlaps->lock);
+    tutti_overlap_free(overlap);
+    tutti_device_leave(visit);
+}
+
+static enum tutti_chore_state retire(struct tutti_chore *chore)
+{
+    struct tutti_overlap *overlap = (struct tutti_overlap *)chore;
+    if (!tutti_queue_is_idle(overlap->queue, true)) {
+        return TUTTI_CHORE_AWAITS_USER;
+    }
+    destroy(overlap);
+    return TUTTI_CHORE_DONE;
+}
+
+/* Under the lock. */
+static tutti_status check_alive(struct tutti_overlaps *overlaps,
+                                const struct tutti_overlap *overlap, struct tutti_error *error)
+{
+    const struct tutti_overlap *found = *place_of(overlaps, overlap);
+    return found != NULL && found->retirement.attempt == NULL
+               ? TUTTI_OK
+               : TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
+                            "overlap is %p, expected a live one of this communicator",
+                            (const void *)overlap);
+}
+
+tutti_status tutti_overlaps_find(struct tutti_overlaps *overlaps,
+                                 const struct tutti_overlap *overlap, struct tutti_error *error)
+{
+    pthread_mutex_lock(&overlaps->lock);
+    tutti_status status = check_alive(overlaps, overlap, error);
+    pthread_mutex_unlock(&overlaps->lock);
+    return status;
+}
+
+tutti_status tutti_overlaps_retire(struct tutti_overlaps *overlaps, struct tutti_overlap *overlap,
+                                   struct tutti_error *error)
+{
+    pthread_mutex_lock(&overlaps->lock);
+    tutti_status status = check_alive(overlaps, overlap, error);
+    if (status == TUTTI_OK) {
+        overlap->retirement.attempt = retire;
+    }
+    pthread_mutex_unlock(&overlaps->lock);
+    TUTTI_TRY(status);
+    tutti_reaper_add(&overlap->retirement);
+    return TUTTI_OK;
+}
+
+size_t tutti_overlaps_gpu_bytes(struct tutti_overlaps *overlaps)
+{
+    size_t bytes = 0;
+    pthread_mutex_lock(&overlaps->lock);
+    for (const struct tutti_overlap *each = overlaps->first; each != NULL; each = each->next) {
+        bytes += each->landings.own.device != TUTTI_HOST ? each->landings.own.bytes : 0;
+    }
+    pthread_mutex_unlock(&overlaps->lock);
+    return bytes;
+}
+
+/* Only the reaper, which calls this, takes overlaps off the list. */
+bool tutti_overlaps_close(struct tutti_overlaps *overlaps)
+{
+    for (struct tutti_overlap *each = overlaps->first, *next; each != NULL; each = next) {
+        if (each->retirement.attempt != NULL) {
+            return false;
+        }
+        next = each->next;
+        destroy(each);
+    }
+    tutti_control_dismiss(&overlaps->patrol);
+    return true;
+}

@@ -1,0 +1,146 @@
+/* The API's making and ending of an overlap. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/system.h"
+#include "runtime/arguments.h"
+#include "runtime/comm.h"
+#include "runtime/placement.h"
+
+enum {
+    UNIT = 2 << 20,
+    URGENT = -100 /* a priority, which the driver clamps */
+};
+
+static tutti_status make_streams(struct tutti_overlap *overlap, struct tutti_error *error)
+{
+    TUTTI_TRY_CUDA(error, cuStreamCreateWithPriority, &overlap->outbound, CU_STREAM_NON_BLOCKING,
+                   URGENT);
+    TUTTI_TRY_CUDA(error, cuStreamCreateWithPriority, &overlap->inbound, CU_STREAM_NON_BLOCKING,
+                   URGENT);
+    for (int index = 0; index < TUTTI_CHUNK_LIMIT; index++) {
+        TUTTI_TRY_CUDA(error, cuEventCreate, &overlap->sent[index], CU_EVENT_DISABLE_TIMING);
+    }
+    return TUTTI_CUDA(error, cuEventCreate, &overlap->junction, CU_EVENT_DISABLE_TIMING);
+}
+
+static tutti_status make_marks(struct tutti_device *device, struct tutti_overlap *overlap,
+                               struct tutti_error *error)
+{
+    uint32_t marks[TUTTI_CHUNK_LIMIT];
+    for (int chunk = 0; chunk < TUTTI_CHUNK_LIMIT; chunk++) {
+        marks[chunk] = (2U << chunk) - 1;
+    }
+    TUTTI_TRY(tutti_pool_take(&device->local, sizeof marks, &overlap->marks, error));
+    return tutti_device_copy(device, overlap->marks->memory, marks, sizeof marks, error);
+}
+
+static bool needs_outboxes(const tutti_comm *comm)
+{
+    return tutti_device_is_gpu(comm->device) && tutti_heaps_are_on_host(&comm->heaps);
+}
+
+static tutti_status make_own_part(tutti_comm *comm, struct tutti_overlap *overlap,
+                                  struct tutti_error *error)
+{
+    struct tutti_commons *landings = &overlap->landings;
+    size_t bytes = tutti_round_up(overlap->bytes, UNIT);
+    TUTTI_TRY(tutti_commons_create(&overlap->quays, comm->mesh, TUTTI_HOST,
+                                   sizeof(struct tutti_quay), error));
+    for (int peer = 0; peer < comm->ranks; peer++) {
+        ((struct tutti_quay *)overlap->quays.all.base)[comm->rank].gates[peer] = TUTTI_GATE_FREE;
+    }
+    if (needs_outboxes(comm)) {
+        TUTTI_TRY(tutti_commons_create(&overlap->outboxes, comm->mesh, TUTTI_HOST, bytes, error));
+        tutti_place_memory(comm->device,
+                           tutti_commons_part(&overlap->outboxes, (uint32_t)comm->rank), bytes);
+        TUTTI_TRY(tutti_segment_allocate(&landings->own, &landings->all, comm->device->ordinal,
+                                         bytes, error));
+        overlap->landing = landings->all.base;
+    } else {
+        TUTTI_TRY(tutti_commons_create(landings, comm->mesh, comm->device->ordinal, bytes, error));
+        overlap->landing = tutti_commons_part(landings, (uint32_t)comm->rank);
+    }
+    TUTTI_TRY(make_marks(comm->device, overlap, error));
+    return tutti_device_is_gpu(comm->device) ? make_streams(overlap, error) : TUTTI_OK;
+}
+
+static tutti_status set_up(tutti_comm *comm, struct tutti_overlap *overlap,
+                           struct tutti_error *objection, struct tutti_error *error)
+{
+    bool on_gpu = tutti_device_is_gpu(comm->device);
+    size_t sizes[TUTTI_NODE_RANKS];
+    TUTTI_TRY(tutti_mesh_exchange(comm->mesh, TUTTI_TOPIC_OVERLAP, &overlap->bytes, sizes,
+                                  sizeof *sizes, -1, NULL, error));
+    for (int rank = 1; rank < comm->ranks; rank++) {
+        if (sizes[rank] != sizes[0]) {
+            tutti_error_set(objection, TUTTI_ERROR_USAGE,
+                            "ranks disagree: rank 0 wants %zu bytes, but rank %d wants %zu",
+                            sizes[0], rank, sizes[rank]);
+            return TUTTI_OK;
+        }
+    }
+    objection->status = make_own_part(comm, overlap, objection);
+    TUTTI_TRY(tutti_commons_share(&overlap->quays, comm->mesh, TUTTI_TOPIC_OVERLAP, on_gpu,
+                                  objection, error));
+    TUTTI_TRY(tutti_commons_share(needs_outboxes(comm) ? &overlap->outboxes : &overlap->landings,
+                                  comm->mesh, TUTTI_TOPIC_OVERLAP, on_gpu, objection, error));
+    return tutti_mesh_vote(comm->mesh, TUTTI_TOPIC_OVERLAP, objection, error);
+}
+
+/* After an objection the ranks are still in step. One that drops out half way ends the
+ * communicator. */
+static tutti_status create(tutti_comm *comm, size_t bytes, tutti_overlap **handle,
+                           struct tutti_error *error)
+{
+    struct tutti_error objection;
+    TUTTI_TRY(tutti_check_given("overlap", (void *)handle, error));
+    TUTTI_TRY(tutti_check_one_node(comm->network.atlas.nodes, error));
+    if (bytes == 0 || bytes > TUTTI_BYTES_LIMIT) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT, "bytes is %zu, expected 1 to 2^48", bytes);
+    }
+    TUTTI_TRY(tutti_comm_check(comm, error));
+    struct tutti_overlap *made = calloc(1, sizeof *made);
+    if (made == NULL) {
+        return TUTTI_FAIL_MEMORY(error);
+    }
+    made->queue = &comm->queue;
+    made->bytes = bytes;
+    struct tutti_visit visit = tutti_device_enter_relaxed(comm->device);
+    error->status = set_up(comm, made, &objection, error);
+    if (error->status != TUTTI_OK) {
+        tutti_comm_conclude(comm, error);
+    } else {
+        *error = objection;
+    }
+    if (error->status != TUTTI_OK) {
+        tutti_overlap_free(made);
+    } else {
+        tutti_overlaps_add(&comm->overlaps, made);
+        *handle = made;
+    }
+    tutti_device_leave(visit);
+    return error->status;
+}
+
+tutti_status tutti_overlap_create(tutti_comm *comm, size_t bytes, tutti_overlap **overlap)
+{
+    struct tutti_error error;
+    TUTTI_TRY(tutti_report(tutti_comm_enter(comm, &error), &error));
+    tutti_status status = create(comm, bytes, overlap, &error);
+    tutti_comm_release(comm);
+    return status == TUTTI_OK ? status
+                              : tutti_report(tutti_error_explain(&error, "overlap_create"), &error);
+}
+
+tutti_status tutti_overlap_destroy(tutti_comm *comm, tutti_overlap *overlap)
+{
+    struct tutti_error error;
+    if (overlap == NULL) {
+        return TUTTI_OK;
+    }
+    TUTTI_TRY(tutti_report(tutti_comm_hold(comm, &error), &error));
+    tutti_status status = tutti_overlaps_retire(&comm->overlaps, overlap, &error);
+    tutti_comm_release(comm);
+    return tutti_report(status, &error);
+}
