@@ -9,7 +9,8 @@
 #include "base/descriptors.h"
 #include "multinode/silence.h"
 
-/* Once it has connected it waits without limit: a peer that is stopped is slow, not gone. */
+/* Once it has connected it waits for as long as the other machine answers: a peer that is stopped
+ * is slow, not gone. */
 struct attempt {
     int socket;
     bool connected;
@@ -69,6 +70,7 @@ static tutti_status hear(struct tutti_dial *dial, struct attempt *attempt,
                          struct tutti_error *error)
 {
     const struct tutti_reader *reader = &attempt->reader;
+    errno = 0;
     enum tutti_reception got =
         tutti_reader_read(&attempt->reader, attempt->socket, TUTTI_GREETING_LIMIT);
     bool ours = got == TUTTI_GOT_FRAME && tutti_frame_is_for(&reader->header, dial->identity);
@@ -83,7 +85,7 @@ static tutti_status hear(struct tutti_dial *dial, struct attempt *attempt,
         attempt->socket = -1;
         fcntl(dial->connection, F_SETFL, 0);
     } else if (got != TUTTI_GOT_NOTHING) {
-        end(attempt, ECONNRESET);
+        end(attempt, tutti_means_silence(errno) ? errno : ECONNRESET);
     }
     return TUTTI_OK;
 }
@@ -110,6 +112,13 @@ static tutti_status attend(struct tutti_dial *dial, struct attempt *attempts, in
     return TUTTI_OK;
 }
 
+/* Keep-alives do not watch a connection whose hello has not been acknowledged. */
+static bool is_unanswered(const struct attempt *attempt, double waited)
+{
+    return attempt->connected ? tutti_socket_is_silent(attempt->socket)
+                              : waited > tutti_silence_seconds();
+}
+
 static tutti_status race(struct tutti_dial *dial, struct attempt *attempts,
                          struct tutti_error *error)
 {
@@ -119,8 +128,7 @@ static tutti_status race(struct tutti_dial *dial, struct attempt *attempts,
         double waited = tutti_seconds() - start;
         int live = 0;
         for (int index = 0; index < begun; index++) {
-            if (attempts[index].socket >= 0 && !attempts[index].connected &&
-                waited > tutti_silence_seconds()) {
+            if (attempts[index].socket >= 0 && is_unanswered(&attempts[index], waited)) {
                 end(&attempts[index], ETIMEDOUT);
             }
             live += attempts[index].socket >= 0;

@@ -66,7 +66,7 @@ static void killed_body(struct rank *rank)
     check_sum_in(rank, rank->comm, buffer, scene == LARGE_SUM ? LARGE : SMALL);
     const char *name = rank_name(rank, last);
     if (rank->number == last) {
-        tutti_sleep(0.15);
+        tutti_sleep(0.3);
         rank_die(rank);
     }
     CHECK_STATUS(play(rank, scene, buffer), TUTTI_ERROR_REMOTE, name);

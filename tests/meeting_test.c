@@ -1,5 +1,7 @@
 /* How nodes find each other, and what happens when they cannot. It runs on the host back end. */
 #include <arpa/inet.h>
+#include <linux/filter.h>
+#include <netinet/tcp.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -9,6 +11,7 @@
 
 #include "base/settings.h"
 #include "multinode/bridge/nic.h"
+#include "multinode/dial.h"
 #include "multinode/meeting/invitation.h"
 #include "tests/support/memory.h"
 #include "tests/support/network.h"
@@ -411,6 +414,46 @@ TEST(a_machine_with_too_many_ranks_counts_as_several_nodes)
                          .settings = {"TUTTI_HEAP_BYTES=2M", "TUTTI_DEPOT_BYTES=256K"}});
 }
 
+static bool is_before(void *deadline)
+{
+    return tutti_seconds() < *(const double *)deadline;
+}
+
+/* The listener drops all packets that carry data, as if its link were cut after the handshake. */
+static void unheard_body(struct rank *rank)
+{
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_B | BPF_ABS, offsetof(struct tcphdr, th_flags)),
+        BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, TH_PUSH, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, 0),
+        BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
+    };
+    struct sock_fprog program = {TUTTI_COUNT(rules), rules};
+    struct tutti_dial dial = {.count = 1,
+                              .interrupt = -1,
+                              .keeps_going = is_before,
+                              .context = &(double){tutti_seconds() + 20}};
+    struct tutti_endpoint *endpoint = dial.endpoints;
+    struct tutti_error error;
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    (void)rank;
+    endpoint->ipv4 = (struct sockaddr_in){AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    endpoint->length = sizeof endpoint->ipv4;
+    CHECK(listener >= 0 &&
+          setsockopt(listener, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program) == 0);
+    CHECK(bind(listener, &endpoint->any, endpoint->length) == 0 && listen(listener, 1) == 0);
+    CHECK(getsockname(listener, &endpoint->any, &endpoint->length) == 0);
+    CHECK_OK(tutti_dial(&dial, &error));
+    CHECK(dial.has_connected && strstr(dial.tried, "timed out") != NULL);
+    close(listener);
+}
+
+TEST(a_call_ends_if_the_link_is_cut_before_its_hello_arrives)
+{
+    job_run((struct job){1, unheard_body, .settings = {"TUTTI_SILENCE_TIMEOUT=3"}, .bare = true,
+                         .nodes = "a"});
+}
+
 TEST_MAIN(cmocka_unit_test(strangers_at_the_root_are_dropped),
           cmocka_unit_test(another_wire_version_is_named),
           cmocka_unit_test(the_ranks_that_never_come_are_named_on_every_node),
@@ -424,4 +467,5 @@ TEST_MAIN(cmocka_unit_test(strangers_at_the_root_are_dropped),
           cmocka_unit_test(lists_choose_as_nccls_do),
           cmocka_unit_test(a_routable_roce_v2_gid_is_chosen),
           cmocka_unit_test(crowds_of_16_64_and_256_ranks),
-          cmocka_unit_test(a_machine_with_too_many_ranks_counts_as_several_nodes))
+          cmocka_unit_test(a_machine_with_too_many_ranks_counts_as_several_nodes),
+          cmocka_unit_test(a_call_ends_if_the_link_is_cut_before_its_hello_arrives))

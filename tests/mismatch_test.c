@@ -70,29 +70,34 @@ static tutti_status issue_in_style(const struct rank *rank, tutti_comm *comm,
         rank_synchronize(rank);
         CHECK_CUDA(cuGraphExecDestroy, graph);
     }
-    return outcome_of(rank, comm, issued);
+    return issued;
 }
 
 /* Across nodes a rank may have had all that it needs, and rightly, before the news comes. Or the
- * news may come first, and the call be refused. */
+ * news may reach any but the odd rank first, and its call be refused with its output untouched. */
 static void check_quarrel(struct rank *rank, struct arena *arena, const struct quarrel *quarrel,
                           enum style style)
 {
     const struct call *call = rank->number == ODD ? &quarrel->odd : &quarrel->usual;
+    size_t bytes = call->count * sizeof(int32_t);
     char odd_text[96];
     snprintf(odd_text, sizeof odd_text, "rank 2 called %s", quarrel->odd_text);
     ramp_write(rank, (int32_t *)arena->memory[0], LARGE, 0, 1);
     check_sum_in(rank, rank->comm, (int32_t *)arena->memory[1], LARGE);
+    buffer_set(rank, arena->memory[1], 0x55, bytes);
     double start = tutti_seconds();
-    tutti_status outcome = issue_in_style(rank, rank->comm, call, arena, style);
+    tutti_status issued = issue_in_style(rank, rank->comm, call, arena, style);
+    tutti_status outcome = outcome_of(rank, rank->comm, issued);
     CHECK(outcome == TUTTI_ERROR_USAGE || (rank->nodes != NULL && call->collective >= BROADCAST));
     CHECK_STATUS(comm_await_failure(rank->comm, 30), TUTTI_ERROR_USAGE, odd_text);
     CHECK_PROMPT(start);
     CHECK(last_error_has(quarrel->usual_text));
     CHECK_STATUS(tutti_barrier(rank->comm, rank->stream), TUTTI_ERROR_USAGE,
                  "disagree on collective 2:");
-    CHECK(call->collective != ALL_REDUCE ||
-          buffer_holds_byte(rank, arena->memory[1], 0xff, call->count * sizeof(int32_t)));
+    bool was_refused = rank->number != ODD && issued != TUTTI_OK &&
+                       buffer_holds_byte(rank, arena->memory[1], 0x55, bytes);
+    CHECK(call->collective != ALL_REDUCE || was_refused ||
+          buffer_holds_byte(rank, arena->memory[1], 0xff, bytes));
     CHECK(ramp_matches(rank, (int32_t *)arena->memory[0], LARGE, 0, 1));
 }
 

@@ -78,7 +78,9 @@ static void opposite_body(struct rank *rank)
     rank_barrier(rank);
     if (rank->number == 2) {
         CHECK_SHOWN("--json", getpid(), "\"kind\": \"opposite_orders\"", 1)
-        CHECK(command_count("\"kind\"") == 1 && command_count("\"state\": \"waiting\"") == 2);
+        if (command_count("\"kind\"") != 1 || command_count("\"state\": \"waiting\"") != 2) {
+            check_failed(__FILE__, __LINE__, "more than the deadlock in:\n%s", command_output());
+        }
     } else {
         tutti_comm *comm = comms[rank->number];
         CHECK_STATUS(outcome_of(rank, comm, tutti_barrier(comm, rank->stream)), TUTTI_ERROR_TIMEOUT,

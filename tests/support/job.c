@@ -27,7 +27,7 @@ static char log_text[1 << 21];
 
 void check_failed(const char *file, int line, const char *format, ...)
 {
-    char text[1024];
+    char text[4096];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
