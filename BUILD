@@ -25,9 +25,18 @@ alias(
         "bin/tutti": "//tools/cli:tutti",
         "include/tutti.h": "//include:tutti.h",
         "lib/libnccl.so.2": "//runtime/nccl:libnccl.so.2",
-        "lib/libtutti.so.0": "//runtime:libtutti.so.0",
     }.items()
 ]
+
+genrule(
+    name = "copy_lib_libtutti.so",
+    srcs = ["//runtime:libtutti.so.0"],
+    outs = [
+        "bundle/lib/libtutti.so.0",
+        "bundle/lib/libtutti.so",
+    ],
+    cmd = "cp $< $(RULEDIR)/bundle/lib/ && ln -s libtutti.so.0 $(RULEDIR)/bundle/lib/libtutti.so",
+)
 
 filegroup(
     name = "bin",
@@ -43,6 +52,7 @@ filegroup(
     name = "lib",
     srcs = [
         "bundle/lib/libnccl.so.2",
+        "bundle/lib/libtutti.so",
         "bundle/lib/libtutti.so.0",
     ],
 )

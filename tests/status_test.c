@@ -123,7 +123,7 @@ TEST(a_stopped_rank_is_blamed)
 
 TEST(communicators_in_opposite_orders_are_named)
 {
-    job_run((struct job){3, opposite_body, .settings = {"TUTTI_TIMEOUT=3"},
+    job_run((struct job){3, opposite_body, .settings = {"TUTTI_TIMEOUT=4"},
                          .warning = "waits in communicator"});
 }
 

@@ -22,7 +22,7 @@ TEST(every_function_is_still_exported)
 {
     assert_int_equal(
         command_run(
-            "nm -D --defined-only bundle/lib/libtutti.so.0 | cut -d' ' -f3 "
+            "nm -D --defined-only bundle/lib/libtutti.so | cut -d' ' -f3 "
             ">$TEST_TMPDIR/ours && grep -vxFf $TEST_TMPDIR/ours tests/tools/exports-0.1.txt"),
         1);
     assert_string_equal(command_output(), "");
