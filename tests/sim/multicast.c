@@ -124,8 +124,9 @@ void sim_multicast_resolve(struct sim_memory *object, size_t offset, size_t byte
         if (object->members[gpu] == NULL) {
             object->members[gpu] = sim_memory_open_at(binding->process, binding->descriptor);
         }
-        SIM_REQUIRE(object->members[gpu] != NULL, "the process that bound GPU %d's memory is gone",
-                    gpu);
-        places[gpu] = object->members[gpu]->data + binding->offset + offset;
+        /* The memory of a process that was killed before the first access drops out. */
+        if (object->members[gpu] != NULL) {
+            places[gpu] = object->members[gpu]->data + binding->offset + offset;
+        }
     }
 }
