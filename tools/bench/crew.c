@@ -81,9 +81,8 @@ static void kill_all(const pid_t *children, int count)
         }
     }
     for (int rank = 0; rank < count; rank++) {
-        while (children[rank] > 0 && waitpid(children[rank], NULL, WNOHANG) == 0 &&
-               tutti_seconds() < deadline) {
-            tutti_sleep(0.002);
+        if (children[rank] > 0) {
+            await_child(children[rank], deadline, NULL);
         }
     }
 }

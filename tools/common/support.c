@@ -6,9 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/settings.h"
+#include "base/system.h"
 
 void die(int status, const char *format, ...)
 {
@@ -65,6 +67,17 @@ void *allocate_shared(size_t bytes)
         die(EXIT_FAILURE, "cannot map %zu bytes: %m", bytes);
     }
     return memory;
+}
+
+bool await_child(pid_t process, double deadline, int *status)
+{
+    while (waitpid(process, status, WNOHANG) != process) {
+        if (tutti_seconds() >= deadline) {
+            return false;
+        }
+        tutti_sleep(0.002);
+    }
+    return true;
 }
 
 void copy_printable(char *to, size_t capacity, const char *from)

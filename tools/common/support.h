@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stdio.h>
+#include <sys/types.h>
 
 #include "base/error.h"
 
@@ -24,6 +25,10 @@ int64_t parse_amount(const char *option, const char *text, int64_t least, int64_
 
 /* Zeroed, and shared with the processes that are forked from now on. */
 void *allocate_shared(size_t bytes);
+
+/* Returns false if it has not ended by `deadline`, on the clock of tutti_seconds. `status` may be
+ * NULL. */
+bool await_child(pid_t process, double deadline, int *status);
 
 /* Writes as \xNN the bytes that a terminal would hide, or that may be no UTF-8. */
 void copy_printable(char *to, size_t capacity, const char *from);

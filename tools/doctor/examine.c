@@ -71,25 +71,14 @@ static struct child start(const struct check *check)
     return child;
 }
 
-static bool await_end(pid_t process, double deadline, int *status)
-{
-    while (waitpid(process, status, WNOHANG) != process) {
-        if (tutti_seconds() >= deadline) {
-            return false;
-        }
-        tutti_sleep(0.002);
-    }
-    return true;
-}
-
 static void conclude(const struct child *child, double deadline, int seconds)
 {
     struct findings *findings = &child->chart->findings;
     int status;
-    bool ended = await_end(child->process, deadline, &status);
+    bool ended = await_child(child->process, deadline, &status);
     if (!ended) {
         kill(child->process, SIGKILL);
-        await_end(child->process, tutti_seconds() + 0.25, &status);
+        await_child(child->process, tutti_seconds() + 0.25, &status);
     }
     if (child->chart->complete) {
         return;
