@@ -1,5 +1,5 @@
 /*
- * One courier's connections to other nodes, which carry parcels and look into none. A
+ * One courier's connections to other nodes, which carry parcels and read only their labels. A
  * wire joins two ranks on one channel, and is made when it is first needed. Each end calls the
  * other, and sends on the socket that it made: so calls cannot cross, a call is answered
  * whether or not the peer has got that far, and either end notices if the other is gone.
