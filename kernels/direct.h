@@ -121,6 +121,16 @@ TUTTI_INLINE void tutti_direct_push(const struct tutti_call *call, struct tutti_
     tutti_target_outputs(call, tile, owners, to, (uintptr_t)work->output + to == (uintptr_t)source);
 }
 
+/* Long tiles take less listing, but each team must have many for all to end together. */
+TUTTI_INLINE uint32_t tutti_direct_tile_bytes(uint64_t bytes, uint32_t teams, uint32_t fan)
+{
+    const uint32_t fewest_tiles = 16;
+    const uint32_t most_strips = 8;
+    uint32_t strip_bytes = tutti_strip_bytes(fan);
+    uint64_t strips = bytes >> tutti_log2_ceiling(fewest_tiles * teams * strip_bytes);
+    return strip_bytes * (strips < 1 ? 1 : (uint32_t)tutti_min(strips, most_strips));
+}
+
 TUTTI_INLINE void tutti_direct_move(const struct tutti_call *call, bool multicast)
 {
     const struct tutti_world *world = call->world;
@@ -133,8 +143,9 @@ TUTTI_INLINE void tutti_direct_move(const struct tutti_call *call, bool multicas
         return;
     }
     uint32_t columns = combines || route->input_stride == 0 ? 1 : route->owners.count;
-    uint32_t capacity = tutti_tile_bytes(multicast || columns > 1 ? 1 : world->ranks);
     uint32_t teams = tutti_teams() * work->blocks;
+    uint32_t capacity = tutti_direct_tile_bytes(route->piece_bytes * columns, teams,
+                                                multicast || columns > 1 ? 1 : world->ranks);
     uint32_t team = tutti_team() * work->blocks + tutti_block();
     uint32_t column = team % columns;
     uint64_t offset = (uint64_t)(team / columns) * capacity;
@@ -142,7 +153,7 @@ TUTTI_INLINE void tutti_direct_move(const struct tutti_call *call, bool multicas
         uint32_t owner = combines ? tutti_span_index(world, route->owners, world->rank)
                                   : tutti_span_turn(world, route->owners, column);
         uint32_t bytes = (uint32_t)tutti_clip(tutti_piece_bytes(route, owner), offset, capacity);
-        struct tutti_tile tile = {capacity, bytes, 1, 0, false, false, false, ~0U, ~0U};
+        struct tutti_tile tile = {bytes, 1, 0, false, false, false, ~0U, ~0U};
         if (combines) {
             tutti_direct_combine(call, &tile, offset, multicast);
         } else {

@@ -18,6 +18,7 @@ enum {
     TUTTI_WARP_THREADS = 32,
     TUTTI_PACKET_THREADS = 768, /* at most; more would leave each too few registers */
     TUTTI_BULK_THREADS = 512,
+    TUTTI_FEW_BLOCKS = 8,       /* the rings of so many stay in the cache, even with long steps */
     TUTTI_LANDING_BYTES = 4096, /* the shared memory that each warp of a bulk kernel needs */
     TUTTI_LINE_BYTES = 8,       /* the data in a packet; its flags double that */
     TUTTI_VECTOR_BYTES = 16,

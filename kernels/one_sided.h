@@ -11,15 +11,15 @@ TUTTI_INLINE void tutti_sweep_kernel(const struct tutti_world *world,
 {
     struct tutti_places *places = &memory->places[tutti_team()];
     struct tutti_reduction sum = {sweep->type, TUTTI_SUM, sweep->count, memory->roster.scalars};
-    uint32_t capacity = tutti_tile_bytes(sweep->count);
+    uint32_t capacity = tutti_strip_bytes(sweep->count);
     uint64_t stride = (uint64_t)tutti_teams() * tutti_blocks() * capacity;
     uint64_t offset = (uint64_t)(tutti_team() * tutti_blocks() + tutti_block()) * capacity;
+    tutti_await_previous_kernel();
     bool ok = tutti_load_settled(&world->state->failed) == 0;
     TUTTI_ROLLED for (; ok && offset < sweep->bytes; offset += stride)
     {
         uint32_t bytes = (uint32_t)tutti_clip(sweep->bytes, offset, capacity);
-        struct tutti_tile tile = {capacity, bytes, sweep->count, 1, sweep->count > 1,
-                                  false,    false, ~0U,          0};
+        struct tutti_tile tile = {bytes, sweep->count, 1, sweep->count > 1, false, false, ~0U, 0};
         TUTTI_FOR_LANES(index, sweep->count) {
             places->sources[index] = sweep->sources[index] + offset;
         }
@@ -116,6 +116,7 @@ TUTTI_INLINE void tutti_audit_kernel(const struct tutti_world *world,
                                      const struct tutti_audit *audit, uint64_t *causes)
 {
     struct tutti_quay *ours = audit->quays + world->rank;
+    tutti_await_previous_kernel();
     TUTTI_FOR_THREADS(sender, world->ranks) {
         causes[sender] = tutti_judge_sender(world, audit->quays, sender);
     }

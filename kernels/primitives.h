@@ -8,8 +8,9 @@
  *   tutti_team_all, tutti_block_all     barriers that return the AND of their argument
  *   tutti_team_or                       a barrier that returns the OR of its argument
  *   tutti_pause                         called between polls; true when it is time to look around
- *   tutti_admit_next_kernel             called once the block has no wait left
- *   tutti_microseconds                  a clock that wraps round
+ *   tutti_await_previous_kernel         called before a kernel's first access to global memory
+ *   tutti_admit_next_kernel             called once the block waits for nothing that has yet to
+ * start tutti_microseconds                  a clock that wraps round
  *
  * Memory. The protocols dereference no pointer to global memory themselves.
  *   tutti_load, tutti_store, and _pair    relaxed, system scope
@@ -21,7 +22,8 @@
  *
  * Inner loops.
  *   tutti_fold_lines                      reduces lines that are in registers
- *   tutti_tile_bytes, tutti_move          copies or reduces one tile, by one team
+ *   tutti_move                            copies or reduces one tile of any length, by one team
+ *   tutti_strip_bytes                     how much of a tile it has in flight at once
  */
 #pragma once
 
@@ -40,7 +42,6 @@ struct tutti_places {
 /* The sources are reduced in order, or the only one is copied, and each target gets the result. A
  * multicast address is aligned to a vector, and is accessed in whole vectors. */
 struct tutti_tile {
-    uint32_t capacity; /* from tutti_tile_bytes */
     uint32_t bytes;
     uint32_t sources;
     uint32_t targets;

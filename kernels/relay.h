@@ -94,12 +94,11 @@ TUTTI_INLINE void tutti_relay_step(const struct tutti_call *call,
         uint32_t share = (uint32_t)tutti_clip(
             tutti_clip(haul.bytes, (uint64_t)round * segment, segment), start, work->chunk_bytes);
         uint32_t capacity =
-            tutti_tile_bytes(haul.sources > haul.targets ? haul.sources : haul.targets);
+            tutti_strip_bytes(haul.sources > haul.targets ? haul.sources : haul.targets);
         uint32_t tiles = (share + capacity - 1) >> tutti_log2_ceiling(capacity);
         TUTTI_ROLLED for (; turn < tiles; turn += tutti_teams() - tutti_ushers())
         {
-            struct tutti_tile tile = {capacity,
-                                      (uint32_t)tutti_clip(share, turn * capacity, capacity),
+            struct tutti_tile tile = {(uint32_t)tutti_clip(share, turn * capacity, capacity),
                                       haul.sources,
                                       haul.targets,
                                       haul.op != TUTTI_NO_OP,

@@ -27,6 +27,7 @@ TUTTI_INLINE struct tutti_call tutti_call_begin(const struct tutti_world *world,
 {
     const struct tutti_counters *counters = &world->state->counters[tutti_block()];
     struct tutti_call call;
+    tutti_await_previous_kernel();
     call.world = world;
     call.work = work;
     call.roster = roster;
@@ -72,7 +73,7 @@ TUTTI_INLINE void tutti_arrive(struct tutti_call *call, bool fenced)
 TUTTI_INLINE void tutti_await_blocks(const struct tutti_call *call)
 {
     uint32_t polls = 0;
-    while (tutti_thread() == 0 &&
+    while (tutti_thread() == 0 && tutti_blocks() > 1 &&
            (int64_t)(tutti_load_acquire(&call->world->state->arrived) - call->now.arrivals) < 0) {
         tutti_pause(call->world, ++polls);
     }
@@ -150,8 +151,11 @@ TUTTI_INLINE void tutti_packet_call(const struct tutti_world *world, const struc
 {
     struct tutti_call call = tutti_call_begin(world, work, roster, (struct tutti_places *)0);
     tutti_packet_run(&call);
+    if (tutti_is_usher()) { /* it has seen that all blocks of all peers are running */
+        tutti_team_sync();
+        tutti_admit_next_kernel();
+    }
     tutti_collective_end(&call, true, false);
-    tutti_admit_next_kernel();
     tutti_call_save(&call);
 }
 
@@ -241,6 +245,9 @@ TUTTI_INLINE void tutti_transfers_end(struct tutti_call *call, const struct tutt
                                       const struct tutti_transfers *transfers)
 {
     tutti_arrive(call, transfers->bridged);
+    if (!transfers->bridged) {
+        tutti_admit_next_kernel();
+    }
     if (tutti_elect_poisoner(call)) {
         for (uint32_t index = 0; index < list->messages; index++) {
             struct tutti_message message;

@@ -12,19 +12,13 @@
 #include "kernels/progress.h"
 #include "kernels/signature.h"
 
-/* One phase of a step: `columns` chunks, each cut into tiles. */
-struct tutti_phase {
-    uint32_t columns;
-    uint32_t tile_bytes;
-    uint32_t tiles; /* of all columns */
-};
-
-/* One tile of a phase. */
+/* One tile of a phase: some strips of one chunk. */
 struct tutti_spot {
     uint32_t round;
     uint32_t column;
     uint32_t offset; /* in the chunk */
     uint32_t capacity;
+    uint32_t strips;
 };
 
 TUTTI_INLINE uint32_t tutti_staged_steps(const struct tutti_work *work)
@@ -58,7 +52,7 @@ TUTTI_INLINE struct tutti_tile tutti_tile_at(const struct tutti_work *work, stru
     uint64_t limit = tutti_min(spot.capacity, work->chunk_bytes - spot.offset);
     uint64_t piece = tutti_piece_bytes(&work->route, owner);
     uint32_t bytes = (uint32_t)tutti_clip(piece, tutti_piece_offset(work, spot), limit);
-    struct tutti_tile tile = {spot.capacity, bytes, 1, 0, false, false, false, 0, 0};
+    struct tutti_tile tile = {bytes, 1, 0, false, false, false, 0, 0};
     return tile;
 }
 
@@ -175,17 +169,11 @@ TUTTI_INLINE struct tutti_tile tutti_staged_collect(const struct tutti_call *cal
 TUTTI_INLINE struct tutti_phase tutti_phase_of(const struct tutti_work *work, uint32_t columns,
                                                uint32_t fan)
 {
-    uint32_t tile_bytes = tutti_tile_bytes(fan);
-    uint32_t tiles = (work->chunk_bytes + tile_bytes - 1) / tile_bytes;
-    struct tutti_phase phase = {columns, tile_bytes, columns * tiles};
+    uint32_t strip_bytes = tutti_strip_bytes(fan);
+    struct tutti_phase phase = {columns, strip_bytes,
+                                (work->chunk_bytes + strip_bytes - 1) / strip_bytes};
     return phase;
 }
-
-struct tutti_phases {
-    struct tutti_phase push;
-    struct tutti_phase combine;
-    struct tutti_phase collect;
-};
 
 /* This rank's part in the route. */
 TUTTI_INLINE struct tutti_phases tutti_phases_of(const struct tutti_world *world,
@@ -221,37 +209,53 @@ TUTTI_INLINE struct tutti_phases tutti_phases_of(const struct tutti_world *world
     return phases;
 }
 
+/* Takes the strips from `first` on: at most that many, and none past the end of their chunk. */
 TUTTI_INLINE struct tutti_spot tutti_spot_of(struct tutti_phase phase, uint32_t round,
-                                             uint32_t tile)
+                                             uint32_t first, uint32_t most)
 {
-    uint32_t row = tile / phase.columns;
-    struct tutti_spot spot = {round, tile - row * phase.columns, row * phase.tile_bytes,
-                              phase.tile_bytes};
+    uint32_t column = first / phase.rows;
+    uint32_t row = first - column * phase.rows;
+    uint32_t strips = phase.rows - row < most ? phase.rows - row : most;
+    struct tutti_spot spot = {round, column, row * phase.strip_bytes, strips * phase.strip_bytes,
+                              strips};
     return spot;
 }
 
-/* The tiles of all three phases are dealt out to the workers in turn, the slowest kind first. */
-TUTTI_INLINE void tutti_staged_step(const struct tutti_call *call, struct tutti_phases phases,
-                                    uint32_t step)
+TUTTI_INLINE uint32_t tutti_strips_in(const struct tutti_work *work, struct tutti_phase phase,
+                                      uint32_t round)
+{
+    return round < work->rounds ? phase.columns * phase.rows : 0;
+}
+
+/* Each worker gets an equal run of the strips of all three phases. Listing a tile's places takes
+ * longer than moving a strip, so a run makes as few tiles as it can. */
+TUTTI_INLINE void tutti_staged_step(const struct tutti_call *call, uint32_t step)
 {
     const struct tutti_work *work = call->work;
+    const struct tutti_phases *phases = &call->roster->phases;
     uint32_t combined = step - work->lag;
     uint32_t collected = step - (tutti_staged_steps(work) - work->rounds);
-    uint32_t combines = combined < work->rounds ? phases.combine.tiles : 0;
-    uint32_t pushes = step < work->rounds ? phases.push.tiles : 0;
-    uint32_t collects = collected < work->rounds ? phases.collect.tiles : 0;
-    TUTTI_ROLLED for (uint32_t job = tutti_team() - tutti_ushers();
-                      job < combines + pushes + collects; job += tutti_teams() - tutti_ushers())
+    uint32_t first_push = tutti_strips_in(work, phases->combine, combined);
+    uint32_t first_collect = first_push + tutti_strips_in(work, phases->push, step);
+    uint32_t strips = first_collect + tutti_strips_in(work, phases->collect, collected);
+    uint32_t worker = tutti_team() - tutti_ushers();
+    uint32_t workers = tutti_teams() - tutti_ushers();
+    uint32_t end = strips * (worker + 1) / workers;
+    TUTTI_ROLLED for (uint32_t next = strips * worker / workers; next < end;)
     {
+        struct tutti_spot spot;
         struct tutti_tile tile;
-        if (job < combines) {
-            tile = tutti_staged_combine(call, tutti_spot_of(phases.combine, combined, job));
-        } else if (job < combines + pushes) {
-            tile = tutti_staged_push(call, tutti_spot_of(phases.push, step, job - combines));
+        if (next < first_push) {
+            spot = tutti_spot_of(phases->combine, combined, next, end - next);
+            tile = tutti_staged_combine(call, spot);
+        } else if (next < first_collect) {
+            spot = tutti_spot_of(phases->push, step, next - first_push, end - next);
+            tile = tutti_staged_push(call, spot);
         } else {
-            tile = tutti_staged_collect(
-                call, tutti_spot_of(phases.collect, collected, job - combines - pushes));
+            spot = tutti_spot_of(phases->collect, collected, next - first_collect, end - next);
+            tile = tutti_staged_collect(call, spot);
         }
+        next += spot.strips;
         tutti_move_listed(call, tile);
     }
 }
@@ -260,9 +264,11 @@ TUTTI_INLINE void tutti_staged_step(const struct tutti_call *call, struct tutti_
 TUTTI_INLINE void tutti_staged_run(struct tutti_call *call, bool signatures_checked)
 {
     const struct tutti_work *work = call->work;
-    struct tutti_phases phases = tutti_phases_of(call->world, work);
     uint32_t steps = tutti_staged_steps(work);
     bool multicast = work->staged_multicast;
+    if (tutti_thread() == 0) {
+        call->roster->phases = tutti_phases_of(call->world, work);
+    }
     tutti_tally(call, multicast ? TUTTI_STAGED_MULTICAST : TUTTI_STAGED);
     if (multicast && tutti_is_usher()) {
         tutti_fence_aliases(); /* earlier calls read these slots through unicast addresses */
@@ -289,7 +295,7 @@ TUTTI_INLINE void tutti_staged_run(struct tutti_call *call, bool signatures_chec
             tutti_publish(call, step, multicast);
         }
         if (tutti_is_worker()) {
-            tutti_staged_step(call, phases, step);
+            tutti_staged_step(call, step);
         }
     }
     /* The heap of a peer that has finished, given up or been killed may drop out of the switch's

@@ -134,11 +134,12 @@ TUTTI_INLINE bool tutti_transfer_chunk(struct tutti_call *call, const struct tut
     char *target = sends && !local ? berth.data : (char *)((uintptr_t)message.target + offset);
 
     if (!local) {
-        uint64_t word = tutti_load_acquire(berth.theirs);
+        uint64_t word = tutti_load(berth.theirs);
         uint64_t laps = berth.laps + (sends ? 0 : 1);
         if (!tutti_team_all(remote ? word == laps : (word ^ tutti_lap_word(laps, 0)) >> 48 == 0)) {
             return false;
         }
+        tutti_acquire(berth.theirs);
         if (!sends && !remote && word != tutti_lap_word(berth.laps + 1, message.bytes)) {
             struct tutti_pair ours = {0, message.bytes};
             struct tutti_pair theirs = {cursor->flow.messages, tutti_lap_word(0, word)};
@@ -149,22 +150,10 @@ TUTTI_INLINE bool tutti_transfer_chunk(struct tutti_call *call, const struct tut
         }
     }
     uint32_t bytes = (uint32_t)tutti_clip(message.bytes, offset, TUTTI_SLOT_BYTES);
-    uint32_t capacity = tutti_tile_bytes(1);
-    TUTTI_ROLLED for (uint32_t done = 0; done < bytes; done += capacity)
-    {
-        struct tutti_tile tile = {capacity,
-                                  (uint32_t)tutti_min(capacity, bytes - done),
-                                  1,
-                                  1,
-                                  false,
-                                  false,
-                                  false,
-                                  sends || remote,
-                                  local || !sends};
-        call->places->sources[0] = source + done;
-        call->places->targets[0] = target + done;
-        tutti_move_listed(call, tile);
-    }
+    struct tutti_tile tile = {bytes, 1, 1, false, false, false, sends || remote, local || !sends};
+    call->places->sources[0] = source;
+    call->places->targets[0] = target;
+    tutti_move_listed(call, tile);
     if (!local && tutti_lane() == 0) {
         berth =
             tutti_berth_of(world, cursor, remote); /* again, since the move needs the registers */

@@ -14,7 +14,6 @@ enum {
     /* Each step ends in a barrier and a fence. Longer ones would push the rings of more than a few
      * blocks out of the cache. */
     STEP_BYTES = 128 * KIB,
-    FEW_BLOCKS = 8,
     /* The switch also carries a rank's own piece to it and back. That costs an all-gather or a
      * reduce-scatter one n-th of its bandwidth, so large ones do without. */
     MULTICAST_PIECEWISE_BYTES = 4096 * KIB,
@@ -212,7 +211,7 @@ static void plan_rounds(const struct tutti_planner *planner, struct tutti_work *
     uint64_t rings =
         tutti_route_rings(world, &work->route) * tutti_route_lanes(world, &work->route);
     uint64_t wanted = planner->step_bytes != TUTTI_UNSET ? (uint64_t)planner->step_bytes
-                      : work->blocks <= FEW_BLOCKS       ? 2 * STEP_BYTES
+                      : work->blocks <= TUTTI_FEW_BLOCKS ? 3 * STEP_BYTES
                                                          : STEP_BYTES;
     uint64_t step = tutti_min(wanted, world->staging_bytes / (slots * work->blocks));
     uint64_t share = tutti_divide_up(work->route.piece_bytes, work->blocks);

@@ -7,7 +7,7 @@
 #include "kernels/cpu/access.h"
 
 enum {
-    TUTTI_CPU_TILE_BYTES = 1 << 20,
+    TUTTI_CPU_STRIP_BYTES = 1 << 20,
     TUTTI_BLOCK_FLOWS = TUTTI_BRIDGED_FLOW_LIMIT,
 };
 

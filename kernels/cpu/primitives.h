@@ -31,6 +31,10 @@ TUTTI_INLINE uint32_t tutti_team_or(uint32_t bits)
     return bits;
 }
 
+TUTTI_INLINE void tutti_await_previous_kernel(void)
+{
+}
+
 TUTTI_INLINE void tutti_admit_next_kernel(void)
 {
 }
@@ -167,9 +171,9 @@ TUTTI_INLINE uint64_t tutti_fold_lines(struct tutti_partial *partial, const uint
     return result;
 }
 
-TUTTI_INLINE uint32_t tutti_tile_bytes(uint32_t fan)
+TUTTI_INLINE uint32_t tutti_strip_bytes(uint32_t fan)
 {
-    return TUTTI_CPU_TILE_BYTES >> tutti_log2_ceiling(fan);
+    return TUTTI_CPU_STRIP_BYTES >> tutti_log2_ceiling(fan);
 }
 
 /* Moves at most `bytes` of a tile, which stay in the first-level cache, and returns how many. */

@@ -9,9 +9,11 @@
 #define TUTTI_ROLLED _Pragma("unroll 1")
 #define TUTTI_UNROLLED _Pragma("unroll")
 
+/* A GPU starts blocks in the order of their index. Block 0 is the last to start, so its signature
+ * also says that all the others are running. */
 TUTTI_INLINE uint32_t tutti_block()
 {
-    return blockIdx.x;
+    return gridDim.x - 1 - blockIdx.x;
 }
 
 TUTTI_INLINE uint32_t tutti_blocks()
@@ -66,8 +68,17 @@ TUTTI_INLINE bool tutti_pause(const tutti_world *world, uint32_t polls)
     return __builtin_expect(polls % 4096 == 0, false);
 }
 
-/* When all blocks have said so, the stream's next kernel may be set up. Any sooner, and it could
- * take the multiprocessors that a kernel needs which this one is waiting for. */
+/* A launch may start while the previous kernel on its stream is ending. This waits until that one
+ * is complete and its writes are visible. */
+TUTTI_INLINE void tutti_await_previous_kernel()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/* When a thread of each block has said so, the stream's next kernel may be set up. It must not take
+ * the multiprocessors that a kernel still needs which this one is waiting for. */
 TUTTI_INLINE void tutti_admit_next_kernel()
 {
 #if __CUDA_ARCH__ >= 900

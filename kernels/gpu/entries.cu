@@ -2,21 +2,11 @@
 #include "kernels/bridged.h"
 #include "kernels/one_sided.h"
 
-/* A launch may start while the previous kernel on its stream is ending. This waits until that one
- * is complete and its writes are visible. */
-TUTTI_INLINE void await_previous_kernel()
-{
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-}
-
 extern "C" __global__ void __launch_bounds__(TUTTI_PACKET_THREADS, 1)
     tutti_small_collective(const __grid_constant__ tutti_world world,
                            const __grid_constant__ tutti_work work)
 {
     __shared__ tutti_roster roster;
-    await_previous_kernel();
     tutti_packet_kernel(&world, &work, &roster);
 }
 
@@ -25,7 +15,6 @@ extern "C" __global__ void __launch_bounds__(TUTTI_BULK_THREADS, 1)
                            const __grid_constant__ tutti_work work)
 {
     __shared__ tutti_bulk_memory memory;
-    await_previous_kernel();
     tutti_bulk_kernel(&world, &work, &memory);
 }
 
@@ -33,7 +22,6 @@ extern "C" __global__ void __launch_bounds__(TUTTI_BULK_THREADS, 1)
     tutti_group(const __grid_constant__ tutti_world world, const __grid_constant__ tutti_list list)
 {
     __shared__ tutti_list_memory memory;
-    await_previous_kernel();
     tutti_list_kernel(&world, &list, &memory);
 }
 
@@ -42,7 +30,6 @@ extern "C" __global__ void __launch_bounds__(TUTTI_BULK_THREADS, 1)
                        const __grid_constant__ tutti_list list)
 {
     __shared__ tutti_bridged_memory memory;
-    await_previous_kernel();
     tutti_bridged_kernel(&world, &list, &memory);
 }
 
@@ -51,7 +38,6 @@ extern "C" __global__ void __launch_bounds__(TUTTI_BULK_THREADS, 1)
                      const __grid_constant__ tutti_sweep sweep)
 {
     __shared__ tutti_bulk_memory memory;
-    await_previous_kernel();
     tutti_sweep_kernel(&world, &sweep, &memory);
 }
 
@@ -60,7 +46,6 @@ extern "C" __global__ void __launch_bounds__(TUTTI_WARP_THREADS, 1)
                          const __grid_constant__ tutti_signalling what)
 {
     __shared__ tutti_work work;
-    await_previous_kernel();
     tutti_signal_kernel(&world, &what, &work);
 }
 
@@ -69,6 +54,5 @@ extern "C" __global__ void __launch_bounds__(TUTTI_BULK_THREADS, 1)
                         const __grid_constant__ tutti_audit audit)
 {
     __shared__ uint64_t causes[TUTTI_NODE_RANKS];
-    await_previous_kernel();
     tutti_audit_kernel(&world, &audit, causes);
 }

@@ -1,19 +1,13 @@
 /*
- * The GPU's general loop. A warp lands a tile's sources in shared memory, a row each, folds the
- * rows, and delivers the first row to the targets. Asynchronous copies keep the whole landing in
- * flight for any number of sources, and only the fold depends on the type.
+ * The GPU's general loop. A warp lands a strip of each source in shared memory, a row each, folds
+ * the rows, and delivers the first row to the targets. Asynchronous copies keep the whole landing
+ * in flight for any number of sources, and only the fold depends on the type.
  */
 #pragma once
 
 #include "kernels/gpu/stream.cuh"
 
 constexpr uint32_t tutti_landing_vectors = TUTTI_LANDING_BYTES / TUTTI_VECTOR_BYTES;
-
-/* `fan` is the most sources, or targets, that a tile will have. */
-TUTTI_INLINE uint32_t tutti_tile_bytes(uint32_t fan)
-{
-    return TUTTI_LANDING_BYTES >> tutti_log2_ceiling(fan);
-}
 
 TUTTI_INLINE uint32_t tutti_shared_address(const void *at)
 {
@@ -26,10 +20,10 @@ TUTTI_INLINE void tutti_land_vector(uint4 *to, const char *from)
                  "l"(from));
 }
 
-TUTTI_INLINE void tutti_land_word(uint32_t *to, const char *from)
+TUTTI_INLINE void tutti_await_landing()
 {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(tutti_shared_address(to)),
-                 "l"(from));
+    asm volatile("cp.async.wait_all;" ::: "memory");
+    __syncwarp();
 }
 
 TUTTI_INLINE uint32_t tutti_misalignment(const void *at, uint32_t alignment)
@@ -54,55 +48,52 @@ TUTTI_INLINE uint4 tutti_shift_vectors(uint4 low, uint4 high, uint32_t shift)
             __funnelshift_r(words[2], words[3], bits), __funnelshift_r(words[3], words[4], bits)};
 }
 
-/* For a warp. Copies between global and shared memory at any alignment, in vectors that are aligned
- * at both ends, and touches no byte outside the range. That leaves a lane a byte at each edge. */
-TUTTI_INLINE void tutti_copy_unaligned(char *to, const char *from, uint32_t bytes)
+/* A strip at any address is a head, aligned vectors, and a tail. No byte outside it may be touched,
+ * so half of the lanes take a byte of the head each, and the others one of the tail. */
+struct tutti_cut {
+    uint32_t head;
+    uint32_t vectors;
+    uint32_t edge; /* the offset of this lane's byte, which may lie past the end */
+};
+
+TUTTI_INLINE tutti_cut tutti_cut_strip(const char *at, uint32_t bytes)
 {
     constexpr uint32_t size = TUTTI_VECTOR_BYTES;
-    constexpr uint32_t depth = 2;
     uint32_t lane = threadIdx.x % TUTTI_LANES;
-    uint32_t head = min(bytes, 2 * size - tutti_misalignment(to, size));
-    uint32_t vectors = bytes < head + size ? 0 : (bytes - head - size) / size;
-    uint32_t shift = tutti_misalignment(from + head, size);
-    uint32_t tail = head + vectors * size + lane;
-    auto *source = reinterpret_cast<const uint4 *>(from + head - shift);
-    auto *target = reinterpret_cast<uint4 *>(to + head);
-    char edges[] = {lane < head ? from[lane] : '\0', tail < bytes ? from[tail] : '\0'};
-    TUTTI_ROLLED for (uint32_t first = lane; first < vectors; first += depth * TUTTI_LANES)
-    {
-        uint4 low[depth], high[depth];
-        TUTTI_UNROLLED for (uint32_t index = 0; index < depth; index++)
-        {
-            uint32_t vector = min(first + index * TUTTI_LANES, vectors - 1);
-            low[index] = source[vector];
-            high[index] = source[vector + 1];
-        }
-        TUTTI_UNROLLED for (uint32_t index = 0; index < depth; index++)
-        {
-            if (first + index * TUTTI_LANES < vectors) {
-                target[first + index * TUTTI_LANES] =
-                    tutti_shift_vectors(low[index], high[index], shift);
-            }
-        }
-    }
-    if (lane < head) {
-        to[lane] = edges[0];
-    }
-    if (tail < bytes) {
-        to[tail] = edges[1];
-    }
+    uint32_t head = min(bytes, (size - tutti_misalignment(at, size)) % size);
+    uint32_t vectors = (bytes - head) / size;
+    return {head, vectors,
+            lane < head   ? lane
+            : lane < size ? bytes
+                          : head + (vectors - 1) * size + lane};
 }
 
+/* The vectors land at the start of the row, and then make room for the head, the last ones first.
+ */
 TUTTI_COLD void tutti_land_unaligned(uint4 *row, const char *source, uint32_t bytes)
 {
     __builtin_assume(__isShared(row));
     __builtin_assume(__isGlobal(source));
-    if ((tutti_misalignment(source, 4) | bytes % 4) != 0) {
-        tutti_copy_unaligned(reinterpret_cast<char *>(row), source, bytes);
-        return;
+    uint32_t lane = threadIdx.x % TUTTI_LANES;
+    tutti_cut cut = tutti_cut_strip(source, bytes);
+    TUTTI_ROLLED for (uint32_t at = lane; at < cut.vectors; at += TUTTI_LANES)
+    {
+        tutti_land_vector(row + at, source + cut.head + at * TUTTI_VECTOR_BYTES);
     }
-    for (uint32_t word = threadIdx.x % TUTTI_LANES; word < bytes / 4; word += TUTTI_LANES) {
-        tutti_land_word(reinterpret_cast<uint32_t *>(row) + word, source + 4 * word);
+    char edge = cut.edge < bytes ? source[cut.edge] : '\0';
+    tutti_await_landing();
+    TUTTI_ROLLED for (uint32_t end = cut.head > 0 ? cut.vectors + 1 : 0; end > 0;
+                      end -= min(end, TUTTI_LANES))
+    {
+        uint32_t at = end - min(end, lane + 1);
+        uint4 vector =
+            tutti_shift_vectors(row[max(at, 1U) - 1], row[at], TUTTI_VECTOR_BYTES - cut.head);
+        __syncwarp();
+        row[at] = vector;
+    }
+    __syncwarp();
+    if (cut.edge < bytes) {
+        reinterpret_cast<char *>(row)[cut.edge] = edge;
     }
 }
 
@@ -110,63 +101,57 @@ TUTTI_COLD void tutti_deliver_unaligned(char *target, const uint4 *row, uint32_t
 {
     __builtin_assume(__isShared(row));
     __builtin_assume(__isGlobal(target));
-    tutti_copy_unaligned(target, reinterpret_cast<const char *>(row), bytes);
+    tutti_cut cut = tutti_cut_strip(target, bytes);
+    _Pragma("unroll 2") for (uint32_t at = threadIdx.x % TUTTI_LANES; at < cut.vectors;
+                             at += TUTTI_LANES)
+    {
+        __stcs(reinterpret_cast<uint4 *>(target + cut.head) + at,
+               tutti_shift_vectors(row[at], row[at + (cut.head > 0)], cut.head));
+    }
+    if (cut.edge < bytes) {
+        target[cut.edge] = reinterpret_cast<const char *>(row)[cut.edge];
+    }
 }
 
-/* A bit for each of the first `count` places that can be accessed in whole, aligned vectors. */
-TUTTI_INLINE uint32_t tutti_aligned_places(const char *const *places, uint32_t count,
-                                           uint32_t bytes)
+TUTTI_INLINE bool tutti_is_in_vectors(const char *at, uint32_t bytes)
+{
+    return (tutti_misalignment(at, TUTTI_VECTOR_BYTES) | bytes % TUTTI_VECTOR_BYTES) == 0;
+}
+
+/* Lands that many bytes of each source, from `start` on. */
+TUTTI_INLINE void tutti_land(uint4 *landing, const tutti_places *places, uint32_t sources,
+                             uint32_t start, uint32_t bytes)
 {
     uint32_t lane = threadIdx.x % TUTTI_LANES;
-    return __ballot_sync(~0U,
-                         lane < count && (tutti_misalignment(places[lane], 16) | bytes % 16) == 0);
-}
-
-/* Calls `visit` with the place and the index of each of this lane's vectors, in the chosen rows. */
-template <typename Visit>
-TUTTI_INLINE void tutti_for_vectors(tutti_tile tile, uint32_t rows, Visit visit)
-{
-    uint32_t shift = tutti_log2_ceiling(tile.capacity / TUTTI_VECTOR_BYTES);
+    uint32_t shift = tutti_log2_ceiling(tutti_strip_bytes(sources) / TUTTI_VECTOR_BYTES);
+    bool is_aligned = tutti_is_in_vectors(places->sources[lane], bytes);
+    uint32_t aligned = __ballot_sync(~0U, lane < sources && is_aligned);
     TUTTI_UNROLLED for (uint32_t index = 0; index < tutti_lane_vectors; index++)
     {
-        uint32_t item = index * TUTTI_LANES + threadIdx.x % TUTTI_LANES;
+        uint32_t item = index * TUTTI_LANES + lane;
         uint32_t place = item >> shift;
-        uint32_t vector = item - (place << shift);
-        if ((rows >> place & 1) && vector * TUTTI_VECTOR_BYTES < tile.bytes) {
-            visit(place, vector, item);
+        uint32_t offset = (item - (place << shift)) * TUTTI_VECTOR_BYTES;
+        if ((aligned >> place & 1) && offset < bytes) {
+            tutti_land_vector(landing + item, places->sources[place] + start + offset);
         }
     }
-}
-
-TUTTI_INLINE uint32_t tutti_first_bits(uint32_t count)
-{
-    return __funnelshift_lc(~0U, 0, count);
-}
-
-TUTTI_INLINE void tutti_land(uint4 *landing, const tutti_places *places, tutti_tile tile)
-{
-    uint32_t aligned = tutti_aligned_places(places->sources, tile.sources, tile.bytes);
-    tutti_for_vectors(tile, aligned, [&](uint32_t place, uint32_t vector, uint32_t item) {
-        tutti_land_vector(landing + item, places->sources[place] + vector * TUTTI_VECTOR_BYTES);
-    });
-    for (uint32_t rest = tutti_first_bits(tile.sources) & ~aligned; rest != 0; rest &= rest - 1) {
+    for (uint32_t rest = __ballot_sync(~0U, lane < sources && !is_aligned); rest != 0;
+         rest &= rest - 1) {
         uint32_t place = __ffs(rest) - 1;
-        tutti_land_unaligned(landing + place * (tile.capacity / TUTTI_VECTOR_BYTES),
-                             places->sources[place], tile.bytes);
+        tutti_land_unaligned(landing + (place << shift), places->sources[place] + start, bytes);
     }
-    asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
-TUTTI_INLINE void tutti_deliver(const uint4 *row, const tutti_places *places, tutti_tile tile)
+TUTTI_INLINE void tutti_deliver(char *target, const uint4 *row, uint32_t bytes, bool is_users)
 {
-    uint32_t unicast = tutti_first_bits(tile.targets) & (tile.multicast_target ? ~1U : ~0U);
-    uint32_t aligned = tutti_aligned_places(places->targets, tile.targets, tile.bytes) & unicast;
-    tutti_for_vectors(tile, aligned, [&](uint32_t place, uint32_t vector, uint32_t) {
-        tutti_store_vector(places->targets[place] + vector * TUTTI_VECTOR_BYTES, row[vector],
-                           tile.user_targets >> place & 1);
-    });
-    for (uint32_t rest = unicast & ~aligned; rest != 0; rest &= rest - 1) {
-        tutti_deliver_unaligned(places->targets[__ffs(rest) - 1], row, tile.bytes);
+    if (!tutti_is_in_vectors(target, bytes)) {
+        tutti_deliver_unaligned(target, row, bytes);
+        return;
+    }
+    _Pragma("unroll 2") for (uint32_t at = threadIdx.x % TUTTI_LANES;
+                             at * TUTTI_VECTOR_BYTES < bytes; at += TUTTI_LANES)
+    {
+        tutti_store_vector(target + at * TUTTI_VECTOR_BYTES, row[at], is_users);
     }
 }
 
@@ -239,28 +224,45 @@ TUTTI_INLINE void tutti_deliver_multicast(char *, const uint4 *, uint32_t)
 }
 #endif
 
-TUTTI_COLD void tutti_move_landed(const tutti_places *places, tutti_tile tile,
-                                  tutti_reduction reduction)
+TUTTI_INLINE void tutti_move_strip(const tutti_places *places, tutti_tile tile,
+                                   tutti_reduction reduction, uint32_t start)
 {
     extern __shared__ uint4 tutti_landings[];
-    __builtin_assume(__isShared(places));
-    __builtin_assume(__isShared(reduction.scalars));
     uint4 *landing = tutti_landings + threadIdx.x / TUTTI_LANES * tutti_landing_vectors;
+    uint32_t strip_bytes = tutti_strip_bytes(tile.sources);
+    uint32_t bytes = min(tile.bytes - start, strip_bytes);
     if (tile.multicast_source) {
-        tutti_land_multicast(landing, places->sources[0], tile.bytes, reduction.type);
+        tutti_land_multicast(landing, places->sources[0] + start, bytes, reduction.type);
     } else {
-        tutti_land(landing, places, tile);
+        tutti_land(landing, places, tile.sources, start, bytes);
     }
-    __syncwarp();
+    tutti_await_landing();
     if (tile.reduces && !(tile.multicast_source && reduction.op == TUTTI_SUM)) {
-        tutti_fold_rows(landing, tile.sources, tile.capacity / TUTTI_VECTOR_BYTES,
-                        (tile.bytes + TUTTI_VECTOR_BYTES - 1) / TUTTI_VECTOR_BYTES, reduction);
+        tutti_fold_rows(landing, tile.sources, strip_bytes / TUTTI_VECTOR_BYTES,
+                        (bytes + TUTTI_VECTOR_BYTES - 1) / TUTTI_VECTOR_BYTES, reduction);
         __syncwarp();
     }
     if (tile.multicast_target) {
-        tutti_deliver_multicast(places->targets[0], landing, tile.bytes);
+        tutti_deliver_multicast(places->targets[0] + start, landing, bytes);
     }
-    tutti_deliver(landing, places, tile);
+    TUTTI_ROLLED for (uint32_t place = tile.multicast_target; place < tile.targets; place++)
+    {
+        tutti_deliver(places->targets[place] + start, landing, bytes,
+                      tile.user_targets >> place & 1);
+    }
+    __syncwarp();
+}
+
+TUTTI_COLD void tutti_move_landed(const tutti_places *places, tutti_tile tile,
+                                  tutti_reduction reduction)
+{
+    __builtin_assume(__isShared(places));
+    __builtin_assume(__isShared(reduction.scalars));
+    TUTTI_ROLLED for (uint32_t start = 0; start < tile.bytes;
+                      start += tutti_strip_bytes(tile.sources))
+    {
+        tutti_move_strip(places, tile, reduction, start);
+    }
 }
 
 TUTTI_INLINE void tutti_move(const tutti_places *places, tutti_tile tile, tutti_reduction reduction)
@@ -268,7 +270,8 @@ TUTTI_INLINE void tutti_move(const tutti_places *places, tutti_tile tile, tutti_
     if (!tutti_try_stream(places, tile, reduction)) {
         tutti_move_landed(places, tile, reduction);
     }
-    if (!tile.multicast_source) {
+    /* A few blocks are short of instructions, and not of cache. */
+    if (!tile.multicast_source && gridDim.x > TUTTI_FEW_BLOCKS) {
         tutti_discard_rings(places, tile);
     }
 }

@@ -5,6 +5,12 @@
 constexpr uint32_t tutti_lane_vectors = TUTTI_LANDING_BYTES / TUTTI_VECTOR_BYTES / TUTTI_LANES;
 constexpr uint32_t tutti_warp_bytes = TUTTI_LANES * TUTTI_VECTOR_BYTES;
 
+/* A strip of each source fills a warp's registers, or its landing. */
+TUTTI_INLINE uint32_t tutti_strip_bytes(uint32_t sources)
+{
+    return TUTTI_LANDING_BYTES >> tutti_log2_ceiling(sources);
+}
+
 /* All that is loaded is read once, and so is what a user is given. Marking it so leaves L2 to the
  * rings, whose data is about to be read. */
 TUTTI_INLINE void tutti_store_vector(char *to, uint4 vector, bool is_users)
@@ -21,27 +27,28 @@ TUTTI_INLINE void tutti_store_vector(char *to, uint4 vector, bool is_users)
 TUTTI_INLINE void tutti_discard_rings(const tutti_places *places, tutti_tile tile)
 {
     constexpr uint32_t line_bytes = 128;
+    uint32_t strip_bytes = tutti_strip_bytes(tile.sources);
     uint32_t at = threadIdx.x % TUTTI_LANES * line_bytes;
-    uint32_t source = at >> tutti_log2_ceiling(tile.capacity);
-    uint32_t offset = at & (tile.capacity - 1);
+    uint32_t source = at >> tutti_log2_ceiling(strip_bytes);
+    const char *ring = places->sources[source];
     __syncwarp();
-    if (source < tile.sources && !(tile.user_sources >> source & 1) &&
-        offset + line_bytes <= tile.bytes) {
-        const char *line = places->sources[source] + offset;
-        if (reinterpret_cast<uintptr_t>(line) % line_bytes == 0) {
-            asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
-        }
+    if (source >= tile.sources || (tile.user_sources >> source & 1) ||
+        reinterpret_cast<uintptr_t>(ring) % line_bytes != 0) {
+        return;
+    }
+    TUTTI_ROLLED for (at &= strip_bytes - 1; at + line_bytes <= tile.bytes; at += strip_bytes)
+    {
+        asm volatile("discard.global.L2 [%0], 128;" ::"l"(ring + at) : "memory");
     }
 }
 
 /* A lane takes `depth` vectors from each source, so that it always has up to 8 loads in flight.
  * `Stored` is void for a copy. */
 template <typename Stored, uint32_t depth>
-TUTTI_INLINE void tutti_stream_tile(const tutti_places *places, tutti_tile tile,
-                                    tutti_reduction reduction)
+TUTTI_INLINE void tutti_stream_strip(const tutti_places *places, tutti_tile tile,
+                                     tutti_reduction reduction, uint32_t start)
 {
     constexpr uint32_t rows = tutti_lane_vectors / depth;
-    uint32_t start = threadIdx.x % TUTTI_LANES * TUTTI_VECTOR_BYTES;
     uint4 vectors[rows][depth] = {};
     TUTTI_UNROLLED for (uint32_t row = 0; row < rows; row++)
     {
@@ -55,6 +62,7 @@ TUTTI_INLINE void tutti_stream_tile(const tutti_places *places, tutti_tile tile,
         }
     }
     if constexpr (!std::is_void_v<Stored>) {
+        __syncwarp(); /* or the assembler would save registers by putting off the last loads */
         TUTTI_UNROLLED for (uint32_t index = 0; index < depth; index++)
         {
             tutti_elements<Stored, uint4> total, next;
@@ -79,6 +87,17 @@ TUTTI_INLINE void tutti_stream_tile(const tutti_places *places, tutti_tile tile,
                                    tile.user_targets >> place & 1);
             }
         }
+    }
+}
+
+template <typename Stored, uint32_t depth>
+TUTTI_INLINE void tutti_stream_tile(const tutti_places *places, tutti_tile tile,
+                                    tutti_reduction reduction)
+{
+    TUTTI_ROLLED for (uint32_t start = 0; start < tile.bytes; start += depth * tutti_warp_bytes)
+    {
+        tutti_stream_strip<Stored, depth>(places, tile, reduction,
+                                          start + threadIdx.x % TUTTI_LANES * TUTTI_VECTOR_BYTES);
     }
 }
 

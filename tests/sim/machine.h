@@ -5,7 +5,7 @@
 #include "kernels/entries.h"
 
 enum {
-    TUTTI_CPU_TILE_BYTES = 16384,
+    TUTTI_CPU_STRIP_BYTES = 16384,
     TUTTI_BLOCK_FLOWS = TUTTI_BRIDGED_BLOCK_FLOWS,
 };
 
