@@ -90,7 +90,7 @@ def column_backward(
     weight_gradient: WeightGradient | None,
 ) -> Gradients:
     """The input is gathered again, which spares memory. That hides behind the input's gradient, and
-    the end of the reduce-scatter behind the weight's."""
+    the reduce-scatter behind the weight's, so neither product need be cut into chunks."""
     grad_rows, rows = as_rows(grad), as_rows(shard)
     grad_input = shard.new_empty(shard.shape) if needs_input else None
     partial = _new(rows, len(grad_rows) if needs_input else 0, rows.size(1))
@@ -98,7 +98,11 @@ def column_backward(
     with _whole_or_abandoned(exchange):
         gather = exchange.gather(rows) if weight_gradient else None
         scatter = None if grad_input is None else exchange.scatter(partial, as_rows(grad_input))
-        if scatter:
+        if scatter and gather:
+            torch.mm(grad_rows, weight, out=partial)
+            for _ in scatter.chunks():
+                pass
+        elif scatter:
             _multiply_chunks(((at, grad_rows[at]) for at in scatter.chunks()), weight, partial)
         if gather and weight_gradient:
             rest = _take_own_half(gather, lambda own: weight_gradient(grad_rows[own], rows))
