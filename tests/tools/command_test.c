@@ -25,6 +25,14 @@ TEST(bench_runs_a_second_library_from_a_copied_folder)
     assert_int_equal(command_count("\"ratio\""), 3);
 }
 
+TEST(bench_times_a_split_and_a_copy)
+{
+    assert_int_equal(command_run(TUTTI "bench --ranks 2 --sizes 128M --split --json"), 0);
+    assert_output_has("\"split_milliseconds\": ");
+    assert_output_has("\"copy_gb_per_second\": ");
+    assert_int_equal(command_count("milliseconds\": 0.0"), 0);
+}
+
 TEST(a_sweep_prints_settings_that_work)
 {
     assert_int_equal(command_run(TUTTI "bench --sweep --ranks 2 --sizes 16,1K,256K"), 0);
@@ -100,6 +108,7 @@ TEST(run_passes_on_signals_and_the_exit_status)
 
 TEST_MAIN(cmocka_unit_test(bench_checks_every_collective_and_type),
           cmocka_unit_test(bench_runs_a_second_library_from_a_copied_folder),
+          cmocka_unit_test(bench_times_a_split_and_a_copy),
           cmocka_unit_test(a_sweep_prints_settings_that_work),
           cmocka_unit_test(bench_catches_a_wrong_result), cmocka_unit_test(bad_options_are_named),
           cmocka_unit_test(every_command_has_help_with_an_example),

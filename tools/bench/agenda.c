@@ -34,6 +34,7 @@ static const char usage[] =
     "  --against PATH      also run this libnccl.so.2, and print its time over Tutti's\n"
     "  --max-blocks N      set NCCL_MAX_CTAS (default on a shared GPU: 128 / ranks, if they fit)\n"
     "  --mps               if ranks share a GPU, run them under a private MPS daemon\n"
+    "  --split             also time a split of the communicator, with its first call\n"
     "  --sweep             time each protocol by itself, and print the best settings for the "
     "cases\n"
     "  --json              print JSON\n"
@@ -116,6 +117,9 @@ static void apply(struct agenda *agenda, int option, char **argv)
     case 'e':
         agenda->sweeps = true;
         break;
+    case 'l':
+        agenda->splits = true;
+        break;
     case 'h':
         fputs(usage, stdout);
         exit(0);
@@ -152,6 +156,7 @@ struct agenda agenda_parse(int argc, char **argv)
         {"mps", no_argument, NULL, 'p'},
         {"json", no_argument, NULL, 'j'},
         {"sweep", no_argument, NULL, 'e'},
+        {"split", no_argument, NULL, 'l'},
         {"help", no_argument, NULL, 'h'},
         {0},
     };

@@ -56,6 +56,7 @@ struct agenda {
     bool mps;
     bool json;
     bool sweeps;
+    bool splits;
 };
 
 struct bench_case {
@@ -76,7 +77,9 @@ struct board {
     tutti_id id;
     int versions[LIBRARY_LIMIT];
     double init_milliseconds[LIBRARY_LIMIT];
+    double split_milliseconds[LIBRARY_LIMIT];
     double gpu_mebibytes[LIBRARY_LIMIT];
+    double copy_gb_per_second; /* read plus written */
     int case_count;
     struct bench_case cases[COLLECTIVES * ELEMENTS * SIZE_LIMIT];
 };

@@ -7,6 +7,7 @@
     X(ncclGetVersion, (int *))                                                     \
     X(ncclGetUniqueId, (tutti_id *))                                               \
     X(ncclCommInitRank, (void **, int, tutti_id, int))                             \
+    X(ncclCommSplit, (void *, int, int, void **, void *))                          \
     X(ncclCommDestroy, (void *))                                                   \
     X(ncclMemAlloc, (void **, size_t))                                             \
     X(ncclMemFree, (void *))                                                       \

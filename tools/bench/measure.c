@@ -11,7 +11,8 @@
 
 enum {
     FEWEST_CALLS = 3,
-    MOST_CALLS = 100
+    MOST_CALLS = 100,
+    LEAST_COPY_BYTES = 128 << 20 /* a smaller copy would show the cache */
 };
 
 struct rank {
@@ -34,10 +35,31 @@ static double highest(const struct rank *rank, double value)
     return crew_highest(&rank->board->crew, rank->number, value);
 }
 
+static int compare_times(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static double median(double times[TRIALS])
+{
+    qsort(times, TRIALS, sizeof *times, compare_times);
+    return times[TRIALS / 2];
+}
+
+/* Ends the timing of a new communicator with a call on it, since a library may connect only then.
+ */
+static double milliseconds_to_first_call(const struct rank *rank, const struct library *library,
+                                         double start)
+{
+    const struct bench_case first = {ALL_REDUCE, FLOAT32, .count = 1};
+    library_issue(library, &first, 0, rank->backend.stream);
+    backend_synchronize(&rank->backend);
+    return highest(rank, tutti_seconds() - start) * 1e3;
+}
+
 /* Times init and the first call, and sees how much GPU memory they take. */
 static void start_library(struct rank *rank, int index, char *input, char *output)
 {
-    const struct bench_case first = {ALL_REDUCE, FLOAT32, .count = 1};
     struct library *library = &rank->libraries[index];
     struct board *board = rank->board;
     int ranks = rank->agenda->ranks;
@@ -52,15 +74,51 @@ static void start_library(struct rank *rank, int index, char *input, char *outpu
     double free_bytes = highest(rank, (double)backend_free_bytes(&rank->backend));
     double start = tutti_seconds();
     LIBRARY_CALL(library, ncclCommInitRank, &library->comm, ranks, board->id, rank->number);
-    library_issue(library, &first, 0, rank->backend.stream);
-    backend_synchronize(&rank->backend);
-    double seconds = highest(rank, tutti_seconds() - start);
+    double milliseconds = milliseconds_to_first_call(rank, library, start);
     free_bytes -= highest(rank, (double)backend_free_bytes(&rank->backend));
     if (rank->number == 0) {
         int sharers = board->gpus > 0 ? (ranks + board->gpus - 1) / board->gpus : 1;
-        board->init_milliseconds[index] = seconds * 1e3;
+        board->init_milliseconds[index] = milliseconds;
         board->gpu_mebibytes[index] = free_bytes / sharers / (1 << 20);
     }
+}
+
+/* All ranks take one color. The children are kept, so that no trial pays for another's end. */
+static void time_splits(struct rank *rank, int index)
+{
+    const struct library *library = &rank->libraries[index];
+    struct library child = *library;
+    void *children[TRIALS];
+    double times[TRIALS];
+    for (int trial = 0; trial < TRIALS; trial++) {
+        barrier(rank);
+        double start = tutti_seconds();
+        LIBRARY_CALL(library, ncclCommSplit, library->comm, 0, rank->number, &child.comm, NULL);
+        times[trial] = milliseconds_to_first_call(rank, &child, start);
+        children[trial] = child.comm;
+    }
+    for (int trial = 0; trial < TRIALS; trial++) {
+        LIBRARY_CALL(library, ncclCommDestroy, children[trial]);
+    }
+    if (rank->number == 0) {
+        rank->board->split_milliseconds[index] = median(times);
+    }
+}
+
+/* For one rank, while the others are idle. */
+static void time_copies(struct rank *rank)
+{
+    const struct library *library = &rank->libraries[0];
+    double times[TRIALS];
+    for (int trial = 0; trial < TRIALS; trial++) {
+        backend_queue_copy(&rank->backend, library->output, library->input, rank->buffer_bytes);
+        backend_start_clock(&rank->backend);
+        for (int call = 0; call < FEWEST_CALLS; call++) {
+            backend_queue_copy(&rank->backend, library->output, library->input, rank->buffer_bytes);
+        }
+        times[trial] = backend_stop_clock(&rank->backend) / FEWEST_CALLS;
+    }
+    rank->board->copy_gb_per_second = 2.0 * (double)rank->buffer_bytes / median(times) / 1e3;
 }
 
 static size_t offset_of(const struct rank *rank, enum element element)
@@ -94,11 +152,6 @@ static double time_calls(struct rank *rank, const struct library *library,
     return highest(rank, backend_stop_clock(&rank->backend)) / calls;
 }
 
-static int compare_times(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 /* The median of the trials, each of which counts its slowest rank. The output is poisoned before
  * them and checked after. */
 static double measure(struct rank *rank, const struct library *library,
@@ -120,8 +173,7 @@ static double measure(struct rank *rank, const struct library *library,
     if (graph != NULL) {
         tutti_cuda.cuGraphExecDestroy(graph);
     }
-    qsort(times, TRIALS, sizeof *times, compare_times);
-    return times[TRIALS / 2];
+    return median(times);
 }
 
 /* Both libraries make the same number of calls in a trial. */
@@ -187,9 +239,16 @@ void measure_rank(const struct agenda *agenda, struct board *board, int number)
     for (int index = 0; index < agenda->libraries; index++) {
         struct library *library = &rank.libraries[index];
         start_library(&rank, index, input, output);
+        if (agenda->splits) {
+            time_splits(&rank, index);
+        }
         if (agenda->windows) {
             library_make_windows(library, true, rank.buffer_bytes);
         }
+    }
+    barrier(&rank);
+    if (number == 0 && rank.buffer_bytes >= LEAST_COPY_BYTES) {
+        time_copies(&rank);
     }
     if (number == 0 && !agenda->json && !agenda->sweeps) {
         report_heading(agenda, board);

@@ -23,6 +23,9 @@ static void print_library(const struct agenda *agenda, const struct board *board
                version / 100 % 100, version % 100);
     }
     printf(": init and first call %.0f ms", board->init_milliseconds[index]);
+    if (agenda->splits) {
+        printf(", split and first call %.1f ms", board->split_milliseconds[index]);
+    }
     printf(board->gpus > 0 ? ", %.0f MiB of GPU memory a rank\n" : "\n",
            board->gpu_mebibytes[index]);
 }
@@ -43,6 +46,10 @@ void report_heading(const struct agenda *agenda, const struct board *board)
            blocks != NULL ? ", NCCL_MAX_CTAS=" : "", blocks != NULL ? blocks : "");
     for (int index = 0; index < agenda->libraries; index++) {
         print_library(agenda, board, index);
+    }
+    if (board->copy_gb_per_second > 0) {
+        printf("A plain copy by one rank reads and writes %.0f GB/s together.\n",
+               board->copy_gb_per_second);
     }
     printf("\n%-15s%-9s%10s", "collective", "type", "bytes");
     for (int mode = 0; mode < MODES; mode++) {
@@ -101,10 +108,16 @@ void report_json(FILE *file, const struct agenda *agenda, const struct board *bo
             agenda->windows ? "true" : "false", agenda->offset);
     fprintf(file, blocks != NULL ? "%ld" : "null", blocks != NULL ? strtol(blocks, NULL, 10) : 0);
     fprintf(file, ",\n  \"nodes\": %d", agenda->nodes);
+    if (board->copy_gb_per_second > 0) {
+        fprintf(file, ",\n  \"copy_gb_per_second\": %.1f", board->copy_gb_per_second);
+    }
     fprintf(file, ",\n  \"libraries\": [");
     for (int index = 0; index < agenda->libraries; index++) {
         fprintf(file, "%s\n    {\"path\": ", index > 0 ? "," : "");
         print_json_string(file, agenda->paths[index]);
+        if (agenda->splits) {
+            fprintf(file, ", \"split_milliseconds\": %.1f", board->split_milliseconds[index]);
+        }
         fprintf(
             file, ", \"nccl_version\": %d, \"init_milliseconds\": %.1f, \"gpu_mebibytes\": %.1f}",
             board->versions[index], board->init_milliseconds[index], board->gpu_mebibytes[index]);

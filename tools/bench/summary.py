@@ -1,4 +1,5 @@
 """Makes the table and the plot of the performance page from runs of `tutti bench --json --against`.
+It also lists the cases that are slower than the other library, or than a larger one.
 
 example: python3 tools/bench/summary.py --plot docs/speed.svg runs/*.json
 """
@@ -6,6 +7,7 @@ example: python3 tools/bench/summary.py --plot docs/speed.svg runs/*.json
 import argparse
 import json
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -23,6 +25,8 @@ BANDS = [
     (WINDOWS, KIB, MIB),
     (WINDOWS, 2 * MIB, 256 * MIB),
 ]
+SLOWER = 0.95  # the noise of one case is about that much
+MARKEDLY = 1.2
 
 
 @dataclass
@@ -31,6 +35,8 @@ class Case:
     ranks: int
     size: int
     ratio: float
+    series: str  # the same for cases that differ only in size
+    microseconds: float
 
 
 def read(path: Path) -> list[Case]:
@@ -44,6 +50,8 @@ def read(path: Path) -> list[Case]:
                 run["ranks"],
                 each["bytes"],
                 each["ratio"],
+                f"{path.name}: {each['collective']}, {each['type']}, {each['mode']}",
+                each["microseconds"],
             )
             for each in run["results"]
         ]
@@ -77,6 +85,22 @@ def table(cases: list[Case]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
+def exceptions(cases: list[Case]) -> list[str]:
+    slower = [
+        f"{each.series}, {name_of(each.size)}: {each.ratio:.2f}x"
+        for each in cases
+        if each.ratio < SLOWER
+    ]
+    by_size = sorted(cases, key=lambda each: each.size)
+    overtaken = {
+        (small.series, small.size): f"{small.series}, {name_of(small.size)}: "
+        f"{small.microseconds:g} us, but {name_of(large.size)} takes {large.microseconds:g}"
+        for small, large in combinations(by_size, 2)
+        if small.series == large.series and small.microseconds > MARKEDLY * large.microseconds
+    }
+    return [*slower, *overtaken.values()]
+
+
 def plot(cases: list[Case], path: Path) -> None:
     figure = Figure(figsize=(9, 3.3), layout="constrained")
     for axes, buffers in zip(figure.subplots(1, 2, sharey=True), (ORDINARY, WINDOWS), strict=True):
@@ -105,7 +129,7 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, metavar="SVG")
     options = parser.parse_args()
     cases = [case for path in options.runs for case in read(path)]
-    print(table(cases))
+    print(table(cases), *exceptions(cases), sep="\n")
     if options.plot:
         plot(cases, options.plot)
 
