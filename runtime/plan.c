@@ -211,7 +211,7 @@ static void plan_rounds(const struct tutti_planner *planner, struct tutti_work *
     uint64_t rings =
         tutti_route_rings(world, &work->route) * tutti_route_lanes(world, &work->route);
     uint64_t wanted = planner->step_bytes != TUTTI_UNSET ? (uint64_t)planner->step_bytes
-                      : work->blocks <= TUTTI_FEW_BLOCKS ? 3 * STEP_BYTES
+                      : work->blocks <= TUTTI_FEW_BLOCKS ? 4 * STEP_BYTES
                                                          : STEP_BYTES;
     uint64_t step = tutti_min(wanted, world->staging_bytes / (slots * work->blocks));
     uint64_t share = tutti_divide_up(work->route.piece_bytes, work->blocks);

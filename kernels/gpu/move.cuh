@@ -14,12 +14,6 @@ TUTTI_INLINE uint32_t tutti_shared_address(const void *at)
     return static_cast<uint32_t>(__cvta_generic_to_shared(at));
 }
 
-TUTTI_INLINE void tutti_land_vector(uint4 *to, const char *from)
-{
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(tutti_shared_address(to)),
-                 "l"(from));
-}
-
 TUTTI_INLINE void tutti_await_landing()
 {
     asm volatile("cp.async.wait_all;" ::: "memory");
@@ -68,19 +62,26 @@ TUTTI_INLINE tutti_cut tutti_cut_strip(const char *at, uint32_t bytes)
                           : head + (vectors - 1) * size + lane};
 }
 
-/* The vectors land at the start of the row, and then make room for the head, the last ones first.
- */
+TUTTI_INLINE void tutti_land_vectors(uint4 *row, const char *source, uint32_t vectors)
+{
+    _Pragma("unroll 2") for (uint32_t at = threadIdx.x % TUTTI_LANES; at < vectors;
+                             at += TUTTI_LANES)
+    {
+        asm volatile(
+            "cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(tutti_shared_address(row + at)),
+            "l"(source + at * TUTTI_VECTOR_BYTES));
+    }
+}
+
+/* The vectors land at the start of the row. Then, last first, they make room for the head. */
 TUTTI_COLD void tutti_land_unaligned(uint4 *row, const char *source, uint32_t bytes)
 {
     __builtin_assume(__isShared(row));
     __builtin_assume(__isGlobal(source));
     uint32_t lane = threadIdx.x % TUTTI_LANES;
     tutti_cut cut = tutti_cut_strip(source, bytes);
-    TUTTI_ROLLED for (uint32_t at = lane; at < cut.vectors; at += TUTTI_LANES)
-    {
-        tutti_land_vector(row + at, source + cut.head + at * TUTTI_VECTOR_BYTES);
-    }
     char edge = cut.edge < bytes ? source[cut.edge] : '\0';
+    tutti_land_vectors(row, source + cut.head, cut.vectors);
     tutti_await_landing();
     TUTTI_ROLLED for (uint32_t end = cut.head > 0 ? cut.vectors + 1 : 0; end > 0;
                       end -= min(end, TUTTI_LANES))
@@ -122,23 +123,20 @@ TUTTI_INLINE bool tutti_is_in_vectors(const char *at, uint32_t bytes)
 TUTTI_INLINE void tutti_land(uint4 *landing, const tutti_places *places, uint32_t sources,
                              uint32_t start, uint32_t bytes)
 {
-    uint32_t lane = threadIdx.x % TUTTI_LANES;
-    uint32_t shift = tutti_log2_ceiling(tutti_strip_bytes(sources) / TUTTI_VECTOR_BYTES);
-    bool is_aligned = tutti_is_in_vectors(places->sources[lane], bytes);
-    uint32_t aligned = __ballot_sync(~0U, lane < sources && is_aligned);
-    TUTTI_UNROLLED for (uint32_t index = 0; index < tutti_lane_vectors; index++)
+    uint32_t stride = tutti_strip_bytes(sources) / TUTTI_VECTOR_BYTES;
+    uint32_t unaligned = 0;
+    TUTTI_ROLLED for (uint32_t place = 0; place < sources; place++)
     {
-        uint32_t item = index * TUTTI_LANES + lane;
-        uint32_t place = item >> shift;
-        uint32_t offset = (item - (place << shift)) * TUTTI_VECTOR_BYTES;
-        if ((aligned >> place & 1) && offset < bytes) {
-            tutti_land_vector(landing + item, places->sources[place] + start + offset);
+        const char *source = places->sources[place] + start;
+        if (tutti_is_in_vectors(source, bytes)) {
+            tutti_land_vectors(landing + place * stride, source, bytes / TUTTI_VECTOR_BYTES);
+        } else {
+            unaligned |= 1U << place;
         }
     }
-    for (uint32_t rest = __ballot_sync(~0U, lane < sources && !is_aligned); rest != 0;
-         rest &= rest - 1) {
-        uint32_t place = __ffs(rest) - 1;
-        tutti_land_unaligned(landing + (place << shift), places->sources[place] + start, bytes);
+    for (; unaligned != 0; unaligned &= unaligned - 1) { /* these wait, so they come last */
+        uint32_t place = __ffs(unaligned) - 1;
+        tutti_land_unaligned(landing + place * stride, places->sources[place] + start, bytes);
     }
 }
 
@@ -224,11 +222,9 @@ TUTTI_INLINE void tutti_deliver_multicast(char *, const uint4 *, uint32_t)
 }
 #endif
 
-TUTTI_INLINE void tutti_move_strip(const tutti_places *places, tutti_tile tile,
+TUTTI_INLINE void tutti_move_strip(uint4 *landing, const tutti_places *places, tutti_tile tile,
                                    tutti_reduction reduction, uint32_t start)
 {
-    extern __shared__ uint4 tutti_landings[];
-    uint4 *landing = tutti_landings + threadIdx.x / TUTTI_LANES * tutti_landing_vectors;
     uint32_t strip_bytes = tutti_strip_bytes(tile.sources);
     uint32_t bytes = min(tile.bytes - start, strip_bytes);
     if (tile.multicast_source) {
@@ -253,22 +249,25 @@ TUTTI_INLINE void tutti_move_strip(const tutti_places *places, tutti_tile tile,
     __syncwarp();
 }
 
-TUTTI_COLD void tutti_move_landed(const tutti_places *places, tutti_tile tile,
+TUTTI_COLD void tutti_move_landed(uint4 *landing, const tutti_places *places, tutti_tile tile,
                                   tutti_reduction reduction)
 {
+    __builtin_assume(__isShared(landing));
     __builtin_assume(__isShared(places));
     __builtin_assume(__isShared(reduction.scalars));
     TUTTI_ROLLED for (uint32_t start = 0; start < tile.bytes;
                       start += tutti_strip_bytes(tile.sources))
     {
-        tutti_move_strip(places, tile, reduction, start);
+        tutti_move_strip(landing, places, tile, reduction, start);
     }
 }
 
 TUTTI_INLINE void tutti_move(const tutti_places *places, tutti_tile tile, tutti_reduction reduction)
 {
     if (!tutti_try_stream(places, tile, reduction)) {
-        tutti_move_landed(places, tile, reduction);
+        extern __shared__ uint4 tutti_landings[];
+        tutti_move_landed(tutti_landings + threadIdx.x / TUTTI_LANES * tutti_landing_vectors,
+                          places, tile, reduction);
     }
     /* A few blocks are short of instructions, and not of cache. */
     if (!tile.multicast_source && gridDim.x > TUTTI_FEW_BLOCKS) {

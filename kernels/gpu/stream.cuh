@@ -114,6 +114,12 @@ TUTTI_INLINE void tutti_stream_sum(const tutti_places *places, tutti_tile tile,
     }
 }
 
+TUTTI_INLINE bool tutti_folds_fast(uint32_t type, uint32_t op, uint32_t sources)
+{
+    return tutti_is_plain_sum(op) && sources >= 2 && sources <= tutti_lane_vectors &&
+           (type == TUTTI_FLOAT32 || type == TUTTI_BFLOAT16 || type == TUTTI_FLOAT16);
+}
+
 /* Returns false, having done nothing, if the tile is not one for this loop. */
 TUTTI_INLINE bool tutti_try_stream(const tutti_places *places, tutti_tile tile,
                                    tutti_reduction reduction)
@@ -131,18 +137,15 @@ TUTTI_INLINE bool tutti_try_stream(const tutti_places *places, tutti_tile tile,
         tutti_stream_tile<void, tutti_lane_vectors>(places, tile, reduction);
         return true;
     }
-    if (!tutti_is_plain_sum(reduction.op) || tile.sources < 2 ||
-        tile.sources > tutti_lane_vectors) {
+    if (!tutti_folds_fast(reduction.type, reduction.op, tile.sources)) {
         return false;
     }
     if (reduction.type == TUTTI_FLOAT32) {
         tutti_stream_sum<float>(places, tile, reduction);
     } else if (reduction.type == TUTTI_BFLOAT16) {
         tutti_stream_sum<__nv_bfloat16>(places, tile, reduction);
-    } else if (reduction.type == TUTTI_FLOAT16) {
-        tutti_stream_sum<__half>(places, tile, reduction);
     } else {
-        return false;
+        tutti_stream_sum<__half>(places, tile, reduction);
     }
     return true;
 }
