@@ -99,16 +99,18 @@ def decode_step(shape: Shape, device: torch.device) -> Step:
     return step
 
 
-def in_graph(step: Step) -> Step:
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    torch.cuda.synchronize()
-    with torch.cuda.stream(stream):
-        step()
-    with torch.cuda.graph(graph, stream=stream):
-        result = step()
+class InGraph:
+    """It keeps the step, whose tensors the graph reads."""
 
-    def replay() -> Tensor:
-        graph.replay()
-        return result
+    def __init__(self, step: Step) -> None:
+        self.step, self.graph = step, torch.cuda.CUDAGraph()
+        stream = torch.cuda.Stream()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
+            step()
+        with torch.cuda.graph(self.graph, stream=stream):
+            self.result = step()
 
-    return replay
+    def __call__(self) -> Tensor:
+        self.graph.replay()
+        return self.result

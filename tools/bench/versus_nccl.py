@@ -19,7 +19,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from model_steps import Shape, decode_step, fsdp2_step, in_graph
+from model_steps import InGraph, Shape, decode_step, fsdp2_step
 
 LLAMA_1B = Shape(hidden=2048, ffn=8192, heads=32, groups=8, layers=4, batch=1, tokens=1024)
 LLAMA_8B = Shape(hidden=4096, ffn=14336, heads=32, groups=8, layers=8, batch=8, tokens=1024)
@@ -40,7 +40,7 @@ def serve(rank: int, ranks: int, store: str, pipe: Connection) -> None:
     device = torch.device("cuda", rank % torch.cuda.device_count())
     torch.cuda.set_device(device)
     dist.init_process_group("nccl", store, world_size=ranks, rank=rank, device_id=device)
-    steps = {FSDP2: fsdp2_step(LLAMA_1B, device), DECODE: in_graph(decode_step(LLAMA_8B, device))}
+    steps = {FSDP2: fsdp2_step(LLAMA_1B, device), DECODE: InGraph(decode_step(LLAMA_8B, device))}
     pipe.send(None)
     for name in requests(pipe):
         steps[name]()
@@ -86,17 +86,19 @@ class Crew:
             process.join()
 
 
+def spread(times: list[float]) -> str:
+    return f"{statistics.median(times):.2f} ({min(times):.2f} to {max(times):.2f})"
+
+
 def compare(name: str, crews: list[Crew]) -> str:
     trials = [[crew.trial(name) for crew in crews] for _ in range(TRIALS)]
     (_, got), (_, expected) = trials[-1]
     error = ((got - expected).norm() / expected.norm()).item()
     if not error < TOLERANCE:
         raise SystemExit(f"the results of the {name} differ by {error:.3g}")
-    ours, theirs = (
-        statistics.median(milliseconds for milliseconds, _ in column)
-        for column in zip(*trials, strict=True)
-    )
-    return f"{name:24}{ours:10.3f}{theirs:10.3f}{theirs / ours:8.2f}x"
+    ours, theirs = ([taken for taken, _ in column] for column in zip(*trials, strict=True))
+    ratio = statistics.median(theirs) / statistics.median(ours)
+    return f"{name:24}{spread(ours):>28}{spread(theirs):>28}{ratio:8.2f}x"
 
 
 def parse() -> argparse.Namespace:
@@ -124,7 +126,7 @@ def main() -> None:
         ]
         for crew in crews:
             crew.answers()
-        print(f"{f'{options.ranks} ranks':24}{'Tutti, ms':>10}{'NCCL, ms':>10}{'ratio':>9}")
+        print(f"{f'{options.ranks} ranks':24}{'Tutti, ms':>28}{'NCCL, ms':>28}{'ratio':>9}")
         for name in STEPS:
             print(compare(name, crews), flush=True)
         for crew in crews:
