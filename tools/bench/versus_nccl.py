@@ -19,13 +19,13 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from model_steps import InGraph, Shape, decode_step, fsdp2_step
+from model_steps import InGraph, Shape, Step, decode_step, fsdp2_step
 
 LLAMA_1B = Shape(hidden=2048, ffn=8192, heads=32, groups=8, layers=4, batch=1, tokens=1024)
 LLAMA_8B = Shape(hidden=4096, ffn=14336, heads=32, groups=8, layers=8, batch=8, tokens=1024)
 FSDP2, DECODE = "FSDP2 training step", "decode step in a graph"
 STEPS = {FSDP2: 3, DECODE: 30}  # in a trial
-TRIALS = 9
+TRIALS = 21
 TOLERANCE = 5e-2  # roundings to bfloat16, through all the layers
 
 
@@ -40,7 +40,10 @@ def serve(rank: int, ranks: int, store: str, pipe: Connection) -> None:
     device = torch.device("cuda", rank % torch.cuda.device_count())
     torch.cuda.set_device(device)
     dist.init_process_group("nccl", store, world_size=ranks, rank=rank, device_id=device)
-    steps = {FSDP2: fsdp2_step(LLAMA_1B, device), DECODE: InGraph(decode_step(LLAMA_8B, device))}
+    steps: dict[str, Step] = {
+        FSDP2: fsdp2_step(LLAMA_1B, device),
+        DECODE: InGraph(decode_step(LLAMA_8B, device)),
+    }
     pipe.send(None)
     for name in requests(pipe):
         steps[name]()
