@@ -222,9 +222,12 @@ TUTTI_INLINE void tutti_deliver_multicast(char *, const uint4 *, uint32_t)
 }
 #endif
 
-TUTTI_INLINE void tutti_move_strip(uint4 *landing, const tutti_places *places, tutti_tile tile,
-                                   tutti_reduction reduction, uint32_t start)
+TUTTI_COLD void tutti_move_strip(uint4 *landing, const tutti_places *places, tutti_tile tile,
+                                 tutti_reduction reduction, uint32_t start)
 {
+    __builtin_assume(__isShared(landing));
+    __builtin_assume(__isShared(places));
+    __builtin_assume(__isShared(reduction.scalars));
     uint32_t strip_bytes = tutti_strip_bytes(tile.sources);
     uint32_t bytes = min(tile.bytes - start, strip_bytes);
     if (tile.multicast_source) {
@@ -249,12 +252,11 @@ TUTTI_INLINE void tutti_move_strip(uint4 *landing, const tutti_places *places, t
     __syncwarp();
 }
 
-TUTTI_COLD void tutti_move_landed(uint4 *landing, const tutti_places *places, tutti_tile tile,
-                                  tutti_reduction reduction)
+TUTTI_INLINE void tutti_move_landed(const tutti_places *places, tutti_tile tile,
+                                    tutti_reduction reduction)
 {
-    __builtin_assume(__isShared(landing));
-    __builtin_assume(__isShared(places));
-    __builtin_assume(__isShared(reduction.scalars));
+    extern __shared__ uint4 tutti_landings[];
+    uint4 *landing = tutti_landings + threadIdx.x / TUTTI_LANES * tutti_landing_vectors;
     TUTTI_ROLLED for (uint32_t start = 0; start < tile.bytes;
                       start += tutti_strip_bytes(tile.sources))
     {
@@ -265,9 +267,7 @@ TUTTI_COLD void tutti_move_landed(uint4 *landing, const tutti_places *places, tu
 TUTTI_INLINE void tutti_move(const tutti_places *places, tutti_tile tile, tutti_reduction reduction)
 {
     if (!tutti_try_stream(places, tile, reduction)) {
-        extern __shared__ uint4 tutti_landings[];
-        tutti_move_landed(tutti_landings + threadIdx.x / TUTTI_LANES * tutti_landing_vectors,
-                          places, tile, reduction);
+        tutti_move_landed(places, tile, reduction);
     }
     /* A few blocks are short of instructions, and not of cache. */
     if (!tile.multicast_source && gridDim.x > TUTTI_FEW_BLOCKS) {
