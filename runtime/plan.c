@@ -9,7 +9,7 @@ enum {
     LANE_ALIGNMENT = 512,
     RING_SLOT_LIMIT = 512,
     PIECE_ALIGNMENT = 512,       /* what one warp moves with one instruction */
-    PACKET_BLOCK_LINES = 128,    /* a call spreads over more blocks before its blocks grow */
+    PACKET_BLOCK_LINES = 128,    /* the least that is worth one more block */
     BULK_BLOCK_BYTES = 16 * KIB, /* the least that is worth one more block */
     /* Each step ends in a barrier and a fence. Longer ones would push the rings of more than a few
      * blocks out of the cache. */
@@ -115,6 +115,15 @@ static uint64_t packet_items(const struct tutti_work *work)
     return work->op != TUTTI_NO_OP && route->input_stride == 0 ? lines : lines * widest;
 }
 
+/* A block that waits keeps a whole multiprocessor from the GEMMs, however few threads it has. So a
+ * call spreads over a few blocks, which is faster, and then fills those before it takes more. */
+static uint64_t packet_blocks(uint64_t items)
+{
+    uint64_t spread = tutti_min(tutti_divide_up(items, PACKET_BLOCK_LINES), TUTTI_FEW_BLOCKS);
+    uint64_t filled = tutti_divide_up(items, TUTTI_PACKET_THREADS - TUTTI_WARP_THREADS);
+    return spread > filled ? spread : filled;
+}
+
 uint32_t tutti_plan_packet_threads(const struct tutti_work *work)
 {
     uint64_t warps =
@@ -168,8 +177,7 @@ static bool plan_packets(const struct tutti_planner *planner, const struct tutti
     }
     work->route = route;
     work->is_packet = true;
-    work->blocks =
-        (uint8_t)clamp(tutti_divide_up(packet_items(work), PACKET_BLOCK_LINES), max_blocks);
+    work->blocks = (uint8_t)clamp(packet_blocks(packet_items(work)), max_blocks);
     return true;
 }
 
