@@ -15,7 +15,6 @@ struct tutti_phases {
     struct tutti_phase push;
     struct tutti_phase combine;
     struct tutti_phase collect;
-    bool folds_slowly; /* a strip of the combine phase takes about as long as two others */
 };
 
 /* What the threads of a block share. On a GPU it is in shared memory. */

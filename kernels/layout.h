@@ -82,7 +82,8 @@ struct tutti_work {
     bool staged_multicast;
     bool direct_multicast;
     bool offers_direct;
-    uint32_t lag;         /* the steps that a staged chunk takes for one hop */
+    bool deals_runs;      /* a staged worker takes its strips side by side */
+    uint16_t lag;         /* the steps that a staged chunk takes for one hop */
     uint32_t chunk_bytes; /* of one piece, for one block, in one round */
     uint32_t rounds;
     struct tutti_view input_view;

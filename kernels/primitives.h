@@ -24,8 +24,6 @@
  *   tutti_fold_lines                      reduces lines that are in registers
  *   tutti_move                            copies or reduces one tile of any length, by one team
  *   tutti_strip_bytes                     how much of a tile it has in flight at once
- *   tutti_folds_fast                      whether it folds an aligned strip as fast as it copies
- * one
  */
 #pragma once
 

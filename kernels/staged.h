@@ -198,7 +198,6 @@ TUTTI_INLINE struct tutti_phases tutti_phases_of(const struct tutti_world *world
         pushes = 1;
     }
     uint32_t fan = work->staged_multicast ? 2 : world->ranks;
-    uintptr_t addresses = (uintptr_t)work->input | (uintptr_t)work->output | route->input_stride;
     struct tutti_phases phases = {
         tutti_phase_of(work, pushes,
                        to_all                 ? fan
@@ -206,8 +205,6 @@ TUTTI_INLINE struct tutti_phases tutti_phases_of(const struct tutti_world *world
                                               : 1),
         tutti_phase_of(work, owns && (two_hops || reduces) ? 1 : 0, fan),
         tutti_phase_of(work, collects, 1),
-        reduces &&
-            (addresses % TUTTI_VECTOR_BYTES != 0 || !tutti_folds_fast(work->type, work->op, fan)),
     };
     return phases;
 }
@@ -230,15 +227,8 @@ TUTTI_INLINE uint32_t tutti_strips_in(const struct tutti_work *work, struct tutt
     return round < work->rounds ? phase.columns * phase.rows : 0;
 }
 
-/* Where a worker's run starts. The first `doubled` of the strips count twice. */
-TUTTI_INLINE uint32_t tutti_run_start(uint32_t worker, uint32_t strips, uint32_t doubled)
-{
-    uint32_t effort = (strips + doubled) * worker / (tutti_teams() - tutti_ushers());
-    return effort - (effort / 2 < doubled ? effort / 2 : doubled);
-}
-
-/* Each worker gets an equal run of the strips of all three phases. Listing a tile's places takes
- * longer than moving a strip, so a run makes as few tiles as it can. */
+/* The strips of all three phases are dealt to the workers, the slowest kind first: one at a time,
+ * or as one run for each. */
 TUTTI_INLINE void tutti_staged_step(const struct tutti_call *call, uint32_t step)
 {
     const struct tutti_work *work = call->work;
@@ -249,23 +239,25 @@ TUTTI_INLINE void tutti_staged_step(const struct tutti_call *call, uint32_t step
     uint32_t first_collect = first_push + tutti_strips_in(work, phases->push, step);
     uint32_t strips = first_collect + tutti_strips_in(work, phases->collect, collected);
     uint32_t worker = tutti_team() - tutti_ushers();
-    uint32_t doubled = phases->folds_slowly ? first_push : 0;
-    uint32_t end = tutti_run_start(worker + 1, strips, doubled);
-    TUTTI_ROLLED for (uint32_t next = tutti_run_start(worker, strips, doubled); next < end;)
+    uint32_t workers = tutti_teams() - tutti_ushers();
+    uint32_t next = work->deals_runs ? strips * worker / workers : worker;
+    uint32_t end = work->deals_runs ? strips * (worker + 1) / workers : strips;
+    TUTTI_ROLLED while (next < end)
     {
+        uint32_t most = work->deals_runs ? end - next : 1;
         struct tutti_spot spot;
         struct tutti_tile tile;
         if (next < first_push) {
-            spot = tutti_spot_of(phases->combine, combined, next, end - next);
+            spot = tutti_spot_of(phases->combine, combined, next, most);
             tile = tutti_staged_combine(call, spot);
         } else if (next < first_collect) {
-            spot = tutti_spot_of(phases->push, step, next - first_push, end - next);
+            spot = tutti_spot_of(phases->push, step, next - first_push, most);
             tile = tutti_staged_push(call, spot);
         } else {
-            spot = tutti_spot_of(phases->collect, collected, next - first_collect, end - next);
+            spot = tutti_spot_of(phases->collect, collected, next - first_collect, most);
             tile = tutti_staged_collect(call, spot);
         }
-        next += spot.strips;
+        next += work->deals_runs ? spot.strips : workers;
         tutti_move_listed(call, tile);
     }
 }

@@ -230,6 +230,13 @@ static void plan_rounds(const struct tutti_planner *planner, struct tutti_work *
     work->chunk_bytes = (uint32_t)tutti_round_up(tutti_divide_up(share, work->rounds), alignment);
 }
 
+/* Listing a tile's places takes as long as moving a strip, so runs of strips are cheaper. But an
+ * all-reduce's three phases differ in cost, and only long steps have the strips to even it out. */
+static bool wants_runs(const struct tutti_request *request, const struct tutti_work *work)
+{
+    return request->kind != TUTTI_ALL_REDUCE || work->blocks <= TUTTI_FEW_BLOCKS;
+}
+
 static void plan_bulk(const struct tutti_planner *planner, const struct tutti_request *request,
                       uint32_t max_blocks, struct tutti_work *work)
 {
@@ -239,6 +246,7 @@ static void plan_bulk(const struct tutti_planner *planner, const struct tutti_re
         work->route = route_in_two_hops(work->route, request, planner->world->ranks, true);
     }
     work->blocks = (uint8_t)clamp(tutti_divide_up(size, BULK_BLOCK_BYTES), max_blocks);
+    work->deals_runs = wants_runs(request, work);
     work->offers_direct = planner->forced == TUTTI_UNSET || planner->forced == TUTTI_DIRECT ||
                           planner->forced == TUTTI_DIRECT_MULTICAST;
     work->direct_multicast =

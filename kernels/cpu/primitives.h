@@ -176,14 +176,6 @@ TUTTI_INLINE uint32_t tutti_strip_bytes(uint32_t fan)
     return TUTTI_CPU_STRIP_BYTES >> tutti_log2_ceiling(fan);
 }
 
-TUTTI_INLINE bool tutti_folds_fast(uint32_t type, uint32_t op, uint32_t sources)
-{
-    (void)type;
-    (void)op;
-    (void)sources;
-    return true;
-}
-
 /* Moves at most `bytes` of a tile, which stay in the first-level cache, and returns how many. */
 TUTTI_INLINE size_t tutti_move_part(const struct tutti_places *places, struct tutti_tile tile,
                                     struct tutti_reduction reduction, size_t offset, size_t bytes,

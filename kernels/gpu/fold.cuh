@@ -52,6 +52,11 @@ template <int op, typename Wide> TUTTI_INLINE Wide tutti_apply(Wide a, Wide b)
     }
 }
 
+TUTTI_INLINE bool tutti_is_power_of_two(uint32_t number)
+{
+    return (number & (number - 1)) == 0;
+}
+
 /* The elements in `Bits`, widened. */
 template <typename Stored, typename Bits> struct tutti_elements {
     using Wide = typename tutti_number<Stored>::Wide;
@@ -103,14 +108,19 @@ template <typename Stored, typename Bits> struct tutti_elements {
         }
     }
 
+    __device__ __forceinline__ void halve(uint32_t times)
+    {
+        Wide factor = __uint_as_float((127 - times) << 23);
+        TUTTI_UNROLLED for (int index = 0; index < count; index++)
+        {
+            at[index] *= factor;
+        }
+    }
+
     __device__ __forceinline__ void divide(uint32_t ranks)
     {
-        if (std::is_floating_point_v<Wide> && (ranks & (ranks - 1)) == 0) {
-            Wide exact_inverse = __uint_as_float((127 - tutti_log2_ceiling(ranks)) << 23);
-            TUTTI_UNROLLED for (int index = 0; index < count; index++)
-            {
-                at[index] *= exact_inverse;
-            }
+        if (std::is_floating_point_v<Wide> && tutti_is_power_of_two(ranks)) {
+            halve(tutti_log2_ceiling(ranks));
         } else {
             TUTTI_UNROLLED for (int index = 0; index < count; index++)
             {
@@ -121,10 +131,15 @@ template <typename Stored, typename Bits> struct tutti_elements {
 
     __device__ __forceinline__ Bits finish(tutti_reduction reduction)
     {
-        Bits bits;
         if (reduction.op == TUTTI_AVERAGE) {
             divide(reduction.ranks);
         }
+        return narrow();
+    }
+
+    __device__ __forceinline__ Bits narrow() const
+    {
+        Bits bits;
         if constexpr (std::is_same_v<Wide, Stored>) {
             memcpy(&bits, at, sizeof bits);
         } else {

@@ -74,7 +74,8 @@ TUTTI_INLINE void tutti_stream_strip(const tutti_places *places, tutti_tile tile
                     total.template apply<TUTTI_SUM>(next);
                 }
             }
-            vectors[0][index] = total.finish(reduction);
+            total.halve(reduction.op == TUTTI_AVERAGE ? tutti_log2_ceiling(reduction.ranks) : 0);
+            vectors[0][index] = total.narrow();
         }
     }
     _Pragma("unroll 2") for (uint32_t place = 0; place < tile.targets; place++)
@@ -114,10 +115,14 @@ TUTTI_INLINE void tutti_stream_sum(const tutti_places *places, tutti_tile tile,
     }
 }
 
-TUTTI_INLINE bool tutti_folds_fast(uint32_t type, uint32_t op, uint32_t sources)
+/* Other averages need divisions, which would treble the code of this loop. */
+TUTTI_INLINE bool tutti_can_stream(tutti_reduction reduction, uint32_t sources)
 {
-    return tutti_is_plain_sum(op) && sources >= 2 && sources <= tutti_lane_vectors &&
-           (type == TUTTI_FLOAT32 || type == TUTTI_BFLOAT16 || type == TUTTI_FLOAT16);
+    uint32_t type = reduction.type;
+    return (reduction.op == TUTTI_SUM ||
+            (reduction.op == TUTTI_AVERAGE && tutti_is_power_of_two(reduction.ranks))) &&
+           (type == TUTTI_FLOAT32 || type == TUTTI_BFLOAT16 || type == TUTTI_FLOAT16) &&
+           sources >= 2 && sources <= tutti_lane_vectors;
 }
 
 /* Returns false, having done nothing, if the tile is not one for this loop. */
@@ -137,7 +142,7 @@ TUTTI_INLINE bool tutti_try_stream(const tutti_places *places, tutti_tile tile,
         tutti_stream_tile<void, tutti_lane_vectors>(places, tile, reduction);
         return true;
     }
-    if (!tutti_folds_fast(reduction.type, reduction.op, tile.sources)) {
+    if (!tutti_can_stream(reduction, tile.sources)) {
         return false;
     }
     if (reduction.type == TUTTI_FLOAT32) {
