@@ -9,8 +9,8 @@
  *   tutti_team_or                       a barrier that returns the OR of its argument
  *   tutti_pause                         called between polls; true when it is time to look around
  *   tutti_await_previous_kernel         called before a kernel's first access to global memory
- *   tutti_admit_next_kernel             called once the block waits for nothing that has yet to
- * start tutti_microseconds                  a clock that wraps round
+ *   tutti_admit_next_kernel             called once all that the block waits for is running
+ *   tutti_microseconds                  a clock that wraps round
  *
  * Memory. The protocols dereference no pointer to global memory themselves.
  *   tutti_load, tutti_store, and _pair    relaxed, system scope

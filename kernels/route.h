@@ -8,6 +8,11 @@ TUTTI_INLINE uint64_t tutti_min(uint64_t a, uint64_t b)
     return a < b ? a : b;
 }
 
+TUTTI_INLINE bool tutti_is_power_of_two(uint32_t number)
+{
+    return (number & (number - 1)) == 0;
+}
+
 /* How much of [offset, offset + limit) lies below `total`. */
 TUTTI_INLINE uint64_t tutti_clip(uint64_t total, uint64_t offset, uint64_t limit)
 {

@@ -189,7 +189,7 @@ static bool switch_can_reduce(const struct tutti_planner *planner,
     uint32_t ranks = planner->world->ranks;
     bool wide_range = request->type == TUTTI_FLOAT32 || request->type == TUTTI_BFLOAT16;
     if (request->op == TUTTI_AVERAGE) {
-        return planner->switch_reduces && wide_range && (ranks & (ranks - 1)) == 0;
+        return planner->switch_reduces && wide_range && tutti_is_power_of_two(ranks);
     }
     return planner->switch_reduces && request->op == TUTTI_SUM &&
            (wide_range || request->type == TUTTI_FLOAT16);

@@ -9,8 +9,8 @@
 #define TUTTI_ROLLED _Pragma("unroll 1")
 #define TUTTI_UNROLLED _Pragma("unroll")
 
-/* A GPU starts blocks in the order of their index. Block 0 is the last to start, so its signature
- * also says that all the others are running. */
+/* In practice a GPU starts blocks in the order of their index. Block 0 is then the last to start,
+ * so its signature also says that all the others are running. */
 TUTTI_INLINE uint32_t tutti_block()
 {
     return gridDim.x - 1 - blockIdx.x;

@@ -6,6 +6,8 @@
 #include <cuda_fp8.h>
 #include <type_traits>
 
+#include "kernels/route.h"
+
 /* What a stored type is accumulated in. `Pair` converts two elements with one instruction. */
 template <typename Stored> struct tutti_number {
     using Wide = Stored;
@@ -50,11 +52,6 @@ template <int op, typename Wide> TUTTI_INLINE Wide tutti_apply(Wide a, Wide b)
                : op == TUTTI_MAX     ? (a > b ? a : b)
                                      : (a < b ? a : b);
     }
-}
-
-TUTTI_INLINE bool tutti_is_power_of_two(uint32_t number)
-{
-    return (number & (number - 1)) == 0;
 }
 
 /* The elements in `Bits`, widened. */

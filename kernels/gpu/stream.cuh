@@ -115,7 +115,7 @@ TUTTI_INLINE void tutti_stream_sum(const tutti_places *places, tutti_tile tile,
     }
 }
 
-/* Other averages need divisions, which would treble the code of this loop. */
+/* Other averages need divisions, which would double the code of this loop. */
 TUTTI_INLINE bool tutti_can_stream(tutti_reduction reduction, uint32_t sources)
 {
     uint32_t type = reduction.type;

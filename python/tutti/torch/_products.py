@@ -100,7 +100,7 @@ def column_backward(
         scatter = None if grad_input is None else exchange.scatter(partial, as_rows(grad_input))
         if scatter and gather:
             torch.mm(grad_rows, weight, out=partial)
-            for _ in scatter.chunks():
+            for _ in scatter.chunks():  # asking for the next chunk sends the last
                 pass
         elif scatter:
             _multiply_chunks(((at, grad_rows[at]) for at in scatter.chunks()), weight, partial)
