@@ -12,6 +12,7 @@ enum tutti_kernel {
     TUTTI_SWEEP_KERNEL,
     TUTTI_SIGNAL_KERNEL,
     TUTTI_AUDIT_KERNEL,
+    TUTTI_NOTE_KERNEL, /* a list of notes */
     TUTTI_KERNELS
 };
 
@@ -19,7 +20,7 @@ enum tutti_kernel {
     {                                                                               \
         "tutti_small_collective", "tutti_large_collective", "tutti_group",          \
         "tutti_across_nodes",     "tutti_put_or_sum",       "tutti_signal_or_wait", \
-        "tutti_overlap_audit"}
+        "tutti_overlap_audit", "tutti_small_messages"}
 
 /* For cuModuleLoadData. */
 extern const unsigned long long tutti_fatbin[];

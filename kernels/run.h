@@ -249,13 +249,7 @@ TUTTI_INLINE void tutti_transfers_end(struct tutti_call *call, const struct tutt
         tutti_admit_next_kernel();
     }
     if (tutti_elect_poisoner(call)) {
-        for (uint32_t index = 0; index < list->messages; index++) {
-            struct tutti_message message;
-            tutti_read_item(&message, tutti_message_at(transfers, index), sizeof message);
-            if (message.target != NULL && message.target != message.source) {
-                tutti_poison_bytes(message.target, message.bytes);
-            }
-        }
+        tutti_poison_messages(transfers, list->messages);
     }
     if (tutti_block() == 0 && call->ok) {
         tutti_await_blocks(call);

@@ -1,10 +1,7 @@
 /*
- * Send and receive. Each ordered pair of ranks has a ring of slots in the receiver's heap, and both
- * ends number the chunks that pass through it. Every slot has its own full and empty word, so any
- * team can move any chunk, and the two ends need not use the same grid.
- *
- * No team ever blocks on one flow while it has another, and each takes its chunks in order, so the
- * oldest chunk of every flow can always move.
+ * Send and receive, for any group. A team moves a chunk at a time. No team ever blocks on one flow
+ * while it has another, and each takes its chunks in order, so the oldest chunk of every flow can
+ * always move.
  *
  * A flow to or from another node has its ring in the depot, and a courier is at the other end.
  * The courier checks the sizes, so the words there hold only the laps.
@@ -12,7 +9,8 @@
 #pragma once
 
 #include "kernels/desk.h"
-#include "kernels/wait.h"
+#include "kernels/poison.h"
+#include "kernels/ring.h"
 
 /* A team's place in one flow. */
 struct tutti_cursor {
@@ -40,14 +38,6 @@ TUTTI_INLINE const struct tutti_message *tutti_message_at(const struct tutti_tra
     return (const struct tutti_message *)(transfers->flows + transfers->flow_count) + index;
 }
 
-/* A slot of a ring, as one end sees it. */
-struct tutti_berth {
-    char *data;
-    const uint64_t *theirs; /* says that the slot is ready for this end */
-    uint64_t *ours;
-    uint64_t laps;
-};
-
 /* Reads an item of a work list, which may lie in pinned memory. */
 TUTTI_INLINE void tutti_read_item(void *item, const void *from, uint32_t bytes)
 {
@@ -57,48 +47,10 @@ TUTTI_INLINE void tutti_read_item(void *item, const void *from, uint32_t bytes)
     }
 }
 
-TUTTI_INLINE char *tutti_ring(const struct tutti_world *world, uint32_t holder, uint32_t peer)
-{
-    uint32_t index = peer < holder ? peer : peer - 1;
-    return tutti_heap_base(world, holder) + world->ring_offset +
-           index * tutti_ring_bytes(world->ring_slots);
-}
-
-/* The word in the holder's heap by which the peer says that a slot is full, or empty. */
-TUTTI_INLINE uint64_t *tutti_slot_word(const struct tutti_world *world, uint32_t holder,
-                                       uint32_t peer, uint32_t slot, bool empty)
-{
-    char *words = tutti_ring(world, holder, peer) + world->ring_slots * TUTTI_SLOT_BYTES;
-    return (uint64_t *)words + (empty ? world->ring_slots : 0) + slot;
-}
-
-/* A slot's word holds the number of times that it has been filled or emptied, modulo 2^16, above
- * the size of the whole message. A team can be waiting as many laps ahead as its flow has teams. */
-TUTTI_INLINE uint64_t tutti_lap_word(uint64_t laps, uint64_t message_bytes)
-{
-    return laps << 48 | message_bytes << 16 >> 16;
-}
-
 TUTTI_INLINE bool tutti_flow_is_remote(const struct tutti_transfers *transfers,
                                        const struct tutti_flow *flow)
 {
     return transfers->bridged && flow->depot_slots > 0;
-}
-
-TUTTI_INLINE struct tutti_berth tutti_berth_in_heap(const struct tutti_world *world,
-                                                    const struct tutti_cursor *cursor)
-{
-    uint32_t peer = cursor->flow.peer;
-    bool sends = cursor->flow.is_send != 0;
-    uint64_t ticket = cursor->ticket + cursor->chunk;
-    uint32_t slot = (uint32_t)ticket & (world->ring_slots - 1);
-    char *ring =
-        sends ? tutti_ring(world, peer, world->rank) : tutti_ring(world, world->rank, peer);
-    struct tutti_berth berth = {ring + slot * TUTTI_SLOT_BYTES,
-                                tutti_slot_word(world, world->rank, peer, slot, sends),
-                                tutti_slot_word(world, peer, world->rank, slot, !sends),
-                                ticket >> tutti_log2_ceiling(world->ring_slots)};
-    return berth;
 }
 
 TUTTI_INLINE struct tutti_berth tutti_berth_in_depot(const struct tutti_world *world,
@@ -116,7 +68,7 @@ TUTTI_INLINE struct tutti_berth tutti_berth_in_depot(const struct tutti_world *w
 TUTTI_INLINE struct tutti_berth tutti_berth_of(const struct tutti_world *world,
                                                const struct tutti_cursor *cursor, bool remote)
 {
-    return remote ? tutti_berth_in_depot(world, cursor) : tutti_berth_in_heap(world, cursor);
+    return remote ? tutti_berth_in_depot(world, cursor) : tutti_berth_in_heap(world, &cursor->flow, cursor->ticket + cursor->chunk);
 }
 
 /* Moves the cursor's chunk if its slot is ready, and returns whether it did. */
@@ -136,16 +88,11 @@ TUTTI_INLINE bool tutti_transfer_chunk(struct tutti_call *call, const struct tut
     if (!local) {
         uint64_t word = tutti_load(berth.theirs);
         uint64_t laps = berth.laps + (sends ? 0 : 1);
-        if (!tutti_team_all(remote ? word == laps : (word ^ tutti_lap_word(laps, 0)) >> 48 == 0)) {
+        if (!tutti_team_all(remote ? word == laps : tutti_word_has_laps(word, laps))) {
             return false;
         }
         tutti_acquire(berth.theirs);
-        if (!sends && !remote && word != tutti_lap_word(berth.laps + 1, message.bytes)) {
-            struct tutti_pair ours = {0, message.bytes};
-            struct tutti_pair theirs = {cursor->flow.messages, tutti_lap_word(0, word)};
-            tutti_give_up(world, call->now.sequence, TUTTI_SIZE_DIFFERS, cursor->flow.peer, ours,
-                          theirs);
-            call->ok = false;
+        if (!sends && !remote && !tutti_check_size(call, &cursor->flow, word, message.bytes)) {
             return false;
         }
     }
@@ -177,17 +124,6 @@ TUTTI_INLINE void tutti_cursor_advance(const struct tutti_transfers *transfers,
     }
 }
 
-TUTTI_INLINE uint64_t *tutti_flow_counter(const struct tutti_world *world, struct tutti_flow flow)
-{
-    return &world->state->chunks[flow.is_send][flow.peer];
-}
-
-TUTTI_INLINE uint64_t *tutti_message_counter(const struct tutti_world *world,
-                                             struct tutti_flow flow)
-{
-    return &world->state->messages[flow.is_send][flow.peer];
-}
-
 /* With more teams than flows, a flow's teams take its chunks in turn. With fewer, a team has
  * several flows. Either way a flow's teams are spread over all the blocks. */
 TUTTI_INLINE void tutti_transfer_run(struct tutti_call *call,
@@ -206,7 +142,7 @@ TUTTI_INLINE void tutti_transfer_run(struct tutti_call *call,
         tutti_read_item(&cursor->flow, transfers->flows + first + index * teams,
                         sizeof cursor->flow);
         if (!tutti_flow_is_remote(transfers, &cursor->flow)) {
-            cursor->ticket = tutti_load_settled(tutti_flow_counter(call->world, cursor->flow));
+            cursor->ticket = tutti_load_settled(tutti_chunk_counter(call->world, cursor->flow));
             cursor->flow.messages =
                 (uint32_t)tutti_load_settled(tutti_message_counter(call->world, cursor->flow));
         }
@@ -257,8 +193,19 @@ TUTTI_INLINE void tutti_transfer_count(const struct tutti_world *world,
         struct tutti_flow flow;
         tutti_read_item(&flow, transfers->flows + index, sizeof flow);
         if (!tutti_flow_is_remote(transfers, &flow)) {
-            tutti_add(tutti_flow_counter(world, flow), flow.chunks);
-            tutti_add(tutti_message_counter(world, flow), flow.messages);
+            tutti_count_flow(world, flow);
+        }
+    }
+}
+
+/* For one whole block. */
+TUTTI_INLINE void tutti_poison_messages(const struct tutti_transfers *transfers, uint32_t messages)
+{
+    for (uint32_t index = 0; index < messages; index++) {
+        struct tutti_message message;
+        tutti_read_item(&message, tutti_message_at(transfers, index), sizeof message);
+        if (message.target != NULL && message.target != message.source) {
+            tutti_poison_bytes(message.target, message.bytes);
         }
     }
 }

@@ -64,13 +64,30 @@ static tutti_status launch_one(tutti_comm *comm, const struct tutti_request *req
     return tutti_queue_launch(&comm->queue, &launch, error);
 }
 
+/* Notes save the time that a GPU takes to start the general kernel. The host has none to save. */
+static void choose_kernel(const tutti_comm *comm, const struct tutti_listing *listing,
+                          struct tutti_launch *launch)
+{
+    const struct tutti_list *list = &listing->list;
+    uint32_t threads =
+        tutti_plan_note_threads(&comm->planner, list->messages, listing->largest_message);
+    if (comm->network.bridge != NULL) {
+        launch->kernel = TUTTI_BRIDGED_KERNEL;
+    } else if (tutti_device_is_gpu(comm->device) && list->works == 0 && list->items == NULL &&
+               list->messages == list->flows && threads > 0) {
+        launch->kernel = TUTTI_NOTE_KERNEL;
+        launch->blocks = list->flows;
+        launch->threads = threads;
+    }
+}
+
 static tutti_status launch_list(struct tutti_batch batch, struct tutti_error *error)
 {
     tutti_comm *comm = batch.comm;
     struct tutti_bridge *bridge = comm->network.bridge;
     struct tutti_listing listing = {.blocks = 1};
     TUTTI_TRY(tutti_list_write(batch, &listing, error));
-    struct tutti_launch launch = {bridge != NULL ? TUTTI_BRIDGED_KERNEL : TUTTI_LIST_KERNEL,
+    struct tutti_launch launch = {TUTTI_LIST_KERNEL,
                                   &listing.list, listing.blocks, TUTTI_BULK_THREADS,
                                   .stream = batch.requests->stream};
     size_t bytes = comm->items.count * sizeof *comm->items.at;
@@ -81,6 +98,7 @@ static tutti_status launch_list(struct tutti_batch batch, struct tutti_error *er
         listing.list.items = items;
     }
     memcpy(items, comm->items.at, bytes);
+    choose_kernel(comm, &listing, &launch);
     /* A launch may block until its kernel has ended, so the couriers are told first. */
     if (bridge != NULL) {
         tutti_bridge_expect(bridge, listing.orders, comm->queue.captures != NULL);

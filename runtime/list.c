@@ -32,16 +32,19 @@ static tutti_status add_collective(tutti_comm *comm, const struct tutti_request 
 }
 
 /* The table has a flow for each peer and direction. A rank's messages to itself count as sends. */
-static void count_messages(struct tutti_batch batch, struct tutti_list *list,
+static void count_messages(struct tutti_batch batch, struct tutti_listing *listing,
                            struct tutti_flow *table)
 {
     TUTTI_FOR_REQUESTS(request, batch) {
         bool sends = request->kind == TUTTI_SEND;
         if (sends || (request->kind == TUTTI_RECEIVE && request->peer != batch.comm->rank)) {
             struct tutti_flow *flow = &table[2 * request->peer + sends];
-            list->flows += flow->messages++ == 0;
-            list->messages++;
-            flow->chunks += tutti_message_chunks(tutti_request_bytes(request));
+            uint64_t bytes = tutti_request_bytes(request);
+            listing->list.flows += flow->messages++ == 0;
+            listing->list.messages++;
+            listing->largest_message =
+                bytes > listing->largest_message ? bytes : listing->largest_message;
+            flow->chunks += tutti_message_chunks(bytes);
         }
     }
 }
@@ -179,7 +182,7 @@ static tutti_status add_messages(struct tutti_batch batch, struct tutti_listing 
         return TUTTI_FAIL_MEMORY(error);
     }
     struct tutti_flow *table = (struct tutti_flow *)comm->flows.at;
-    count_messages(batch, list, table);
+    count_messages(batch, listing, table);
     TUTTI_TRY(share_depot(comm, list, table, &slots, error));
     need_blocks(listing, tutti_plan_transfer_blocks(&comm->planner, add_flows(comm, table, slots)));
     tutti_words_add(&comm->items, NULL, list->messages * sizeof(struct tutti_message));

@@ -8,7 +8,8 @@
 struct tutti_listing {
     struct tutti_list list; /* its counts; the items are the communicator's */
     uint32_t blocks;
-    uint32_t orders; /* that the kernel will give the bridge */
+    uint32_t orders;          /* that the kernel will give the bridge */
+    uint64_t largest_message; /* in bytes */
 };
 
 /* With the queue's lock. It starts with its counts zeroed. */

@@ -11,6 +11,7 @@ enum {
     PIECE_ALIGNMENT = 512,       /* what one warp moves with one instruction */
     PACKET_BLOCK_LINES = 128,    /* the least that is worth one more block */
     BULK_BLOCK_BYTES = 16 * KIB, /* the least that is worth one more block */
+    NOTE_BYTES = 32 * KIB,       /* a larger message is faster on several blocks */
     /* Each step ends in a barrier and a fence. Longer ones would push the rings of more than a few
      * blocks out of the cache. */
     STEP_BYTES = 128 * KIB,
@@ -272,6 +273,17 @@ struct tutti_work tutti_plan(const struct tutti_planner *planner,
     }
     work.signature = tutti_signature_of(request, &work);
     return work;
+}
+
+uint32_t tutti_plan_note_threads(const struct tutti_planner *planner, uint32_t notes,
+                                 uint64_t largest)
+{
+    uint64_t warps = tutti_divide_up(largest, TUTTI_WARP_THREADS * TUTTI_LINE_BYTES);
+    if (notes > planner->max_blocks || largest > NOTE_BYTES ||
+        tutti_message_chunks(largest) > planner->world->ring_slots) {
+        return 0;
+    }
+    return clamp(warps, TUTTI_PACKET_THREADS / TUTTI_WARP_THREADS) * TUTTI_WARP_THREADS;
 }
 
 uint32_t tutti_plan_transfer_blocks(const struct tutti_planner *planner, uint64_t chunks)

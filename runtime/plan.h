@@ -36,6 +36,10 @@ struct tutti_work tutti_plan(const struct tutti_planner *planner,
 /* The threads in each block of a packet kernel. Ranks need not agree on it. */
 uint32_t tutti_plan_packet_threads(const struct tutti_work *work);
 
+/* The threads in each block for that many messages, or 0 if they cannot go as notes. */
+uint32_t tutti_plan_note_threads(const struct tutti_planner *planner, uint32_t notes,
+                                 uint64_t largest);
+
 uint32_t tutti_plan_transfer_blocks(const struct tutti_planner *planner, uint64_t chunks);
 
 /* From the model, not from a measurement. A call that is not of packets counts as staged. */

@@ -1,5 +1,6 @@
 /* Send and receive. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "tests/support/calls.h"
 #include "tests/support/faults.h"
@@ -77,6 +78,57 @@ static void odd_bytes_body(struct rank *rank)
               buffer_holds_byte(rank, output + BYTES, 0, 1));
     }
     buffer_free(rank, buffer);
+}
+
+static const size_t small_sizes[] = {0, 1, 7, 8, 9, 8191, 8192, 8193, 20011, 32768, 32769, 1002};
+
+enum {
+    ROW_BYTES = 32801, /* odd, so that the rows start at many alignments */
+    ROWS_BYTES = TUTTI_COUNT(small_sizes) * ROW_BYTES
+};
+
+/* A message a row. The rest of each row is the `filler`. */
+static void fill_rows(char *rows, uint64_t seed, int filler)
+{
+    memset(rows, filler, ROWS_BYTES);
+    for (size_t row = 0; row < TUTTI_COUNT(small_sizes); row++) {
+        for (size_t index = 0; index < small_sizes[row]; index++) {
+            rows[row * ROW_BYTES + index] = (char)random_next(&seed);
+        }
+    }
+}
+
+static void pass_rows(const struct rank *rank, char *rows, bool grouped)
+{
+    CHECK_OK(grouped ? tutti_group_begin() : TUTTI_OK);
+    for (size_t row = 0; row < TUTTI_COUNT(small_sizes); row++) {
+        char *start = rows + row * ROW_BYTES;
+        size_t bytes = small_sizes[row];
+        CHECK_OK(rank->number == 0
+                     ? tutti_send(rank->comm, start, bytes, TUTTI_UINT8, 1, rank->stream)
+                     : tutti_receive(rank->comm, start, bytes, TUTTI_UINT8, 0, rank->stream));
+    }
+    CHECK_OK(grouped ? tutti_group_end() : TUTTI_OK);
+}
+
+/* A GPU has one kernel for a small message by itself, and another for several to one peer. */
+static void grouping_body(struct rank *rank)
+{
+    static char expected[ROWS_BYTES];
+    static char found[ROWS_BYTES];
+    char *rows = buffer_allocate(rank, ROWS_BYTES);
+    for (int round = 0; round < 4 && rank->number < 2; round++) {
+        fill_rows(expected, (uint64_t)round, rank->number);
+        if (rank->number == 0) {
+            buffer_copy(rank, rows, expected, ROWS_BYTES);
+        } else {
+            buffer_set(rank, rows, 1, ROWS_BYTES);
+        }
+        pass_rows(rank, rows, round >> rank->number & 1);
+        buffer_copy(rank, found, rows, ROWS_BYTES);
+        CHECK(memcmp(found, expected, ROWS_BYTES) == 0);
+    }
+    buffer_free(rank, rows);
 }
 
 /* Both ranks send first, outside a group, and the sender may be gone before the receive. */
@@ -228,6 +280,13 @@ TEST(any_alignment)
     job_run((struct job){2, .body = odd_bytes_body});
 }
 
+/* The second job's ring has 4 slots, so messages fill it and wrap round its end. */
+TEST(each_end_groups_small_messages_or_not)
+{
+    job_run((struct job){2, .body = grouping_body});
+    job_run((struct job){12, grouping_body, .settings = {"TUTTI_HEAP_BYTES=2M"}});
+}
+
 TEST(sends_that_fit_the_ring_need_no_receive_and_keep_their_order)
 {
     SKIP_UNLESS(getenv("TEST_RDMA") == NULL, "on RDMA a send waits for its receive");
@@ -258,6 +317,7 @@ TEST(a_message_to_self_needs_its_match)
 TEST_MAIN(cmocka_unit_test(any_size_while_a_third_rank_is_elsewhere),
           cmocka_unit_test(a_long_message_through_the_smallest_ring),
           cmocka_unit_test(any_alignment),
+          cmocka_unit_test(each_end_groups_small_messages_or_not),
           cmocka_unit_test(sends_that_fit_the_ring_need_no_receive_and_keep_their_order),
           cmocka_unit_test(uneven_exchanges_beside_a_collective),
           cmocka_unit_test(uneven_exchanges_with_one_block_and_tiny_rings),

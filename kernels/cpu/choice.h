@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/bridged.h"
+#include "kernels/note.h"
 #include "kernels/one_sided.h"
 
 union tutti_block_memory {
@@ -18,6 +19,8 @@ TUTTI_INLINE void tutti_run_kernel(enum tutti_kernel kernel, const struct tutti_
         tutti_bulk_kernel(world, argument, &memory->list.bulk);
     } else if (kernel == TUTTI_LIST_KERNEL) {
         tutti_list_kernel(world, argument, &memory->list);
+    } else if (kernel == TUTTI_NOTE_KERNEL) {
+        tutti_note_kernel(world, argument);
     } else if (kernel == TUTTI_BRIDGED_KERNEL) {
         tutti_bridged_kernel(world, argument, &memory->bridged);
     } else if (kernel == TUTTI_SWEEP_KERNEL) {

@@ -1,5 +1,6 @@
 /* The kernels. Their names are what a profiler shows. */
 #include "kernels/bridged.h"
+#include "kernels/note.h"
 #include "kernels/one_sided.h"
 
 extern "C" __global__ void __launch_bounds__(TUTTI_PACKET_THREADS, 1)
@@ -16,6 +17,13 @@ extern "C" __global__ void __launch_bounds__(TUTTI_BULK_THREADS, 1)
 {
     __shared__ tutti_bulk_memory memory;
     tutti_bulk_kernel(&world, &work, &memory);
+}
+
+extern "C" __global__ void __launch_bounds__(TUTTI_PACKET_THREADS, 1)
+    tutti_small_messages(const __grid_constant__ tutti_world world,
+                         const __grid_constant__ tutti_list list)
+{
+    tutti_note_kernel(&world, &list);
 }
 
 extern "C" __global__ void __launch_bounds__(TUTTI_BULK_THREADS, 1)

@@ -19,7 +19,7 @@ struct CUmod_st {
 static const size_t argument_bytes[TUTTI_KERNELS] = {
     sizeof(struct tutti_work),  sizeof(struct tutti_work),  sizeof(struct tutti_list),
     sizeof(struct tutti_list),  sizeof(struct tutti_sweep), sizeof(struct tutti_signalling),
-    sizeof(struct tutti_audit),
+    sizeof(struct tutti_audit), sizeof(struct tutti_list),
 };
 
 static CUmodule modules;
@@ -75,7 +75,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f, void **ker
     CUstream stream = sim_stream(config->hStream);
     struct sim_kernel kernel = {(int)f->entry, config->gridDimX, .context = f->context};
     struct sim_step step = {SIM_KERNEL, .kernel = &kernel};
-    unsigned most = f->entry == TUTTI_PACKET_KERNEL ? TUTTI_PACKET_THREADS : TUTTI_BULK_THREADS;
+    bool is_small = f->entry == TUTTI_PACKET_KERNEL || f->entry == TUTTI_NOTE_KERNEL;
+    unsigned most = is_small ? TUTTI_PACKET_THREADS : TUTTI_BULK_THREADS;
     SIM_REQUIRE(f->context == sim_current(), "a kernel was launched in the wrong context");
     SIM_REQUIRE(f->loaded, "a kernel was loaded by its first launch, which can deadlock");
     if (extra != NULL || config->gridDimX == 0 || config->blockDimX == 0 ||

@@ -93,7 +93,7 @@ static void disassemble(const char *architecture, const char *kernel)
 
 TEST(the_machine_code_has_multicast_and_no_spills)
 {
-    const char *const kernels[] = {"tutti_small_collective", "tutti_large_collective",
+    const char *const kernels[] = {"tutti_small_collective", "tutti_large_collective", "tutti_small_messages",
                                    "tutti_group", "tutti_across_nodes", "tutti_put_or_sum"};
     const char *const architectures[] = {"sm_90", "sm_100"};
     SKIP_UNLESS(getenv("TEST_DISASSEMBLER") != NULL, "there is no cuobjdump");
@@ -104,7 +104,7 @@ TEST(the_machine_code_has_multicast_and_no_spills)
         assert_output_has(index == 0 ? "LDGMC.E.F32ADD.BF16" : "LDGMC.E.HPADD.BF16");
         assert_output_has(index == 0 ? "LDGMC.E.F32ADD.F16" : "LDGMC.E.HPADD.F16");
     }
-    for (int index = 0; index < 10; index++) {
+    for (size_t index = 0; index < 2 * TUTTI_COUNT(kernels); index++) {
         disassemble(architectures[index % 2], kernels[index / 2]);
         assert_int_equal(command_count("LDL") + command_count("STL"), 0);
     }
