@@ -32,7 +32,6 @@ void tutti_run_on_host(enum tutti_kernel kernel, const struct tutti_world *world
 /* The dynamic shared memory that a launch must ask for. */
 static inline unsigned tutti_kernel_shared_bytes(enum tutti_kernel kernel)
 {
-    unsigned warps = TUTTI_BULK_THREADS / TUTTI_WARP_THREADS;
     bool moves_tiles = kernel >= TUTTI_BULK_KERNEL && kernel <= TUTTI_SWEEP_KERNEL;
-    return moves_tiles ? warps * TUTTI_LANDING_BYTES : 0;
+    return moves_tiles ? TUTTI_BLOCK_LANDING_BYTES : 0;
 }

@@ -20,6 +20,7 @@ enum {
     TUTTI_BULK_THREADS = 512,
     TUTTI_FEW_BLOCKS = 8,       /* the rings of so many stay in the cache, even with long steps */
     TUTTI_LANDING_BYTES = 4096, /* the shared memory that each warp of a bulk kernel needs */
+    TUTTI_BLOCK_LANDING_BYTES = TUTTI_BULK_THREADS / TUTTI_WARP_THREADS * TUTTI_LANDING_BYTES,
     TUTTI_LINE_BYTES = 8,       /* the data in a packet; its flags double that */
     TUTTI_VECTOR_BYTES = 16,
     TUTTI_SLOT_BYTES = 8192, /* of a send/receive ring */

@@ -3,6 +3,10 @@
 #include "kernels/note.h"
 #include "kernels/one_sided.h"
 
+/* A block gets 99 KiB of shared memory at compute capability 8.6, 8.9 and 12. */
+static_assert(sizeof(tutti_list_memory) + TUTTI_BLOCK_LANDING_BYTES <= 99 * 1024);
+static_assert(sizeof(tutti_bridged_memory) + TUTTI_BLOCK_LANDING_BYTES <= 99 * 1024);
+
 extern "C" __global__ void __launch_bounds__(TUTTI_PACKET_THREADS, 1)
     tutti_small_collective(const __grid_constant__ tutti_world world,
                            const __grid_constant__ tutti_work work)
