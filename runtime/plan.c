@@ -31,7 +31,7 @@ void tutti_plan_heap(struct tutti_world *world)
 {
     uint32_t peers = world->ranks - 1;
     world->packet_offset = (uint32_t)tutti_round_up(sizeof(struct tutti_heap), 4096);
-    world->packet_lane_bytes = world->heap_bytes / 6 / (4 * world->ranks) & -LANE_ALIGNMENT;
+    world->packet_lane_bytes = (uint32_t)tutti_round_up(world->heap_bytes / 6 / (4 * world->ranks), LANE_ALIGNMENT);
     world->ring_offset = world->packet_offset + 4 * world->ranks * world->packet_lane_bytes;
     world->ring_slots = RING_SLOT_LIMIT;
     while (peers * tutti_ring_bytes(world->ring_slots) > world->heap_bytes / 3) {

@@ -68,6 +68,22 @@ static void run_every_reduction(const struct arena *arena, size_t bytes)
     calls_run(arena, calls, TUTTI_COUNT(calls), ONE_BY_ONE);
 }
 
+/* A GPU has a loop for just these. */
+static void run_misaligned_sums(const struct arena *arena, size_t bytes)
+{
+    const tutti_type types[] = {TUTTI_FLOAT32, TUTTI_FLOAT16, TUTTI_BFLOAT16, TUTTI_INT32,
+                                TUTTI_UINT32};
+    struct call calls[3 * 2 * TUTTI_COUNT(types)];
+    for (size_t index = 0; index < TUTTI_COUNT(calls); index++) {
+        struct call call = {index % 3, types[index % TUTTI_COUNT(types)],
+                            index % 2 == 0 ? TUTTI_SUM : TUTTI_AVERAGE, .misaligned = true,
+                            .in_place = index % 7 < 3, .seed = bytes + index};
+        call.count = count_for(call.collective, call.type, arena->rank->ranks, bytes) | 1;
+        calls[index] = call;
+    }
+    calls_run(arena, calls, TUTTI_COUNT(calls), ONE_BY_ONE);
+}
+
 static void sizes_body(struct rank *rank)
 {
     const size_t sizes[] = {0, 4, 100, KIB, 16 * KIB, 97 * KIB, 512 * KIB, MIB, largest(rank)};
@@ -160,6 +176,7 @@ static void forced_body(struct rank *rank)
     CHECK(comm_tally(rank->comm, what_can_run(rank, forcing)) == TUTTI_COUNT(shown));
     run_every_reduction(&arena, 5000);
     run_every_reduction(&arena, 20001);
+    run_misaligned_sums(&arena, 40000);
     run_every_collective(&arena, (struct call){.type = TUTTI_BFLOAT16}, most);
     run_every_collective(&arena, (struct call){.type = TUTTI_FLOAT16, .count = 1, .shifted = true},
                          30000);

@@ -42,6 +42,23 @@ TUTTI_INLINE void tutti_discard_rings(const tutti_places *places, tutti_tile til
     }
 }
 
+/* More than half of the rows have a source. */
+template <typename Stored, uint32_t rows, uint32_t depth>
+TUTTI_INLINE tutti_elements<Stored, uint4> tutti_sum_column(const uint4 (&vectors)[rows][depth],
+                                                            uint32_t index, uint32_t sources)
+{
+    tutti_elements<Stored, uint4> total, next;
+    total.widen(vectors[0][index]);
+    TUTTI_UNROLLED for (uint32_t row = 1; row < rows; row++)
+    {
+        if (row <= rows / 2 || row < sources) {
+            next.widen(vectors[row][index]);
+            total.template apply<TUTTI_SUM>(next);
+        }
+    }
+    return total;
+}
+
 /* A lane takes `depth` vectors from each source, so that it always has up to 8 loads in flight.
  * `Stored` is void for a copy. */
 template <typename Stored, uint32_t depth>
@@ -65,15 +82,7 @@ TUTTI_INLINE void tutti_stream_strip(const tutti_places *places, tutti_tile tile
         __syncwarp(); /* or the assembler would save registers by putting off the last loads */
         TUTTI_UNROLLED for (uint32_t index = 0; index < depth; index++)
         {
-            tutti_elements<Stored, uint4> total, next;
-            total.widen(vectors[0][index]);
-            TUTTI_UNROLLED for (uint32_t row = 1; row < rows; row++)
-            {
-                if (row <= rows / 2 || row < tile.sources) {
-                    next.widen(vectors[row][index]);
-                    total.template apply<TUTTI_SUM>(next);
-                }
-            }
+            auto total = tutti_sum_column<Stored>(vectors, index, tile.sources);
             total.halve(reduction.op == TUTTI_AVERAGE ? tutti_log2_ceiling(reduction.ranks) : 0);
             vectors[0][index] = total.narrow();
         }
@@ -125,17 +134,22 @@ TUTTI_INLINE bool tutti_can_stream(tutti_reduction reduction, uint32_t sources)
            sources >= 2 && sources <= tutti_lane_vectors;
 }
 
+/* Whether the tile is whole vectors, at unicast addresses of that alignment. */
+TUTTI_INLINE bool tutti_is_aligned(const tutti_places *places, tutti_tile tile, uint32_t alignment)
+{
+    uint32_t lane = threadIdx.x % TUTTI_LANES;
+    uintptr_t bits =
+        (lane < tile.sources ? reinterpret_cast<uintptr_t>(places->sources[lane]) : 0) |
+        (lane < tile.targets ? reinterpret_cast<uintptr_t>(places->targets[lane]) : 0);
+    return __all_sync(~0U, (bits % alignment | tile.bytes % TUTTI_VECTOR_BYTES) == 0) &&
+           !tile.multicast_source && !tile.multicast_target;
+}
+
 /* Returns false, having done nothing, if the tile is not one for this loop. */
 TUTTI_INLINE bool tutti_try_stream(const tutti_places *places, tutti_tile tile,
                                    tutti_reduction reduction)
 {
-    uint32_t lane = threadIdx.x % TUTTI_LANES;
-    uintptr_t bits =
-        tile.bytes |
-        (lane < tile.sources ? reinterpret_cast<uintptr_t>(places->sources[lane]) : 0) |
-        (lane < tile.targets ? reinterpret_cast<uintptr_t>(places->targets[lane]) : 0);
-    if (__any_sync(~0U, bits % TUTTI_VECTOR_BYTES != 0) || tile.multicast_source ||
-        tile.multicast_target) {
+    if (!tutti_is_aligned(places, tile, TUTTI_VECTOR_BYTES)) {
         return false;
     }
     if (!tile.reduces) {
