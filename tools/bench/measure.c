@@ -176,12 +176,24 @@ static double measure(struct rank *rank, const struct library *library,
     return median(times);
 }
 
+/* The least of a few, since a library may connect in its first call, which leaves the ranks apart.
+ */
+static double estimate(struct rank *rank, const struct library *library,
+                       const struct bench_case *call)
+{
+    double least = INFINITY;
+    for (int sample = 0; sample < FEWEST_CALLS; sample++) {
+        least = fmin(least, time_calls(rank, library, call, NULL, 1));
+    }
+    return least;
+}
+
 /* Both libraries make the same number of calls in a trial. */
 static void measure_case(struct rank *rank, struct bench_case *call, enum mode mode)
 {
     double slowest = 0;
     for (int index = 0; index < rank->agenda->libraries; index++) {
-        slowest = fmax(slowest, time_calls(rank, &rank->libraries[index], call, NULL, 1));
+        slowest = fmax(slowest, estimate(rank, &rank->libraries[index], call));
     }
     int calls = (int)fmax(FEWEST_CALLS, fmin(MOST_CALLS, TRIAL_MICROSECONDS / slowest));
     for (int index = 0; index < rank->agenda->libraries; index++) {
