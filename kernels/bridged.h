@@ -75,8 +75,8 @@ TUTTI_INLINE void tutti_clear_depot(const struct tutti_world *world,
 TUTTI_INLINE void tutti_bridged_transfers(struct tutti_call *call, const struct tutti_list *list,
                                           const uint64_t *item, struct tutti_post *post)
 {
-    struct tutti_transfers transfers = {(const struct tutti_flow *)item, list->flows,
-                                        post->cursors, true};
+    struct tutti_transfers transfers = {(const struct tutti_flow *)item, list->flows, post->cursors,
+                                        true};
     if (tutti_thread() == 0) {
         post->parked = call->now;
     }

@@ -4,25 +4,11 @@
 #include "kernels/primitives.h"
 #include "kernels/route.h"
 
-/* One phase of a staged step: `columns` chunks, each cut into strips. */
-struct tutti_phase {
-    uint32_t columns;
-    uint32_t strip_bytes;
-    uint32_t rows; /* the strips of a chunk */
-};
-
-struct tutti_phases {
-    struct tutti_phase push;
-    struct tutti_phase combine;
-    struct tutti_phase collect;
-};
-
 /* What the threads of a block share. On a GPU it is in shared memory. */
 struct tutti_roster {
     uint64_t scalars[TUTTI_NODE_RANKS];
     const char *inputs[TUTTI_NODE_RANKS];
     char *outputs[TUTTI_NODE_RANKS];
-    struct tutti_phases phases; /* here they take no registers from the moves */
 };
 
 struct tutti_call {

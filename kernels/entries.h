@@ -16,11 +16,10 @@ enum tutti_kernel {
     TUTTI_KERNELS
 };
 
-#define TUTTI_KERNEL_NAMES                                                          \
-    {                                                                               \
-        "tutti_small_collective", "tutti_large_collective", "tutti_group",          \
-        "tutti_across_nodes",     "tutti_put_or_sum",       "tutti_signal_or_wait", \
-        "tutti_overlap_audit", "tutti_small_messages"}
+#define TUTTI_KERNEL_NAMES                                                       \
+    {"tutti_small_collective", "tutti_large_collective", "tutti_group",          \
+     "tutti_across_nodes",     "tutti_put_or_sum",       "tutti_signal_or_wait", \
+     "tutti_overlap_audit",    "tutti_small_messages"}
 
 /* For cuModuleLoadData. */
 extern const unsigned long long tutti_fatbin[];

@@ -21,7 +21,7 @@ enum {
     TUTTI_FEW_BLOCKS = 8,       /* the rings of so many stay in the cache, even with long steps */
     TUTTI_LANDING_BYTES = 4096, /* the shared memory that each warp of a bulk kernel needs */
     TUTTI_BLOCK_LANDING_BYTES = TUTTI_BULK_THREADS / TUTTI_WARP_THREADS * TUTTI_LANDING_BYTES,
-    TUTTI_LINE_BYTES = 8,       /* the data in a packet; its flags double that */
+    TUTTI_LINE_BYTES = 8, /* the data in a packet; its flags double that */
     TUTTI_VECTOR_BYTES = 16,
     TUTTI_SLOT_BYTES = 8192, /* of a send/receive ring */
     TUTTI_SIGNATURE_WORDS = 8,
@@ -83,10 +83,11 @@ struct tutti_work {
     bool staged_multicast;
     bool direct_multicast;
     bool offers_direct;
-    bool deals_runs;      /* a staged worker takes its strips side by side */
+    uint8_t hands;        /* of strips, that a worker is dealt in a staged step */
     uint16_t lag;         /* the steps that a staged chunk takes for one hop */
     uint32_t chunk_bytes; /* of one piece, for one block, in one round */
     uint32_t rounds;
+    uint32_t steps; /* the rounds, and the lag of each hop */
     struct tutti_view input_view;
     struct tutti_view output_view;
 };
@@ -253,4 +254,11 @@ TUTTI_INLINE uint32_t tutti_type_bytes(uint32_t type)
     default:
         return 1;
     }
+}
+
+/* The folds that a GPU does in registers. */
+TUTTI_INLINE bool tutti_is_common_sum(uint32_t type, uint32_t op)
+{
+    uint32_t bytes = tutti_type_bytes(type);
+    return (op == TUTTI_SUM || op == TUTTI_AVERAGE) && (bytes == 2 || bytes == 4);
 }

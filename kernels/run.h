@@ -16,6 +16,7 @@ struct tutti_bulk_memory {
 
 struct tutti_list_memory {
     struct tutti_bulk_memory bulk;
+    struct tutti_phase phases[TUTTI_PHASES];
     struct tutti_work work;
     struct tutti_cursor cursors[TUTTI_CURSOR_LIMIT];
 };
@@ -105,7 +106,7 @@ TUTTI_INLINE void tutti_collective_end(struct tutti_call *call, bool is_packet, 
     if (is_packet) {
         call->now.packets++;
     } else {
-        call->now.clock += tutti_staged_steps(call->work) + 1; /* with a second meeting */
+        call->now.clock += call->work->steps + 1; /* with a second meeting */
     }
 }
 
@@ -116,7 +117,7 @@ TUTTI_INLINE void tutti_collective_end(struct tutti_call *call, bool is_packet, 
  * The signatures need no fence to make the buffers visible: the kernels that filled them have
  * ended, and a kernel's end releases its writes at system scope.
  */
-TUTTI_INLINE void tutti_bulk_run(struct tutti_call *call)
+TUTTI_INLINE void tutti_bulk_run(struct tutti_call *call, struct tutti_phase *phases)
 {
     const struct tutti_work *work = call->work;
     call->ok = tutti_block_all(call->ok);
@@ -143,7 +144,7 @@ TUTTI_INLINE void tutti_bulk_run(struct tutti_call *call)
             return;
         }
     }
-    tutti_staged_run(call, work->offers_direct);
+    tutti_staged_run(call, phases, work->offers_direct);
 }
 
 TUTTI_INLINE void tutti_packet_call(const struct tutti_world *world, const struct tutti_work *work,
@@ -189,11 +190,11 @@ TUTTI_INLINE void tutti_packet_kernel(const struct tutti_world *world,
 }
 
 TUTTI_INLINE void tutti_bulk_kernel(const struct tutti_world *world, const struct tutti_work *work,
-                                    struct tutti_bulk_memory *memory)
+                                    struct tutti_bulk_memory *memory, struct tutti_phase *phases)
 {
     struct tutti_call call =
         tutti_call_begin(world, work, &memory->roster, &memory->places[tutti_team()]);
-    tutti_bulk_run(&call);
+    tutti_bulk_run(&call, phases);
     tutti_collective_end(&call, false, false);
     tutti_admit_next_kernel();
     tutti_call_save(&call);
@@ -219,13 +220,14 @@ TUTTI_INLINE void tutti_list_barrier(struct tutti_call *call)
 }
 
 TUTTI_INLINE void tutti_list_collective(struct tutti_call *call, const uint64_t *item,
-                                        struct tutti_work *work)
+                                        struct tutti_list_memory *memory)
 {
+    struct tutti_work *work = &memory->work;
     tutti_copy_item(work, item, TUTTI_WORDS(struct tutti_work));
     if (tutti_block() < work->blocks && work->is_packet) {
         tutti_packet_run(call);
     } else if (tutti_block() < work->blocks) {
-        tutti_bulk_run(call);
+        tutti_bulk_run(call, memory->phases);
     }
     tutti_collective_end(call, work->is_packet, true);
     tutti_list_barrier(call);
@@ -266,7 +268,7 @@ TUTTI_INLINE void tutti_list_kernel(const struct tutti_world *world, const struc
                                               &memory->bulk.places[tutti_team()]);
     TUTTI_ROLLED for (uint32_t index = 0; index < list->works; index++)
     {
-        tutti_list_collective(&call, (const uint64_t *)(works + index), &memory->work);
+        tutti_list_collective(&call, (const uint64_t *)(works + index), memory);
     }
     if (list->flows > 0) {
         struct tutti_transfers transfers = {(const struct tutti_flow *)(works + list->works),

@@ -68,7 +68,8 @@ TUTTI_INLINE struct tutti_berth tutti_berth_in_depot(const struct tutti_world *w
 TUTTI_INLINE struct tutti_berth tutti_berth_of(const struct tutti_world *world,
                                                const struct tutti_cursor *cursor, bool remote)
 {
-    return remote ? tutti_berth_in_depot(world, cursor) : tutti_berth_in_heap(world, &cursor->flow, cursor->ticket + cursor->chunk);
+    return remote ? tutti_berth_in_depot(world, cursor)
+                  : tutti_berth_in_heap(world, &cursor->flow, cursor->ticket + cursor->chunk);
 }
 
 /* Moves the cursor's chunk if its slot is ready, and returns whether it did. */

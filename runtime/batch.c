@@ -87,9 +87,8 @@ static tutti_status launch_list(struct tutti_batch batch, struct tutti_error *er
     struct tutti_bridge *bridge = comm->network.bridge;
     struct tutti_listing listing = {.blocks = 1};
     TUTTI_TRY(tutti_list_write(batch, &listing, error));
-    struct tutti_launch launch = {TUTTI_LIST_KERNEL,
-                                  &listing.list, listing.blocks, TUTTI_BULK_THREADS,
-                                  .stream = batch.requests->stream};
+    struct tutti_launch launch = {TUTTI_LIST_KERNEL, &listing.list, listing.blocks,
+                                  TUTTI_BULK_THREADS, .stream = batch.requests->stream};
     size_t bytes = comm->items.count * sizeof *comm->items.at;
     void *items = listing.list.inline_items;
     if (bytes > sizeof listing.list.inline_items) {

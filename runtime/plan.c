@@ -31,7 +31,8 @@ void tutti_plan_heap(struct tutti_world *world)
 {
     uint32_t peers = world->ranks - 1;
     world->packet_offset = (uint32_t)tutti_round_up(sizeof(struct tutti_heap), 4096);
-    world->packet_lane_bytes = (uint32_t)tutti_round_up(world->heap_bytes / 6 / (4 * world->ranks), LANE_ALIGNMENT);
+    world->packet_lane_bytes =
+        (uint32_t)tutti_round_up(world->heap_bytes / 6 / (4 * world->ranks), LANE_ALIGNMENT);
     world->ring_offset = world->packet_offset + 4 * world->ranks * world->packet_lane_bytes;
     world->ring_slots = RING_SLOT_LIMIT;
     while (peers * tutti_ring_bytes(world->ring_slots) > world->heap_bytes / 3) {
@@ -152,7 +153,8 @@ static struct tutti_route packet_route(const struct tutti_planner *planner,
 }
 
 /* Only the kernels can tell whether all ranks' buffers are in windows, so packets must beat the
- * mean of the two protocols that could take their place. */
+ * mean of the two protocols that could take their place. An odd count slows both down, so then
+ * packets need only beat the staged one. */
 static bool wants_packets(const struct tutti_planner *planner, const struct tutti_request *request,
                           struct tutti_route one_hop, struct tutti_route route)
 {
@@ -163,8 +165,10 @@ static bool wants_packets(const struct tutti_planner *planner, const struct tutt
         return size_of(&one_hop) <= (uint64_t)planner->packet_bytes;
     }
     struct tutti_route bulk = route_in_two_hops(one_hop, request, planner->world->ranks, true);
+    tutti_protocol other =
+        one_hop.piece_bytes % TUTTI_VECTOR_BYTES == 0 ? TUTTI_DIRECT : TUTTI_STAGED;
     return 2 * cost_of(planner, TUTTI_PACKET, route) <=
-           cost_of(planner, TUTTI_STAGED, bulk) + cost_of(planner, TUTTI_DIRECT, bulk);
+           cost_of(planner, TUTTI_STAGED, bulk) + cost_of(planner, other, bulk);
 }
 
 static bool plan_packets(const struct tutti_planner *planner, const struct tutti_request *request,
@@ -229,13 +233,20 @@ static void plan_rounds(const struct tutti_planner *planner, struct tutti_work *
     work->lag = share <= slots * chunk ? 1 : 2;
     work->rounds = work->lag == 1 ? 1 : (uint32_t)tutti_divide_up(share, chunk);
     work->chunk_bytes = (uint32_t)tutti_round_up(tutti_divide_up(share, work->rounds), alignment);
+    work->steps = work->rounds + (tutti_route_has_two_hops(&work->route) ? 2 : 1) * work->lag;
 }
 
-/* Listing a tile's places takes as long as moving a strip, so runs of strips are cheaper. But an
- * all-reduce's three phases differ in cost, and only long steps have the strips to even it out. */
-static bool wants_runs(const struct tutti_request *request, const struct tutti_work *work)
+/* One hand takes the least listing. But only an aligned sum in registers is about as fast as a
+ * copy, so for other folds each worker gets a hand of every phase. Ranks need not agree on it. */
+static uint8_t hands_for(const struct tutti_work *work)
 {
-    return request->kind != TUTTI_ALL_REDUCE || work->blocks <= TUTTI_FEW_BLOCKS;
+    uint64_t bits = (uintptr_t)work->input | (uintptr_t)work->output | work->route.input_stride;
+    bool is_fast = bits % TUTTI_VECTOR_BYTES == 0 && !work->staged_multicast &&
+                   tutti_is_common_sum(work->type, work->op);
+    if (work->op == TUTTI_NO_OP || is_fast) {
+        return 1;
+    }
+    return tutti_route_has_two_hops(&work->route) ? 3 : 2;
 }
 
 static void plan_bulk(const struct tutti_planner *planner, const struct tutti_request *request,
@@ -247,7 +258,7 @@ static void plan_bulk(const struct tutti_planner *planner, const struct tutti_re
         work->route = route_in_two_hops(work->route, request, planner->world->ranks, true);
     }
     work->blocks = (uint8_t)clamp(tutti_divide_up(size, BULK_BLOCK_BYTES), max_blocks);
-    work->deals_runs = wants_runs(request, work);
+    work->hands = hands_for(work);
     work->offers_direct = planner->forced == TUTTI_UNSET || planner->forced == TUTTI_DIRECT ||
                           planner->forced == TUTTI_DIRECT_MULTICAST;
     work->direct_multicast =

@@ -1,6 +1,5 @@
 /* Turns a request into a work: its route, its protocol and its grid. Every rank must come to the
- * same plan, so a plan depends on nothing but the request's shape and what the ranks have agreed.
- */
+ * same, so they depend on nothing but the request's shape and what the ranks have agreed. */
 #pragma once
 
 #include "base/settings.h"

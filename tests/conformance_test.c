@@ -75,9 +75,12 @@ static void run_misaligned_sums(const struct arena *arena, size_t bytes)
                                 TUTTI_UINT32};
     struct call calls[3 * 2 * TUTTI_COUNT(types)];
     for (size_t index = 0; index < TUTTI_COUNT(calls); index++) {
-        struct call call = {index % 3, types[index % TUTTI_COUNT(types)],
-                            index % 2 == 0 ? TUTTI_SUM : TUTTI_AVERAGE, .misaligned = true,
-                            .in_place = index % 7 < 3, .seed = bytes + index};
+        struct call call = {index % 3,
+                            types[index % TUTTI_COUNT(types)],
+                            index % 2 == 0 ? TUTTI_SUM : TUTTI_AVERAGE,
+                            .misaligned = true,
+                            .in_place = index % 7 < 3,
+                            .seed = bytes + index};
         call.count = count_for(call.collective, call.type, arena->rank->ranks, bytes) | 1;
         calls[index] = call;
     }

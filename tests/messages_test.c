@@ -316,8 +316,7 @@ TEST(a_message_to_self_needs_its_match)
 
 TEST_MAIN(cmocka_unit_test(any_size_while_a_third_rank_is_elsewhere),
           cmocka_unit_test(a_long_message_through_the_smallest_ring),
-          cmocka_unit_test(any_alignment),
-          cmocka_unit_test(each_end_groups_small_messages_or_not),
+          cmocka_unit_test(any_alignment), cmocka_unit_test(each_end_groups_small_messages_or_not),
           cmocka_unit_test(sends_that_fit_the_ring_need_no_receive_and_keep_their_order),
           cmocka_unit_test(uneven_exchanges_beside_a_collective),
           cmocka_unit_test(uneven_exchanges_with_one_block_and_tiny_rings),

@@ -168,7 +168,11 @@ TEST(ranks_on_several_nodes_that_disagree)
 
 TEST(both_ends_of_a_message_learn_that_its_sizes_differ)
 {
-    const size_t counts[][2] = {{SMALL, SMALL + 1}, {SMALL, 8000}, {8000, SMALL}, {SMALL, 8 * LARGE}, {8 * LARGE, 8 * LARGE - 1}};
+    const size_t counts[][2] = {{SMALL, SMALL + 1},
+                                {SMALL, 8000},
+                                {8000, SMALL},
+                                {SMALL, 8 * LARGE},
+                                {8 * LARGE, 8 * LARGE - 1}};
     for (size_t index = 0; index < 2 * TUTTI_COUNT(counts); index++) {
         job_run((struct job){2,
                              sizes_body,

@@ -16,7 +16,7 @@ TUTTI_INLINE void tutti_run_kernel(enum tutti_kernel kernel, const struct tutti_
     if (kernel == TUTTI_PACKET_KERNEL) {
         tutti_packet_kernel(world, argument, &memory->list.bulk.roster);
     } else if (kernel == TUTTI_BULK_KERNEL) {
-        tutti_bulk_kernel(world, argument, &memory->list.bulk);
+        tutti_bulk_kernel(world, argument, &memory->list.bulk, memory->list.phases);
     } else if (kernel == TUTTI_LIST_KERNEL) {
         tutti_list_kernel(world, argument, &memory->list);
     } else if (kernel == TUTTI_NOTE_KERNEL) {

@@ -15,12 +15,15 @@ extern "C" __global__ void __launch_bounds__(TUTTI_PACKET_THREADS, 1)
     tutti_packet_kernel(&world, &work, &roster);
 }
 
-extern "C" __global__ void __launch_bounds__(TUTTI_BULK_THREADS, 1)
+/* The higher bound makes a block leave a quarter of the registers free, so that small kernels can
+ * run beside it while it waits for a peer. */
+extern "C" __global__ void __launch_bounds__(TUTTI_BULK_THREADS * 5 / 4, 1)
     tutti_large_collective(const __grid_constant__ tutti_world world,
                            const __grid_constant__ tutti_work work)
 {
     __shared__ tutti_bulk_memory memory;
-    tutti_bulk_kernel(&world, &work, &memory);
+    __shared__ tutti_phase phases[TUTTI_PHASES];
+    tutti_bulk_kernel(&world, &work, &memory, phases);
 }
 
 extern "C" __global__ void __launch_bounds__(TUTTI_PACKET_THREADS, 1)

@@ -1,4 +1,5 @@
-/* A warp's landing is its part of shared memory. Strips pass through it, from and to any address. */
+/* A warp's landing is its part of shared memory. Strips pass through it, from and to any address.
+ */
 #pragma once
 
 #include "kernels/gpu/stream.cuh"

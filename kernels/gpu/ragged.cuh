@@ -164,9 +164,8 @@ TUTTI_COLD void tutti_move_ragged(const tutti_places *places, tutti_tile tile,
 TUTTI_INLINE bool tutti_try_ragged(const tutti_places *places, tutti_tile tile,
                                    tutti_reduction reduction)
 {
-    uint32_t width = tutti_type_bytes(reduction.type);
-    bool sums = tutti_is_plain_sum(reduction.op) && (width == 2 || width == 4) &&
-                tile.sources >= 2 && tile.sources <= tutti_lane_vectors;
+    bool sums = tutti_is_common_sum(reduction.type, reduction.op) && tile.sources >= 2 &&
+                tile.sources <= tutti_lane_vectors;
     if (!tutti_is_aligned(places, tile, 2) || (tile.reduces && !sums)) {
         return false;
     }

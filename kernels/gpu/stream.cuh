@@ -1,5 +1,5 @@
 /* The GPU's fast loop: a warp moves an aligned tile through registers. It serves copies, and the
- * sums of training traffic on up to 8 ranks. move.cuh has the loop that serves everything. */
+ * sums of training traffic on up to 8 ranks. ragged.cuh and move.cuh serve the rest. */
 #pragma once
 
 constexpr uint32_t tutti_lane_vectors = TUTTI_LANDING_BYTES / TUTTI_VECTOR_BYTES / TUTTI_LANES;

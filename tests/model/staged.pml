@@ -38,7 +38,7 @@
 #define PUBLISHING_LAST 6
 #define MOVING 7
 
-/* plan_rounds, of runtime/plan.c, and tutti_staged_steps. Six rounds reuse two of four slots. */
+/* plan_rounds, of runtime/plan.c. Six rounds reuse two of four slots. */
 #define LAG (self.kind & LONG -> 2 : 1)
 #define ROUNDS (self.kind & LONG -> 6 : 1)
 #define HOPS (self.receivers != 0 -> 2 : 1)

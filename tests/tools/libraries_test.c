@@ -93,8 +93,9 @@ static void disassemble(const char *architecture, const char *kernel)
 
 TEST(the_machine_code_has_multicast_and_no_spills)
 {
-    const char *const kernels[] = {"tutti_small_collective", "tutti_large_collective", "tutti_small_messages",
-                                   "tutti_group", "tutti_across_nodes", "tutti_put_or_sum"};
+    const char *const kernels[] = {"tutti_small_collective", "tutti_large_collective",
+                                   "tutti_small_messages",   "tutti_group",
+                                   "tutti_across_nodes",     "tutti_put_or_sum"};
     const char *const architectures[] = {"sm_90", "sm_100"};
     SKIP_UNLESS(getenv("TEST_DISASSEMBLER") != NULL, "there is no cuobjdump");
     for (int index = 0; index < 2; index++) {
