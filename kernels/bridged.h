@@ -4,8 +4,9 @@
 #include "kernels/relay.h"
 #include "kernels/run.h"
 
-struct tutti_post {
-    struct tutti_relay relay;     /* for its work and its order, where a program has them */
+struct tutti_transfer_memory {
+    struct tutti_work work;
+    struct tutti_order order;
     struct tutti_counters parked; /* while the messages need the registers */
     struct tutti_cursor cursors[TUTTI_BLOCK_FLOWS + TUTTI_BULK_THREADS / TUTTI_WARP_THREADS];
 };
@@ -13,8 +14,8 @@ struct tutti_post {
 struct tutti_bridged_memory {
     struct tutti_bulk_memory bulk;
     union {
-        struct tutti_program program; /* for the collectives */
-        struct tutti_post post;       /* for the messages, which follow them */
+        struct tutti_program program;          /* for the collectives */
+        struct tutti_transfer_memory messages; /* which follow them */
     };
 };
 
@@ -73,27 +74,29 @@ TUTTI_INLINE void tutti_clear_depot(const struct tutti_world *world,
 
 /* The order follows the messages. The kernel ends only when its last send has left the depot. */
 TUTTI_INLINE void tutti_bridged_transfers(struct tutti_call *call, const struct tutti_list *list,
-                                          const uint64_t *item, struct tutti_post *post)
+                                          const uint64_t *item,
+                                          struct tutti_transfer_memory *memory)
 {
-    struct tutti_transfers transfers = {(const struct tutti_flow *)item, list->flows, post->cursors,
-                                        true};
+    struct tutti_transfers transfers = {(const struct tutti_flow *)item, list->flows,
+                                        memory->cursors, true};
     if (tutti_thread() == 0) {
-        post->parked = call->now;
+        memory->parked = call->now;
     }
     const uint64_t *order = (const uint64_t *)tutti_message_at(&transfers, list->messages);
     bool speaks = tutti_block() == 0 && tutti_is_usher();
-    tutti_clear_signature(&post->relay.work);
-    tutti_copy_item(&post->relay.order, order, TUTTI_WORDS(struct tutti_order));
+    call->work = &memory->work;
+    tutti_clear_signature(&memory->work);
+    tutti_copy_item(&memory->order, order, TUTTI_WORDS(struct tutti_order));
     call->ok = tutti_block_all(call->ok);
     if (call->ok && speaks) {
-        tutti_place_order(call, &post->relay.order, order);
+        tutti_place_order(call, &memory->order, order);
     }
     if (call->ok) {
         tutti_transfer_run(call, &transfers);
     }
-    call->now = post->parked;
+    call->now = memory->parked;
     if (call->ok && speaks) {
-        tutti_await_service(call, post->relay.order.couriers);
+        tutti_await_service(call, memory->order.couriers);
     }
     tutti_transfers_end(call, list, &transfers);
     if (tutti_block() == 0 && call->ok && tutti_load(&call->world->state->failed) == 0) {
@@ -115,7 +118,7 @@ TUTTI_INLINE void tutti_bridged_kernel(const struct tutti_world *world,
         tutti_bridged_collective(&call, list, &passed, memory, left == 1 && list->flows == 0);
     }
     if (list->flows > 0) {
-        tutti_bridged_transfers(&call, list, tutti_item_at(list, passed), &memory->post);
+        tutti_bridged_transfers(&call, list, tutti_item_at(list, passed), &memory->messages);
     }
     tutti_call_save(&call);
 }

@@ -256,9 +256,10 @@ TUTTI_INLINE uint32_t tutti_type_bytes(uint32_t type)
     }
 }
 
-/* The folds that a GPU does in registers. */
-TUTTI_INLINE bool tutti_is_common_sum(uint32_t type, uint32_t op)
+/* Whether a GPU can fold that many sources of a tile in registers. */
+TUTTI_INLINE bool tutti_folds_in_registers(uint32_t type, uint32_t op, uint32_t sources)
 {
     uint32_t bytes = tutti_type_bytes(type);
-    return (op == TUTTI_SUM || op == TUTTI_AVERAGE) && (bytes == 2 || bytes == 4);
+    return (op == TUTTI_SUM || op == TUTTI_AVERAGE) && (bytes == 2 || bytes == 4) && sources >= 2 &&
+           sources <= TUTTI_LANDING_BYTES / (TUTTI_WARP_THREADS * TUTTI_VECTOR_BYTES);
 }

@@ -18,6 +18,7 @@ struct tutti_list_memory {
     struct tutti_bulk_memory bulk;
     struct tutti_phase phases[TUTTI_PHASES];
     struct tutti_work work;
+    struct tutti_counters parked; /* while the messages need the registers */
     struct tutti_cursor cursors[TUTTI_CURSOR_LIMIT];
 };
 
@@ -273,11 +274,15 @@ TUTTI_INLINE void tutti_list_kernel(const struct tutti_world *world, const struc
     if (list->flows > 0) {
         struct tutti_transfers transfers = {(const struct tutti_flow *)(works + list->works),
                                             list->flows, memory->cursors, false};
+        if (tutti_thread() == 0) {
+            memory->parked = call.now;
+        }
         tutti_clear_signature(&memory->work);
         call.ok = tutti_block_all(call.ok);
         if (call.ok) {
             tutti_transfer_run(&call, &transfers);
         }
+        call.now = memory->parked;
         tutti_transfers_end(&call, list, &transfers);
     }
     tutti_admit_next_kernel();

@@ -63,7 +63,7 @@ TUTTI_COLD void tutti_give_up(const struct tutti_world *world, uint64_t sequence
 
 /* Shows the host who is being waited for. A long gap is a process that was stopped, not a wait. In
  * a collective all threads would say the same, so one a millisecond speaks. */
-TUTTI_INLINE void tutti_note_stall(const struct tutti_world *world, uint64_t sequence,
+TUTTI_INLINE void tutti_show_stall(const struct tutti_world *world, uint64_t sequence,
                                    struct tutti_pair ours, uint32_t awaited)
 {
     const int32_t longest_gap = 500000;
@@ -121,7 +121,7 @@ TUTTI_COLD uint64_t tutti_look_around(const struct tutti_world *world, uint64_t 
         }
         missing |= (ours.low != 0 && !tutti_has_tag(sequence, theirs) ? 1U : 0U) << rank;
     }
-    tutti_note_stall(world, sequence, ours, missing != 0 ? missing : awaited);
+    tutti_show_stall(world, sequence, ours, missing != 0 ? missing : awaited);
     struct tutti_pair host = tutti_load_pair((struct tutti_pair *)&world->mailbox->abort);
     if (host.low != 0) {
         tutti_give_up(world, sequence, (uint32_t)host.low, world->rank, ours, none);

@@ -43,6 +43,11 @@ void tutti_plan_heap(struct tutti_world *world)
     world->staging_bytes = (world->heap_bytes - world->staging_offset) / 2 & -LANE_ALIGNMENT;
 }
 
+uint64_t tutti_plan_least_staging(const struct tutti_world *world)
+{
+    return world->heap_bytes / 4 - 32 * KIB;
+}
+
 struct tutti_planner tutti_planner_make(const struct tutti_world *world,
                                         const struct tutti_settings *settings,
                                         enum tutti_interconnect link, uint32_t max_blocks)
@@ -153,8 +158,8 @@ static struct tutti_route packet_route(const struct tutti_planner *planner,
 }
 
 /* Only the kernels can tell whether all ranks' buffers are in windows, so packets must beat the
- * mean of the two protocols that could take their place. An odd count slows both down, so then
- * packets need only beat the staged one. */
+ * mean of the two protocols that could take their place. Bytes that are not whole vectors slow
+ * both down, so then packets need only beat the staged one. */
 static bool wants_packets(const struct tutti_planner *planner, const struct tutti_request *request,
                           struct tutti_route one_hop, struct tutti_route route)
 {
@@ -242,7 +247,7 @@ static uint8_t hands_for(const struct tutti_work *work)
 {
     uint64_t bits = (uintptr_t)work->input | (uintptr_t)work->output | work->route.input_stride;
     bool is_fast = bits % TUTTI_VECTOR_BYTES == 0 && !work->staged_multicast &&
-                   tutti_is_common_sum(work->type, work->op);
+                   tutti_folds_in_registers(work->type, work->op, work->route.senders.count);
     if (work->op == TUTTI_NO_OP || is_fast) {
         return 1;
     }

@@ -20,6 +20,9 @@ struct tutti_planner {
 /* Fills in the offsets, given the ranks and the size of a heap. */
 void tutti_plan_heap(struct tutti_world *world);
 
+/* A node's staging area depends on its ranks, but it is never smaller than this. */
+uint64_t tutti_plan_least_staging(const struct tutti_world *world);
+
 struct tutti_planner tutti_planner_make(const struct tutti_world *world,
                                         const struct tutti_settings *settings,
                                         enum tutti_interconnect link, uint32_t max_blocks);

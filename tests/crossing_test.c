@@ -4,6 +4,7 @@
 
 #include "kernels/route.h"
 #include "runtime/across/crossing.h"
+#include "runtime/plan.h"
 #include "tests/support/job.h"
 
 enum {
@@ -123,5 +124,19 @@ TEST(one_node_too_many_is_refused)
     tutti_atlas_release(&atlas);
 }
 
-TEST_MAIN(cmocka_unit_test(uneven_nodes), cmocka_unit_test(the_most_ranks_on_the_most_nodes),
+TEST(every_heap_has_the_staging_that_other_nodes_count_on)
+{
+    for (uint32_t bytes = 2 << 20; bytes <= 1 << 30; bytes += 2 << 20) {
+        for (uint32_t ranks = 1; ranks <= TUTTI_NODE_RANKS; ranks++) {
+            struct tutti_world world = {.heap_bytes = bytes, .ranks = ranks};
+            tutti_plan_heap(&world);
+            assert_true(world.staging_bytes >= tutti_plan_least_staging(&world));
+            assert_true(world.staging_offset + 2 * world.staging_bytes <= bytes);
+        }
+    }
+}
+
+TEST_MAIN(cmocka_unit_test(uneven_nodes),
+          cmocka_unit_test(every_heap_has_the_staging_that_other_nodes_count_on),
+          cmocka_unit_test(the_most_ranks_on_the_most_nodes),
           cmocka_unit_test(one_node_too_many_is_refused))

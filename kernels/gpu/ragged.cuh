@@ -1,4 +1,4 @@
-/* The fast loop again, with what that leaves out to stay short: places at any even address, as
+/* The fast loop again, with what that leaves out to stay short: vectors at any even address, as
  * behind an odd count; averages over any number of ranks; and sums of 32-bit integers. */
 #pragma once
 
@@ -86,7 +86,7 @@ TUTTI_INLINE void tutti_sum_ragged(uint4 (&vectors)[rows][depth], uint32_t sourc
             TUTTI_UNROLLED for (uint32_t index = 0; index < depth; index++)
             {
                 vectors[0][index] =
-                    tutti_sum_column<Stored>(vectors, index, sources).finish(reduction);
+                    tutti_sum_rows<Stored>(vectors, index, sources).finish(reduction);
             }
         }
     });
@@ -126,6 +126,7 @@ TUTTI_INLINE void tutti_store_ragged(const uint4 (&row)[depth], const tutti_plac
         tutti_deliver_unaligned(places->targets[__ffs(unaligned) - 1] + start, tutti_landing(),
                                 bytes);
     }
+    __syncwarp();
 }
 
 template <uint32_t rows>
@@ -164,9 +165,8 @@ TUTTI_COLD void tutti_move_ragged(const tutti_places *places, tutti_tile tile,
 TUTTI_INLINE bool tutti_try_ragged(const tutti_places *places, tutti_tile tile,
                                    tutti_reduction reduction)
 {
-    bool sums = tutti_is_common_sum(reduction.type, reduction.op) && tile.sources >= 2 &&
-                tile.sources <= tutti_lane_vectors;
-    if (!tutti_is_aligned(places, tile, 2) || (tile.reduces && !sums)) {
+    if (!tutti_is_vectors_at(places, tile, 2) ||
+        (tile.reduces && !tutti_folds_in_registers(reduction.type, reduction.op, tile.sources))) {
         return false;
     }
     tutti_move_ragged(places, tile, reduction);

@@ -42,10 +42,10 @@ TUTTI_INLINE void tutti_discard_rings(const tutti_places *places, tutti_tile til
     }
 }
 
-/* More than half of the rows have a source. */
+/* The sum of that vector of each row. More than half of the rows have a source. */
 template <typename Stored, uint32_t rows, uint32_t depth>
-TUTTI_INLINE tutti_elements<Stored, uint4> tutti_sum_column(const uint4 (&vectors)[rows][depth],
-                                                            uint32_t index, uint32_t sources)
+TUTTI_INLINE tutti_elements<Stored, uint4> tutti_sum_rows(const uint4 (&vectors)[rows][depth],
+                                                          uint32_t index, uint32_t sources)
 {
     tutti_elements<Stored, uint4> total, next;
     total.widen(vectors[0][index]);
@@ -82,7 +82,7 @@ TUTTI_INLINE void tutti_stream_strip(const tutti_places *places, tutti_tile tile
         __syncwarp(); /* or the assembler would save registers by putting off the last loads */
         TUTTI_UNROLLED for (uint32_t index = 0; index < depth; index++)
         {
-            auto total = tutti_sum_column<Stored>(vectors, index, tile.sources);
+            auto total = tutti_sum_rows<Stored>(vectors, index, tile.sources);
             total.halve(reduction.op == TUTTI_AVERAGE ? tutti_log2_ceiling(reduction.ranks) : 0);
             vectors[0][index] = total.narrow();
         }
@@ -135,7 +135,8 @@ TUTTI_INLINE bool tutti_can_stream(tutti_reduction reduction, uint32_t sources)
 }
 
 /* Whether the tile is whole vectors, at unicast addresses of that alignment. */
-TUTTI_INLINE bool tutti_is_aligned(const tutti_places *places, tutti_tile tile, uint32_t alignment)
+TUTTI_INLINE bool tutti_is_vectors_at(const tutti_places *places, tutti_tile tile,
+                                      uint32_t alignment)
 {
     uint32_t lane = threadIdx.x % TUTTI_LANES;
     uintptr_t bits =
@@ -149,7 +150,7 @@ TUTTI_INLINE bool tutti_is_aligned(const tutti_places *places, tutti_tile tile, 
 TUTTI_INLINE bool tutti_try_stream(const tutti_places *places, tutti_tile tile,
                                    tutti_reduction reduction)
 {
-    if (!tutti_is_aligned(places, tile, TUTTI_VECTOR_BYTES)) {
+    if (!tutti_is_vectors_at(places, tile, TUTTI_VECTOR_BYTES)) {
         return false;
     }
     if (!tile.reduces) {

@@ -2,6 +2,7 @@
 
 #include "base/system.h"
 #include "kernels/route.h"
+#include "runtime/plan.h"
 
 enum {
     KIB = 1024,
@@ -12,12 +13,6 @@ enum {
     ROOMY_SEGMENT_BYTES = 256 * KIB,
 };
 
-/* A node's staging area depends on its ranks, but it is never smaller than this. */
-static uint64_t least_staging(const struct tutti_world *world)
-{
-    return world->heap_bytes / 4 - 32 * KIB;
-}
-
 static uint64_t aligned_down(uint64_t bytes)
 {
     return bytes & (bytes >= 512 ? -(uint64_t)512 : -(uint64_t)TUTTI_VECTOR_BYTES);
@@ -27,7 +22,8 @@ static uint64_t aligned_down(uint64_t bytes)
 static uint64_t ring_room(const struct tutti_scribe *scribe, struct tutti_needs needs)
 {
     uint64_t rings = (uint64_t)scribe->atlas->largest * needs.heap_rings;
-    return tutti_min(scribe->depot_bytes / needs.depot_rings, least_staging(scribe->world) / rings);
+    return tutti_min(scribe->depot_bytes / needs.depot_rings,
+                     tutti_plan_least_staging(scribe->world) / rings);
 }
 
 /* A step ends with its slowest courier. A long lag lets the others run ahead of one that stalls,

@@ -1,6 +1,7 @@
 /*
- * The staged protocol of kernels/staged.h. A rank has BLOCKS threads, 1 or 2, and each is a whole
- * block. Its usher publishes before its workers move, which is as early as a peer can see that.
+ * The staged protocol of kernels/staged.h and phases.h. A rank has BLOCKS threads, 1 or 2, and each
+ * is a whole block. Its usher publishes before its workers move, which is as early as a peer can
+ * see that.
  *
  * The moves of a step are atomic. Nothing synchronises within a step, so two steps that race can
  * run in either order here, and one of the orders breaks NO_OVERWRITE or OWN_DATA.
@@ -46,7 +47,7 @@
 #define ADVANCE (self.kind == ELSEWHERE || BUG == STOPPED_CLOCK -> 0 : STEPS + 1)
 #define SWITCH_REDUCES ((self.kind & (SWITCH_REDUCE_SCATTER | SWITCH_ALL_REDUCE)) != 0)
 
-/* tutti_slot */
+/* tutti_first_slot, and the offset that tutti_phase_tile adds. */
 #if LAGS & 2
 #define RINGS 8
 #else
@@ -208,7 +209,7 @@ inline read_chunk(holder, round, hop, lane)
     chunks[other] = 0
 }
 
-/* tutti_staged_push */
+/* tutti_push_column */
 inline push(round)
 {
     value = INPUT(round);
@@ -221,7 +222,7 @@ inline push(round)
     }
 }
 
-/* tutti_staged_combine, and tutti_staged_collect where there is one hop. */
+/* tutti_combine_column, and tutti_collect_column where there is one hop. */
 inline combine(round)
 {
     value = INPUT(round);
@@ -242,7 +243,7 @@ inline combine(round)
     self.owed = self.owed - (HAS_OUTPUT && value == STAMP(round))
 }
 
-/* tutti_staged_collect, of the second hop. */
+/* tutti_collect_column, of the second hop. */
 inline collect(round)
 {
     value = STAMP(round);
