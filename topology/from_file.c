@@ -7,6 +7,10 @@
 #include "base/system.h"
 #include "topology/sources.h"
 
+#if XML_MAJOR_VERSION == 2 && XML_MINOR_VERSION < 9
+#define XML_GetCurrentLineNumber64 XML_GetCurrentLineNumber
+#endif
+
 enum {
     FILE_LIMIT = 64 << 20,
     DEPTH_LIMIT = 100
@@ -45,7 +49,7 @@ static void end_tag(struct reading *reading)
 static tutti_status open_element(struct reading *reading, const char *name, const char **attributes)
 {
     if (reading->depth == 0) {
-        reading->line = XML_GetCurrentLineNumber(reading->parser);
+        reading->line = XML_GetCurrentLineNumber64(reading->parser);
         reading->is_nccl = strcmp(name, "system") == 0;
         if (!reading->is_nccl && strcmp(name, "topology") != 0) {
             return TUTTI_FAIL(reading->error, TUTTI_ERROR_ARGUMENT,
@@ -76,7 +80,7 @@ static void on_open(void *state, const char *name, const char **attributes)
 {
     struct reading *reading = state;
     if (reading->error->status == TUTTI_OK && open_element(reading, name, attributes) != TUTTI_OK) {
-        reading->line = XML_GetCurrentLineNumber(reading->parser);
+        reading->line = XML_GetCurrentLineNumber64(reading->parser);
         XML_StopParser(reading->parser, XML_FALSE);
     }
 }
@@ -123,7 +127,7 @@ static tutti_status parse(struct reading *reading, FILE *file)
         }
         if (XML_Parse(reading->parser, part, (int)length, last) != XML_STATUS_OK) {
             TUTTI_TRY(reading->error->status);
-            reading->line = XML_GetCurrentLineNumber(reading->parser);
+            reading->line = XML_GetCurrentLineNumber64(reading->parser);
             return TUTTI_FAIL(reading->error, TUTTI_ERROR_ARGUMENT, "bad XML: %s",
                               XML_ErrorString(XML_GetErrorCode(reading->parser)));
         }
