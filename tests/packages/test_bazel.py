@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 from outside import EXAMPLES, ROOT, check_sums, documented, run
@@ -41,12 +42,26 @@ def check_consumer(workspace, *options):
     return external
 
 
-def test_bzlmod(workspace, repository):
+def expat_for_programs_only(prefix):
+    """Expat, with an object that addresses stderr as only a program can."""
+    folder = prefix / "lib"
+    folder.mkdir(parents=True)
+    system = Path(os.environ["LIBRARY_PREFIX"])
+    (prefix / "include").symlink_to(system / "include")
+    (archive,) = system.glob("lib/*/libexpat.a")
+    (folder / "more.c").write_text("#include <stdio.h>\nFILE *stream(void) { return stderr; }\n")
+    run("gcc", "-fPIE", "-c", "more.c", folder=folder)
+    run("ld", "-r", "-o", "all.o", "more.o", "--whole-archive", archive, folder=folder)
+    run("ar", "rc", "libexpat.a", "all.o", folder=folder)
+    return f"--repo_env=TUTTI_PREFIX_PATH={prefix}:{system}"
+
+
+def test_bzlmod_with_an_archive_for_programs_only(workspace, repository):
     depend(workspace, "MODULE.bazel", repository)
     bad = "--repo_env=TUTTI_CUDA_ARCHITECTURES=9.0"
     output = run(BAZEL, "build", bad, "//:sum", folder=workspace, status=1)
     assert 'TUTTI_CUDA_ARCHITECTURES has "9.0", expected some of [80, ' in output
-    check_consumer(workspace)
+    check_consumer(workspace, expat_for_programs_only(workspace / "prefix"))
 
 
 def test_workspace_with_cuda_12(workspace, repository):

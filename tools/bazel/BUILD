@@ -1,1 +1,1 @@
-# Bazel rules and macros. They are loaded by label, so there is nothing to build here.
+# Bazel rules and macros. They and their files are used by label, so there is nothing to build here.

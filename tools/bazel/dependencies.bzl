@@ -69,6 +69,16 @@ _LIBRARIES = {
 
 _TEST_LIBRARIES = {"cmocka": ("libcmocka-dev", ["cmocka.h"], "libcmocka.so.0")}
 
+_SYSTEM_BUILD = """
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+cc_library(
+    name = "archive_stderr",
+    srcs = ["archive_stderr.c"],
+    linkstatic = True,
+)
+"""
+
 _FOUND = """
 cc_library(
     name = "{name}",
@@ -76,6 +86,7 @@ cc_library(
     hdrs = glob(["{name}/include*/**"]),
     includes = ["{name}/include", "{name}/include-arch"],
     visibility = ["//visibility:public"],
+    deps = [":archive_stderr"],
 )
 """
 
@@ -94,6 +105,17 @@ cc_library(
 )
 """
 
+def _link_binary(ctx, file, target):
+    """An archive for programs only, such as Debian 13's Expat, is copied so that it fits a shared library."""
+    relocations = ctx.execute(["readelf", "--relocs", "--wide", file]).stdout.splitlines()
+    if target.endswith(".a") and any([" stderr " in line and "GOT" not in line for line in relocations]):
+        ctx.file(target)
+        copy = ctx.execute(["objcopy", "--redefine-sym=stderr=tutti_archive_stderr", file, target])
+        if copy.return_code != 0:
+            fail("objcopy could not copy %s: %s" % (file, copy.stderr))
+    else:
+        ctx.symlink(file, target)
+
 def _link_library(ctx, prefix, name, headers, library):
     """Links one library's files into the repository, if all of them are under the prefix."""
     triple = ("aarch64" if ctx.os.arch == "aarch64" else "x86_64") + "-linux-gnu"
@@ -103,7 +125,7 @@ def _link_library(ctx, prefix, name, headers, library):
     if not ctx.path(prefix + "/include/" + headers[0]).exists or (library and not files):
         return False
     if library:
-        ctx.symlink(files[0], name + "/lib/" + library)
+        _link_binary(ctx, files[0], name + "/lib/" + library)
     for header in headers:
         for source, target in [("include", "include"), ("include/" + triple, "include-arch")]:
             path = ctx.path("/".join([prefix, source, header]))
@@ -113,7 +135,8 @@ def _link_library(ctx, prefix, name, headers, library):
 
 def _system_impl(ctx):
     prefixes = [path for path in ctx.getenv("TUTTI_PREFIX_PATH", "").split(":") if path]
-    build = 'load("@rules_cc//cc:defs.bzl", "cc_library")\n'
+    ctx.symlink(Label(":archive_stderr.c"), "archive_stderr.c")
+    build = _SYSTEM_BUILD
     for name, (package, headers, library) in (_TEST_LIBRARIES if ctx.attr.for_tests else _LIBRARIES).items():
         template = _MISSING
         for prefix in prefixes + ["/usr/local", "/usr"]:
