@@ -1,5 +1,6 @@
 /* How nodes find each other, and what happens when they cannot. It runs on the host back end. */
 #include <arpa/inet.h>
+#include <errno.h>
 #include <linux/filter.h>
 #include <netinet/tcp.h>
 #include <sched.h>
@@ -420,7 +421,7 @@ static bool is_before(void *deadline)
 }
 
 /* The listener drops all packets that carry data, as if its link were cut after the handshake. */
-static void unheard_body(struct rank *rank)
+static bool deafen(int listener)
 {
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_B | BPF_ABS, offsetof(struct tcphdr, th_flags)),
@@ -429,6 +430,11 @@ static void unheard_body(struct rank *rank)
         BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
     };
     struct sock_fprog program = {TUTTI_COUNT(rules), rules};
+    return setsockopt(listener, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program) == 0;
+}
+
+static void unheard_body(struct rank *rank)
+{
     struct tutti_dial dial = {.count = 1,
                               .interrupt = -1,
                               .keeps_going = is_before,
@@ -439,8 +445,7 @@ static void unheard_body(struct rank *rank)
     (void)rank;
     endpoint->ipv4 = (struct sockaddr_in){AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
     endpoint->length = sizeof endpoint->ipv4;
-    CHECK(listener >= 0 &&
-          setsockopt(listener, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program) == 0);
+    CHECK(listener >= 0 && deafen(listener));
     CHECK(bind(listener, &endpoint->any, endpoint->length) == 0 && listen(listener, 1) == 0);
     CHECK(getsockname(listener, &endpoint->any, &endpoint->length) == 0);
     CHECK_OK(tutti_dial(&dial, &error));
@@ -450,6 +455,10 @@ static void unheard_body(struct rank *rank)
 
 TEST(a_call_ends_if_the_link_is_cut_before_its_hello_arrives)
 {
+    int probe = socket(AF_INET, SOCK_STREAM, 0);
+    bool is_allowed = deafen(probe) || errno != EPERM;
+    close(probe);
+    SKIP_UNLESS(is_allowed, "this kernel lets only root filter a TCP socket");
     job_run((struct job){1, unheard_body, .settings = {"TUTTI_SILENCE_TIMEOUT=3"}, .bare = true,
                          .nodes = "a"});
 }
