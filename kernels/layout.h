@@ -214,7 +214,7 @@ struct tutti_world {
     uint32_t ranks;
     uint32_t flag_mask;
     uint32_t packet_offset;
-    uint32_t packet_lane_bytes; /* for one parity, hop and sender */
+    uint32_t packet_lane_bytes; /* for one parity and sender */
     uint32_t staging_offset;
     uint32_t staging_bytes; /* for one parity */
     uint32_t ring_offset;

@@ -31,12 +31,14 @@ TUTTI_INLINE uint32_t tutti_packet_flag(const struct tutti_call *call)
     return ((uint32_t)call->now.packets & call->world->flag_mask) + call->world->flag_mask + 1;
 }
 
-/* The offset in a heap of a sender's lane. Calls use the two halves of the region in turn. */
+/* The offset in a heap of a sender's lane. Calls use the two halves of the region in turn. A second
+ * hop starts halfway along the lane. */
 TUTTI_INLINE uint32_t tutti_packet_lane(const struct tutti_world *world, uint64_t packets,
                                         uint32_t hop, uint32_t sender)
 {
-    uint32_t lane = (((uint32_t)packets & 1) * 2 + hop) * world->ranks + sender;
-    return world->packet_offset + lane * world->packet_lane_bytes;
+    uint32_t lane = ((uint32_t)packets & 1) * world->ranks + sender;
+    return world->packet_offset + lane * world->packet_lane_bytes +
+           hop * (world->packet_lane_bytes / 2);
 }
 
 TUTTI_INLINE char *tutti_packet_at(const struct tutti_call *call, uint32_t holder, uint32_t hop,
@@ -225,7 +227,7 @@ TUTTI_COLD void tutti_packet_scrub(const struct tutti_world *world, uint64_t pac
 {
     struct tutti_pair zero = {0, 0};
     char *half = tutti_heap_base(world, world->rank) + tutti_packet_lane(world, packets - 1, 0, 0);
-    TUTTI_FOR_THREADS(index, 2 * world->ranks * (world->packet_lane_bytes / sizeof zero)) {
+    TUTTI_FOR_THREADS(index, world->ranks * (world->packet_lane_bytes / sizeof zero)) {
         tutti_store_pair((struct tutti_pair *)half + index, zero);
     }
     tutti_fence();

@@ -35,8 +35,8 @@ void tutti_plan_heap(struct tutti_world *world)
     uint32_t peers = world->ranks - 1;
     world->packet_offset = (uint32_t)tutti_round_up(sizeof(struct tutti_heap), 4096);
     world->packet_lane_bytes =
-        (uint32_t)tutti_round_up(world->heap_bytes / 6 / (4 * world->ranks), LANE_ALIGNMENT);
-    world->ring_offset = world->packet_offset + 4 * world->ranks * world->packet_lane_bytes;
+        (uint32_t)tutti_round_up(world->heap_bytes / 6 / (2 * world->ranks), 2 * LANE_ALIGNMENT);
+    world->ring_offset = world->packet_offset + 2 * world->ranks * world->packet_lane_bytes;
     world->ring_slots = RING_SLOT_LIMIT;
     while (peers * tutti_ring_bytes(world->ring_slots) > world->heap_bytes / 3) {
         world->ring_slots /= 2;
@@ -149,16 +149,23 @@ static uint64_t size_of(const struct tutti_route *route)
     return scatters ? route->input_stride * route->owners.count : route->output_bytes;
 }
 
+/* Flags take half of a lane, and the hops share the rest. */
+static bool fits_packets(const struct tutti_world *world, struct tutti_route route)
+{
+    uint32_t hops = tutti_route_has_two_hops(&route) ? 2 : 1;
+    return route.piece_bytes <= world->packet_lane_bytes / 2 / hops;
+}
+
 static struct tutti_route packet_route(const struct tutti_planner *planner,
                                        const struct tutti_request *request,
-                                       struct tutti_route one_hop, uint64_t room)
+                                       struct tutti_route one_hop)
 {
     struct tutti_route two_hops = route_in_two_hops(one_hop, request, planner->world->ranks, false);
     bool is_better =
         planner->one_hop_bytes != TUTTI_UNSET
             ? one_hop.piece_bytes <= (uint64_t)planner->one_hop_bytes
             : cost_of(planner, TUTTI_PACKET, one_hop) <= cost_of(planner, TUTTI_PACKET, two_hops);
-    return is_better && one_hop.piece_bytes <= room ? one_hop : two_hops;
+    return is_better && fits_packets(planner->world, one_hop) ? one_hop : two_hops;
 }
 
 /* Only the kernels can tell whether all ranks' buffers are in windows, so packets must beat the
@@ -183,9 +190,8 @@ static bool wants_packets(const struct tutti_planner *planner, const struct tutt
 static bool plan_packets(const struct tutti_planner *planner, const struct tutti_request *request,
                          uint32_t max_blocks, struct tutti_work *work)
 {
-    uint64_t room = planner->world->packet_lane_bytes / 2;
-    struct tutti_route route = packet_route(planner, request, work->route, room);
-    if (route.piece_bytes > room ||
+    struct tutti_route route = packet_route(planner, request, work->route);
+    if (!fits_packets(planner->world, route) ||
         (route.piece_bytes > 0 && !wants_packets(planner, request, work->route, route))) {
         return false;
     }

@@ -228,6 +228,24 @@ static void forced_body(struct rank *rank)
     arena_close(&arena);
 }
 
+/* In a heap of 6 MiB, packets carry 256 KiB in one hop and 128 KiB in two. */
+static void full_lanes_body(struct rank *rank)
+{
+    size_t share = 256 * KIB / (size_t)rank->ranks;
+    const struct call calls[] = {
+        {ALL_GATHER, TUTTI_UINT8, .count = share, .seed = 2},
+        {ALL_REDUCE, TUTTI_UINT8, .count = 128 * KIB, .seed = 4},
+        {REDUCE_SCATTER, TUTTI_UINT8, .count = share, .seed = 6},
+        {ALL_TO_ALL, TUTTI_UINT8, .count = share, .seed = 8, .misaligned = true},
+        {ALL_GATHER, TUTTI_UINT8, .count = share + KIB, .seed = 10},
+        {ALL_REDUCE, TUTTI_UINT8, .count = rank->ranks > 1 ? 136 * KIB : 257 * KIB, .seed = 12},
+    };
+    struct arena arena = open_arena(rank, PLAIN_ARENA);
+    calls_run(&arena, calls, TUTTI_COUNT(calls), ONE_BY_ONE);
+    CHECK(rank->nodes != NULL || comm_tally(rank->comm, TUTTI_PACKET) == 4);
+    arena_close(&arena);
+}
+
 static void mixed_body(struct rank *rank)
 {
     struct arena arena = open_arena(rank, SHAREABLE_ARENA);
@@ -328,6 +346,12 @@ TEST(forced_packets)
     run_forced((struct forcing){"TUTTI_PROTOCOL=packet", TUTTI_PACKET, PLAIN_ARENA});
 }
 
+TEST(packets_fill_their_lanes_and_no_more)
+{
+    run_on_each_count((struct job){.body = full_lanes_body,
+                                   .settings = {"TUTTI_PROTOCOL=packet", "TUTTI_HEAP_BYTES=6M"}});
+}
+
 TEST(forced_staged)
 {
     run_forced((struct forcing){"TUTTI_PROTOCOL=staged", TUTTI_STAGED, PLAIN_ARENA});
@@ -413,7 +437,8 @@ TEST(small_floats_round_once)
 
 TEST_MAIN(cmocka_unit_test(every_collective_at_every_size),
           cmocka_unit_test(ranks_may_group_differently), cmocka_unit_test(forced_packets),
-          cmocka_unit_test(forced_staged), cmocka_unit_test(forced_direct_on_shareable_memory),
+          cmocka_unit_test(packets_fill_their_lanes_and_no_more), cmocka_unit_test(forced_staged),
+          cmocka_unit_test(forced_direct_on_shareable_memory),
           cmocka_unit_test(forced_direct_on_plain_memory),
           cmocka_unit_test(forced_staged_multicast), cmocka_unit_test(forced_direct_multicast),
           cmocka_unit_test(eight_bit_flags_and_wrapping_counters),

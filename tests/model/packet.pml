@@ -37,7 +37,7 @@
 /* tutti_packet_at */
 #define HALF_WORDS (2 * RANKS)
 #define HALF_AT(holder, packets) ((holder * 2 + HALF(packets)) * HALF_WORDS)
-#define AT(holder, sender) (HALF_AT(holder, self.counter) + me.step * RANKS + sender)
+#define AT(holder, sender) (HALF_AT(holder, self.counter) + 2 * sender + me.step)
 
 #define IS_STORING (me.phase == SIGNING || me.phase == PUTTING)
 #define TARGETS (me.step == 0 -> self.owners : self.receivers)
