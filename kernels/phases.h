@@ -185,18 +185,18 @@ TUTTI_INLINE uint32_t tutti_combines(const struct tutti_world *world, const stru
            (tutti_route_has_two_hops(&work->route) || work->op != TUTTI_NO_OP);
 }
 
+/* An owner folds its own piece from its input. A column for that piece would have no target, and
+ * the workers that were dealt its strips would stand idle. */
 TUTTI_INLINE uint32_t tutti_pushes(const struct tutti_world *world, const struct tutti_work *work)
 {
     const struct tutti_route *route = &work->route;
     if (!tutti_span_has_me(world, route->senders)) {
         return 0;
     }
-    if (route->input_stride == 0) {
-        return 1;
-    }
-    return work->op != TUTTI_NO_OP && !work->staged_multicast
-               ? tutti_span_peers(world, route->owners)
-               : route->owners.count;
+    uint32_t owners = work->op != TUTTI_NO_OP && !work->staged_multicast
+                          ? tutti_span_peers(world, route->owners)
+                          : route->owners.count;
+    return route->input_stride == 0 && owners > 1 ? 1 : owners;
 }
 
 TUTTI_INLINE uint32_t tutti_collects(const struct tutti_world *world, const struct tutti_work *work)
