@@ -17,6 +17,7 @@ struct tutti_call {
     struct tutti_roster *roster;
     struct tutti_places *places; /* this team's */
     struct tutti_counters now;
+    uint32_t block; /* the logical block of the work that is being run: see grid.h */
     bool ok; /* once false, this thread publishes nothing more */
 };
 
@@ -66,7 +67,7 @@ TUTTI_INLINE void tutti_move_listed(const struct tutti_call *call, struct tutti_
 
 TUTTI_INLINE void tutti_tally(const struct tutti_call *call, uint32_t protocol)
 {
-    if (tutti_block() == 0 && tutti_thread() == 0) {
+    if (call->block == 0 && tutti_thread() == 0) {
         tutti_add(&call->world->state->tally[protocol], 1);
     }
 }

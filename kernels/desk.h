@@ -13,7 +13,6 @@ enum {
     TUTTI_DEPOT_LIMIT = 64 << 20,
     TUTTI_LAG_LIMIT = 4,             /* of a relay; each of its rings has twice as many slots */
     TUTTI_STRIPE_CHUNKS = 32,        /* the run of a message that one courier carries */
-    TUTTI_BRIDGED_FLOW_LIMIT = 2048, /* in one group */
     TUTTI_BRIDGED_BLOCK_FLOWS = 256, /* that one block of a GPU can keep track of */
 };
 

@@ -146,7 +146,7 @@ TUTTI_INLINE void tutti_direct_move(const struct tutti_call *call, bool multicas
     uint32_t teams = tutti_teams() * work->blocks;
     uint32_t capacity = tutti_direct_tile_bytes(route->piece_bytes * columns, teams,
                                                 multicast || columns > 1 ? 1 : world->ranks);
-    uint32_t team = tutti_team() * work->blocks + tutti_block();
+    uint32_t team = tutti_team() * work->blocks + call->block;
     uint32_t column = team % columns;
     uint64_t offset = (uint64_t)(team / columns) * capacity;
     while (offset < route->piece_bytes) {

@@ -25,6 +25,7 @@ enum {
     TUTTI_WARP_LANDING_BYTES = TUTTI_LANDING_BYTES + (16 + 1) * TUTTI_VECTOR_BYTES,
     TUTTI_BLOCK_LANDING_BYTES = TUTTI_BULK_THREADS / TUTTI_WARP_THREADS * TUTTI_WARP_LANDING_BYTES,
     TUTTI_LINE_BYTES = 8,    /* the data in a packet; its flags double that */
+    TUTTI_LINE_RUN_SHIFT = 5, /* blocks take the lines of a piece in runs of 32, one for each lane */
     TUTTI_SLOT_BYTES = 8192, /* of a send/receive ring */
     TUTTI_SIGNATURE_WORDS = 8,
 };
@@ -120,6 +121,7 @@ struct tutti_flow {
 
 enum {
     TUTTI_FLOW_LIMIT = 2 * TUTTI_NODE_RANKS,
+    TUTTI_BRIDGED_FLOW_LIMIT = 2048, /* in a group that has peers on other nodes */
     TUTTI_INLINE_LIST_WORDS = 256, /* a launch copies all of them, used or not */
 };
 
@@ -149,7 +151,7 @@ struct tutti_counters {
     uint64_t sequence; /* collectives */
     uint64_t packets;  /* those that used packets */
     uint64_t clock;    /* steps of the staged and direct protocols */
-    uint64_t arrivals; /* blocks that have finished a work */
+    uint64_t arrivals; /* logical blocks that have finished */
 } __attribute__((aligned(16)));
 
 /* In the rank's own GPU memory. It lives there so that a graph replays with no help from the host.
@@ -157,8 +159,8 @@ struct tutti_counters {
 struct tutti_state {
     struct tutti_counters counters[TUTTI_BLOCK_LIMIT]; /* identical copies, one for each block */
     uint64_t failed;
-    uint64_t arrived;  /* counts up to `arrivals` */
-    uint64_t poisoner; /* names the last work for which a block took on the poisoning */
+    uint64_t arrived; /* counts up to `arrivals`, and gets TUTTI_ARRIVED_FAILED */
+    uint64_t claimed; /* the logical blocks of a list that have been taken; 0 between launches */
     uint64_t tally[TUTTI_PROTOCOLS];
     uint64_t chunks[2][TUTTI_NODE_RANKS]; /* received from, and sent to, each peer */
     uint64_t signals[2][TUTTI_NODE_RANKS][TUTTI_SIGNALS]; /* the same */
@@ -168,7 +170,10 @@ struct tutti_state {
     uint64_t bridged;
     uint64_t last_look; /* the time of the latest look around, above the low bits of `arrived` */
     uint64_t waited;    /* microseconds between two looks in one work, in all */
+    uint64_t claimed_chunks[TUTTI_BRIDGED_FLOW_LIMIT]; /* of each flow; 0 between launches */
 };
+
+#define TUTTI_ARRIVED_FAILED ((uint64_t)1 << 63)
 
 enum tutti_cause {
     TUTTI_HEALTHY,

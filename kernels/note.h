@@ -76,7 +76,8 @@ TUTTI_INLINE void tutti_note_run(struct tutti_call *call, const struct tutti_not
     }
 }
 
-/* The list has no works, its items are inline, and the grid has a block for each flow. */
+/* The list has no works, its items are inline, and the grid has a block for each flow. The sends
+ * come first, so that no block that waits for a message keeps one from being sent. */
 TUTTI_INLINE void tutti_note_kernel(const struct tutti_world *world, const struct tutti_list *list)
 {
     struct tutti_transfers transfers = {(const struct tutti_flow *)list->inline_items, list->flows,
@@ -91,9 +92,9 @@ TUTTI_INLINE void tutti_note_kernel(const struct tutti_world *world, const struc
         tutti_call_begin(world, &work, (struct tutti_roster *)0, (struct tutti_places *)0);
     note.ticket = tutti_load_settled(tutti_chunk_counter(world, note.flow));
     tutti_note_run(&call, &note);
-    tutti_arrive(&call, false);
-    if (tutti_elect_poisoner(&call)) {
+    if (tutti_arrive(&call, tutti_blocks(), false, (struct tutti_claim *)0) && !call.ok) {
         tutti_poison_messages(&transfers, list->messages);
     }
+    call.now.arrivals += tutti_blocks();
     tutti_call_save(&call);
 }

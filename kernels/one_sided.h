@@ -60,7 +60,8 @@ TUTTI_INLINE void tutti_signal_kernel(const struct tutti_world *world,
     if (call.ok && tutti_thread() == 0) {
         tutti_signal_run(&call, what);
     }
-    tutti_arrive(&call, false);
+    tutti_arrive(&call, 1, false, (struct tutti_claim *)0);
+    call.now.arrivals++;
     tutti_call_save(&call);
 }
 

@@ -49,20 +49,13 @@ TUTTI_INLINE bool tutti_team_agrees(struct tutti_call *call)
     return call->ok;
 }
 
-/* For every usher, after a barrier. Releases are cumulative, so the couriers that acquire the one
- * word see what all blocks have written. */
+/* For the first block's usher: tells the couriers once all blocks have done those steps. Releases
+ * are cumulative, so the couriers that acquire the one word see what all have written. */
 TUTTI_INLINE void tutti_tell_couriers(struct tutti_call *call, uint32_t steps)
 {
-    uint64_t *relayed = call->world->state->relayed;
     uint64_t time = call->now.clock + steps;
-    if (tutti_block() > 0) {
-        if (tutti_lane() == 0) {
-            tutti_store_release_on_gpu(relayed + tutti_block(), time);
-        }
-        return;
-    }
-    TUTTI_FOR_LANES(other, call->work->blocks - 1U) {
-        tutti_await_word(call, relayed + 1 + other, time);
+    TUTTI_FOR_LANES(block, call->work->blocks) {
+        tutti_await_word(call, &call->world->state->relayed[block], time);
     }
     if (tutti_team_agrees(call) && tutti_lane() == 0) {
         tutti_store_release(&call->world->desk->progress, time);
@@ -74,11 +67,11 @@ TUTTI_INLINE void tutti_await_couriers(struct tutti_call *call, uint32_t courier
 {
     uint64_t *bridged = &call->world->state->bridged;
     uint64_t time = call->now.clock + steps;
-    TUTTI_FOR_LANES(courier, tutti_block() == 0 ? couriers : 1) {
+    TUTTI_FOR_LANES(courier, call->block == 0 ? couriers : 1) {
         tutti_await_word(
-            call, tutti_block() == 0 ? &call->world->desk->couriers[courier].done : bridged, time);
+            call, call->block == 0 ? &call->world->desk->couriers[courier].done : bridged, time);
     }
-    if (tutti_team_agrees(call) && tutti_block() == 0 && tutti_lane() == 0 &&
+    if (tutti_team_agrees(call) && call->block == 0 && tutti_lane() == 0 &&
         call->work->blocks > 1) {
         tutti_store_release_on_gpu(bridged, time);
     }

@@ -11,11 +11,17 @@
 
 #include "kernels/signature.h"
 
-/* How the workers of all blocks share out the items. An item is a turn << shift | a line. */
+/*
+ * How a block's workers share out its items, each of which is one line for, or from, one rank. The
+ * blocks take the runs of a piece's lines in turn, alike on all ranks, so a block waits only for
+ * the same block of its peers. From its lowest bits up, an item is a line of a run, the turn of a
+ * rank, and one of the block's runs.
+ */
 struct tutti_crew {
     uint32_t worker;
     uint32_t workers;
-    uint32_t shift;
+    uint32_t run_shift;
+    uint32_t lines; /* of a whole piece */
 };
 
 /* One line of the piece for, or from, one rank. */
@@ -135,16 +141,29 @@ TUTTI_INLINE struct tutti_line tutti_line_of(const struct tutti_route *route, ui
     return line;
 }
 
-/* Each rank starts after itself, so that they do not all store to the same peer at once. */
-TUTTI_INLINE struct tutti_line tutti_item_line(const struct tutti_call *call,
-                                               struct tutti_crew crew, struct tutti_span span,
-                                               uint32_t item, uint32_t stride)
+/* The number of an item's line, if `turn_shift` of its bits are the turn. */
+TUTTI_INLINE uint32_t tutti_item_number(const struct tutti_call *call, struct tutti_crew crew,
+                                        uint32_t item, uint32_t turn_shift)
+{
+    uint32_t run = (item >> crew.run_shift >> turn_shift) * call->work->blocks + call->block;
+    return run << crew.run_shift | (item & ((1U << crew.run_shift) - 1));
+}
+
+/* The line of an item that goes to, or comes from, a rank of the span. Each rank
+ * starts after itself, so that they do not all store to the same peer at once. Returns false after
+ * the last item. */
+TUTTI_INLINE bool tutti_item_line(const struct tutti_call *call, struct tutti_crew crew,
+                                  struct tutti_span span, uint32_t item, uint32_t stride,
+                                  struct tutti_line *line)
 {
     const struct tutti_world *world = call->world;
     uint32_t first = span.count == 1 ? span.first : world->rank + 1;
-    uint32_t turn = item >> crew.shift;
-    return tutti_line_of(&call->work->route, tutti_wrap(first + turn, world->ranks),
-                         item - (turn << crew.shift), stride);
+    uint32_t turn_shift = tutti_log2_ceiling(span.count);
+    uint32_t turn = item >> crew.run_shift & ((1U << turn_shift) - 1);
+    uint32_t number = tutti_item_number(call, crew, item, turn_shift);
+    *line = tutti_line_of(&call->work->route, tutti_wrap(first + turn, world->ranks), number, stride);
+    line->bytes = turn < span.count ? line->bytes : 0;
+    return number >> crew.run_shift << crew.run_shift < crew.lines;
 }
 
 TUTTI_INLINE bool tutti_is_among(const struct tutti_world *world, struct tutti_span span)
@@ -157,10 +176,11 @@ TUTTI_INLINE void tutti_packet_send(struct tutti_call *call, struct tutti_crew c
 {
     const struct tutti_route *route = &call->work->route;
     uint32_t stride = (uint32_t)route->input_stride;
-    uint32_t items = (stride == 0 ? 1U : route->owners.count) << crew.shift;
-    TUTTI_ROLLED for (uint32_t item = crew.worker; item < items; item += crew.workers)
+    struct tutti_span span = {route->owners.first, (uint16_t)(stride == 0 ? 1 : route->owners.count)};
+    struct tutti_line line;
+    TUTTI_ROLLED for (uint32_t item = crew.worker;
+                      tutti_item_line(call, crew, span, item, stride, &line); item += crew.workers)
     {
-        struct tutti_line line = tutti_item_line(call, crew, route->owners, item, stride);
         if (line.bytes > 0) {
             uint64_t data = tutti_load_line(call->work->input + line.offset, (uint32_t)line.bytes);
             tutti_packet_put(call, stride == 0 ? route->owners.first : line.rank,
@@ -187,8 +207,9 @@ TUTTI_INLINE void tutti_packet_combine(struct tutti_call *call, struct tutti_cre
 {
     const struct tutti_work *work = call->work;
     const struct tutti_route *route = &work->route;
-    TUTTI_ROLLED for (uint32_t number = crew.worker; call->ok; number += crew.workers)
+    TUTTI_ROLLED for (uint32_t item = crew.worker; call->ok; item += crew.workers)
     {
+        uint32_t number = tutti_item_number(call, crew, item, 0);
         struct tutti_line line =
             tutti_line_of(route, call->world->rank, number, (uint32_t)route->output_stride);
         if (line.bytes <= 0) {
@@ -210,10 +231,11 @@ TUTTI_INLINE void tutti_packet_collect(struct tutti_call *call, struct tutti_cre
                                        struct tutti_span span, uint32_t hop)
 {
     uint32_t stride = (uint32_t)call->work->route.output_stride;
+    struct tutti_line line;
     TUTTI_ROLLED for (uint32_t item = crew.worker;
-                      item < (uint32_t)span.count << crew.shift && call->ok; item += crew.workers)
+                      tutti_item_line(call, crew, span, item, stride, &line) && call->ok;
+                      item += crew.workers)
     {
-        struct tutti_line line = tutti_item_line(call, crew, span, item, stride);
         uint64_t data = line.bytes > 0 ? tutti_packet_get(call, line.rank, hop, line.number) : 0;
         if (line.bytes > 0 && call->ok) {
             tutti_store_line(call->work->output + line.offset, data, (uint32_t)line.bytes);
@@ -237,8 +259,9 @@ TUTTI_INLINE struct tutti_crew tutti_crew_of(const struct tutti_work *work)
 {
     uint32_t idle = tutti_ushers() * TUTTI_LANES;
     uint32_t lines = ((uint32_t)work->route.piece_bytes + TUTTI_LINE_BYTES - 1) / TUTTI_LINE_BYTES;
-    struct tutti_crew crew = {(tutti_threads() - idle) * tutti_block() + tutti_thread() - idle,
-                              (tutti_threads() - idle) * work->blocks, tutti_log2_ceiling(lines)};
+    struct tutti_crew crew = {tutti_thread() - idle, tutti_threads() - idle,
+                              (uint32_t)tutti_min(tutti_log2_ceiling(lines), TUTTI_LINE_RUN_SHIFT),
+                              lines};
     return crew;
 }
 
@@ -254,16 +277,15 @@ TUTTI_INLINE void tutti_packet_run(struct tutti_call *call)
     if (tutti_is_worker() && tutti_is_among(world, route->senders)) {
         tutti_packet_send(call, crew);
     }
-    if (tutti_block() == 0 && (call->now.packets & world->flag_mask) < 2) {
+    if (call->block == 0 && (call->now.packets & world->flag_mask) < 2) {
         tutti_packet_scrub(world, call->now.packets);
         call->ok = tutti_block_all(call->ok);
     }
     if (tutti_is_usher() && call->ok) {
-        if (tutti_block() == 0) {
-            tutti_send_signature(call);
-        }
+        bool is_last = call->block + 1 == work->blocks;
+        tutti_send_signature(call, call->block == 0, is_last);
         tutti_tally(call, TUTTI_PACKET);
-        tutti_check_signatures(call);
+        tutti_check_signatures(call, is_last && call->block > 0);
     }
     if (work->op == TUTTI_SCALED_SUM) {
         call->ok = tutti_block_all(call->ok);

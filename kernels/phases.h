@@ -43,23 +43,23 @@ TUTTI_INLINE uint32_t tutti_first_slot(const struct tutti_call *call, uint32_t h
     const struct tutti_work *work = call->work;
     uint32_t ring = tutti_route_rings(world, &work->route) == 2 ? hop : 0;
     uint32_t lanes = tutti_route_lanes(world, &work->route);
-    uint32_t chunk = (ring * work->blocks + tutti_block()) * lanes + (lanes > 1 ? lane : 0);
+    uint32_t chunk = (ring * work->blocks + call->block) * lanes + (lanes > 1 ? lane : 0);
     return world->staging_offset + (uint32_t)(call->now.sequence & 1) * world->staging_bytes +
            chunk * work->chunk_bytes;
 }
 
 /* The offset in a piece of this block's first chunk. */
-TUTTI_INLINE uint64_t tutti_first_chunk(const struct tutti_work *work)
+TUTTI_INLINE uint64_t tutti_first_chunk(const struct tutti_call *call)
 {
-    return (uint64_t)tutti_block() * work->chunk_bytes;
+    return (uint64_t)call->block * call->work->chunk_bytes;
 }
 
 /* A copy of that owner's piece, from one source to no target yet. */
-TUTTI_INLINE struct tutti_column tutti_column_for(const struct tutti_work *work, uint32_t owner)
+TUTTI_INLINE struct tutti_column tutti_column_for(const struct tutti_call *call, uint32_t owner)
 {
-    uint64_t piece = tutti_piece_bytes(&work->route, owner);
+    uint64_t piece = tutti_piece_bytes(&call->work->route, owner);
     struct tutti_column column = {{0, 1, 0, false, false, false, 0, 0},
-                                  tutti_clip(piece, tutti_first_chunk(work), piece)};
+                                  tutti_clip(piece, tutti_first_chunk(call), piece)};
     return column;
 }
 
@@ -99,8 +99,8 @@ TUTTI_INLINE struct tutti_column tutti_push_column(const struct tutti_call *call
                          ? tutti_span_index(world, route->owners, world->rank)
                          : tutti_span_turn(world, route->owners, turn);
     uint32_t peer = tutti_span_member(world, route->owners, owner);
-    const char *source = work->input + owner * route->input_stride + tutti_first_chunk(work);
-    struct tutti_column column = tutti_column_for(work, owner);
+    const char *source = work->input + owner * route->input_stride + tutti_first_chunk(call);
+    struct tutti_column column = tutti_column_for(call, owner);
     struct tutti_tile *tile = &column.tile;
 
     places[0] = (char *)source;
@@ -117,7 +117,7 @@ TUTTI_INLINE struct tutti_column tutti_push_column(const struct tutti_call *call
     }
     if (tutti_sender_keeps(world, work, owner)) {
         uint32_t me = tutti_span_index(world, route->senders, world->rank);
-        char *kept = work->output + tutti_output_offset(route, me, owner) + tutti_first_chunk(work);
+        char *kept = work->output + tutti_output_offset(route, me, owner) + tutti_first_chunk(call);
         if (kept != source) {
             tutti_target_output(tile, places, kept);
         }
@@ -132,8 +132,8 @@ TUTTI_INLINE struct tutti_column tutti_combine_column(const struct tutti_call *c
     const struct tutti_work *work = call->work;
     const struct tutti_route *route = &work->route;
     uint32_t me = tutti_span_index(world, route->owners, world->rank);
-    uint64_t offset = tutti_first_chunk(work);
-    struct tutti_column column = tutti_column_for(work, me);
+    uint64_t offset = tutti_first_chunk(call);
+    struct tutti_column column = tutti_column_for(call, me);
     struct tutti_tile *tile = &column.tile;
 
     tile->reduces = work->op != TUTTI_NO_OP;
@@ -170,12 +170,12 @@ TUTTI_INLINE struct tutti_column tutti_collect_column(const struct tutti_call *c
     uint32_t hop = tutti_route_has_two_hops(route) ? 1 : 0;
     struct tutti_span span = hop == 1 ? route->owners : route->senders;
     uint32_t index = tutti_span_turn(world, span, turn);
-    struct tutti_column column = tutti_column_for(work, index);
+    struct tutti_column column = tutti_column_for(call, index);
 
     places[0] = tutti_heap_base(world, world->rank) +
                 tutti_first_slot(call, hop, tutti_span_member(world, span, index));
     tutti_target_output(&column.tile, places,
-                        work->output + index * route->output_stride + tutti_first_chunk(work));
+                        work->output + index * route->output_stride + tutti_first_chunk(call));
     return column;
 }
 

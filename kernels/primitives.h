@@ -17,7 +17,7 @@
  *   tutti_load_acquire, tutti_acquire, tutti_store_release, tutti_fence, tutti_fence_aliases
  *   tutti_store_release_on_gpu            for the other blocks of this grid
  *   tutti_load_settled                    for what was written before this launch
- *   tutti_add, tutti_exchange             atomic, on the rank's own state
+ *   tutti_add, tutti_fetch_add, tutti_set_bits, tutti_exchange    atomic, on the rank's own state
  *   tutti_load_line, tutti_store_line     up to 8 bytes of a user's buffer, at any alignment
  *
  * Inner loops.

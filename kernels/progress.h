@@ -23,7 +23,7 @@ TUTTI_INLINE void tutti_publish(const struct tutti_call *call, uint32_t steps, b
     }
     TUTTI_FOR_LANES(peer, world->ranks) {
         if (peer != world->rank) {
-            tutti_store_release(&tutti_heap_of(world, peer)->progress[tutti_block()][world->rank],
+            tutti_store_release(&tutti_heap_of(world, peer)->progress[call->block][world->rank],
                                 call->now.clock + steps);
         }
     }
@@ -34,7 +34,7 @@ TUTTI_INLINE void tutti_await_peers(struct tutti_call *call, uint32_t steps, boo
 {
     const struct tutti_world *world = call->world;
     TUTTI_FOR_LANES(peer, world->ranks) {
-        const uint64_t *word = &tutti_heap_of(world, world->rank)->progress[tutti_block()][peer];
+        const uint64_t *word = &tutti_heap_of(world, world->rank)->progress[call->block][peer];
         struct tutti_patience patience = {0, 0};
         while (peer != world->rank && (int64_t)(tutti_load(word) - (call->now.clock + steps)) < 0 &&
                tutti_keep_waiting(call, &patience, 1U << peer)) {

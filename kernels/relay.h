@@ -7,6 +7,9 @@
  * data and frees the slots. The bridge has done a step when it has sent all that the step filled,
  * and has received all that it filled on other nodes. So the links inside the node, PCIe and the
  * network all work at the same time, each on another round.
+ *
+ * The bridge needs a step from all blocks before any can go on. So each step of each block is a
+ * logical block of its own (grid.h), which any block of the grid may claim.
  */
 #pragma once
 
@@ -82,7 +85,7 @@ TUTTI_INLINE void tutti_relay_step(const struct tutti_call *call,
 {
     const struct tutti_work *work = call->work;
     uint32_t segment = program->relay.order.segment_bytes;
-    uint32_t start = tutti_block() * work->chunk_bytes;
+    uint32_t start = call->block * work->chunk_bytes;
     uint32_t turn = tutti_team() - tutti_ushers(); /* the tiles to pass before this team's next */
     TUTTI_ROLLED for (uint32_t index = 0; index < program->relay.hauls; index++)
     {
@@ -112,18 +115,18 @@ TUTTI_INLINE void tutti_relay_step(const struct tutti_call *call,
     }
 }
 
-/* For the usher, between two steps: says that `step` steps are done, and waits to begin the next.
- */
-TUTTI_INLINE void tutti_relay_usher(struct tutti_call *call, const struct tutti_order *order,
+/* For the usher: waits until a step after the first can begin. */
+TUTTI_INLINE void tutti_relay_await(struct tutti_call *call, const struct tutti_order *order,
                                     uint32_t step)
 {
     uint32_t lag = call->work->lag;
-    tutti_publish(call, step, false);
-    if (step > order->first_step && step <= order->end_step) {
+    if (call->block == 0 && step > order->first_step && step <= order->end_step) {
         tutti_tell_couriers(call, step);
+    } else {
+        tutti_await_word(call, &call->world->state->relayed[call->block], call->now.clock + step);
     }
-    if (step == lag) {
-        tutti_check_signatures(call);
+    if (step == lag || (step > lag && call->work->op == TUTTI_SCALED_SUM)) {
+        tutti_check_signatures(call, false);
     }
     if (step >= lag && call->ok) {
         tutti_await_peers(call, step + 1 - lag, false);
@@ -134,30 +137,32 @@ TUTTI_INLINE void tutti_relay_usher(struct tutti_call *call, const struct tutti_
     }
 }
 
-/* `item` is where the order lies in the list. Stage 0 does not wait for the peers' signatures. */
+/* Runs one step of one block. `item` is where the order lies in the list. Stage 0 does not wait for
+ * the peers' signatures. */
 TUTTI_INLINE void tutti_relay_run(struct tutti_call *call, const struct tutti_program *program,
-                                  const uint64_t *item)
+                                  const uint64_t *item, uint32_t step)
 {
     const struct tutti_relay *relay = &program->relay;
-    tutti_tally(call, TUTTI_RELAY);
-    if (tutti_is_usher() && tutti_block() == 0) {
-        tutti_send_signature(call);
+    if (tutti_is_usher() && step > 0) {
+        tutti_relay_await(call, &relay->order, step);
+    } else if (tutti_is_usher() && call->block == 0) {
+        tutti_tally(call, TUTTI_RELAY);
+        tutti_send_signature(call, true, true);
         tutti_place_order(call, &relay->order, item);
     }
-    TUTTI_ROLLED for (uint32_t step = 0; step < relay->steps; step++)
-    {
-        if (step > 0) {
-            tutti_block_all(true);
-            if (tutti_is_usher()) {
-                tutti_relay_usher(call, &relay->order, step);
-            }
-            call->ok = tutti_block_all(call->ok);
-        }
-        if (!call->ok) {
-            return;
-        }
-        if (tutti_is_worker()) {
-            tutti_relay_step(call, program, step);
+    if (step > 0) {
+        call->ok = tutti_block_all(call->ok);
+    }
+    if (call->ok && tutti_is_worker()) {
+        tutti_relay_step(call, program, step);
+    }
+    tutti_block_all(true);
+    if (call->ok && tutti_is_usher() && step + 1 < relay->steps) {
+        tutti_publish(call, step + 1, false);
+        tutti_team_sync();
+        if (tutti_lane() == 0) {
+            tutti_store_release_on_gpu(&call->world->state->relayed[call->block],
+                                       call->now.clock + step + 1);
         }
     }
 }

@@ -31,19 +31,26 @@ TUTTI_INLINE void tutti_send_part(const struct tutti_call *call, uint32_t peer, 
                      pair);
 }
 
-/* For the usher of the first block. A rank sends to itself too, which spares a special case. */
-TUTTI_INLINE void tutti_send_signature(const struct tutti_call *call)
+/* For an usher. The first block sends it, but in a packet call the last block sends its last part,
+ * which then says that all blocks have started. A rank sends to itself too, which spares a special
+ * case. */
+TUTTI_INLINE void tutti_send_signature(const struct tutti_call *call, bool first_parts,
+                                       bool last_part)
 {
     const struct tutti_work *work = call->work;
     TUTTI_FOR_LANES(peer, call->world->ranks) {
-        tutti_send_part(call, peer, TUTTI_SIGNATURE_SHAPE, work->signature.low,
-                        work->signature.high);
-        uint64_t scalar = tutti_own_scalar(work);
-        tutti_send_part(call, peer, TUTTI_SIGNATURE_SCALAR, (uint32_t)scalar, scalar >> 32);
-        tutti_send_part(call, peer, TUTTI_SIGNATURE_INPUT, work->input_view.window,
-                        work->input_view.offset);
-        tutti_send_part(call, peer, TUTTI_SIGNATURE_OUTPUT, work->output_view.window,
-                        work->output_view.offset);
+        if (first_parts) {
+            tutti_send_part(call, peer, TUTTI_SIGNATURE_SHAPE, work->signature.low,
+                            work->signature.high);
+            uint64_t scalar = tutti_own_scalar(work);
+            tutti_send_part(call, peer, TUTTI_SIGNATURE_SCALAR, (uint32_t)scalar, scalar >> 32);
+            tutti_send_part(call, peer, TUTTI_SIGNATURE_INPUT, work->input_view.window,
+                            work->input_view.offset);
+        }
+        if (last_part) {
+            tutti_send_part(call, peer, TUTTI_SIGNATURE_OUTPUT, work->output_view.window,
+                            work->output_view.offset);
+        }
     }
 }
 
@@ -64,18 +71,23 @@ TUTTI_INLINE struct tutti_pair tutti_await_part(struct tutti_call *call, uint32_
     return pair;
 }
 
-/* For the usher of every block. It also puts the scalars of a scaled sum on the roster. */
-TUTTI_INLINE void tutti_check_signatures(struct tutti_call *call)
+/* For the usher of every block. It also puts the scalars of a scaled sum on the roster. With
+ * `last_part`, further lanes wait for that part meanwhile. */
+TUTTI_INLINE void tutti_check_signatures(struct tutti_call *call, bool last_part)
 {
     const struct tutti_work *work = call->work;
-    TUTTI_FOR_LANES(peer, call->world->ranks) {
-        struct tutti_pair theirs = tutti_await_part(call, peer, TUTTI_SIGNATURE_SHAPE);
-        if (call->ok && !tutti_same_signature(work->signature, theirs)) {
+    uint32_t ranks = call->world->ranks;
+    TUTTI_FOR_LANES(index, last_part ? 2 * ranks : ranks) {
+        bool compares = !last_part || index < ranks;
+        uint32_t peer = compares ? index : index - ranks;
+        struct tutti_pair theirs =
+            tutti_await_part(call, peer, compares ? TUTTI_SIGNATURE_SHAPE : TUTTI_SIGNATURE_OUTPUT);
+        if (compares && call->ok && !tutti_same_signature(work->signature, theirs)) {
             tutti_give_up(call->world, call->now.sequence, TUTTI_SIGNATURE_DIFFERS, peer,
                           work->signature, theirs);
             call->ok = false;
         }
-        if (call->ok && work->op == TUTTI_SCALED_SUM) {
+        if (compares && call->ok && work->op == TUTTI_SCALED_SUM) {
             struct tutti_pair scalar = tutti_await_part(call, peer, TUTTI_SIGNATURE_SCALAR);
             call->roster->scalars[peer] = scalar.high << 32 | scalar.low;
         }

@@ -68,7 +68,7 @@ TUTTI_INLINE void tutti_staged_run(struct tutti_call *call, struct tutti_phase *
             }
         }
         if (tutti_is_usher() && step == work->lag && !signatures_checked) {
-            tutti_check_signatures(call);
+            tutti_check_signatures(call, false);
         }
         if (tutti_is_usher() && step >= work->lag && call->ok) {
             tutti_await_peers(call, step + 1 - work->lag, multicast);

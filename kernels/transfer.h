@@ -1,7 +1,7 @@
 /*
- * Send and receive, for any group. A team moves a chunk at a time. No team ever blocks on one flow
- * while it has another, and each takes its chunks in order, so the oldest chunk of every flow can
- * always move.
+ * Send and receive, for any group. A team claims the next chunk of a flow, and moves it. No team
+ * ever blocks on one flow while it has another, and every block serves all the flows, so the oldest
+ * chunk of every flow can always move, however few blocks are running.
  *
  * A flow to or from another node has its ring in the depot, and a courier is at the other end.
  * The courier checks the sizes, so the words there hold only the laps.
@@ -18,7 +18,8 @@ struct tutti_cursor {
     struct tutti_message message;
     uint64_t chunk;       /* the next for this team, counted from the start of the flow */
     uint64_t message_end; /* the first chunk after the message */
-    uint64_t ticket;      /* the chunks that the ring had carried before this launch */
+    uint32_t ticket;      /* the chunks that the ring had carried before this launch, modulo 2^32 */
+    uint32_t number;      /* of the flow in its list */
 };
 
 enum {
@@ -72,9 +73,29 @@ TUTTI_INLINE struct tutti_berth tutti_berth_of(const struct tutti_world *world,
                   : tutti_berth_in_heap(world, &cursor->flow, cursor->ticket + cursor->chunk);
 }
 
-/* Moves the cursor's chunk if its slot is ready, and returns whether it did. */
-TUTTI_INLINE bool tutti_transfer_chunk(struct tutti_call *call, const struct tutti_cursor *cursor,
-                                       bool remote)
+TUTTI_INLINE uint64_t tutti_claim_chunk(const struct tutti_world *world,
+                                        const struct tutti_cursor *cursor)
+{
+    return tutti_fetch_add(&world->state->claimed_chunks[cursor->number], 1);
+}
+
+/* For one lane: goes on to that chunk, and finds the message that the cursor is then in. */
+TUTTI_INLINE void tutti_cursor_advance(const struct tutti_transfers *transfers,
+                                       struct tutti_cursor *cursor, uint64_t chunk)
+{
+    cursor->chunk = chunk;
+    while (chunk < cursor->flow.chunks && chunk >= cursor->message_end) {
+        tutti_read_item(&cursor->message, tutti_message_at(transfers, cursor->flow.first_message++),
+                        sizeof cursor->message);
+        cursor->flow.messages++;
+        cursor->message_end += tutti_message_chunks(cursor->message.bytes);
+    }
+}
+
+/* Moves the cursor's chunk and claims another, if its slot is ready. Returns whether it did. */
+TUTTI_INLINE bool tutti_transfer_chunk(struct tutti_call *call,
+                                       const struct tutti_transfers *transfers,
+                                       struct tutti_cursor *cursor, bool remote)
 {
     const struct tutti_world *world = call->world;
     struct tutti_message message = cursor->message;
@@ -102,54 +123,43 @@ TUTTI_INLINE bool tutti_transfer_chunk(struct tutti_call *call, const struct tut
     call->places->sources[0] = source;
     call->places->targets[0] = target;
     tutti_move_listed(call, tile);
-    if (!local && tutti_lane() == 0) {
-        berth =
-            tutti_berth_of(world, cursor, remote); /* again, since the move needs the registers */
-        tutti_store_release(berth.ours,
-                            remote ? berth.laps + 1
-                                   : tutti_lap_word(berth.laps + 1, cursor->message.bytes));
+    if (tutti_lane() == 0) {
+        uint64_t next = tutti_claim_chunk(world, cursor); /* it travels during the release */
+        if (!local) {
+            berth = tutti_berth_of(world, cursor, remote); /* again: the move needs the registers */
+            tutti_store_release(berth.ours,
+                                remote ? berth.laps + 1
+                                       : tutti_lap_word(berth.laps + 1, cursor->message.bytes));
+        }
+        tutti_cursor_advance(transfers, cursor, next);
     }
+    tutti_team_sync();
     return true;
 }
 
-/* For one lane: goes on by that many chunks, and finds the message that the cursor is then in. */
-TUTTI_INLINE void tutti_cursor_advance(const struct tutti_transfers *transfers,
-                                       struct tutti_cursor *cursor, uint32_t chunks)
-{
-    cursor->chunk += chunks;
-    while (cursor->chunk < cursor->flow.chunks && cursor->chunk >= cursor->message_end) {
-        tutti_read_item(&cursor->message, tutti_message_at(transfers, cursor->flow.first_message++),
-                        sizeof cursor->message);
-        cursor->flow.messages++;
-        cursor->message_end += tutti_message_chunks(cursor->message.bytes);
-    }
-}
-
-/* With more teams than flows, a flow's teams take its chunks in turn. With fewer, a team has
- * several flows. Either way a flow's teams are spread over all the blocks. */
+/* Serves that many flows from `start` on, until all their chunks have been claimed. With more teams
+ * than flows, several teams share a flow. With fewer, a team has several flows. */
 TUTTI_INLINE void tutti_transfer_run(struct tutti_call *call,
-                                     const struct tutti_transfers *transfers)
+                                     const struct tutti_transfers *transfers, uint32_t start,
+                                     uint32_t flows)
 {
-    uint32_t flows = transfers->flow_count;
-    uint32_t teams = tutti_teams() * tutti_blocks();
-    uint32_t team = tutti_block() * tutti_teams() + tutti_team();
-    uint32_t first = team % flows;
-    uint32_t mine = teams >= flows ? 1 : (flows - first + teams - 1) / teams;
-    uint32_t sharers = teams >= flows ? (teams - first + flows - 1) / flows : 1;
+    uint32_t teams = tutti_teams();
+    uint32_t first = teams >= flows ? (call->block * teams + tutti_team()) % flows : tutti_team();
+    uint32_t mine = (flows - first + teams - 1) / teams;
     struct tutti_cursor *cursors = transfers->cursors + tutti_team();
 
     TUTTI_FOR_LANES(index, mine) {
         struct tutti_cursor *cursor = cursors + index * tutti_teams();
-        tutti_read_item(&cursor->flow, transfers->flows + first + index * teams,
-                        sizeof cursor->flow);
+        cursor->number = start + first + index * teams;
+        uint64_t chunk = tutti_claim_chunk(call->world, cursor);
+        tutti_read_item(&cursor->flow, transfers->flows + cursor->number, sizeof cursor->flow);
         if (!tutti_flow_is_remote(transfers, &cursor->flow)) {
-            cursor->ticket = tutti_load_settled(tutti_chunk_counter(call->world, cursor->flow));
+            cursor->ticket = (uint32_t)tutti_load_settled(tutti_chunk_counter(call->world, cursor->flow));
             cursor->flow.messages =
                 (uint32_t)tutti_load_settled(tutti_message_counter(call->world, cursor->flow));
         }
-        cursor->chunk = 0;
         cursor->message_end = 0;
-        tutti_cursor_advance(transfers, cursor, team / flows);
+        tutti_cursor_advance(transfers, cursor, chunk);
     }
     tutti_team_sync();
 
@@ -167,17 +177,12 @@ TUTTI_INLINE void tutti_transfer_run(struct tutti_call *call,
                 continue;
             }
             unfinished = true;
-            if (!tutti_transfer_chunk(call, cursor, remote)) {
+            if (!tutti_transfer_chunk(call, transfers, cursor, remote)) {
                 awaited |= remote ? 0 : 1U << cursor->flow.peer;
                 continue;
             }
             moved = true;
             patience.polls = 0;
-            tutti_team_sync();
-            if (tutti_lane() == 0) {
-                tutti_cursor_advance(transfers, cursor, sharers);
-            }
-            tutti_team_sync();
         }
         if (!moved && unfinished) {
             tutti_keep_waiting(call, &patience, awaited);
@@ -186,13 +191,14 @@ TUTTI_INLINE void tutti_transfer_run(struct tutti_call *call,
     } while (call->ok && unfinished);
 }
 
-/* For one block, once all have read the counters. */
+/* For the last block to finish. */
 TUTTI_INLINE void tutti_transfer_count(const struct tutti_world *world,
                                        const struct tutti_transfers *transfers)
 {
     TUTTI_FOR_THREADS(index, transfers->flow_count) {
         struct tutti_flow flow;
         tutti_read_item(&flow, transfers->flows + index, sizeof flow);
+        tutti_store(&world->state->claimed_chunks[index], 0);
         if (!tutti_flow_is_remote(transfers, &flow)) {
             tutti_count_flow(world, flow);
         }

@@ -65,17 +65,36 @@ static tutti_status launch_one(tutti_comm *comm, const struct tutti_request *req
     return tutti_queue_launch(&comm->queue, &launch, error);
 }
 
+/* The kernel for notes has a block for each, and wants the sends first. */
+static void put_sends_first(struct tutti_list *list)
+{
+    struct tutti_flow *flows = (struct tutti_flow *)list->inline_items;
+    struct tutti_message *messages = (struct tutti_message *)(flows + list->flows);
+    uint32_t sends = 0;
+    for (uint32_t index = 0; index < list->flows; index++) {
+        struct tutti_flow flow = flows[index];
+        struct tutti_message message = messages[index];
+        if (flow.is_send) {
+            flows[index] = flows[sends];
+            messages[index] = messages[sends];
+            flows[sends] = flow;
+            messages[sends++] = message;
+        }
+    }
+}
+
 /* Notes save the time that a GPU takes to start the general kernel. The host has none to save. */
-static void choose_kernel(const tutti_comm *comm, const struct tutti_listing *listing,
+static void choose_kernel(const tutti_comm *comm, struct tutti_listing *listing,
                           struct tutti_launch *launch)
 {
-    const struct tutti_list *list = &listing->list;
+    struct tutti_list *list = &listing->list;
     uint32_t threads =
         tutti_plan_note_threads(&comm->planner, list->messages, listing->largest_message);
     if (comm->network.bridge != NULL) {
         launch->kernel = TUTTI_BRIDGED_KERNEL;
     } else if (tutti_device_is_gpu(comm->device) && list->works == 0 && list->items == NULL &&
                list->messages == list->flows && threads > 0) {
+        put_sends_first(list);
         launch->kernel = TUTTI_NOTE_KERNEL;
         launch->blocks = list->flows;
         launch->threads = threads;

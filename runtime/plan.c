@@ -116,29 +116,48 @@ static struct tutti_route route_in_two_hops(struct tutti_route route,
     return route;
 }
 
-/* The lines that the busiest phase can spread over threads. */
-static uint64_t packet_items(const struct tutti_work *work)
+/* Blocks take the lines of a piece in runs. */
+static uint64_t packet_runs(const struct tutti_work *work)
+{
+    return tutti_divide_up(work->route.piece_bytes, TUTTI_LINE_BYTES << TUTTI_LINE_RUN_SHIFT);
+}
+
+static uint64_t next_power_of_two(uint64_t number)
+{
+    return number <= 1 ? number : (uint64_t)2 << (63 - __builtin_clzll(number - 1));
+}
+
+/* The items of one run in the busiest phase, each of which can have a thread. */
+static uint64_t packet_run_items(const struct tutti_work *work)
 {
     const struct tutti_route *route = &work->route;
-    uint64_t lines = tutti_divide_up(route->piece_bytes, TUTTI_LINE_BYTES);
+    uint64_t lines = next_power_of_two(tutti_min(
+        tutti_divide_up(route->piece_bytes, TUTTI_LINE_BYTES), 1 << TUTTI_LINE_RUN_SHIFT));
     uint32_t widest =
         route->senders.count > route->owners.count ? route->senders.count : route->owners.count;
-    return work->op != TUTTI_NO_OP && route->input_stride == 0 ? lines : lines * widest;
+    return work->op != TUTTI_NO_OP && route->input_stride == 0 ? lines
+                                                               : lines * next_power_of_two(widest);
 }
 
 /* A block that waits keeps a whole multiprocessor from the GEMMs, however few threads it has. So a
  * call spreads over a few blocks, which is faster, and then fills those before it takes more. */
-static uint64_t packet_blocks(uint64_t items)
+static uint64_t packet_blocks(const struct tutti_work *work)
 {
-    uint64_t spread = tutti_min(tutti_divide_up(items, PACKET_BLOCK_LINES), TUTTI_FEW_BLOCKS);
-    uint64_t filled = tutti_divide_up(items, TUTTI_PACKET_THREADS - TUTTI_WARP_THREADS);
-    return spread > filled ? spread : filled;
+    uint64_t runs = packet_runs(work);
+    uint64_t items = packet_run_items(work);
+    if (runs == 0) {
+        return 1;
+    }
+    uint64_t spread = tutti_min(tutti_divide_up(runs * items, PACKET_BLOCK_LINES), TUTTI_FEW_BLOCKS);
+    uint64_t filled =
+        tutti_divide_up(runs, clamp((TUTTI_PACKET_THREADS - TUTTI_WARP_THREADS) / items, UINT32_MAX));
+    return tutti_min(spread > filled ? spread : filled, runs);
 }
 
 uint32_t tutti_plan_packet_threads(const struct tutti_work *work)
 {
-    uint64_t warps =
-        tutti_divide_up(packet_items(work), (uint64_t)work->blocks * TUTTI_WARP_THREADS);
+    uint64_t items = tutti_divide_up(packet_runs(work), work->blocks) * packet_run_items(work);
+    uint64_t warps = tutti_divide_up(items, TUTTI_WARP_THREADS);
     return (1 + clamp(warps, TUTTI_PACKET_THREADS / TUTTI_WARP_THREADS - 1)) * TUTTI_WARP_THREADS;
 }
 
@@ -197,7 +216,7 @@ static bool plan_packets(const struct tutti_planner *planner, const struct tutti
     }
     work->route = route;
     work->is_packet = true;
-    work->blocks = (uint8_t)clamp(packet_blocks(packet_items(work)), max_blocks);
+    work->blocks = (uint8_t)clamp(packet_blocks(work), max_blocks);
     return true;
 }
 

@@ -113,9 +113,19 @@ TUTTI_INLINE uint64_t tutti_load_settled(const uint64_t *at)
     return word;
 }
 
+TUTTI_INLINE uint64_t tutti_fetch_add(uint64_t *at, uint64_t amount)
+{
+    return __atomic_fetch_add(tutti_word(at, TUTTI_WRITE), amount, __ATOMIC_ACQ_REL);
+}
+
 TUTTI_INLINE void tutti_add(uint64_t *at, uint64_t amount)
 {
-    __atomic_fetch_add(tutti_word(at, TUTTI_WRITE), amount, __ATOMIC_ACQ_REL);
+    tutti_fetch_add(at, amount);
+}
+
+TUTTI_INLINE void tutti_set_bits(uint64_t *at, uint64_t bits)
+{
+    __atomic_fetch_or(tutti_word(at, TUTTI_WRITE), bits, __ATOMIC_ACQ_REL);
 }
 
 TUTTI_INLINE uint64_t tutti_exchange(uint64_t *at, uint64_t word)

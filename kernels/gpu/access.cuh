@@ -9,11 +9,9 @@
 #define TUTTI_ROLLED _Pragma("unroll 1")
 #define TUTTI_UNROLLED _Pragma("unroll")
 
-/* In practice a GPU starts blocks in the order of their index. Block 0 is then the last to start,
- * so its signature also says that all the others are running. */
 TUTTI_INLINE uint32_t tutti_block()
 {
-    return gridDim.x - 1 - blockIdx.x;
+    return blockIdx.x;
 }
 
 TUTTI_INLINE uint32_t tutti_blocks()
@@ -173,6 +171,21 @@ TUTTI_INLINE uint64_t tutti_load_settled(const uint64_t *at)
 TUTTI_INLINE void tutti_add(uint64_t *at, uint64_t amount)
 {
     asm volatile("red.relaxed.gpu.global.add.u64 [%0], %1;" ::"l"(at), "l"(amount) : "memory");
+}
+
+TUTTI_INLINE uint64_t tutti_fetch_add(uint64_t *at, uint64_t amount)
+{
+    uint64_t before;
+    asm volatile("atom.relaxed.gpu.global.add.u64 %0, [%1], %2;"
+                 : "=l"(before)
+                 : "l"(at), "l"(amount)
+                 : "memory");
+    return before;
+}
+
+TUTTI_INLINE void tutti_set_bits(uint64_t *at, uint64_t bits)
+{
+    asm volatile("red.relaxed.gpu.global.or.b64 [%0], %1;" ::"l"(at), "l"(bits) : "memory");
 }
 
 TUTTI_INLINE uint64_t tutti_exchange(uint64_t *at, uint64_t word)

@@ -61,7 +61,8 @@ tutti_status tutti_scribe_begin(struct tutti_scribe *scribe, struct tutti_work w
     uint32_t lag = lag_for(scribe, needs.piece_bytes, room);
     uint64_t segment = segment_for(scribe, needs.piece_bytes, room, lag);
     uint64_t rounds = segment > 0 ? tutti_divide_up(needs.piece_bytes, segment) : UINT64_MAX;
-    if (rounds > INT32_MAX) {
+    /* The kernel numbers the steps of all blocks in 32 bits. */
+    if (rounds > INT32_MAX / parts_of(segment, SHARE_BYTES, TUTTI_BLOCK_LIMIT)) {
         return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
                           "the call needs more room among %d ranks on %d nodes: raise "
                           "TUTTI_DEPOT_BYTES and TUTTI_HEAP_BYTES",

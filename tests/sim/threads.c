@@ -98,14 +98,30 @@ static void run_thread(void)
     grid.progressed = true;
 }
 
-static void schedule(struct sim_thread *threads, unsigned count, uint64_t *random)
+/* Blocks start in order, and at most `room` of them run at a time. Returns how many threads, from
+ * the first on, belong to blocks that have started. */
+static unsigned count_started(const struct sim_thread *threads, unsigned count, unsigned room)
+{
+    unsigned started = 0;
+    for (; started < count && room > 0; started += grid.threads) {
+        bool done = true;
+        for (unsigned index = started; index < started + grid.threads; index++) {
+            done &= threads[index].done;
+        }
+        room -= !done;
+    }
+    return started;
+}
+
+static void schedule(struct sim_thread *threads, unsigned count, unsigned room, uint64_t *random)
 {
     unsigned idle_rounds = 0;
     for (unsigned left = count; left > 0;) {
-        unsigned first = (unsigned)(sim_random(random) % count);
+        unsigned started = count_started(threads, count, room);
+        unsigned first = (unsigned)(sim_random(random) % started);
         grid.progressed = false;
-        for (unsigned turn = 0; turn < count; turn++) {
-            grid.current = &threads[(first + turn) % count];
+        for (unsigned turn = 0; turn < started; turn++) {
+            grid.current = &threads[(first + turn) % started];
             if (!grid.current->done) {
                 swapcontext(&grid.scheduler, &grid.current->context);
                 left -= grid.current->done;
@@ -118,6 +134,16 @@ static void schedule(struct sim_thread *threads, unsigned count, uint64_t *rando
             sched_yield();
         }
     }
+}
+
+/* One launch in four finds room for only some of its blocks, as if other kernels held the rest. */
+static unsigned room_for(const struct sim_kernel *kernel, uint64_t *random)
+{
+    if (sim_control.resident_blocks > 0) {
+        return (unsigned)sim_control.resident_blocks;
+    }
+    return sim_random(random) % 4 > 0 ? kernel->blocks
+                                      : 1 + (unsigned)(sim_random(random) % kernel->blocks);
 }
 
 static void prepare(struct sim_thread *thread, char *stack)
@@ -152,7 +178,7 @@ void sim_kernel_run(const struct sim_kernel *kernel)
         prepare(&threads[index], stacks + index * STACK_BYTES);
     }
     sim_delay(&random, 4);
-    schedule(threads, count, &random);
+    schedule(threads, count, room_for(kernel, &random), &random);
     munmap(stacks, count * STACK_BYTES);
     free(memory);
     free(threads);
