@@ -35,6 +35,11 @@ TUTTI_INLINE struct tutti_offers tutti_direct_meet(struct tutti_call *call)
                                .low);
             call->roster->inputs[peer] = (const char *)((uintptr_t)inputs + input.high);
             call->roster->outputs[peer] = (char *)((uintptr_t)outputs + output.high);
+            if (work->direct_multicast) {
+                call->roster->scalars[peer] =
+                    (uintptr_t)inputs -
+                    (uintptr_t)tutti_window_base(work->input_view, call->world->ranks);
+            }
             offers.same_windows &=
                 input.low == work->input_view.window && output.low == work->output_view.window;
             offers.same_offsets &=

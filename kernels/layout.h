@@ -25,16 +25,19 @@ enum {
     TUTTI_WARP_LANDING_BYTES = TUTTI_LANDING_BYTES + (16 + 1) * TUTTI_VECTOR_BYTES,
     TUTTI_BLOCK_LANDING_BYTES = TUTTI_BULK_THREADS / TUTTI_WARP_THREADS * TUTTI_WARP_LANDING_BYTES,
     TUTTI_LINE_BYTES = 8,    /* the data in a packet; its flags double that */
-    TUTTI_LINE_RUN_SHIFT = 5, /* blocks take the lines of a piece in runs of 32, one for each lane */
     TUTTI_SLOT_BYTES = 8192, /* of a send/receive ring */
     TUTTI_SIGNATURE_WORDS = 8,
 };
 
-/* The one operator that tutti.h has no constant for. */
+/* The operators that tutti.h has no constant for. */
 enum {
     TUTTI_SCALED_SUM = TUTTI_BUILT_IN_OPS,
-    TUTTI_NO_OP
+    TUTTI_NO_OP,
+    TUTTI_SUM_OF_AVERAGES, /* across nodes: it stays finite, like an average with a divisor of 1 */
 };
+
+/* Where the sum of an average overflows, it is taken again from inputs that are divided by this. */
+#define TUTTI_AVERAGE_SCALE (2.0F * TUTTI_MAX_RANKS)
 
 /* Two words that are loaded or stored together. Each is atomic; the pair is not. */
 struct tutti_pair {
@@ -87,6 +90,7 @@ struct tutti_work {
     bool direct_multicast;
     bool offers_direct;
     uint8_t hands;        /* of strips, that a worker is dealt in a staged step */
+    uint8_t run_shift;    /* blocks take the lines of a packet call in runs of 1 << this */
     uint16_t lag;         /* the steps that a staged chunk takes for one hop */
     uint32_t chunk_bytes; /* of one piece, for one block, in one round */
     uint32_t rounds;
@@ -98,8 +102,10 @@ struct tutti_work {
 struct tutti_reduction {
     uint32_t type;
     uint32_t op;
-    uint32_t ranks;          /* the divisor of an average */
-    const uint64_t *scalars; /* of a scaled sum: one for each source, in the block's own memory */
+    uint32_t ranks; /* the divisor of an average */
+    /* In the block's own memory, one for each rank. A scaled sum has its factors here. An average
+     * by the switch has the distance from the multicast source to each rank's own copy of it. */
+    const uint64_t *scalars;
 };
 
 struct tutti_message {
@@ -122,7 +128,7 @@ struct tutti_flow {
 enum {
     TUTTI_FLOW_LIMIT = 2 * TUTTI_NODE_RANKS,
     TUTTI_BRIDGED_FLOW_LIMIT = 2048, /* in a group that has peers on other nodes */
-    TUTTI_INLINE_LIST_WORDS = 256, /* a launch copies all of them, used or not */
+    TUTTI_INLINE_LIST_WORDS = 256,   /* a launch copies all of them, used or not */
 };
 
 /* Its items are the works, then the flows, then the messages. Across nodes the works are relays,

@@ -20,8 +20,6 @@
 struct tutti_crew {
     uint32_t worker;
     uint32_t workers;
-    uint32_t run_shift;
-    uint32_t lines; /* of a whole piece */
 };
 
 /* One line of the piece for, or from, one rank. */
@@ -142,28 +140,38 @@ TUTTI_INLINE struct tutti_line tutti_line_of(const struct tutti_route *route, ui
 }
 
 /* The number of an item's line, if `turn_shift` of its bits are the turn. */
-TUTTI_INLINE uint32_t tutti_item_number(const struct tutti_call *call, struct tutti_crew crew,
-                                        uint32_t item, uint32_t turn_shift)
+TUTTI_INLINE uint32_t tutti_item_number(const struct tutti_call *call, uint32_t item,
+                                        uint32_t turn_shift)
 {
-    uint32_t run = (item >> crew.run_shift >> turn_shift) * call->work->blocks + call->block;
-    return run << crew.run_shift | (item & ((1U << crew.run_shift) - 1));
+    uint32_t run_shift = call->work->run_shift;
+    uint32_t run = (item >> run_shift >> turn_shift) * call->work->blocks + call->block;
+    return run << run_shift | (item & ((1U << run_shift) - 1));
+}
+
+/* The line that many after this one, of those that the same block has. */
+TUTTI_INLINE uint32_t tutti_line_after(const struct tutti_work *work, uint32_t number, uint32_t lines)
+{
+    uint32_t runs = ((number + lines) >> work->run_shift) - (number >> work->run_shift);
+    return number + lines + (runs * (work->blocks - 1U) << work->run_shift);
 }
 
 /* The line of an item that goes to, or comes from, a rank of the span. Each rank
  * starts after itself, so that they do not all store to the same peer at once. Returns false after
  * the last item. */
-TUTTI_INLINE bool tutti_item_line(const struct tutti_call *call, struct tutti_crew crew,
-                                  struct tutti_span span, uint32_t item, uint32_t stride,
-                                  struct tutti_line *line)
+TUTTI_INLINE bool tutti_item_line(const struct tutti_call *call, struct tutti_span span,
+                                  uint32_t item, uint32_t stride, struct tutti_line *line)
 {
     const struct tutti_world *world = call->world;
     uint32_t first = span.count == 1 ? span.first : world->rank + 1;
+    uint32_t run_shift = call->work->run_shift;
     uint32_t turn_shift = tutti_log2_ceiling(span.count);
-    uint32_t turn = item >> crew.run_shift & ((1U << turn_shift) - 1);
-    uint32_t number = tutti_item_number(call, crew, item, turn_shift);
-    *line = tutti_line_of(&call->work->route, tutti_wrap(first + turn, world->ranks), number, stride);
+    uint32_t turn = item >> run_shift & ((1U << turn_shift) - 1);
+    uint32_t number = tutti_item_number(call, item, turn_shift);
+    *line =
+        tutti_line_of(&call->work->route, tutti_wrap(first + turn, world->ranks), number, stride);
     line->bytes = turn < span.count ? line->bytes : 0;
-    return number >> crew.run_shift << crew.run_shift < crew.lines;
+    return (number >> run_shift << run_shift) * TUTTI_LINE_BYTES <
+           (uint32_t)call->work->route.piece_bytes;
 }
 
 TUTTI_INLINE bool tutti_is_among(const struct tutti_world *world, struct tutti_span span)
@@ -176,10 +184,11 @@ TUTTI_INLINE void tutti_packet_send(struct tutti_call *call, struct tutti_crew c
 {
     const struct tutti_route *route = &call->work->route;
     uint32_t stride = (uint32_t)route->input_stride;
-    struct tutti_span span = {route->owners.first, (uint16_t)(stride == 0 ? 1 : route->owners.count)};
+    struct tutti_span span = {route->owners.first,
+                              (uint16_t)(stride == 0 ? 1 : route->owners.count)};
     struct tutti_line line;
-    TUTTI_ROLLED for (uint32_t item = crew.worker;
-                      tutti_item_line(call, crew, span, item, stride, &line); item += crew.workers)
+    TUTTI_ROLLED for (uint32_t item = crew.worker; tutti_item_line(call, span, item, stride, &line);
+                      item += crew.workers)
     {
         if (line.bytes > 0) {
             uint64_t data = tutti_load_line(call->work->input + line.offset, (uint32_t)line.bytes);
@@ -207,9 +216,9 @@ TUTTI_INLINE void tutti_packet_combine(struct tutti_call *call, struct tutti_cre
 {
     const struct tutti_work *work = call->work;
     const struct tutti_route *route = &work->route;
-    TUTTI_ROLLED for (uint32_t item = crew.worker; call->ok; item += crew.workers)
+    TUTTI_ROLLED for (uint32_t number = tutti_item_number(call, crew.worker, 0); call->ok;
+                      number = tutti_line_after(work, number, crew.workers))
     {
-        uint32_t number = tutti_item_number(call, crew, item, 0);
         struct tutti_line line =
             tutti_line_of(route, call->world->rank, number, (uint32_t)route->output_stride);
         if (line.bytes <= 0) {
@@ -233,7 +242,7 @@ TUTTI_INLINE void tutti_packet_collect(struct tutti_call *call, struct tutti_cre
     uint32_t stride = (uint32_t)call->work->route.output_stride;
     struct tutti_line line;
     TUTTI_ROLLED for (uint32_t item = crew.worker;
-                      tutti_item_line(call, crew, span, item, stride, &line) && call->ok;
+                      tutti_item_line(call, span, item, stride, &line) && call->ok;
                       item += crew.workers)
     {
         uint64_t data = line.bytes > 0 ? tutti_packet_get(call, line.rank, hop, line.number) : 0;
@@ -255,13 +264,10 @@ TUTTI_COLD void tutti_packet_scrub(const struct tutti_world *world, uint64_t pac
     tutti_fence();
 }
 
-TUTTI_INLINE struct tutti_crew tutti_crew_of(const struct tutti_work *work)
+TUTTI_INLINE struct tutti_crew tutti_crew_of(void)
 {
     uint32_t idle = tutti_ushers() * TUTTI_LANES;
-    uint32_t lines = ((uint32_t)work->route.piece_bytes + TUTTI_LINE_BYTES - 1) / TUTTI_LINE_BYTES;
-    struct tutti_crew crew = {tutti_thread() - idle, tutti_threads() - idle,
-                              (uint32_t)tutti_min(tutti_log2_ceiling(lines), TUTTI_LINE_RUN_SHIFT),
-                              lines};
+    struct tutti_crew crew = {tutti_thread() - idle, tutti_threads() - idle};
     return crew;
 }
 
@@ -270,7 +276,7 @@ TUTTI_INLINE void tutti_packet_run(struct tutti_call *call)
     const struct tutti_world *world = call->world;
     const struct tutti_work *work = call->work;
     const struct tutti_route *route = &work->route;
-    struct tutti_crew crew = tutti_crew_of(work);
+    struct tutti_crew crew = tutti_crew_of();
     bool two_hops = tutti_route_has_two_hops(route);
     bool combines = two_hops || work->op != TUTTI_NO_OP;
 

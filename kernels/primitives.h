@@ -53,6 +53,14 @@ struct tutti_tile {
     uint32_t user_targets;
 };
 
+/* Where a rank's own copy of a multicast source lies. If the switch's sum
+ * for an average overflows, tutti_move reads these instead. */
+TUTTI_INLINE const char *tutti_unicast_source(const char *multicast,
+                                              struct tutti_reduction reduction, uint32_t rank)
+{
+    return (const char *)((uintptr_t)multicast + reduction.scalars[rank]);
+}
+
 #ifdef __CUDACC__
 #include "kernels/gpu/access.cuh"
 #include "kernels/gpu/fold.cuh"

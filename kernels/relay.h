@@ -70,6 +70,10 @@ TUTTI_INLINE void tutti_relay_tile(const struct tutti_call *call,
 {
     struct tutti_reduction reduction = {call->work->type, haul.op, program->relay.ranks,
                                         call->roster->scalars};
+    if (haul.op == TUTTI_SUM_OF_AVERAGES) {
+        reduction.op = TUTTI_AVERAGE;
+        reduction.ranks = 1;
+    }
     tile.user_sources = ~tutti_list_places(program, haul.first_place, haul.sources, round, offset,
                                            TUTTI_PLACE_HEAP, (char **)call->places->sources);
     tile.user_targets = ~tutti_list_places(program, haul.first_place + haul.sources, haul.targets,

@@ -58,6 +58,10 @@ TUTTI_INLINE void tutti_staged_run(struct tutti_call *call, struct tutti_phase *
     tutti_tally(call, multicast ? TUTTI_STAGED_MULTICAST : TUTTI_STAGED);
     if (multicast && tutti_is_usher()) {
         tutti_fence_aliases(); /* earlier calls read these slots through unicast addresses */
+        TUTTI_FOR_LANES(rank, call->world->ranks) {
+            call->roster->scalars[rank] =
+                (uintptr_t)tutti_heap_base(call->world, rank) - (uintptr_t)call->world->multicast;
+        }
     }
     TUTTI_ROLLED for (uint32_t step = 0; step < steps; step++)
     {

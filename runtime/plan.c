@@ -119,24 +119,23 @@ static struct tutti_route route_in_two_hops(struct tutti_route route,
 /* Blocks take the lines of a piece in runs. */
 static uint64_t packet_runs(const struct tutti_work *work)
 {
-    return tutti_divide_up(work->route.piece_bytes, TUTTI_LINE_BYTES << TUTTI_LINE_RUN_SHIFT);
+    return tutti_divide_up(work->route.piece_bytes, (uint64_t)TUTTI_LINE_BYTES << work->run_shift);
 }
 
-static uint64_t next_power_of_two(uint64_t number)
+static uint8_t log2_ceiling(uint64_t number)
 {
-    return number <= 1 ? number : (uint64_t)2 << (63 - __builtin_clzll(number - 1));
+    return number <= 1 ? 0 : (uint8_t)(64 - __builtin_clzll(number - 1));
 }
 
 /* The items of one run in the busiest phase, each of which can have a thread. */
 static uint64_t packet_run_items(const struct tutti_work *work)
 {
     const struct tutti_route *route = &work->route;
-    uint64_t lines = next_power_of_two(tutti_min(
-        tutti_divide_up(route->piece_bytes, TUTTI_LINE_BYTES), 1 << TUTTI_LINE_RUN_SHIFT));
+    uint64_t lines = 1U << work->run_shift;
     uint32_t widest =
         route->senders.count > route->owners.count ? route->senders.count : route->owners.count;
     return work->op != TUTTI_NO_OP && route->input_stride == 0 ? lines
-                                                               : lines * next_power_of_two(widest);
+                                                               : lines << log2_ceiling(widest);
 }
 
 /* A block that waits keeps a whole multiprocessor from the GEMMs, however few threads it has. So a
@@ -145,12 +144,10 @@ static uint64_t packet_blocks(const struct tutti_work *work)
 {
     uint64_t runs = packet_runs(work);
     uint64_t items = packet_run_items(work);
-    if (runs == 0) {
-        return 1;
-    }
-    uint64_t spread = tutti_min(tutti_divide_up(runs * items, PACKET_BLOCK_LINES), TUTTI_FEW_BLOCKS);
-    uint64_t filled =
-        tutti_divide_up(runs, clamp((TUTTI_PACKET_THREADS - TUTTI_WARP_THREADS) / items, UINT32_MAX));
+    uint64_t spread =
+        tutti_min(tutti_divide_up(runs * items, PACKET_BLOCK_LINES), TUTTI_FEW_BLOCKS);
+    uint64_t filled = tutti_divide_up(
+        runs, clamp((TUTTI_PACKET_THREADS - TUTTI_WARP_THREADS) / items, UINT32_MAX));
     return tutti_min(spread > filled ? spread : filled, runs);
 }
 
@@ -216,6 +213,8 @@ static bool plan_packets(const struct tutti_planner *planner, const struct tutti
     }
     work->route = route;
     work->is_packet = true;
+    work->run_shift = log2_ceiling(
+        tutti_min(tutti_divide_up(route.piece_bytes, TUTTI_LINE_BYTES), TUTTI_WARP_THREADS));
     work->blocks = (uint8_t)clamp(packet_blocks(work), max_blocks);
     return true;
 }

@@ -1,6 +1,9 @@
-/* Every loop here is free of branches, so that the compiler turns it into vector code. */
+/* The loops over elements are free of branches, so that the compiler turns them into vector code.
+ */
 #include "kernels/cpu/fold.h"
 
+#include <float.h>
+#include <math.h>
 #include <string.h>
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
@@ -90,14 +93,40 @@ enum {
         statement;                           \
     }
 
+/* An average of integers cannot be out of range. */
+#define INTEGER_KEEP_FINITE(Wide, widen, largest)
+
+/* An average of finite floats is finite. Where the sum has overflowed, it is taken again from
+ * scaled inputs, and what rounding has taken past the largest value is brought back. */
+#define FLOAT_KEEP_FINITE(Wide, widen, largest)                                         \
+    for (size_t at = 0; at < length; at++) {                                            \
+        outliers += !(total[at] <= (largest)) | (total[at] < -(largest));               \
+    }                                                                                   \
+    for (size_t at = 0; at < length && outliers > 0; at++) {                            \
+        Wide average = total[at];                                                       \
+        Wide scale = 1;                                                                 \
+        if (!isfinite(average)) {                                                       \
+            scale = TUTTI_AVERAGE_SCALE;                                                \
+            average = 0;                                                                \
+            for (uint32_t source = 0; source < count; source++) {                       \
+                Stored x = ((const Stored *)sources[source])[start + at];               \
+                average += (widen) / scale;                                             \
+            }                                                                           \
+            average /= (Wide)reduction.ranks;                                           \
+        }                                                                               \
+        bool is_past = isfinite(average) && fabs(average * scale) > (largest);          \
+        total[at] = is_past ? (average > 0 ? (largest) : -(largest)) : average * scale; \
+    }
+
 /* `widen` is an expression in x, and `narrow` one in y. Sums and products are taken in `Ring`,
  * which is unsigned for integers so that they wrap. */
 // NOLINTBEGIN(bugprone-macro-parentheses, misc-redundant-expression, bugprone-signed-char-misuse)
-#define DEFINE_FOLD(name, StoredType, Wide, Ring, KIND, widen, narrow)                         \
-    VECTORISED static void name(void *target, const void *const *sources, uint32_t count,      \
+#define DEFINE_FOLD(name, StoredType, Wide, Ring, KIND, widen, narrow, largest)                \
+    VECTORISED static bool name(void *target, const void *const *sources, uint32_t count,      \
                                 size_t start, size_t length, struct tutti_reduction reduction) \
     {                                                                                          \
         typedef StoredType __attribute__((may_alias)) Stored;                                  \
+        uint32_t outliers = 0;                                                                 \
         Wide total[BATCH];                                                                     \
         for (uint32_t source = 0; source < count; source++) {                                  \
             const Stored *from = (const Stored *)sources[source] + start;                      \
@@ -121,34 +150,40 @@ enum {
         for (size_t at = 0; at < length && reduction.op == TUTTI_AVERAGE; at++) {              \
             total[at] = (Wide)(total[at] / (Wide)reduction.ranks);                             \
         }                                                                                      \
+        if (reduction.op == TUTTI_AVERAGE) {                                                   \
+            KIND##_KEEP_FINITE(Wide, widen, largest)                                           \
+        }                                                                                      \
         for (size_t at = 0; at < length; at++) {                                               \
             Wide y = total[at];                                                                \
             ((Stored *)target)[start + at] = (Stored)(narrow);                                 \
         }                                                                                      \
+        return outliers == 0;                                                                  \
     }
 
 // NOLINTBEGIN(clang-analyzer-core.*, bugprone-narrowing-conversions): there is always a source
-DEFINE_FOLD(fold_int8, int8_t, int8_t, uint8_t, INTEGER, x, y)
-DEFINE_FOLD(fold_uint8, uint8_t, uint8_t, uint8_t, INTEGER, x, y)
-DEFINE_FOLD(fold_int32, int32_t, int32_t, uint32_t, INTEGER, x, y)
-DEFINE_FOLD(fold_uint32, uint32_t, uint32_t, uint32_t, INTEGER, x, y)
-DEFINE_FOLD(fold_int64, int64_t, int64_t, uint64_t, INTEGER, x, y)
-DEFINE_FOLD(fold_uint64, uint64_t, uint64_t, uint64_t, INTEGER, x, y)
-DEFINE_FOLD(fold_float32, float, float, float, FLOAT, x, y)
-DEFINE_FOLD(fold_float64, double, double, double, FLOAT, x, y)
+DEFINE_FOLD(fold_int8, int8_t, int8_t, uint8_t, INTEGER, x, y, 0)
+DEFINE_FOLD(fold_uint8, uint8_t, uint8_t, uint8_t, INTEGER, x, y, 0)
+DEFINE_FOLD(fold_int32, int32_t, int32_t, uint32_t, INTEGER, x, y, 0)
+DEFINE_FOLD(fold_uint32, uint32_t, uint32_t, uint32_t, INTEGER, x, y, 0)
+DEFINE_FOLD(fold_int64, int64_t, int64_t, uint64_t, INTEGER, x, y, 0)
+DEFINE_FOLD(fold_uint64, uint64_t, uint64_t, uint64_t, INTEGER, x, y, 0)
+DEFINE_FOLD(fold_float32, float, float, float, FLOAT, x, y, FLT_MAX)
+DEFINE_FOLD(fold_float64, double, double, double, FLOAT, x, y, DBL_MAX)
 DEFINE_FOLD(fold_bfloat16, uint16_t, float, float, FLOAT, float_of((uint32_t)x << 16),
-            narrow_bfloat16(y))
+            narrow_bfloat16(y), 0x1.fep127F)
 DEFINE_FOLD(fold_float16, uint16_t, float, float, FLOAT, widen_small(x, FLOAT16),
-            narrow_small(y, FLOAT16))
-DEFINE_FOLD(fold_e4m3, uint8_t, float, float, FLOAT, widen_small(x, E4M3), narrow_small(y, E4M3))
-DEFINE_FOLD(fold_e5m2, uint8_t, float, float, FLOAT, widen_small(x, E5M2), narrow_small(y, E5M2))
+            narrow_small(y, FLOAT16), 65504.0F)
+DEFINE_FOLD(fold_e4m3, uint8_t, float, float, FLOAT, widen_small(x, E4M3), narrow_small(y, E4M3),
+            FLT_MAX)
+DEFINE_FOLD(fold_e5m2, uint8_t, float, float, FLOAT, widen_small(x, E5M2), narrow_small(y, E5M2),
+            FLT_MAX)
 // NOLINTEND(clang-analyzer-core.*, bugprone-narrowing-conversions)
 // NOLINTEND(bugprone-macro-parentheses, misc-redundant-expression, bugprone-signed-char-misuse)
 
-void tutti_cpu_fold(void *target, const void *const *sources, uint32_t count, size_t bytes,
+bool tutti_cpu_fold(void *target, const void *const *sources, uint32_t count, size_t bytes,
                     struct tutti_reduction reduction)
 {
-    static void (*const folds[TUTTI_TYPES])(void *, const void *const *, uint32_t, size_t, size_t,
+    static bool (*const folds[TUTTI_TYPES])(void *, const void *const *, uint32_t, size_t, size_t,
                                             struct tutti_reduction) = {
         [TUTTI_INT8] = fold_int8,        [TUTTI_UINT8] = fold_uint8,
         [TUTTI_INT32] = fold_int32,      [TUTTI_UINT32] = fold_uint32,
@@ -158,8 +193,10 @@ void tutti_cpu_fold(void *target, const void *const *sources, uint32_t count, si
         [TUTTI_FLOAT8_E4M3] = fold_e4m3, [TUTTI_FLOAT8_E5M2] = fold_e5m2,
     };
     size_t elements = bytes / tutti_type_bytes(reduction.type);
+    bool in_range = true;
     for (size_t start = 0; start < elements; start += BATCH) {
         size_t length = elements - start < BATCH ? elements - start : BATCH;
-        folds[reduction.type](target, sources, count, start, length, reduction);
+        in_range &= folds[reduction.type](target, sources, count, start, length, reduction);
     }
+    return in_range;
 }

@@ -3,6 +3,7 @@
 
 #include "kernels/layout.h"
 
-/* Reduces `count` sources in order. The target may be one of them. */
-void tutti_cpu_fold(void *target, const void *const *sources, uint32_t count, size_t bytes,
+/* Reduces `count` sources in order. The target may be one of them. Returns false if it is an
+ * average whose plain sum was out of range somewhere. */
+bool tutti_cpu_fold(void *target, const void *const *sources, uint32_t count, size_t bytes,
                     struct tutti_reduction reduction);

@@ -192,17 +192,23 @@ TUTTI_INLINE size_t tutti_move_part(const struct tutti_places *places, struct tu
                                     void *buffer)
 {
     const void *sources[TUTTI_NODE_RANKS] = {buffer};
+    const char *multicast = tile.multicast_source ? places->sources[0] : NULL;
+    bool is_summed = false;
     if (tile.multicast_source) {
-        tutti_switch_sum(buffer, places->sources[0] + offset, bytes, reduction.type);
+        tutti_switch_sum(buffer, multicast + offset, bytes, reduction.type);
+        is_summed = tutti_cpu_fold(buffer, sources, 1, bytes, reduction);
+        tile.sources = is_summed ? 0 : reduction.ranks;
     }
-    for (uint32_t index = 0; index < tile.sources && !tile.multicast_source; index++) {
-        sources[index] = tutti_reach(places->sources[index] + offset, &bytes, TUTTI_READ);
+    for (uint32_t index = 0; index < tile.sources; index++) {
+        const char *source = tile.multicast_source
+                                 ? tutti_unicast_source(multicast, reduction, index)
+                                 : places->sources[index];
+        sources[index] = tutti_reach(source + offset, &bytes, TUTTI_READ);
     }
-    const void *result = sources[0];
-    if (tile.reduces) {
+    if (tile.reduces && !is_summed) {
         tutti_cpu_fold(buffer, sources, tile.sources, bytes, reduction);
-        result = buffer;
     }
+    const void *result = tile.reduces ? buffer : sources[0];
     if (tile.multicast_target) {
         tutti_switch_store(places->targets[0] + offset, result, bytes);
     }

@@ -1,6 +1,7 @@
 /* The GPU's arithmetic: every type and operator, on the elements of a line or a vector. */
 #pragma once
 
+#include <cfloat>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
@@ -51,6 +52,21 @@ template <int op, typename Wide> TUTTI_INLINE Wide tutti_apply(Wide a, Wide b)
                : op == TUTTI_PRODUCT ? Wide(Unsigned(a) * Unsigned(b))
                : op == TUTTI_MAX     ? (a > b ? a : b)
                                      : (a < b ? a : b);
+    }
+}
+
+/* Whether the average of finite values could come out infinite. The 8-bit floats saturate. */
+template <typename Stored>
+constexpr bool tutti_can_overflow = !std::is_integral_v<Stored> && sizeof(Stored) > 1;
+
+template <typename Stored> TUTTI_INLINE auto tutti_largest()
+{
+    if constexpr (std::is_same_v<Stored, double>) {
+        return DBL_MAX;
+    } else {
+        return std::is_same_v<Stored, float>    ? FLT_MAX
+               : std::is_same_v<Stored, __half> ? 65504.0F
+                                                : 0x1.fep127F;
     }
 }
 
@@ -126,12 +142,27 @@ template <typename Stored, typename Bits> struct tutti_elements {
         }
     }
 
-    __device__ __forceinline__ Bits finish(tutti_reduction reduction)
+    /* Whether all are finite once they are rounded. */
+    __device__ __forceinline__ bool are_in_range() const
     {
-        if (reduction.op == TUTTI_AVERAGE) {
-            divide(reduction.ranks);
+        bool in_range = true;
+        if constexpr (tutti_can_overflow<Stored>) {
+            TUTTI_UNROLLED for (int index = 0; index < count; index++)
+            {
+                in_range &= fabs(at[index]) <= tutti_largest<Stored>();
+            }
         }
-        return narrow();
+        return in_range;
+    }
+
+    /* Ends a plain sum or average. Returns false for an average that needs tutti_careful_total. */
+    __device__ __forceinline__ bool finish(tutti_reduction reduction)
+    {
+        if (reduction.op != TUTTI_AVERAGE) {
+            return true;
+        }
+        divide(reduction.ranks);
+        return are_in_range();
     }
 
     __device__ __forceinline__ Bits narrow() const
@@ -150,6 +181,67 @@ template <typename Stored, typename Bits> struct tutti_elements {
             memcpy(&bits, pairs, sizeof bits);
         }
         return bits;
+    }
+};
+
+/* Reduces by any operator, a source at a time. Beside a sum of floats it keeps a sum of scaled
+ * inputs, which cannot overflow, so that the average of finite values is finite. */
+template <typename Stored, typename Bits> struct tutti_careful_total {
+    using Elements = tutti_elements<Stored, Bits>;
+    struct None {
+    };
+    Elements plain;
+    [[no_unique_address]] std::conditional_t<tutti_can_overflow<Stored>, Elements, None> scaled;
+
+    __device__ __forceinline__ void add(Bits bits, tutti_reduction reduction, uint32_t source)
+    {
+        Elements next;
+        next.take(bits, reduction, source);
+        if (source == 0) {
+            plain = next;
+        } else {
+            plain.apply(reduction.op, next);
+        }
+        if constexpr (tutti_can_overflow<Stored>) {
+            TUTTI_UNROLLED for (int index = 0; index < Elements::count; index++)
+            {
+                scaled.at[index] = (source == 0 ? 0 : scaled.at[index]) +
+                                   next.at[index] * (1 / TUTTI_AVERAGE_SCALE);
+            }
+        }
+    }
+
+    __device__ __forceinline__ Bits result(tutti_reduction reduction)
+    {
+        if constexpr (tutti_can_overflow<Stored>) {
+            if (reduction.op == TUTTI_AVERAGE) {
+                keep_finite(reduction.ranks);
+            }
+        } else {
+            plain.finish(reduction);
+        }
+        return plain.narrow();
+    }
+
+    /* It also brings back what rounding has taken past the largest value. */
+    __device__ __forceinline__ void keep_finite(uint32_t ranks)
+    {
+        using Wide = typename Elements::Wide;
+        uint32_t overflowed = 0;
+        TUTTI_UNROLLED for (int index = 0; index < Elements::count; index++)
+        {
+            if (!isfinite(plain.at[index])) {
+                overflowed |= 1U << index;
+                plain.at[index] = scaled.at[index];
+            }
+        }
+        plain.divide(ranks);
+        TUTTI_UNROLLED for (int index = 0; index < Elements::count; index++)
+        {
+            Wide average = plain.at[index] * (overflowed >> index & 1 ? TUTTI_AVERAGE_SCALE : 1);
+            bool is_past = isfinite(plain.at[index]) && fabs(average) > tutti_largest<Stored>();
+            plain.at[index] = is_past ? copysign(tutti_largest<Stored>(), average) : average;
+        }
     }
 };
 
@@ -197,7 +289,7 @@ template <typename Body> TUTTI_INLINE auto tutti_with_type(uint32_t type, Body b
 
 /* The accumulators of one line, between two batches of ranks. */
 struct tutti_partial {
-    uint32_t words[TUTTI_LINE_BYTES];
+    uint64_t words[4];
 };
 
 /* Folds in the lines of the ranks from `first` on. After the last batch it returns the result. */
@@ -206,9 +298,9 @@ TUTTI_INLINE uint64_t tutti_fold_lines(tutti_partial *partial, uint64_t *lines, 
 {
     return tutti_with_type(reduction.type, [&](auto stored) {
         using Stored = decltype(stored);
-        tutti_elements<Stored, uint64_t> total, next;
         if (tutti_is_hot<Stored> && tutti_is_plain_sum(reduction.op) &&
             reduction.ranks <= TUTTI_LINE_BATCH) {
+            tutti_elements<Stored, uint64_t> total, next;
             total.widen(lines[0]);
             TUTTI_UNROLLED for (uint32_t rank = 1; rank < TUTTI_LINE_BATCH; rank++)
             {
@@ -217,18 +309,17 @@ TUTTI_INLINE uint64_t tutti_fold_lines(tutti_partial *partial, uint64_t *lines, 
                     total.template apply<TUTTI_SUM>(next);
                 }
             }
-            return total.finish(reduction);
+            if (total.finish(reduction)) {
+                return total.narrow();
+            }
         }
+        tutti_careful_total<Stored, uint64_t> total;
+        static_assert(sizeof total <= sizeof *partial);
         memcpy(&total, partial, sizeof total);
         uint32_t end = min(first + TUTTI_LINE_BATCH, reduction.ranks);
         TUTTI_ROLLED for (uint32_t rank = first; rank < end; rank++)
         {
-            next.take(lines[0], reduction, rank);
-            if (rank == 0) {
-                total = next;
-            } else {
-                total.apply(reduction.op, next);
-            }
+            total.add(lines[0], reduction, rank);
             /* Shifting keeps the lines in registers, where an index could not reach them. */
             TUTTI_UNROLLED for (uint32_t index = 1; index < TUTTI_LINE_BATCH; index++)
             {
@@ -236,14 +327,35 @@ TUTTI_INLINE uint64_t tutti_fold_lines(tutti_partial *partial, uint64_t *lines, 
             }
         }
         memcpy(partial, &total, sizeof total);
-        return total.finish(reduction);
+        return total.result(reduction);
     });
 }
 
+/* For one lane: averages a vector of each row into the first, half a vector at a time. If the
+ * switch has summed it from `multicast`, the ranks' own copies stand in for the rows. */
+template <typename Stored>
+TUTTI_INLINE void tutti_average_carefully(uint4 *first, uint32_t count, uint32_t stride,
+                                          tutti_reduction reduction, const char *multicast)
+{
+    reduction.op = TUTTI_AVERAGE;
+    TUTTI_ROLLED for (uint32_t half = 0; half < 2; half++)
+    {
+        tutti_careful_total<Stored, uint64_t> total = {};
+        TUTTI_ROLLED for (uint32_t row = 0; row < (multicast ? reduction.ranks : count); row++)
+        {
+            const void *vector = first + row * stride;
+            vector = multicast ? tutti_unicast_source(multicast, reduction, row) : vector;
+            total.add(static_cast<const uint64_t *>(vector)[half], reduction, row);
+        }
+        reinterpret_cast<uint64_t *>(first)[half] = total.result(reduction);
+    }
+}
+
 /* For a warp: folds rows of `stride` vectors in shared memory into the first row. A whole vector of
- * one-byte elements would take too many registers, so a lane takes half. */
+ * one-byte elements would take too many registers, so a lane takes half. `multicast` is where the
+ * only row is from if the switch has summed it, and otherwise null. */
 TUTTI_INLINE void tutti_fold_rows(uint4 *rows, uint32_t count, uint32_t stride, uint32_t vectors,
-                                  tutti_reduction reduction)
+                                  tutti_reduction reduction, const char *multicast)
 {
     tutti_with_type(reduction.type, [&](auto stored) {
         using Stored = decltype(stored);
@@ -272,7 +384,13 @@ TUTTI_INLINE void tutti_fold_rows(uint4 *rows, uint32_t count, uint32_t stride, 
                     total.apply(reduction.op, next);
                 }
             }
-            in_row(0) = total.finish(reduction);
+            if (total.finish(reduction)) {
+                in_row(0) = total.narrow();
+            } else if constexpr (tutti_can_overflow<Stored>) {
+                tutti_average_carefully<Stored>(rows + at, count, stride, reduction,
+                                                multicast ? multicast + at * sizeof(uint4)
+                                                          : nullptr);
+            }
         }
     });
 }

@@ -84,9 +84,10 @@ TUTTI_INLINE void tutti_deliver_multicast(char *, const uint4 *, uint32_t)
 }
 #endif
 
-/* Sums the rows into the first, in the same way as the fast loop. */
+/* Sums the rows into the first, in the same way as the fast loop. If that cannot, it returns false
+ * and leaves them straightened. */
 template <typename Stored, uint32_t depth>
-TUTTI_INLINE void tutti_sum_landed(const tutti_places *places, uint32_t sources, uint32_t ragged,
+TUTTI_INLINE bool tutti_sum_landed(const tutti_places *places, uint32_t sources, uint32_t ragged,
                                    tutti_reduction reduction)
 {
     constexpr uint32_t stride = depth * TUTTI_LANES + 1;
@@ -97,31 +98,38 @@ TUTTI_INLINE void tutti_sum_landed(const tutti_places *places, uint32_t sources,
     {
         vectors[at / depth][at % depth] = mine[at / depth * stride + at % depth * TUTTI_LANES];
     }
-    tutti_sum_rows<Stored>(vectors, sources, reduction);
+    if (!tutti_sum_rows<Stored>(vectors, sources, reduction)) {
+        return false;
+    }
     TUTTI_UNROLLED for (uint32_t index = 0; index < depth; index++)
     {
         mine[index * TUTTI_LANES] = vectors[0][index];
     }
+    return true;
 }
 
 /* Makes the result of the rows that have landed. Returns how far into the first row it lies. */
 TUTTI_INLINE uint32_t tutti_fold_landed(const tutti_places *places, tutti_tile tile,
-                                        tutti_reduction reduction, uint32_t ragged, uint32_t bytes)
+                                        tutti_reduction reduction, uint32_t ragged, uint32_t start,
+                                        uint32_t bytes)
 {
     if (!tile.reduces && !tile.multicast_target) {
         return tutti_skew(places->sources[0]);
     }
+    uint32_t stride = tutti_row_stride(tile.sources);
+    bool is_done = !tile.reduces || (tile.multicast_source && reduction.op == TUTTI_SUM);
     if (tutti_folds_in_registers(reduction, tile.sources)) {
-        tutti_with_sum(reduction.type, tile.sources, [&]<typename Stored, uint32_t depth> {
-            tutti_sum_landed<Stored, depth>(places, tile.sources, ragged, reduction);
-        });
+        is_done =
+            tutti_with_sum(reduction.type, tile.sources, [&]<typename Stored, uint32_t depth> {
+                return tutti_sum_landed<Stored, depth>(places, tile.sources, ragged, reduction);
+            });
     } else {
-        uint32_t stride = tutti_row_stride(tile.sources);
         tutti_straighten<1>(places, ragged, stride);
-        if (tile.reduces && !(tile.multicast_source && reduction.op == TUTTI_SUM)) {
-            tutti_fold_rows(tutti_first_row(), tile.sources, stride,
-                            (bytes + TUTTI_VECTOR_BYTES - 1) / TUTTI_VECTOR_BYTES, reduction);
-        }
+    }
+    if (!is_done) {
+        tutti_fold_rows(tutti_first_row(), tile.sources, stride,
+                        (bytes + TUTTI_VECTOR_BYTES - 1) / TUTTI_VECTOR_BYTES, reduction,
+                        tile.multicast_source ? places->sources[0] + start : nullptr);
     }
     __syncwarp();
     return 0;
@@ -139,7 +147,7 @@ TUTTI_INLINE void tutti_move_strip(const tutti_places *places, tutti_tile tile,
         tutti_land_edges(places, tile.sources, ragged, start, bytes);
     }
     tutti_await_landing();
-    uint32_t skew = tutti_fold_landed(places, tile, reduction, ragged, bytes);
+    uint32_t skew = tutti_fold_landed(places, tile, reduction, ragged, start, bytes);
     if (tile.multicast_target) {
         tutti_deliver_multicast(places->targets[0] + start, tutti_first_row(), bytes);
     }
@@ -150,29 +158,28 @@ TUTTI_INLINE void tutti_move_strip(const tutti_places *places, tutti_tile tile,
     __syncwarp();
 }
 
+/* Moves a tile from `start` on. */
 TUTTI_COLD void tutti_move_landed(const tutti_places *places, tutti_tile tile,
-                                  tutti_reduction reduction)
+                                  tutti_reduction reduction, uint32_t start)
 {
     __builtin_assume(__isShared(places));
     __builtin_assume(__isShared(reduction.scalars));
     uint32_t lane = threadIdx.x % TUTTI_LANES;
     uint32_t ragged = __ballot_sync(~0U, lane < tile.sources &&
                                              tutti_has_edges(places->sources[lane], tile.bytes));
-    TUTTI_ROLLED for (uint32_t start = 0; start < tile.bytes;
-                      start += tutti_row_bytes(tile.sources))
+    TUTTI_ROLLED for (; start < tile.bytes; start += tutti_row_bytes(tile.sources))
     {
         reduction.ranks = tutti_afresh(reduction.ranks);
-#if __CUDA_ARCH__ != 900 /* the others would spill */
         tile.sources = tutti_afresh(tile.sources);
-#endif
         tutti_move_strip(places, tile, reduction, ragged, start);
     }
 }
 
 TUTTI_INLINE void tutti_move(const tutti_places *places, tutti_tile tile, tutti_reduction reduction)
 {
-    if (!tutti_try_stream(places, tile, reduction)) {
-        tutti_move_landed(places, tile, reduction);
+    uint32_t moved = tutti_try_stream(places, tile, reduction);
+    if (moved < tile.bytes) {
+        tutti_move_landed(places, tile, reduction, moved);
     }
     /* A few blocks are short of instructions, and not of cache. */
     if (!tile.multicast_source && gridDim.x > TUTTI_FEW_BLOCKS) {

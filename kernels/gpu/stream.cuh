@@ -42,11 +42,14 @@ TUTTI_INLINE void tutti_discard_rings(const tutti_places *places, tutti_tile til
     }
 }
 
-/* Sums the rows into the first. More than half of them have a source. */
+/* Sums the rows into the first. More than half of them have a source. Returns false, in all lanes,
+ * if an average is out of range, which only tutti_fold_rows can put right. */
 template <typename Stored, uint32_t rows, uint32_t depth>
-TUTTI_INLINE void tutti_sum_rows(uint4 (&vectors)[rows][depth], uint32_t sources,
+TUTTI_INLINE bool tutti_sum_rows(uint4 (&vectors)[rows][depth], uint32_t sources,
                                  tutti_reduction reduction)
 {
+    bool averages = !std::is_integral_v<Stored> && reduction.op == TUTTI_AVERAGE;
+    bool in_range = true;
     TUTTI_UNROLLED for (uint32_t index = 0; index < depth; index++)
     {
         tutti_elements<Stored, uint4> total, next;
@@ -58,42 +61,44 @@ TUTTI_INLINE void tutti_sum_rows(uint4 (&vectors)[rows][depth], uint32_t sources
                 total.template apply<TUTTI_SUM>(next);
             }
         }
-        if constexpr (!std::is_integral_v<Stored>) {
-            total.halve(reduction.op == TUTTI_AVERAGE ? tutti_log2_ceiling(reduction.ranks) : 0);
+        if (averages) {
+            total.halve(tutti_log2_ceiling(reduction.ranks));
+            in_range &= total.are_in_range();
         }
         vectors[0][index] = total.narrow();
     }
+    return !averages || __all_sync(~0U, in_range);
 }
 
 /* Calls the template `body` with the type of a sum that folds in registers, and with how many
  * vectors of each source a lane can hold. */
 template <typename Body>
-TUTTI_INLINE void tutti_with_sum(uint32_t type, uint32_t sources, Body body)
+TUTTI_INLINE auto tutti_with_sum(uint32_t type, uint32_t sources, Body body)
 {
     auto with_type = [&]<typename Stored>(Stored) {
         if (sources > 4) {
-            body.template operator()<Stored, 1>();
+            return body.template operator()<Stored, 1>();
         } else if (sources > 2) {
-            body.template operator()<Stored, 2>();
+            return body.template operator()<Stored, 2>();
         } else {
-            body.template operator()<Stored, 4>();
+            return body.template operator()<Stored, 4>();
         }
     };
     if (type == TUTTI_FLOAT32) {
-        with_type(float{});
+        return with_type(float{});
     } else if (type == TUTTI_BFLOAT16) {
-        with_type(__nv_bfloat16{});
+        return with_type(__nv_bfloat16{});
     } else if (type == TUTTI_FLOAT16) {
-        with_type(__half{});
+        return with_type(__half{});
     } else {
-        with_type(uint32_t{}); /* whose sums have the same bits as signed ones */
+        return with_type(uint32_t{}); /* whose sums have the same bits as signed ones */
     }
 }
 
 /* A lane takes `depth` vectors from each source, so that it always has up to 8 loads in flight.
- * `Stored` is void for a copy. */
+ * `Stored` is void for a copy. Returns false, having stored nothing, if tutti_sum_rows does. */
 template <typename Stored, uint32_t depth>
-TUTTI_INLINE void tutti_stream_strip(const tutti_places *places, tutti_tile tile,
+TUTTI_INLINE bool tutti_stream_strip(const tutti_places *places, tutti_tile tile,
                                      tutti_reduction reduction, uint32_t start)
 {
     constexpr uint32_t rows = tutti_lane_vectors / depth;
@@ -111,7 +116,9 @@ TUTTI_INLINE void tutti_stream_strip(const tutti_places *places, tutti_tile tile
     }
     if constexpr (!std::is_void_v<Stored>) {
         __syncwarp(); /* or the assembler would save registers by putting off the last loads */
-        tutti_sum_rows<Stored>(vectors, tile.sources, reduction);
+        if (!tutti_sum_rows<Stored>(vectors, tile.sources, reduction)) {
+            return false;
+        }
     }
     _Pragma("unroll 2") for (uint32_t place = 0; place < tile.targets; place++)
     {
@@ -124,17 +131,21 @@ TUTTI_INLINE void tutti_stream_strip(const tutti_places *places, tutti_tile tile
             }
         }
     }
+    return true;
 }
 
 template <typename Stored, uint32_t depth>
-TUTTI_INLINE void tutti_stream_tile(const tutti_places *places, tutti_tile tile,
-                                    tutti_reduction reduction)
+TUTTI_INLINE uint32_t tutti_stream_tile(const tutti_places *places, tutti_tile tile,
+                                        tutti_reduction reduction)
 {
-    TUTTI_ROLLED for (uint32_t start = 0; start < tile.bytes; start += depth * tutti_warp_bytes)
+    uint32_t lane_start = threadIdx.x % TUTTI_LANES * TUTTI_VECTOR_BYTES;
+    uint32_t start = 0;
+    TUTTI_ROLLED while (start < tile.bytes && tutti_stream_strip<Stored, depth>(
+                                                  places, tile, reduction, start + lane_start))
     {
-        tutti_stream_strip<Stored, depth>(places, tile, reduction,
-                                          start + threadIdx.x % TUTTI_LANES * TUTTI_VECTOR_BYTES);
+        start += depth * tutti_warp_bytes;
     }
+    return start;
 }
 
 /* Whether the tile is whole, aligned vectors at unicast addresses. */
@@ -148,22 +159,21 @@ TUTTI_INLINE bool tutti_is_all_vectors(const tutti_places *places, tutti_tile ti
            !tile.multicast_source && !tile.multicast_target;
 }
 
-/* Returns false, having done nothing, if the tile is not one for this loop. */
-TUTTI_INLINE bool tutti_try_stream(const tutti_places *places, tutti_tile tile,
-                                   tutti_reduction reduction)
+/* Returns the offset up to which it has moved the tile, which is 0 if it is not one for this loop.
+ */
+TUTTI_INLINE uint32_t tutti_try_stream(const tutti_places *places, tutti_tile tile,
+                                       tutti_reduction reduction)
 {
     if (!tutti_is_all_vectors(places, tile)) {
-        return false;
+        return 0;
     }
     if (!tile.reduces) {
-        tutti_stream_tile<void, tutti_lane_vectors>(places, tile, reduction);
-        return true;
+        return tutti_stream_tile<void, tutti_lane_vectors>(places, tile, reduction);
     }
     if (!tutti_folds_in_registers(reduction, tile.sources)) {
-        return false;
+        return 0;
     }
-    tutti_with_sum(reduction.type, tile.sources, [&]<typename Stored, uint32_t depth> {
-        tutti_stream_tile<Stored, depth>(places, tile, reduction);
+    return tutti_with_sum(reduction.type, tile.sources, [&]<typename Stored, uint32_t depth> {
+        return tutti_stream_tile<Stored, depth>(places, tile, reduction);
     });
-    return true;
 }

@@ -30,7 +30,10 @@ static int op_for(const struct tutti_scribe *scribe, bool in_node, bool at_end)
     if (work->op != TUTTI_AVERAGE && work->op != TUTTI_SCALED_SUM) {
         return work->op;
     }
-    return (late ? at_end : in_node) ? work->op : TUTTI_SUM;
+    if (late ? at_end : in_node) {
+        return work->op;
+    }
+    return work->op == TUTTI_AVERAGE && !late ? TUTTI_SUM_OF_AVERAGES : TUTTI_SUM;
 }
 
 /* Stages 0 and 1. At the gateway it leaves a draft with the node's part as its sources. */

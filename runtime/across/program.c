@@ -195,7 +195,7 @@ void tutti_draft_end(struct tutti_scribe *scribe, struct tutti_draft *draft)
     }
     /* Reducing one source is a copy, but for the type whose infinities saturate when it is rounded.
      */
-    if (haul.sources == 1 && haul.op < TUTTI_AVERAGE &&
+    if (haul.sources == 1 && (haul.op < TUTTI_AVERAGE || haul.op == TUTTI_SUM_OF_AVERAGES) &&
         scribe->relay.work.type != TUTTI_FLOAT8_E5M2) {
         haul.op = TUTTI_NO_OP;
     }

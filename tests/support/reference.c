@@ -1,5 +1,6 @@
 #include "tests/support/reference.h"
 
+#include <float.h>
 #include <math.h>
 #include <pthread.h>
 #include <string.h>
@@ -130,6 +131,23 @@ static double extreme(int op, double a, double b)
     return (a < b) == (op == TUTTI_MIN) ? a : b;
 }
 
+/* A sum that has overflowed is taken again from inputs that are divided by 2^13. The average of
+ * finite values stays at or below the largest finite value. */
+static double average_of(tutti_type type, const uint64_t *elements, int count, double sum,
+                         int ranks)
+{
+    double largest = type == TUTTI_FLOAT64   ? DBL_MAX
+                     : type == TUTTI_FLOAT32 ? FLT_MAX
+                                             : magnitudes_of(type)[first_special(type) - 1];
+    int exponent = isfinite(sum) ? 0 : 13;
+    for (int rank = 0; rank < count && exponent > 0; rank++) {
+        double next = rounded(type, ldexp(reference_decode(type, elements[rank]), -exponent));
+        sum = rank == 0 ? next : rounded(type, sum + next);
+    }
+    double average = rounded(type, sum / ranks);
+    return isfinite(average) ? fmax(-largest, fmin(ldexp(average, exponent), largest)) : average;
+}
+
 static uint64_t reduce_floats(tutti_type type, int op, const uint64_t *elements,
                               const uint64_t *scalars, int count, int ranks)
 {
@@ -147,7 +165,8 @@ static uint64_t reduce_floats(tutti_type type, int op, const uint64_t *elements,
             total = rounded(type, op == TUTTI_PRODUCT ? total * next : total + next);
         }
     }
-    return reference_encode(type, op == TUTTI_AVERAGE ? rounded(type, total / ranks) : total);
+    return reference_encode(
+        type, op == TUTTI_AVERAGE ? average_of(type, elements, count, total, ranks) : total);
 }
 
 static __int128 integer_of(tutti_type type, uint64_t bits)
@@ -193,8 +212,7 @@ static uint64_t reduce_by_node(tutti_type type, int op, const uint64_t *elements
         }
         parts[part_count++] = reduce_floats(type, op, own[0], own[1], count, ranks);
     }
-    return reduce_floats(type, op >= TUTTI_AVERAGE ? TUTTI_SUM : op, parts, parts, part_count,
-                         ranks);
+    return reduce_floats(type, op == SCALED_SUM ? TUTTI_SUM : op, parts, parts, part_count, 1);
 }
 
 uint64_t reference_reduce(tutti_type type, int op, const uint64_t *elements,
