@@ -124,11 +124,11 @@ static tutti_status launch_list(struct tutti_batch batch, struct tutti_error *er
     choose_kernel(comm, &listing, &launch);
     /* A launch may block until its kernel has ended, so the couriers are told first. */
     if (bridge != NULL) {
-        tutti_bridge_expect(bridge, listing.orders, comm->queue.captures != NULL);
+        tutti_bridge_expect(bridge, listing.orders);
     }
     tutti_status status = tutti_queue_launch(&comm->queue, &launch, error);
     if (bridge != NULL && comm->queue.captures != NULL) {
-        tutti_bridge_expect(bridge, 0, true);
+        tutti_bridge_set_graphs(bridge, true);
     }
     return status;
 }

@@ -214,11 +214,22 @@ tutti_status tutti_bridge_open(struct tutti_bridge **bridge, const struct tutti_
     return TUTTI_OK;
 }
 
-void tutti_bridge_expect(struct tutti_bridge *bridge, uint32_t orders, bool has_graphs)
+/* While graphs exist an order may be a captured one, which may never come, so none is counted. */
+void tutti_bridge_expect(struct tutti_bridge *bridge, uint32_t orders)
 {
-    bridge->has_graphs = has_graphs;
-    bridge->expected += has_graphs ? -bridge->expected : orders; /* a captured one may never come */
+    if (!bridge->has_graphs) {
+        bridge->expected += orders;
+    }
     wake(&bridge->couriers[0]);
+}
+
+void tutti_bridge_set_graphs(struct tutti_bridge *bridge, bool any_alive)
+{
+    bridge->has_graphs = any_alive;
+    if (any_alive) {
+        bridge->expected = 0;
+        wake(&bridge->couriers[0]);
+    }
 }
 
 const struct tutti_error *tutti_bridge_failure(const struct tutti_bridge *bridge)

@@ -29,9 +29,13 @@ TUTTI_MUST_CHECK tutti_status tutti_bridge_open(struct tutti_bridge **bridge,
                                                 const struct tutti_bridge_plan *plan,
                                                 struct tutti_error *error);
 
-/* A kernel cannot wake a thread, so the couriers poll while they expect orders. A graph may bring
- * some at any time. It makes a system call only if they have gone to sleep. */
-void tutti_bridge_expect(struct tutti_bridge *bridge, uint32_t orders, bool has_graphs);
+/* A kernel cannot wake a thread, so the couriers poll while they expect orders. It makes a system
+ * call only if they have gone to sleep. */
+void tutti_bridge_expect(struct tutti_bridge *bridge, uint32_t orders);
+
+/* A graph may bring orders at any time, so the couriers also poll while one is alive. Say so after
+ * the tutti_bridge_expect of its first captured launch. Any thread may call; it never blocks. */
+void tutti_bridge_set_graphs(struct tutti_bridge *bridge, bool any_alive);
 
 /* Tells the peers why, as in "rank 3 ...", and ends the kernels' waits. It does not block. */
 void tutti_bridge_leave(struct tutti_bridge *bridge, const char *reason);
