@@ -17,8 +17,6 @@
 #include "tests/support/memory.h"
 #include "tests/support/network.h"
 
-#define SKIP_WITHOUT_NETWORK() SKIP_UNLESS(network_exists(), "there are no network namespaces")
-
 /* The argument is the number of nodes that the ranks must find. */
 static void sum_body(struct rank *rank)
 {

@@ -5,6 +5,10 @@
 
 #include "base/descriptors.h"
 
+enum {
+    EARLY_BYTES = 2 << 20 /* that a peer can send on a connection before this rank receives */
+};
+
 struct tutti_guest {
     struct tutti_greeting greeting;
     int socket;
@@ -32,6 +36,14 @@ static void show_notice(const struct tutti_lobby *lobby, int connection)
                      bytes > 0 ? (size_t)bytes : 0);
 }
 
+/* A low-water mark makes Linux grow the receive buffer to fit it, as far as tcp_rmem allows. With
+ * SO_RCVBUF the buffer could be no larger than rmem_max, and would stop adapting to the link. */
+static void grow_receive_buffer(int connection)
+{
+    setsockopt(connection, SOL_SOCKET, SO_RCVLOWAT, &(int){EARLY_BYTES}, sizeof(int));
+    setsockopt(connection, SOL_SOCKET, SO_RCVLOWAT, &(int){1}, sizeof(int));
+}
+
 /* A caller may get through at several addresses. Only the first of those is welcome. */
 static void admit(struct tutti_tenant *tenant, int connection, const struct tutti_reader *hello)
 {
@@ -45,6 +57,7 @@ static void admit(struct tutti_tenant *tenant, int connection, const struct tutt
     } else if (guest != NULL && hello->header.length == sizeof guest->greeting &&
                find(lobby, memcpy(&guest->greeting, hello->payload, sizeof guest->greeting)) ==
                    NULL) {
+        grow_receive_buffer(connection);
         tutti_door_welcome(tenant, connection, 0);
         guest->socket = connection;
         guest->next = lobby->guests;

@@ -108,7 +108,7 @@ tutti_status tutti_mail_advance(struct tutti_errand *errand, struct tutti_error 
     while ((parcel = tutti_wires_take(errand->wires)) != NULL) {
         release_slots(errand, parcel);
     }
-    errand->is_active = false;
+    errand->is_active = !tutti_wires_are_flushed(errand->wires);
     for (struct tutti_mailing *flow = errand->flows; flow < errand->flows + errand->flow_count;
          flow++) {
         TUTTI_TRY(post_flow(errand, flow, error));

@@ -54,6 +54,15 @@ static tutti_status post_step(struct tutti_errand *errand, bool sends, struct tu
     return TUTTI_OK;
 }
 
+/* Earlier steps only free their slots, but the last one lets the call end. */
+static bool is_next_step_done(const struct tutti_errand *errand)
+{
+    return errand->done < tutti_min(errand->posted[0], errand->posted[1]) &&
+           errand->open[errand->done % TUTTI_STEP_WINDOW] == 0 &&
+           (errand->done + 1 < errand->desk->order.end_step ||
+            tutti_wires_are_flushed(errand->wires));
+}
+
 tutti_status tutti_steps_advance(struct tutti_errand *errand, struct tutti_error *error)
 {
     struct tutti_desk *desk = errand->desk;
@@ -68,8 +77,7 @@ tutti_status tutti_steps_advance(struct tutti_errand *errand, struct tutti_error
             TUTTI_TRY(post_step(errand, sends, error));
         }
     }
-    while (errand->done < tutti_min(errand->posted[0], errand->posted[1]) &&
-           errand->open[errand->done % TUTTI_STEP_WINDOW] == 0) {
+    while (is_next_step_done(errand)) {
         errand->done++;
     }
     if (errand->done != before) {

@@ -1,6 +1,8 @@
 /* Wires over TCP. A socket has one operation at a time, since two could overtake each other, and it
  * takes all the parcels that are waiting. */
+#include <linux/sockios.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 
 #include "base/log.h"
 #include "multinode/bridge/wires.h"
@@ -75,16 +77,40 @@ static void begin(struct tutti_wire *wire, struct way *way, bool sends)
     tutti_loop_start(wire->wires->loop, operation);
 }
 
+/* Linux transmits only what the peer's machine has promised to take, so the rest does not depend on
+ * this process any more. Waiting for acknowledgements would cost a round trip, or a delayed one. */
+static void count_unsent(struct tutti_wire *wire)
+{
+    int bytes = 0;
+    ioctl(wire->sockets[1], SIOCOUTQNSD, &bytes);
+    wire->wires->has_moved |= (size_t)bytes != wire->unsent;
+    wire->wires->unsent += (size_t)bytes - wire->unsent;
+    wire->unsent = (size_t)bytes;
+}
+
 static tutti_status pump(struct tutti_wire *wire, bool dozing, struct tutti_error *error)
 {
     struct way *ways = wire->state;
     (void)dozing;
     (void)error;
+    if (wire->unsent > 0 && wire->queues[1].moved.parcel == NULL) {
+        count_unsent(wire);
+    }
     for (int sends = 1; sends >= 0; sends--) {
         if (!ways[sends].busy && wire->queues[sends].moved.parcel != NULL &&
             wire->sockets[sends] >= 0) {
             begin(wire, &ways[sends], sends);
         }
+    }
+    return TUTTI_OK;
+}
+
+static tutti_status advance(struct tutti_wire *wire, bool sends, size_t bytes,
+                            struct tutti_error *error)
+{
+    TUTTI_TRY(tutti_wire_advance(wire, sends, bytes, error));
+    if (sends && wire->queues[1].moved.parcel == NULL) {
+        count_unsent(wire);
     }
     return TUTTI_OK;
 }
@@ -99,8 +125,7 @@ static tutti_status finish(struct tutti_wires *wires, struct tutti_operation *op
     if (operation->action == TUTTI_LEND_BYTES && (result == -ENOMEM || result == -ENOBUFS)) {
         wires->state = NULL;
     } else if (result > 0) {
-        return tutti_wire_advance(way->wire, operation->action != TUTTI_RECEIVE_BYTES,
-                                  (size_t)result, error);
+        return advance(way->wire, operation->action != TUTTI_RECEIVE_BYTES, (size_t)result, error);
     } else if (tutti_means_silence((int)-result)) {
         return tutti_wire_fail(way->wire, NULL, error);
     } else if (result != -EINTR && result != -EAGAIN) {
@@ -120,7 +145,7 @@ static void close_wire(struct tutti_wire *wire)
     struct tutti_wires *wires = wire->wires;
     struct way *ways = wire->state;
     shutdown(wire->sockets[0], SHUT_RDWR);
-    if (ways != NULL && ways[1].busy) {
+    if (ways != NULL && ways[1].busy && ways[1].operation.action == TUTTI_LEND_BYTES) {
         (void)!connect(wire->sockets[1], &(struct sockaddr){.sa_family = AF_UNSPEC},
                        sizeof(struct sockaddr));
     }

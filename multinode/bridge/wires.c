@@ -244,7 +244,7 @@ static tutti_status pump(struct tutti_wire *wire, bool dozing, struct tutti_erro
 static tutti_status check_peer(struct tutti_wire *wire, struct tutti_error *error)
 {
     bool may_come = wire->wires->post->nic == NULL && wire->sockets[0] >= 0 &&
-                    wire->queues[1].moved.parcel == NULL && !wire->is_silent;
+                    wire->queues[1].moved.parcel == NULL && wire->unsent == 0 && !wire->is_silent;
     if (wire->is_deserted && !may_come) {
         return tutti_wire_fail(wire, "", error);
     }
@@ -277,15 +277,16 @@ static tutti_status reap(struct tutti_wires *wires, double seconds, struct tutti
     return TUTTI_OK;
 }
 
-static bool has_parcels(const struct tutti_wire *wire)
+static bool has_work(const struct tutti_wire *wire)
 {
-    return wire->queues[0].moved.parcel != NULL || wire->queues[1].moved.parcel != NULL;
+    return wire->queues[0].moved.parcel != NULL || wire->queues[1].moved.parcel != NULL ||
+           wire->unsent > 0;
 }
 
 tutti_status tutti_wires_run(struct tutti_wires *wires, double seconds, struct tutti_error *error)
 {
     for (struct tutti_wire *wire = wires->all; wire != NULL; wire = wire->next) {
-        TUTTI_TRY(has_parcels(wire) ? pump(wire, seconds > 0, error) : TUTTI_OK);
+        TUTTI_TRY(has_work(wire) ? pump(wire, seconds > 0, error) : TUTTI_OK);
     }
     TUTTI_TRY(reap(wires, wires->has_moved ? 0 : seconds, error));
     if (wires->has_moved) {
@@ -301,7 +302,7 @@ tutti_status tutti_wires_run(struct tutti_wires *wires, double seconds, struct t
         if (wire->farewell.status == TUTTI_ERROR_USAGE) {
             return tutti_wire_fail(wire, "", error);
         }
-        TUTTI_TRY(has_parcels(wire) ? check_peer(wire, error) : TUTTI_OK);
+        TUTTI_TRY(has_work(wire) ? check_peer(wire, error) : TUTTI_OK);
     }
     return TUTTI_OK;
 }

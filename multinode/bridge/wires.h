@@ -53,6 +53,7 @@ struct tutti_wire {
     bool is_deserted; /* the farewell is from before the latest check */
     bool is_silent;   /* its machine does not answer, so no socket will end */
     uint64_t labels;  /* that have come */
+    size_t unsent;    /* bytes that the socket has taken, but has not transmitted yet */
     void *state;      /* the transport's */
     struct tutti_wire *next;
 };
@@ -64,7 +65,8 @@ struct tutti_transport {
                          struct tutti_error *error);
     tutti_status (*meet)(struct tutti_wire *wire, const struct tutti_greeting *theirs,
                          struct tutti_error *error);
-    /* For a wire that has parcels. With `dozing`, whatever happens next must end an operation. */
+    /* For a wire that has parcels or unsent bytes. With `dozing`, whatever happens next to a parcel
+     * must end an operation. */
     tutti_status (*pump)(struct tutti_wire *wire, bool dozing, struct tutti_error *error);
     tutti_status (*finish)(struct tutti_wires *wires, struct tutti_operation *operation,
                            struct tutti_error *error);
@@ -104,6 +106,7 @@ struct tutti_wires {
     size_t unused; /* the first parcel that has never been taken */
     struct tutti_parcel *spare;
     struct tutti_parcel *finished;
+    size_t unsent; /* of all wires */
     bool has_moved;
     bool is_stuck;
     bool doorbell_is_armed;
@@ -135,6 +138,13 @@ TUTTI_MUST_CHECK tutti_status tutti_wires_run(struct tutti_wires *wires, double 
 
 /* A parcel that has been sent or filled, or NULL. It lasts until the next post. */
 const struct tutti_parcel *tutti_wires_take(struct tutti_wires *wires);
+
+/* Whether the bytes of all sent parcels have left this machine. A call must not end before that:
+ * once the process has gone, Linux soon drops the bytes that a late receiver has no room for. */
+static inline bool tutti_wires_are_flushed(const struct tutti_wires *wires)
+{
+    return wires->unsent == 0;
+}
 
 void tutti_wires_wake(const struct tutti_wires *wires);
 

@@ -14,6 +14,8 @@ enum {
  * false, having said why, if that is not allowed or there is no ip(8). */
 bool network_exists(void);
 
+#define SKIP_WITHOUT_NETWORK() SKIP_UNLESS(network_exists(), "there are no network namespaces")
+
 /* Moves the calling thread. */
 void network_enter(int host);
 
