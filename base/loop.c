@@ -227,6 +227,12 @@ void tutti_loop_forget(struct tutti_loop *loop, int descriptor)
     if (!tutti_loop_uses_io_uring(loop)) {
         epoll_ctl(loop->epoll, EPOLL_CTL_DEL, descriptor, NULL);
     }
+    for (struct tutti_operation **place = &loop->ended; *place != NULL; place = &(*place)->next) {
+        if ((*place)->descriptor == descriptor) {
+            *place = (*place)->next;
+            return;
+        }
+    }
 }
 
 /* A send with no copy completes twice: with its result, and when the memory is free again. */

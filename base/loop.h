@@ -49,7 +49,8 @@ TUTTI_MUST_CHECK tutti_status tutti_loop_register(struct tutti_loop *loop, void 
 /* The next tutti_loop_next submits all that have been started, with one system call. */
 void tutti_loop_start(struct tutti_loop *loop, struct tutti_operation *operation);
 
-/* Call it before closing a descriptor that has had an operation. */
+/* Call it before closing a descriptor that has had an operation. On epoll that may be one that has
+ * not ended, and it is then dropped. */
 void tutti_loop_forget(struct tutti_loop *loop, int descriptor);
 
 /* An operation that has ended, or NULL if none does within that time. */

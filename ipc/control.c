@@ -1,14 +1,17 @@
 #include "ipc/control.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "base/descriptors.h"
 #include "base/log.h"
 #include "base/system.h"
 
 #define PATROL_SECONDS 0.05
+#define IDLE_SECONDS 3600.0
 
 static pthread_mutex_t lifetime = PTHREAD_MUTEX_INITIALIZER; /* guards the next two */
 static int holders;
@@ -22,6 +25,7 @@ static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static struct tutti_loop *loop;
 static struct tutti_watch *watches;
 static struct tutti_watch doorbell;
+static int reserve = -1;
 static bool stopping;
 
 static bool answer_doorbell(struct tutti_watch *watch)
@@ -31,9 +35,12 @@ static bool answer_doorbell(struct tutti_watch *watch)
     return !stopping;
 }
 
-static void end_watch(struct tutti_watch *watch)
+void tutti_control_end(struct tutti_watch *watch)
 {
     struct tutti_watch **link = &watches;
+    if (watch->descriptor < 0) {
+        return;
+    }
     while (*link != watch) {
         link = &(*link)->next;
     }
@@ -46,12 +53,12 @@ static void end_watch(struct tutti_watch *watch)
 static void arm_watches(void)
 {
     for (struct tutti_watch *watch = watches; watch != NULL; watch = watch->next) {
-        if (!watch->armed) {
+        if (!watch->armed && !watch->is_paused) {
             watch->wait =
                 (struct tutti_operation){TUTTI_AWAIT_INPUT, .descriptor = watch->descriptor};
             tutti_loop_start(loop, &watch->wait);
+            watch->armed = true;
         }
-        watch->armed = true;
     }
 }
 
@@ -65,9 +72,30 @@ static void serve(struct tutti_watch *watch)
         shutdown(watch->descriptor, SHUT_RDWR);
     }
     if (!watch->on_readable(watch) || broken) {
-        end_watch(watch);
+        tutti_control_end(watch);
     }
     tutti_control_notify();
+}
+
+/* Serves a watch whose time has come, if there is one. Returns how long to sleep. */
+static double serve_due(void)
+{
+    double now = tutti_seconds();
+    double seconds = IDLE_SECONDS;
+    for (struct tutti_watch *watch = watches; watch != NULL; watch = watch->next) {
+        if (watch->due > now) {
+            seconds = watch->due - now < seconds ? watch->due - now : seconds;
+        } else if (watch->due > 0) {
+            watch->due = 0;
+            watch->is_paused = false;
+            if (!watch->on_readable(watch)) {
+                tutti_control_end(watch);
+            }
+            tutti_control_notify();
+            return 0;
+        }
+    }
+    return seconds;
 }
 
 /* Returns how long to sleep. */
@@ -81,7 +109,7 @@ static double make_rounds(double *due)
             patrol->visit(patrol);
         }
     }
-    double seconds = patrols != NULL ? *due - now : 3600;
+    double seconds = patrols != NULL ? *due - now : IDLE_SECONDS;
     pthread_mutex_unlock(&rounds);
     return seconds;
 }
@@ -91,8 +119,10 @@ static void *run(void *unused)
     double due = 0;
     pthread_mutex_lock(&lock);
     for (arm_watches(); watches != NULL; arm_watches()) {
+        double to_watch = serve_due();
         pthread_mutex_unlock(&lock);
-        char *wait = (char *)tutti_loop_next(loop, make_rounds(&due));
+        double to_patrol = make_rounds(&due);
+        char *wait = (char *)tutti_loop_next(loop, to_watch < to_patrol ? to_watch : to_patrol);
         pthread_mutex_lock(&lock);
         if (wait != NULL) {
             serve((struct tutti_watch *)(wait - offsetof(struct tutti_watch, wait)));
@@ -125,6 +155,7 @@ static void after_fork_in_child(void)
     if (holders > 0) {
         tutti_loop_destroy(loop);
     }
+    tutti_control_free_reserve();
     holders = 0;
     patrols = NULL;
     changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
@@ -144,12 +175,14 @@ static tutti_status start(struct tutti_error *error)
                                     .on_readable = answer_doorbell};
     watches = &doorbell;
     stopping = false;
+    tutti_control_restore_reserve();
     tutti_status status = doorbell.descriptor < 0
                               ? TUTTI_FAIL_ERRNO(error, "creating an eventfd")
                               : tutti_thread_start(&thread, "tutti-control", run, NULL, error);
     if (status != TUTTI_OK) {
         watches = NULL;
         tutti_close(&doorbell.descriptor);
+        tutti_control_free_reserve();
         tutti_loop_destroy(loop);
     }
     return status;
@@ -175,6 +208,7 @@ void tutti_control_release(void)
         eventfd_write(doorbell.descriptor, 1);
         pthread_mutex_unlock(&lock);
         pthread_join(thread, NULL);
+        tutti_control_free_reserve();
         tutti_loop_destroy(loop);
     }
     pthread_mutex_unlock(&lifetime);
@@ -239,6 +273,18 @@ void tutti_control_unwatch(struct tutti_watch *watch)
     }
     while (watch->descriptor >= 0) {
         tutti_control_wait(tutti_seconds() + 1);
+    }
+}
+
+void tutti_control_free_reserve(void)
+{
+    tutti_close(&reserve);
+}
+
+void tutti_control_restore_reserve(void)
+{
+    if (reserve < 0 && doorbell.descriptor >= 0) {
+        reserve = fcntl(doorbell.descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     }
 }
 

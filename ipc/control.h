@@ -13,6 +13,8 @@ struct tutti_watch {
     int descriptor; /* owned by the watch; -1 once it has ended */
     /* Runs on the control thread, under the lock. Returns false to end the watch. */
     bool (*on_readable)(struct tutti_watch *watch);
+    double due;     /* unless it is 0, the callback also runs at that time, and this becomes 0 */
+    bool is_paused; /* until `due`, the descriptor is not watched */
     bool armed;
     struct tutti_operation wait;
     struct tutti_watch *next;
@@ -46,6 +48,14 @@ void tutti_control_watch(struct tutti_watch *watch);
 
 /* Shuts the watch's socket down, and waits until it has ended. */
 void tutti_control_unwatch(struct tutti_watch *watch);
+
+/* For a callback: ends any watch at once, its own included. */
+void tutti_control_end(struct tutti_watch *watch);
+
+/* The process keeps one descriptor in reserve, so that it can still accept a connection and see
+ * who is calling when it has no other. These close it, and open it again if they can. */
+void tutti_control_free_reserve(void);
+void tutti_control_restore_reserve(void);
 
 /* Sleeps until a callback has run, tutti_control_notify is called or the deadline passes. */
 void tutti_control_wait(double deadline);

@@ -127,6 +127,15 @@ tutti_status tutti_addresses_parse(struct tutti_addresses *addresses, const char
     return TUTTI_OK;
 }
 
+bool tutti_addresses_have(const struct tutti_addresses *addresses, const struct in6_addr *host)
+{
+    bool has = false;
+    for (int index = 0; index < addresses->count && index < TUTTI_ADDRESS_LIMIT; index++) {
+        has |= IN6_ARE_ADDR_EQUAL(&addresses->hosts[index], host);
+    }
+    return has;
+}
+
 struct tutti_endpoint tutti_endpoint_of(const struct tutti_addresses *addresses, int index)
 {
     const struct in6_addr *host = &addresses->hosts[index];

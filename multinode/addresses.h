@@ -39,6 +39,8 @@ TUTTI_MUST_CHECK tutti_status tutti_addresses_find(struct tutti_addresses *addre
 TUTTI_MUST_CHECK tutti_status tutti_addresses_parse(struct tutti_addresses *addresses,
                                                     const char *text, struct tutti_error *error);
 
+bool tutti_addresses_have(const struct tutti_addresses *addresses, const struct in6_addr *host);
+
 struct tutti_endpoint tutti_endpoint_of(const struct tutti_addresses *addresses, int index);
 
 /* `text` has room for TUTTI_ADDRESS_TEXT. */

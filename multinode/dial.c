@@ -7,14 +7,17 @@
 #include <string.h>
 
 #include "base/descriptors.h"
+#include "base/running_time.h"
 #include "multinode/silence.h"
 
 /* Once it has connected it waits for as long as the other machine answers: a peer that is stopped
  * is slow, not gone. */
 struct attempt {
     int socket;
+    double start;
     bool connected;
-    int fate; /* an errno value */
+    bool redials; /* the door has dropped it before its hello came */
+    int fate;     /* an errno value */
     struct tutti_reader reader;
 };
 
@@ -36,6 +39,8 @@ static tutti_status begin(struct attempt *attempt, const struct tutti_endpoint *
                           struct tutti_error *error)
 {
     int family = endpoint->any.sa_family;
+    tutti_reader_release(&attempt->reader);
+    *attempt = (struct attempt){.start = tutti_running_seconds()};
     attempt->socket =
         tutti_keep_from_children(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     if (attempt->socket < 0) {
@@ -53,11 +58,12 @@ static tutti_status begin(struct attempt *attempt, const struct tutti_endpoint *
     return TUTTI_OK;
 }
 
+/* A connection that has been made and broken again is read too, for what the door has said. */
 static void greet(const struct tutti_dial *dial, struct attempt *attempt)
 {
     int fate = 0;
     getsockopt(attempt->socket, SOL_SOCKET, SO_ERROR, &fate, &(socklen_t){sizeof fate});
-    if (fate != 0) {
+    if (fate != 0 && fate != EPIPE && fate != ECONNRESET) {
         end(attempt, fate);
         return;
     }
@@ -85,6 +91,7 @@ static tutti_status hear(struct tutti_dial *dial, struct attempt *attempt,
         attempt->socket = -1;
         fcntl(dial->connection, F_SETFL, 0);
     } else if (got != TUTTI_GOT_NOTHING) {
+        attempt->redials = got == TUTTI_GOT_FRAME && reader->header.type == TUTTI_FRAME_REDIAL;
         end(attempt, tutti_means_silence(errno) ? errno : ECONNRESET);
     }
     return TUTTI_OK;
@@ -113,27 +120,30 @@ static tutti_status attend(struct tutti_dial *dial, struct attempt *attempts, in
 }
 
 /* Keep-alives do not watch a connection whose hello has not been acknowledged. */
-static bool is_unanswered(const struct attempt *attempt, double waited)
+static bool is_unanswered(const struct attempt *attempt, double now)
 {
     return attempt->connected ? tutti_socket_is_silent(attempt->socket)
-                              : waited > tutti_silence_seconds();
+                              : now - attempt->start > tutti_silence_seconds();
 }
 
 static tutti_status race(struct tutti_dial *dial, struct attempt *attempts,
                          struct tutti_error *error)
 {
-    double start = tutti_seconds();
+    double start = tutti_running_seconds();
     int begun = 0;
     for (bool over = false; !over;) {
-        double waited = tutti_seconds() - start;
+        double now = tutti_running_seconds();
         int live = 0;
         for (int index = 0; index < begun; index++) {
-            if (attempts[index].socket >= 0 && is_unanswered(&attempts[index], waited)) {
+            if (attempts[index].redials) {
+                TUTTI_TRY(begin(&attempts[index], &dial->endpoints[index], error));
+            }
+            if (attempts[index].socket >= 0 && is_unanswered(&attempts[index], now)) {
                 end(&attempts[index], ETIMEDOUT);
             }
             live += attempts[index].socket >= 0;
         }
-        if (begun < dial->count && (live == 0 || waited >= begun * TUTTI_HEAD_START)) {
+        if (begun < dial->count && (live == 0 || now - start >= begun * TUTTI_HEAD_START)) {
             TUTTI_TRY(begin(&attempts[begun], &dial->endpoints[begun], error));
             begun++;
         } else if (live > 0) {
@@ -145,6 +155,43 @@ static tutti_status race(struct tutti_dial *dial, struct attempt *attempts,
     return TUTTI_OK;
 }
 
+static void sum_up(struct tutti_dial *dial, const struct attempt *attempts)
+{
+    dial->tried[0] = '\0';
+    dial->is_closed = true;
+    dial->is_unwanted = true;
+    dial->has_connected = false;
+    dial->has_failed = true;
+    for (int index = 0; index < dial->count; index++) {
+        char address[TUTTI_ADDRESS_TEXT];
+        char meaning[64];
+        int fate = attempts[index].redials ? 0 : attempts[index].fate;
+        dial->is_closed &= fate == ECONNREFUSED;
+        dial->is_unwanted &= fate == ECONNREFUSED || fate == ECONNRESET;
+        dial->has_connected |= attempts[index].connected;
+        dial->has_failed &= fate != 0;
+        tutti_endpoint_describe(&dial->endpoints[index], address);
+        tutti_append(dial->tried, sizeof dial->tried, "%s%s (%s)",
+                     dial->tried[0] != '\0' ? ", " : "", address,
+                     fate != 0 ? strerror_r(fate, meaning, sizeof meaning) : "no answer");
+    }
+}
+
+static void hang_up(struct tutti_dial *dial, struct attempt *attempts)
+{
+    dial->is_late = false;
+    for (struct attempt *attempt = attempts; attempt < attempts + dial->count; attempt++) {
+        bool is_late = dial->connection < 0 && attempt->connected && attempt->socket >= 0;
+        if (is_late && !dial->is_late && dial->unanswered != NULL) {
+            *dial->unanswered = attempt->socket;
+            attempt->socket = -1;
+        }
+        dial->is_late |= is_late;
+        tutti_close(&attempt->socket);
+        tutti_reader_release(&attempt->reader);
+    }
+}
+
 tutti_status tutti_dial(struct tutti_dial *dial, struct tutti_error *error)
 {
     struct attempt attempts[TUTTI_ADDRESS_LIMIT];
@@ -152,24 +199,13 @@ tutti_status tutti_dial(struct tutti_dial *dial, struct tutti_error *error)
         attempts[index] = (struct attempt){.socket = -1};
     }
     dial->connection = -1;
-    dial->tried[0] = '\0';
     tutti_status status = race(dial, attempts, error);
-    dial->is_closed = true;
-    dial->is_unwanted = true;
-    dial->has_connected = false;
-    for (int index = 0; index < dial->count; index++) {
-        char address[TUTTI_ADDRESS_TEXT];
-        char meaning[64];
-        int fate = attempts[index].fate;
-        dial->is_closed &= fate == ECONNREFUSED;
-        dial->is_unwanted &= fate == ECONNREFUSED || fate == ECONNRESET;
-        dial->has_connected |= attempts[index].connected;
-        tutti_endpoint_describe(&dial->endpoints[index], address);
-        tutti_append(dial->tried, sizeof dial->tried, "%s%s (%s)",
-                     dial->tried[0] != '\0' ? ", " : "", address,
-                     fate != 0 ? strerror_r(fate, meaning, sizeof meaning) : "no answer");
-        tutti_close(&attempts[index].socket);
-        tutti_reader_release(&attempts[index].reader);
-    }
+    sum_up(dial, attempts);
+    hang_up(dial, attempts);
     return status;
+}
+
+bool tutti_dial_has_time(void *deadline)
+{
+    return tutti_running_seconds() < *(const double *)deadline;
 }

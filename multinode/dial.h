@@ -15,6 +15,7 @@ struct tutti_dial {
     int interrupt;                      /* it gives up when this is readable; or -1 */
     bool (*keeps_going)(void *context); /* asked 20 times a second */
     void *context;
+    int *unanswered; /* unless it is NULL, it gets a connection for which `is_late` is set */
 
     int connection; /* -1 if nobody gave a welcome; else it blocks, and the caller owns it */
     uint64_t welcome;
@@ -22,6 +23,8 @@ struct tutti_dial {
     bool is_closed;   /* nothing listens at any of the addresses */
     bool is_unwanted; /* the same, or what listens there has dropped the call */
     bool has_connected;
+    bool has_failed; /* at all the addresses, so it was not interrupted */
+    bool is_late;    /* a machine has taken the call, but its process has not answered yet */
     char tried[280]; /* each address, and what became of it */
 };
 
@@ -29,3 +32,6 @@ void tutti_dial_aim(struct tutti_dial *dial, const struct tutti_addresses *addre
 
 /* Finding nobody is no error. A refusal is one, and so is running out of descriptors. */
 TUTTI_MUST_CHECK tutti_status tutti_dial(struct tutti_dial *dial, struct tutti_error *error);
+
+/* A `keeps_going` whose context is a time on the clock of tutti_running_seconds. */
+bool tutti_dial_has_time(void *deadline);

@@ -4,144 +4,113 @@
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/descriptors.h"
+#include "base/log.h"
 #include "ipc/control.h"
+#include "multinode/callers.h"
+
+#define PAUSE_SECONDS 0.05 /* after Linux has had no room for a new connection */
 
 enum {
-    CALLER_LIMIT = 2048 /* that have not said hello yet; beyond it the oldest are dropped */
+    PORT_ATTEMPTS = 16 /* to find one that is free at all the addresses */
 };
 
-#define HELLO_SECONDS 30.0
-
-struct caller {
+struct listener {
     struct tutti_watch watch;
     struct tutti_door *door;
-    struct tutti_reader reader;
-    double arrival;
-    struct caller *next;
 };
 
 struct tutti_door {
-    struct tutti_watch watch;
+    struct listener listeners[TUTTI_ADDRESS_LIMIT];
+    int listener_count;
     struct tutti_addresses addresses; /* none if it is local */
     atomic_int holders;
     struct tutti_tenant *tenants;
-    struct caller *callers;     /* the newest first */
-    struct tutti_error trouble; /* that has closed it */
+    bool has_warned;
 };
 
-static void hand_over(const struct caller *caller, struct tutti_tenant *tenant)
+/* The caller's own descriptor is closed when its hello has been dealt with. */
+static int duplicate(int connection)
 {
-    const struct tutti_frame_header *header = &caller->reader.header;
+    int copy;
+    do {
+        copy = fcntl(connection, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    } while (copy < 0 && tutti_callers_drop_oldest());
+    return tutti_keep_from_children(copy);
+}
+
+static void hand_over(void *door, int connection, const struct tutti_reader *hello)
+{
+    struct tutti_tenant *tenant = ((struct tutti_door *)door)->tenants;
     struct tutti_error trouble;
-    if (header->wire_version != TUTTI_WIRE_VERSION) {
+    while (tenant != NULL && !tutti_frame_is_for(&hello->header, tenant->identity)) {
+        tenant = tenant->next;
+    }
+    if (tenant == NULL) {
+        return;
+    }
+    if (hello->header.wire_version != TUTTI_WIRE_VERSION) {
         tutti_error_set(&trouble, TUTTI_ERROR_USAGE,
                         "a rank speaks wire version %u and another version %u: all ranks must load "
                         "the same release",
-                        header->wire_version, TUTTI_WIRE_VERSION);
+                        hello->header.wire_version, TUTTI_WIRE_VERSION);
     } else {
-        int connection = fcntl(caller->watch.descriptor, F_DUPFD_CLOEXEC, 0);
-        if (connection >= 0) {
-            tenant->admit(tenant, tutti_keep_from_children(connection), &caller->reader);
+        int copy = duplicate(connection);
+        if (copy >= 0) {
+            tenant->admit(tenant, copy, hello);
             return;
         }
         tutti_error_set_errno(&trouble, "accepting a peer's connection");
     }
-    tutti_frame_post_failure(caller->watch.descriptor, tenant->identity, &trouble);
+    tutti_frame_post_failure(connection, tenant->identity, &trouble);
     tenant->alarm(tenant, &trouble);
 }
 
-static bool hear_caller(struct tutti_watch *watch)
+/* The connections stay in Linux's queue meanwhile. They may all be strangers', so nothing fails. */
+static void pause_listener(struct listener *listener)
 {
-    struct caller *caller = (struct caller *)watch;
-    enum tutti_reception got =
-        tutti_reader_read(&caller->reader, watch->descriptor, TUTTI_GREETING_LIMIT);
-    struct tutti_tenant *tenant = got == TUTTI_GOT_FRAME ? caller->door->tenants : NULL;
-    while (tenant != NULL && !tutti_frame_is_for(&caller->reader.header, tenant->identity)) {
-        tenant = tenant->next;
+    struct tutti_error trouble;
+    tutti_error_set_errno(&trouble, "connections have to wait, since none can be accepted");
+    if (!listener->door->has_warned) {
+        tutti_log(TUTTI_LOG_WARN, "%s", trouble.text);
     }
-    if (tenant != NULL) {
-        hand_over(caller, tenant);
-    }
-    return got == TUTTI_GOT_NOTHING;
+    listener->door->has_warned = true;
+    listener->watch.is_paused = true;
+    listener->watch.due = tutti_seconds() + PAUSE_SECONDS;
 }
 
-static void free_caller(struct caller **place)
-{
-    struct caller *caller = *place;
-    *place = caller->next;
-    tutti_reader_release(&caller->reader);
-    free(caller);
-}
-
-static void sweep_callers(struct tutti_door *door)
-{
-    double now = tutti_seconds();
-    int waiting = 0;
-    for (struct caller **place = &door->callers; *place != NULL;) {
-        struct caller *caller = *place;
-        if (caller->watch.descriptor < 0) {
-            free_caller(place);
-            continue;
-        }
-        if (++waiting > CALLER_LIMIT || now - caller->arrival > HELLO_SECONDS) {
-            shutdown(caller->watch.descriptor, SHUT_RDWR);
-        }
-        place = &caller->next;
-    }
-}
-
-static void add_caller(struct tutti_door *door, int connection)
-{
-    bool welcome = door->addresses.count > 0 || tutti_socket_is_same_user(connection);
-    struct caller *caller = welcome ? malloc(sizeof *caller) : NULL;
-    if (caller == NULL) {
-        tutti_close(&connection);
-        return;
-    }
-    *caller = (struct caller){{connection, .on_readable = hear_caller},
-                              door,
-                              .arrival = tutti_seconds(),
-                              .next = door->callers};
-    door->callers = caller;
-    tutti_control_watch(&caller->watch);
-}
-
+/* It takes one connection at a time, so that a flood cannot keep the thread from its other work. */
 static bool answer(struct tutti_watch *watch)
 {
-    struct tutti_door *door = (struct tutti_door *)watch;
-    int connection;
+    struct listener *listener = (struct listener *)watch;
+    struct tutti_door *door = listener->door;
     if (door->holders == 0) {
         return false;
     }
-    sweep_callers(door);
-    while ((connection = accept4(watch->descriptor, NULL, NULL, SOCK_CLOEXEC)) >= 0) {
-        add_caller(door, connection);
-    }
-    /* Linux also passes on the errors of a single new connection. */
-    if (errno != EMFILE && errno != ENFILE && errno != ENOMEM && errno != ENOBUFS &&
-        errno != EINVAL) {
+    int connection = tutti_callers_accept(watch->descriptor);
+    if (connection < 0) {
+        /* Linux also passes on the errors of a single new connection, which need no pause. */
+        if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS ||
+            errno == EINVAL) {
+            pause_listener(listener);
+        }
         return true;
     }
-    tutti_error_set_errno(&door->trouble, "accepting a peer's connection");
-    for (struct tutti_tenant *tenant = door->tenants; tenant != NULL; tenant = tenant->next) {
-        tenant->alarm(tenant, &door->trouble);
-    }
-    return false;
+    tutti_callers_add(connection, hand_over, door);
+    return true;
 }
 
 /* Returns -1, with errno set, on failure. Accepted connections inherit the options. */
 static int listen_at(const struct tutti_endpoint *endpoint)
 {
-    const int on = 1;
-    const int off = 0;
     int family = endpoint->any.sa_family;
     int listener = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (listener >= 0 && family != AF_UNIX) {
-        setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+        setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
         tutti_set_tcp_options(listener);
-        setsockopt(listener, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
+        setsockopt(listener, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
     }
     if (listener >= 0 && (bind(listener, &endpoint->any, endpoint->length) != 0 ||
                           listen(listener, SOMAXCONN) != 0)) {
@@ -152,57 +121,114 @@ static int listen_at(const struct tutti_endpoint *endpoint)
     return listener;
 }
 
-static tutti_status build(struct tutti_door **door, int listener, struct tutti_addresses addresses,
+static bool add_listener(struct tutti_door *door, const struct tutti_endpoint *endpoint)
+{
+    int listener = listen_at(endpoint);
+    if (listener >= 0) {
+        door->listeners[door->listener_count++] =
+            (struct listener){{listener, .on_readable = answer}, door};
+    }
+    return listener >= 0;
+}
+
+static uint16_t port_of(int listener)
+{
+    struct tutti_endpoint endpoint = {.length = sizeof endpoint.ipv6};
+    getsockname(listener, &endpoint.any, &endpoint.length);
+    return ntohs(endpoint.ipv4.sin_port); /* both families have it in the same place */
+}
+
+/* All addresses get the first one's port. One that this machine cannot use is left out. Returns 0,
+ * or the errno value of the failure. */
+static int listen_at_each(struct tutti_door *door, struct tutti_addresses wanted,
                           struct tutti_error *error)
 {
-    struct tutti_door *made = malloc(sizeof *made);
-    tutti_status status = made != NULL ? tutti_control_hold(error) : TUTTI_FAIL_MEMORY(error);
+    char text[TUTTI_ADDRESS_TEXT];
+    int cause = EADDRNOTAVAIL;
+    door->addresses.count = 0;
+    tutti_error_set(error, TUTTI_ERROR_SYSTEM, "there is no address to listen at");
+    for (int index = 0; index < wanted.count && index < TUTTI_ADDRESS_LIMIT; index++) {
+        struct tutti_endpoint endpoint = tutti_endpoint_of(&wanted, index);
+        tutti_endpoint_describe(&endpoint, text);
+        if (tutti_addresses_have(&door->addresses, &wanted.hosts[index])) {
+            continue;
+        }
+        if (add_listener(door, &endpoint)) {
+            wanted.port = door->addresses.port = port_of(door->listeners[0].watch.descriptor);
+            door->addresses.hosts[door->addresses.count++] = wanted.hosts[index];
+            continue;
+        }
+        cause = errno;
+        tutti_error_set_errno(error, "listening at %s", text);
+        if (cause != EADDRNOTAVAIL && cause != EAFNOSUPPORT) {
+            return cause;
+        }
+    }
+    return door->listener_count > 0 ? 0 : cause;
+}
+
+static void close_listeners(struct tutti_door *door)
+{
+    while (door->listener_count > 0) {
+        tutti_close(&door->listeners[--door->listener_count].watch.descriptor);
+    }
+}
+
+/* It returns with the control lock held. A fork waits for that lock, and its child closes the
+ * watches, so no child can inherit a listener. */
+static tutti_status begin_opening(struct tutti_door **door, struct tutti_error *error)
+{
+    *door = calloc(1, sizeof **door);
+    tutti_status status = *door != NULL ? tutti_control_hold(error) : TUTTI_FAIL_MEMORY(error);
     if (status != TUTTI_OK) {
-        tutti_close(&listener);
-        free(made);
+        free(*door);
+        *door = NULL;
         return status;
     }
-    *made = (struct tutti_door){{listener, .on_readable = answer}, addresses, .holders = 1};
+    (*door)->holders = 1;
     tutti_control_lock();
-    tutti_control_watch(&made->watch);
-    tutti_control_unlock();
-    *door = made;
     return TUTTI_OK;
 }
 
-/* One socket cannot listen on some addresses but not on others, so for several it takes all. */
+/* Returns the door, or frees it and returns NULL if it has no listener. */
+static struct tutti_door *end_opening(struct tutti_door *door)
+{
+    for (int index = 0; index < door->listener_count; index++) {
+        tutti_control_watch(&door->listeners[index].watch);
+    }
+    tutti_control_unlock();
+    if (door->listener_count > 0) {
+        return door;
+    }
+    tutti_door_release(door);
+    return NULL;
+}
+
 tutti_status tutti_door_open(struct tutti_door **door, const struct tutti_addresses *addresses,
                              struct tutti_error *error)
 {
-    struct tutti_addresses anywhere = {addresses->port, 2, {{}, {.s6_addr = {[10] = 0xff, 0xff}}}};
-    struct tutti_addresses bound = *addresses;
-    struct tutti_endpoint endpoint = tutti_endpoint_of(bound.count > 1 ? &anywhere : &bound, 0);
-    char text[TUTTI_ADDRESS_TEXT];
-    int listener = listen_at(&endpoint);
-    if (listener < 0 && errno == EAFNOSUPPORT && bound.count > 1) {
-        endpoint = tutti_endpoint_of(&anywhere, 1);
-        listener = listen_at(&endpoint);
+    struct tutti_error trouble;
+    int attempts = addresses->port == 0 ? PORT_ATTEMPTS : 1;
+    TUTTI_TRY(begin_opening(door, error));
+    for (int cause = EADDRINUSE; cause == EADDRINUSE && attempts > 0; attempts--) {
+        cause = listen_at_each(*door, *addresses, &trouble);
+        if (cause != 0) {
+            close_listeners(*door);
+        }
     }
-    if (listener < 0 || getsockname(listener, &endpoint.any, &endpoint.length) != 0) {
-        tutti_endpoint_describe(&endpoint, text);
-        tutti_error_set_errno(error, "listening at %s", text);
-        tutti_close(&listener);
-        return TUTTI_ERROR_SYSTEM;
-    }
-    bound.port = ntohs(endpoint.ipv4.sin_port); /* both families have it in the same place */
-    return build(door, listener, bound, error);
+    *door = end_opening(*door);
+    return *door != NULL ? TUTTI_OK : TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "%s", trouble.text);
 }
 
 tutti_status tutti_door_open_local(struct tutti_door **door, const struct tutti_endpoint *endpoint,
                                    struct tutti_error *error)
 {
-    int listener = listen_at(endpoint);
-    *door = NULL;
-    if (listener < 0) {
-        return errno == EADDRINUSE ? TUTTI_OK
-                                   : TUTTI_FAIL_ERRNO(error, "listening on a Unix socket");
-    }
-    return build(door, listener, (struct tutti_addresses){0}, error);
+    TUTTI_TRY(begin_opening(door, error));
+    tutti_status status = add_listener(*door, endpoint) || errno == EADDRINUSE
+                              ? TUTTI_OK
+                              : TUTTI_FAIL_ERRNO(error, "listening on a Unix socket");
+    *door = end_opening(*door);
+    return status;
 }
 
 const struct tutti_addresses *tutti_door_addresses(const struct tutti_door *door)
@@ -224,11 +250,10 @@ void tutti_door_release(struct tutti_door *door)
         return;
     }
     tutti_control_lock();
-    tutti_control_unwatch(&door->watch);
-    while (door->callers != NULL) {
-        tutti_control_unwatch(&door->callers->watch);
-        free_caller(&door->callers);
+    for (int index = 0; index < door->listener_count; index++) {
+        tutti_control_unwatch(&door->listeners[index].watch);
     }
+    tutti_callers_forget(door);
     tutti_control_unlock();
     free(door);
     tutti_control_release();
@@ -239,9 +264,6 @@ void tutti_door_add(struct tutti_door *door, struct tutti_tenant *tenant)
     tutti_control_lock();
     tenant->next = door->tenants;
     door->tenants = tenant;
-    if (door->trouble.status != TUTTI_OK) {
-        tenant->alarm(tenant, &door->trouble);
-    }
     tutti_control_unlock();
 }
 

@@ -1,7 +1,7 @@
 /*
- * A listening socket, which the control thread answers. A caller must start with a hello that has
- * the name and token of one of the door's tenants, and is then handed to that tenant. All others
- * are dropped, and none of them is waited for.
+ * A port or a Unix socket, which the control thread answers. A caller must start with a hello that
+ * has the name and token of one of the door's tenants, and is then handed to that tenant. All
+ * others are dropped, and none of them is waited for.
  */
 #pragma once
 
@@ -15,12 +15,12 @@ struct tutti_tenant {
     struct tutti_identity identity;
     /* It owns the connection, and answers with tutti_door_welcome, a failure, or by closing it. */
     void (*admit)(struct tutti_tenant *tenant, int connection, const struct tutti_reader *hello);
-    /* A caller with the token could not be served, or the door can take no more callers. */
+    /* A caller with the token could not be served. */
     void (*alarm)(struct tutti_tenant *tenant, const struct tutti_error *trouble);
     struct tutti_tenant *next;
 };
 
-/* Listens at the addresses' port, and if that is 0 picks one. */
+/* Listens at those addresses and no others. If their port is 0, it picks one. */
 TUTTI_MUST_CHECK tutti_status tutti_door_open(struct tutti_door **door,
                                               const struct tutti_addresses *addresses,
                                               struct tutti_error *error);

@@ -18,6 +18,8 @@ enum tutti_frame_type {
     TUTTI_FRAME_MISSING, /* their numbers, as text */
     TUTTI_FRAME_HOST,    /* the card of the rank in whose process a hub runs */
     TUTTI_FRAME_NOTICE,  /* the answer to an enquiry at a lobby */
+    TUTTI_FRAME_REDIAL,  /* the door could wait no longer for the hello; it has no name or token */
+    TUTTI_FRAME_DEPARTURE, /* a struct tutti_error, which counts only if the round has not ended */
 };
 
 /* Puts one frame together from reads of any size. It starts zeroed. */

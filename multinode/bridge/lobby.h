@@ -25,7 +25,7 @@ struct tutti_lobby {
     pthread_mutex_t lock;
     struct tutti_guest *guests;
     struct tutti_error farewell;
-    struct tutti_error trouble; /* that the door has had */
+    struct tutti_error trouble; /* that the door has had with a peer */
 };
 
 void tutti_lobby_open(struct tutti_lobby *lobby, struct tutti_door *door,
