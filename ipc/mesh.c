@@ -7,6 +7,7 @@
 
 #include "base/descriptors.h"
 #include "base/log.h"
+#include "base/running_time.h"
 #include "base/system.h"
 #include "ipc/links.h"
 #include "ipc/partings.h"
@@ -106,7 +107,7 @@ static tutti_status await_ranks(struct tutti_mesh *mesh, struct vigil *vigil, ui
                                 double nap, struct tutti_error *error)
 {
     char names[6 * TUTTI_NODE_RANKS];
-    double waited = tutti_seconds() - vigil->start;
+    double waited = tutti_running_seconds() - vigil->start;
     if (mesh->trouble.status != TUTTI_OK) {
         *error = mesh->trouble;
         return error->status;
@@ -172,7 +173,7 @@ static tutti_status look_out(struct tutti_lookout lookout, struct tutti_error *e
 static tutti_status join(struct tutti_mesh *mesh, struct tutti_lookout lookout,
                          struct tutti_error *error)
 {
-    struct vigil vigil = {TUTTI_TOPIC_HELLO, tutti_seconds(), false};
+    struct vigil vigil = {TUTTI_TOPIC_HELLO, tutti_running_seconds(), false};
     uint32_t uncalled = (1U << mesh->rank) - 1;
     if (!mesh->left) {
         TUTTI_TRY(tutti_link_listen(mesh, error));
@@ -186,7 +187,7 @@ static tutti_status join(struct tutti_mesh *mesh, struct tutti_lookout lookout,
         TUTTI_TRY(tutti_link_check(mesh, all_peers(mesh), error));
         TUTTI_TRY(look_out(lookout, error));
         /* Nothing announces that a socket has begun to listen, so calls are tried again. */
-        double nap = 0.0002 + (tutti_seconds() - vigil.start) / 50;
+        double nap = 0.0002 + (tutti_running_seconds() - vigil.start) / 50;
         if (unmet_peers(mesh) != 0) {
             TUTTI_TRY(await_ranks(mesh, &vigil, unmet_peers(mesh),
                                   uncalled != 0 && nap < 0.1 ? nap : 0.1, error));
@@ -243,7 +244,7 @@ static tutti_status check_letter(const struct tutti_frame *frame, int rank, enum
 static tutti_status await_letters(struct tutti_mesh *mesh, enum tutti_topic topic, size_t bytes,
                                   struct tutti_error *error)
 {
-    struct vigil vigil = {topic, tutti_seconds(), false};
+    struct vigil vigil = {topic, tutti_running_seconds(), false};
     uint32_t missing = all_peers(mesh);
     for (;;) {
         for (int rank = 0; rank < mesh->ranks; rank++) {

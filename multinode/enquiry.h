@@ -15,3 +15,9 @@ enum tutti_reply {
 enum tutti_reply tutti_enquire(struct tutti_identity identity,
                                const struct tutti_addresses *addresses, double seconds,
                                void *notice, size_t bytes);
+
+/* The same. If the rank's process has not taken the call, the caller gets the connection in
+ * `*unanswered`, and must close it. It becomes readable when that process runs again, or ends. */
+enum tutti_reply tutti_enquire_and_hold(struct tutti_identity identity,
+                                        const struct tutti_addresses *addresses, double seconds,
+                                        void *notice, size_t bytes, int *unanswered);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <nvtx3/nvToolsExt.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/environment.h"
@@ -234,19 +235,37 @@ static tutti_status start_on_device(tutti_comm *comm, struct tutti_meeting *meet
     return tutti_mesh_vote(comm->mesh, TUTTI_TOPIC_INIT, &ballot, error);
 }
 
-/* A hub's number is new each time, so even ranks that reuse an id get a new identity. */
+/* A hub's number is new each time, so even ranks that reuse an id get a new identity. Ranks that
+ * all have one hub need no root. */
+static tutti_status meet(tutti_comm *comm, struct tutti_meeting *meeting, uint64_t *keys,
+                         struct tutti_error *error)
+{
+    bool has_one_hub = true;
+    TUTTI_TRY(tutti_meeting_open(meeting, error));
+    TUTTI_TRY(tutti_meeting_share(meeting, &meeting->node, keys, sizeof *keys, error));
+    for (int rank = 0; rank < comm->ranks; rank++) {
+        has_one_hub &= keys[rank] == keys[0];
+    }
+    if (has_one_hub) {
+        tutti_meeting_drop_root(meeting);
+    }
+    comm->identity = tutti_identity_derive(comm->identity, keys, sizeof *keys);
+    return tutti_atlas_draw(&comm->network.atlas, keys, comm->ranks, error);
+}
+
 static tutti_status find_nodes(tutti_comm *comm, struct tutti_meeting *meeting,
                                struct tutti_error *error)
 {
-    uint64_t keys[TUTTI_MAX_RANKS];
     comm->identity = comm->invitation.identity;
     if (!comm->needs_meeting) {
+        tutti_meeting_drop_root(meeting);
         return tutti_atlas_draw(&comm->network.atlas, NULL, comm->ranks, error);
     }
-    TUTTI_TRY(tutti_meeting_open(meeting, error));
-    TUTTI_TRY(tutti_meeting_share(meeting, &meeting->node, keys, sizeof *keys, error));
-    comm->identity = tutti_identity_derive(comm->identity, keys, sizeof *keys);
-    return tutti_atlas_draw(&comm->network.atlas, keys, comm->ranks, error);
+    uint64_t *keys = calloc((size_t)comm->ranks, sizeof *keys);
+    tutti_status status =
+        keys != NULL ? meet(comm, meeting, keys, error) : TUTTI_FAIL_MEMORY(error);
+    free(keys);
+    return status;
 }
 
 static tutti_status join_node(tutti_comm *comm, struct tutti_meeting *meeting,
@@ -255,9 +274,6 @@ static tutti_status join_node(tutti_comm *comm, struct tutti_meeting *meeting,
     const struct tutti_atlas *atlas = &comm->network.atlas;
     TUTTI_TRY(find_nodes(comm, meeting, error));
     struct tutti_seat seat = atlas->seats[comm->rank];
-    if (!tutti_comm_spans_nodes(comm)) {
-        tutti_meeting_drop_root(meeting);
-    }
     return tutti_mesh_join(
         comm->mesh, tutti_identity_derive(comm->identity, &seat.node, sizeof seat.node),
         tutti_node_members(atlas, seat.node), seat.index, tutti_node_size(atlas, seat.node),

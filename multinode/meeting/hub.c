@@ -10,6 +10,7 @@
 #include "base/descriptors.h"
 #include "base/log.h"
 #include "multinode/meeting/line.h"
+#include "multinode/silence.h"
 
 #define FLUSH_SECONDS 0.5 /* after a failure */
 
@@ -22,6 +23,7 @@ struct tutti_hub {
     pthread_cond_t changed;
     int doorbell; /* -1 unless the thread runs */
     bool closing;
+    bool is_unneeded;
     bool ended;
     struct tutti_error failure;
     double failure_time;
@@ -70,6 +72,7 @@ static void publish(struct tutti_hub *hub)
     size_t bytes = (size_t)hub->roll.ranks * hub->roll.body_bytes;
     if (hub->up != NULL) {
         tutti_close(&hub->up->socket);
+        hub->up = NULL;
     }
     for (size_t at = 0; at < bytes; at += TUTTI_FRAME_LIMIT) {
         size_t part = bytes - at < TUTTI_FRAME_LIMIT ? bytes - at : TUTTI_FRAME_LIMIT;
@@ -131,6 +134,20 @@ static void answer_enquiry(struct tutti_hub *hub, struct tutti_line *line)
     send_to(hub, line, TUTTI_FRAME_MISSING, hub->round, text, strlen(text));
 }
 
+/* A rank may have left because it had its table, which only the hub that makes the table knows. */
+static tutti_status take_departure(struct tutti_hub *hub, const struct tutti_reader *frame,
+                                   struct tutti_error *error)
+{
+    if (frame->header.sequence != hub->round) {
+        return TUTTI_OK;
+    }
+    if (hub->up == NULL) {
+        return tutti_frame_failure(frame, error);
+    }
+    send_to(hub, hub->up, TUTTI_FRAME_DEPARTURE, hub->round, frame->payload, frame->header.length);
+    return TUTTI_OK;
+}
+
 static tutti_status take_frame(struct tutti_hub *hub, struct tutti_line *line,
                                struct tutti_error *error)
 {
@@ -150,6 +167,8 @@ static tutti_status take_frame(struct tutti_hub *hub, struct tutti_line *line,
         send_down(hub, type, header->sequence, line->reader.payload, header->length);
     } else if (!line->leads_up && type == TUTTI_FRAME_ENQUIRY) {
         answer_enquiry(hub, line);
+    } else if (!line->leads_up && type == TUTTI_FRAME_DEPARTURE) {
+        return take_departure(hub, &line->reader, error);
     } else if (!line->leads_up && type == TUTTI_FRAME_CARD && header->sequence == hub->round) {
         return take_card(hub, line, error);
     } else {
@@ -173,7 +192,10 @@ static void hear(struct tutti_hub *hub, struct tutti_line *line)
             fail(hub, &error);
         }
     }
-    if (got != TUTTI_GOT_END) {
+    /* Keep-alives do not watch a connection on which a frame has not been acknowledged. */
+    if (got == TUTTI_GOT_NOTHING && line->leads_up && tutti_socket_is_silent(line->socket)) {
+        errno = ETIMEDOUT;
+    } else if (got != TUTTI_GOT_END) {
         return;
     }
     if (line->leads_up || line->card.ranks != 0) {
@@ -279,17 +301,31 @@ static struct tutti_line *add_line(struct tutti_hub *hub, int connection, bool l
         }
         return line;
     }
-    if (hub->failure.status != TUTTI_OK && hub->round == 0) {
+    if (hub->failure.status != TUTTI_OK && hub->round == 0 && !hub->is_unneeded) {
         tutti_frame_post_failure(connection, hub->tenant.identity, &hub->failure);
     }
     tutti_close(&connection);
     return NULL;
 }
 
+/* The control thread cannot close a door, so the hub's own thread does. */
+static void end_unneeded(struct tutti_hub *hub)
+{
+    struct tutti_error ignored;
+    pthread_mutex_lock(&hub->lock);
+    hub->is_unneeded = true;
+    hub->closing = hub->closing || start(hub, &ignored) == TUTTI_OK;
+    pthread_mutex_unlock(&hub->lock);
+}
+
 static void admit(struct tutti_tenant *tenant, int connection, const struct tutti_reader *hello)
 {
     struct tutti_hub *hub = (struct tutti_hub *)tenant;
-    (void)hello;
+    if (hello->header.length > 0 && strcmp((char *)hello->payload, TUTTI_HELLO_UNNEEDED) == 0) {
+        end_unneeded(hub);
+        tutti_close(&connection);
+        return;
+    }
     pthread_mutex_lock(&hub->lock);
     struct tutti_line *line = add_line(hub, connection, false);
     if (line != NULL) {

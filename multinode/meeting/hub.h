@@ -11,6 +11,9 @@
 
 struct tutti_hub;
 
+/* A caller that needs a hub has an empty hello. This one ends a root that nobody will need. */
+#define TUTTI_HELLO_UNNEEDED "unneeded"
+
 /* The hub holds the door until it ends. */
 TUTTI_MUST_CHECK tutti_status tutti_hub_open(struct tutti_hub **hub, struct tutti_door *door,
                                              struct tutti_identity identity,

@@ -7,9 +7,12 @@
 
 #include "base/descriptors.h"
 #include "base/log.h"
+#include "base/running_time.h"
 #include "base/settings.h"
+#include "multinode/dial.h"
 
 #define MAGIC 0x74747554 /* "Tutt" */
+#define DECLINE_SECONDS 0.5
 
 _Static_assert(sizeof(struct tutti_invitation) <= sizeof(tutti_id), "an id holds an invitation");
 
@@ -21,6 +24,11 @@ struct root {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct root *roots;
+static struct spent_id {
+    uint64_t name;
+    int neighbours; /* 0 in a place that is free */
+} spent_ids[1024];  /* the latest */
+static size_t spent_count;
 
 uint64_t tutti_machine_number(void)
 {
@@ -49,16 +57,23 @@ static void prepare_process(void)
     pthread_atfork(NULL, NULL, after_fork_in_child);
 }
 
-/* It also clears away the roots that have ended by themselves. The lock is held throughout, so that
- * the root is gone for every rank of this process that returns from here. */
-void tutti_invitation_withdraw(uint64_t name, const struct tutti_error *news)
+static void take_lock(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, prepare_process);
     pthread_mutex_lock(&lock);
+}
+
+/* It also clears away the roots that have ended by themselves. The lock is held throughout, so that
+ * the root is gone for every rank of this process that returns from here. */
+bool tutti_invitation_withdraw(uint64_t name, const struct tutti_error *news)
+{
+    bool found = false;
+    take_lock();
     for (struct root **place = &roots; *place != NULL;) {
         struct root *root = *place;
         if (root->name == name || tutti_hub_has_ended(root->hub)) {
+            found |= root->name == name;
             *place = root->next;
             tutti_hub_close(root->hub, root->name == name ? news : NULL);
             free(root);
@@ -67,6 +82,59 @@ void tutti_invitation_withdraw(uint64_t name, const struct tutti_error *news)
         }
     }
     pthread_mutex_unlock(&lock);
+    return found;
+}
+
+/* A maker that is stopped finds the hello when it runs again. */
+void tutti_invitation_decline(const struct tutti_invitation *invitation)
+{
+    double deadline = tutti_running_seconds() + DECLINE_SECONDS * invitation->addresses.count;
+    struct tutti_dial dial = {invitation->identity,
+                              .hello = TUTTI_HELLO_UNNEEDED,
+                              .hello_bytes = strlen(TUTTI_HELLO_UNNEEDED),
+                              .interrupt = -1,
+                              .keeps_going = tutti_dial_has_time,
+                              .context = &deadline};
+    struct tutti_error error;
+    tutti_dial_aim(&dial, &invitation->addresses);
+    if (tutti_dial(&dial, &error) != TUTTI_OK) {
+        tutti_log(TUTTI_LOG_INFO, "the maker of the id keeps its port: %s", error.text);
+    }
+    tutti_close(&dial.connection);
+}
+
+bool tutti_invitation_can_reopen(const struct tutti_invitation *invitation, uint64_t node,
+                                 const struct tutti_addresses *addresses)
+{
+    bool shares_address = false;
+    for (int index = 0; index < addresses->count; index++) {
+        shares_address |= tutti_addresses_have(&invitation->addresses, &addresses->hosts[index]);
+    }
+    return node == invitation->origin && shares_address;
+}
+
+void tutti_invitation_spend(const struct tutti_invitation *invitation, int neighbours)
+{
+    take_lock();
+    spent_ids[spent_count++ % TUTTI_COUNT(spent_ids)] =
+        (struct spent_id){invitation->identity.name, neighbours};
+    pthread_mutex_unlock(&lock);
+}
+
+tutti_status tutti_invitation_check_unspent(const struct tutti_invitation *invitation, int ranks,
+                                            struct tutti_error *error)
+{
+    bool is_spent = false;
+    take_lock();
+    for (const struct spent_id *id = spent_ids; id < spent_ids + TUTTI_COUNT(spent_ids); id++) {
+        is_spent |=
+            id->neighbours > 0 && id->name == invitation->identity.name && ranks > id->neighbours;
+    }
+    pthread_mutex_unlock(&lock);
+    return is_spent ? TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
+                                 "the id has already been used across nodes, and cannot be used "
+                                 "again, since no rank is on its maker's node: make a new id")
+                    : TUTTI_OK;
 }
 
 static tutti_status open_root(struct tutti_invitation *invitation, struct tutti_error *error)

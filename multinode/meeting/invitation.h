@@ -19,8 +19,24 @@ TUTTI_MUST_CHECK tutti_status tutti_invitation_open(const tutti_id *id,
                                                     struct tutti_invitation *invitation,
                                                     struct tutti_error *error);
 
-/* Closes the root of that name, if it is in this process. `news` is as for tutti_hub_close. */
-void tutti_invitation_withdraw(uint64_t name, const struct tutti_error *news);
+/* Closes the root of that name, and returns whether it was in this process. `news` is as for
+ * tutti_hub_close. */
+bool tutti_invitation_withdraw(uint64_t name, const struct tutti_error *news);
+
+/* Tells the maker of the id to close its root. It waits at most half a second for each address. */
+void tutti_invitation_decline(const struct tutti_invitation *invitation);
+
+/* Whether a rank with that node number and those addresses could listen in the maker's place. */
+bool tutti_invitation_can_reopen(const struct tutti_invitation *invitation, uint64_t node,
+                                 const struct tutti_addresses *addresses);
+
+/* Remembers an id that has served several nodes, none of which can reopen its root. `neighbours` is
+ * the number of ranks on this node. */
+void tutti_invitation_spend(const struct tutti_invitation *invitation, int neighbours);
+
+/* Fails if the id has been spent, unless the ranks are few enough to be all on this node. */
+TUTTI_MUST_CHECK tutti_status tutti_invitation_check_unspent(
+    const struct tutti_invitation *invitation, int ranks, struct tutti_error *error);
 
 /* The same for all containers on one running kernel. */
 uint64_t tutti_machine_number(void);

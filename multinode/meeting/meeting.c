@@ -8,18 +8,19 @@
 
 #include "base/descriptors.h"
 #include "base/log.h"
+#include "base/running_time.h"
 
 #define COMPLAINT_SECONDS 60.0
 #define ANSWER_SECONDS 1.0 /* for an enquiry */
 
 static double waited(const struct tutti_meeting *meeting)
 {
-    return tutti_seconds() - meeting->start;
+    return tutti_running_seconds() - meeting->start;
 }
 
 static void start_clock(struct tutti_meeting *meeting)
 {
-    meeting->start = tutti_seconds();
+    meeting->start = tutti_running_seconds();
     meeting->next_report =
         meeting->timeout < COMPLAINT_SECONDS ? meeting->timeout : COMPLAINT_SECONDS;
 }
@@ -119,6 +120,7 @@ tutti_status tutti_meeting_open(struct tutti_meeting *meeting, struct tutti_erro
 {
     bool neighbourly;
     meeting->socket = -1;
+    TUTTI_TRY(tutti_invitation_check_unspent(&meeting->invitation, meeting->ranks, error));
     if (meeting->rank == 0 && meeting->invitation.rank_zero_hosts &&
         host_root(meeting, error) != TUTTI_OK) {
         snprintf(meeting->absence, sizeof meeting->absence, "; rank 0 cannot host: %.300s",
@@ -136,12 +138,55 @@ tutti_status tutti_meeting_open(struct tutti_meeting *meeting, struct tutti_erro
     return TUTTI_OK;
 }
 
+static bool is_from_another_node(const struct tutti_invitation *invitation)
+{
+    return invitation->origin != 0 && invitation->origin != tutti_node_number();
+}
+
+/* An id's root closes once it has served. For another init, the hub of the node that the id comes
+ * from opens it again at the same port. That can fail while the old one is still closing. */
+static void reopen_root(struct tutti_meeting *meeting)
+{
+    const struct tutti_invitation *invitation = &meeting->invitation;
+    struct tutti_error error;
+    if (!invitation->rank_zero_hosts && !is_from_another_node(invitation) &&
+        meeting->root == NULL && host_root(meeting, &error) == TUTTI_OK) {
+        tutti_log(TUTTI_LOG_INFO, "the id's port was closed, so rank %d has opened it again",
+                  meeting->rank);
+    }
+}
+
+/* A root that was late and then fails gets as long to come back as one that fails at once. */
+static void note_lateness(struct tutti_meeting *meeting, const struct tutti_dial *dial)
+{
+    double report = waited(meeting) + COMPLAINT_SECONDS;
+    if (meeting->root_is_late && dial->has_failed && report < meeting->next_report) {
+        meeting->next_report = report;
+    }
+    meeting->root_is_late = dial->is_late || (meeting->root_is_late && !dial->has_failed);
+}
+
+static void note_absence(struct tutti_meeting *meeting, const struct tutti_dial *dial)
+{
+    bool has_maker = !meeting->invitation.rank_zero_hosts;
+    snprintf(meeting->absence, sizeof meeting->absence, "; %srank %d cannot reach %s at %s",
+             has_maker && dial->count > 0 && dial->is_unwanted
+                 ? "the id has already been used, or its maker is gone: "
+                 : "",
+             meeting->rank, has_maker ? "the maker of the id" : "rank 0",
+             dial->count > 0 ? dial->tried : "any address: see NCCL_SOCKET_IFNAME");
+}
+
 static tutti_status seek_root(struct tutti_meeting *meeting, struct tutti_error *error)
 {
     const struct tutti_invitation *invitation = &meeting->invitation;
     struct tutti_dial dial = dial_for(meeting);
     tutti_dial_aim(&dial, &invitation->addresses);
     TUTTI_TRY(tutti_dial(&dial, error));
+    note_lateness(meeting, &dial);
+    if (dial.is_unwanted) {
+        reopen_root(meeting);
+    }
     if (dial.connection >= 0) {
         tutti_hub_link(meeting->hub, dial.connection);
         meeting->seeks_root = false;
@@ -151,20 +196,18 @@ static tutti_status seek_root(struct tutti_meeting *meeting, struct tutti_error 
                           (int)meeting->convener.rank, meeting->convener.process,
                           meeting->convener.host, dial.tried);
     } else if (meeting->rank != 0 || meeting->root != NULL || !invitation->rank_zero_hosts) {
-        snprintf(meeting->absence, sizeof meeting->absence, "; rank %d cannot reach %s at %s",
-                 meeting->rank, invitation->rank_zero_hosts ? "rank 0" : "the maker of the id",
-                 dial.count > 0 ? dial.tried : "any address: see NCCL_SOCKET_IFNAME");
+        note_absence(meeting, &dial);
     }
     return TUTTI_OK;
 }
 
 /* Says who is missing: once as a warning, and then as the error. The root of an id from another
- * node was there before the id, so if it has not answered by now it never will. */
+ * node was there before the id, so if its machine has not taken a call by now it never will. */
 static tutti_status report(struct tutti_meeting *meeting, const char *missing,
                            struct tutti_error *error)
 {
-    uint64_t origin = meeting->invitation.origin;
-    bool hopeless = meeting->seeks_root && origin != 0 && origin != tutti_node_number();
+    bool hopeless =
+        meeting->seeks_root && !meeting->root_is_late && is_from_another_node(&meeting->invitation);
     if (meeting->next_report >= meeting->timeout || hopeless) {
         return TUTTI_FAIL(error, TUTTI_ERROR_TIMEOUT,
                           "rank %s did not come to %s within %.0f s%s%s", missing, meeting->purpose,
@@ -183,6 +226,7 @@ struct table {
     size_t left;
     double asked;       /* the `next_report` for which an enquiry has been sent */
     double whole_until; /* when all ranks were last seen to be there */
+    bool has_told;      /* the hub of a departure */
 };
 
 static tutti_status take_frame(struct tutti_meeting *meeting, struct table *table,
@@ -228,18 +272,28 @@ static tutti_status look_out(const struct tutti_meeting *meeting, struct tutti_e
                                                          : TUTTI_OK;
 }
 
+/* A rank that has left may have had its table while ours is held up in a stopped process, so the
+ * hubs decide whether it is a failure. They get a moment to bring a better cause first. */
+static void watch_for_departures(struct tutti_meeting *meeting, struct table *table)
+{
+    struct tutti_error departure;
+    if (tutti_mesh_check_peers(meeting->mesh, &departure) == TUTTI_OK &&
+        look_out(meeting, &departure) == TUTTI_OK) {
+        table->whole_until = tutti_running_seconds();
+    } else if (!table->has_told &&
+               tutti_running_seconds() > table->whole_until + ANSWER_SECONDS / 2) {
+        table->has_told = true;
+        tutti_frame_post(meeting->socket, meeting->invitation.identity, TUTTI_FRAME_DEPARTURE,
+                         meeting->round, &departure, tutti_error_bytes(&departure));
+    }
+}
+
 static tutti_status bide(struct tutti_meeting *meeting, struct table *table,
                          struct tutti_error *error)
 {
     double overdue = waited(meeting) - meeting->next_report;
     TUTTI_TRY(check_abort(meeting, error));
-    /* A rank that has left may have got its table, but then ours is not far behind. */
-    if (tutti_mesh_check_peers(meeting->mesh, error) == TUTTI_OK &&
-        look_out(meeting, error) == TUTTI_OK) {
-        table->whole_until = tutti_seconds();
-    } else if (tutti_seconds() > table->whole_until + ANSWER_SECONDS / 2) {
-        return error->status;
-    }
+    watch_for_departures(meeting, table);
     if (overdue < 0 && meeting->seeks_root) {
         TUTTI_TRY(seek_root(meeting, error));
     } else if (overdue >= 0 && table->asked != meeting->next_report) {
@@ -260,7 +314,8 @@ tutti_status tutti_meeting_share(struct tutti_meeting *meeting, const void *mine
         struct tutti_card card;
         char body[TUTTI_CARD_LIMIT];
     } payload = {{(uint32_t)meeting->rank, (uint32_t)meeting->ranks, getpid(), ""}, ""};
-    struct table table = {all, bytes * (size_t)meeting->ranks, 0, tutti_seconds()};
+    struct table table = {all, bytes * (size_t)meeting->ranks,
+                          .whole_until = tutti_running_seconds()};
     gethostname(payload.card.host, sizeof payload.card.host - 1);
     memcpy(payload.body, mine, bytes);
     tutti_frame_post(meeting->socket, meeting->invitation.identity, TUTTI_FRAME_CARD,
@@ -284,16 +339,20 @@ tutti_status tutti_meeting_check(void *meeting, struct tutti_error *error)
     return own->socket >= 0 ? hear(own, &nothing, &got, error) : look_out(own, error);
 }
 
-static void close_root(struct tutti_meeting *meeting, const struct tutti_error *news)
+/* Returns whether the root was in this process. */
+static bool close_root(struct tutti_meeting *meeting, const struct tutti_error *news)
 {
+    bool was_here = meeting->root != NULL;
     tutti_hub_close(meeting->root, news);
     meeting->root = NULL;
-    tutti_invitation_withdraw(meeting->invitation.identity.name, news);
+    return tutti_invitation_withdraw(meeting->invitation.identity.name, news) || was_here;
 }
 
 void tutti_meeting_drop_root(struct tutti_meeting *meeting)
 {
-    close_root(meeting, NULL);
+    if (!close_root(meeting, NULL) && meeting->rank == 0 && !meeting->invitation.rank_zero_hosts) {
+        tutti_invitation_decline(&meeting->invitation);
+    }
 }
 
 void tutti_meeting_close(struct tutti_meeting *meeting, const struct tutti_error *failure)
@@ -312,4 +371,7 @@ void tutti_meeting_close(struct tutti_meeting *meeting, const struct tutti_error
     tutti_reader_release(&meeting->reader);
     tutti_hub_close(meeting->hub, news);
     close_root(meeting, news);
+    if (meeting->release_lookout != NULL) {
+        meeting->release_lookout(meeting->lookout.context);
+    }
 }

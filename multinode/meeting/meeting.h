@@ -16,7 +16,8 @@ struct tutti_meeting {
     int ranks;
     double timeout;               /* for each round */
     struct tutti_lookout lookout; /* for ranks that die before they come; it may be empty */
-    struct tutti_card convener;   /* the rank whose door the invitation names, if that is known */
+    void (*release_lookout)(void *context); /* at the close; it may be NULL */
+    struct tutti_card convener; /* the rank whose door the invitation names, if that is known */
 
     uint64_t node; /* once it is open: the same for just the ranks that can pass descriptors */
 
@@ -26,10 +27,11 @@ struct tutti_meeting {
     struct tutti_hub *hub;  /* the node's, if this rank hosts it */
     struct tutti_hub *root;
     bool seeks_root;
+    bool root_is_late; /* its machine has taken a call, which its process has not answered */
     uint32_t round;
-    double start;
+    double start; /* on the clock of tutti_running_seconds */
     double next_report;
-    char absence[360]; /* why the root has not been reached */
+    char absence[400]; /* why the root has not been reached */
 };
 
 /* Close it whether or not this succeeds. */
@@ -44,8 +46,8 @@ TUTTI_MUST_CHECK tutti_status tutti_meeting_share(struct tutti_meeting *meeting,
 /* Between two rounds: fails if a rank has. `meeting` is a struct tutti_meeting, open or not. */
 TUTTI_MUST_CHECK tutti_status tutti_meeting_check(void *meeting, struct tutti_error *error);
 
-/* Closes the root if it is in this process. Ranks on one node do that after the first round, so
- * that it is gone before any of them can use the id again. */
+/* Closes the root, in whichever process it is. Ranks on one node do that after the first round, so
+ * that it is gone before any of them can use the id again. The meeting need not be open. */
 void tutti_meeting_drop_root(struct tutti_meeting *meeting);
 
 /* Unless `failure` is NULL, the ranks that are still in a round get it. */

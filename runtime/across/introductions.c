@@ -168,10 +168,26 @@ static void mention_separation(const tutti_comm *comm, const struct introduction
     }
 }
 
+/* A second init with the id needs a rank that can open the root again. */
+static void note_use_of_id(const tutti_comm *comm, const struct introduction *all)
+{
+    int neighbours = 0;
+    bool can_reopen = comm->invitation.rank_zero_hosts;
+    for (int rank = 0; rank < comm->ranks; rank++) {
+        neighbours += all[rank].node == all[comm->rank].node;
+        can_reopen |= tutti_invitation_can_reopen(&comm->invitation, all[rank].node,
+                                                  &all[rank].contact.addresses);
+    }
+    if (!can_reopen) {
+        tutti_invitation_spend(&comm->invitation, neighbours);
+    }
+}
+
 static tutti_status agree(tutti_comm *comm, const struct introduction *all,
                           struct tutti_meeting *meeting, struct tutti_error *error)
 {
     struct tutti_network *network = &comm->network;
+    note_use_of_id(comm, all);
     network->contacts = calloc((size_t)comm->ranks, sizeof *network->contacts);
     if (network->contacts == NULL) {
         return TUTTI_FAIL_MEMORY(error);

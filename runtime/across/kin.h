@@ -9,6 +9,7 @@ struct tutti_kin {
     struct tutti_ranks members;
     int first; /* whose door they meet at */
 
+    int unanswered; /* the connection of an enquiry, or -1 */
     double next_enquiry;
     double last_contact;
     struct tutti_error loss;

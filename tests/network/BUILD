@@ -4,3 +4,21 @@ backend_test(
     name = "delivery_test",
     quick_machines = 0,
 )
+
+backend_test(
+    name = "ids_test",
+    quick_machines = 0,
+)
+
+backend_test(
+    name = "ports_test",
+    quick_machines = 0,
+)
+
+# It takes the place of connect(2) and send(2), as a sanitizer does too.
+backend_test(
+    name = "stops_test",
+    quick_machines = 0,
+    tags = ["no-sanitizer"],
+    deps = ["//multinode"],
+)
