@@ -75,6 +75,7 @@ static void *make_ring(void *ring)
         result = io_uring_queue_init(RING_ENTRIES, ring, 0);
     }
     if (result >= 0) {
+        io_uring_ring_dontfork(ring); /* a forked child would share its queues */
         result = try_ring(ring);
         if (result < 0) {
             io_uring_queue_exit(ring);

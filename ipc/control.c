@@ -9,6 +9,7 @@
 #include "base/descriptors.h"
 #include "base/log.h"
 #include "base/system.h"
+#include "base/warnings.h"
 
 #define PATROL_SECONDS 0.05
 #define IDLE_SECONDS 3600.0
@@ -68,7 +69,8 @@ static void serve(struct tutti_watch *watch)
     watch->armed = false;
     if (broken) {
         errno = (int)-watch->wait.result;
-        tutti_log(TUTTI_LOG_WARN, "dropping a connection that cannot be watched: %m");
+        tutti_log(tutti_warn_once("cannot be watched", ""),
+                  "dropping a connection that cannot be watched: %m");
         shutdown(watch->descriptor, SHUT_RDWR);
     }
     if (!watch->on_readable(watch) || broken) {

@@ -123,9 +123,11 @@ static tutti_status await_ranks(struct tutti_mesh *mesh, struct vigil *vigil, ui
                           topic_names[vigil->topic], mesh->timeout);
     }
     if (waited >= COMPLAINT_SECONDS && !vigil->complained) {
+        bool is_first_present = (~missing & ((1U << mesh->rank) - 1)) == 0;
         vigil->complained = true;
-        tutti_log(TUTTI_LOG_WARN, "rank %d has waited %.0f s in %s for rank %s",
-                  mesh->names[mesh->rank], waited, topic_names[vigil->topic], names);
+        tutti_log(is_first_present ? TUTTI_LOG_WARN : TUTTI_LOG_INFO,
+                  "rank %d has waited %.0f s in %s for rank %s", mesh->names[mesh->rank], waited,
+                  topic_names[vigil->topic], names);
     }
     tutti_control_wait(tutti_seconds() + nap);
     return TUTTI_OK;
@@ -306,18 +308,23 @@ tutti_status tutti_mesh_exchange(struct tutti_mesh *mesh, enum tutti_topic topic
 tutti_status tutti_mesh_vote(struct tutti_mesh *mesh, enum tutti_topic topic,
                              struct tutti_error *ballot, struct tutti_error *error)
 {
-    struct tutti_error all[TUTTI_NODE_RANKS] = {0};
+    struct tutti_error *all = calloc((size_t)mesh->ranks, sizeof *all);
     struct tutti_error mine = {.status = ballot->status};
+    if (all == NULL) {
+        return TUTTI_FAIL_MEMORY(error);
+    }
     if (ballot->status != TUTTI_OK) {
         tutti_error_set(&mine, ballot->status, "rank %d: %s", mesh->names[mesh->rank],
                         ballot->text);
     }
-    TUTTI_TRY(tutti_mesh_exchange(mesh, topic, &mine, all, sizeof mine, -1, NULL, error));
-    for (int rank = mesh->ranks - 1; rank >= 0; rank--) {
+    tutti_status status =
+        tutti_mesh_exchange(mesh, topic, &mine, all, sizeof mine, -1, NULL, error);
+    for (int rank = mesh->ranks - 1; rank >= 0 && status == TUTTI_OK; rank--) {
         if (all[rank].status != TUTTI_OK) {
             *ballot = all[rank];
             ballot->text[sizeof ballot->text - 1] = '\0';
         }
     }
-    return TUTTI_OK;
+    free(all);
+    return status;
 }

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/descriptors.h"
-#include "base/log.h"
+#include "base/warnings.h"
 #include "ipc/control.h"
 #include "multinode/callers.h"
 
@@ -28,7 +28,6 @@ struct tutti_door {
     struct tutti_addresses addresses; /* none if it is local */
     atomic_int holders;
     struct tutti_tenant *tenants;
-    bool has_warned;
 };
 
 /* The caller's own descriptor is closed when its hello has been dealt with. */
@@ -73,10 +72,9 @@ static void pause_listener(struct listener *listener)
 {
     struct tutti_error trouble;
     tutti_error_set_errno(&trouble, "connections have to wait, since none can be accepted");
-    if (!listener->door->has_warned) {
+    if (tutti_warn_once("connections wait", trouble.text) == TUTTI_LOG_WARN) {
         tutti_log(TUTTI_LOG_WARN, "%s", trouble.text);
     }
-    listener->door->has_warned = true;
     listener->watch.is_paused = true;
     listener->watch.due = tutti_seconds() + PAUSE_SECONDS;
 }

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/phrases.h"
 #include "base/system.h"
+#include "base/warnings.h"
 #include "kernels/route.h"
 #include "runtime/arguments.h"
 #include "runtime/comm.h"
@@ -104,9 +105,9 @@ static tutti_status agree_on_path(tutti_comm *comm, const struct profile *profil
     return TUTTI_OK;
 }
 
-static tutti_status agree(tutti_comm *comm, struct accord *accord, struct tutti_error *error)
+static tutti_status exchange_profiles(tutti_comm *comm, struct profile *profiles,
+                                      struct accord *accord, struct tutti_error *error)
 {
-    struct profile profiles[TUTTI_NODE_RANKS];
     struct profile mine = profile_of(comm);
     int ranks = tutti_mesh_ranks(comm->mesh);
     TUTTI_TRY(tutti_mesh_exchange(comm->mesh, TUTTI_TOPIC_INIT, &mine, profiles, sizeof mine, -1,
@@ -127,6 +128,15 @@ static tutti_status agree(tutti_comm *comm, struct accord *accord, struct tutti_
         accord->gpus_differ &= sharers == 1;
     }
     return mine.on_gpu ? agree_on_path(comm, profiles, &accord->worst_path, error) : TUTTI_OK;
+}
+
+static tutti_status agree(tutti_comm *comm, struct accord *accord, struct tutti_error *error)
+{
+    struct profile *profiles = calloc(TUTTI_NODE_RANKS, sizeof *profiles);
+    tutti_status status = profiles != NULL ? exchange_profiles(comm, profiles, accord, error)
+                                           : TUTTI_FAIL_MEMORY(error);
+    free(profiles);
+    return status;
 }
 
 /* A machine has few multicast objects, and between two GPUs one saves nothing. A relay has no
@@ -167,7 +177,8 @@ static tutti_status start_multicast(tutti_comm *comm, struct tutti_error *error)
         heaps->world.multicast = NULL;
         tutti_multicast_release(&heaps->multicast);
         if (comm->rank == 0) {
-            tutti_log(TUTTI_LOG_WARN, TUTTI_NO_MULTICAST ": %s", objection.text);
+            tutti_log(tutti_warn_once(TUTTI_NO_MULTICAST, objection.text),
+                      TUTTI_NO_MULTICAST ": %s", objection.text);
         }
     }
     return TUTTI_OK;
@@ -194,6 +205,15 @@ static void describe(const tutti_comm *comm, struct accord accord)
         comm->identity.name, comm->rank, comm->ranks, place, comm->heaps.world.heap_bytes >> 20,
         on_host ? "host" : "GPU", planner->max_blocks, protocols,
         comm->heaps.world.multicast != NULL ? "on" : "off");
+}
+
+static tutti_status await_all_nodes(struct tutti_meeting *meeting, struct tutti_error *error)
+{
+    char *all = malloc((size_t)meeting->ranks);
+    tutti_status status =
+        all != NULL ? tutti_meeting_share(meeting, "", all, 1, error) : TUTTI_FAIL_MEMORY(error);
+    free(all);
+    return status;
 }
 
 static tutti_status start_on_device(tutti_comm *comm, struct tutti_meeting *meeting,
@@ -228,9 +248,8 @@ static tutti_status start_on_device(tutti_comm *comm, struct tutti_meeting *meet
     describe(comm, accord);
     /* Nothing can fail after the last exchange, so init ends alike on all ranks. */
     if (tutti_comm_spans_nodes(comm)) {
-        char all[TUTTI_MAX_RANKS];
         TUTTI_TRY(tutti_network_start(comm, error));
-        return tutti_meeting_share(meeting, "", all, 1, error);
+        return await_all_nodes(meeting, error);
     }
     return tutti_mesh_vote(comm->mesh, TUTTI_TOPIC_INIT, &ballot, error);
 }

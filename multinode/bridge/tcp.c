@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/ioctl.h>
 
-#include "base/log.h"
+#include "base/warnings.h"
 #include "multinode/bridge/wires.h"
 #include "multinode/silence.h"
 
@@ -30,7 +30,8 @@ static tutti_status start(struct tutti_wires *wires, struct tutti_error *error)
     if (tutti_loop_register(wires->loop, post->depot, post->depot_bytes, error) == TUTTI_OK) {
         wires->state = post->depot;
     } else {
-        tutti_log(TUTTI_LOG_WARN, "rank %d sends with a copy: %s", post->rank, error->text);
+        tutti_log(tutti_warn_once("sends with a copy", error->text),
+                  "rank %d sends with a copy: %s", post->rank, error->text);
     }
     return TUTTI_OK;
 }

@@ -9,9 +9,11 @@
 #include "base/descriptors.h"
 #include "base/log.h"
 #include "base/running_time.h"
+#include "base/warnings.h"
 
 #define COMPLAINT_SECONDS 60.0
 #define ANSWER_SECONDS 1.0 /* for an enquiry */
+#define UNKNOWN_RANKS "(unknown, since a hub is silent)"
 
 static double waited(const struct tutti_meeting *meeting)
 {
@@ -128,7 +130,7 @@ tutti_status tutti_meeting_open(struct tutti_meeting *meeting, struct tutti_erro
     }
     TUTTI_TRY(join_hub(meeting, tutti_node_number(), &neighbourly, error));
     if (!neighbourly) {
-        tutti_log(TUTTI_LOG_WARN,
+        tutti_log(tutti_warn_once("cannot receive descriptors", ""),
                   "rank %d cannot receive descriptors, so it counts as a node of its own",
                   meeting->rank);
         tutti_close(&meeting->socket);
@@ -215,8 +217,11 @@ static tutti_status report(struct tutti_meeting *meeting, const char *missing,
                           meeting->next_report >= meeting->timeout ? " (TUTTI_INIT_TIMEOUT)" : "",
                           meeting->absence);
     }
-    tutti_log(TUTTI_LOG_WARN, "rank %d has waited %.0f s in %s for rank %s%s", meeting->rank,
-              waited(meeting), meeting->purpose, missing, meeting->absence);
+    /* One rank speaks for its node, unless that may be the one that is late. */
+    bool speaks = meeting->hub != NULL || meeting->round > 0 || strcmp(missing, UNKNOWN_RANKS) == 0;
+    tutti_log(speaks ? TUTTI_LOG_WARN : TUTTI_LOG_INFO,
+              "rank %d has waited %.0f s in %s for rank %s%s", meeting->rank, waited(meeting),
+              meeting->purpose, missing, meeting->absence);
     meeting->next_report = meeting->timeout;
     return TUTTI_OK;
 }
@@ -301,7 +306,7 @@ static tutti_status bide(struct tutti_meeting *meeting, struct table *table,
         tutti_frame_post(meeting->socket, meeting->invitation.identity, TUTTI_FRAME_ENQUIRY,
                          meeting->round, "", 0);
     } else if (overdue > ANSWER_SECONDS) {
-        TUTTI_TRY(report(meeting, "(unknown, since a hub is silent)", error));
+        TUTTI_TRY(report(meeting, UNKNOWN_RANKS, error));
     }
     nap(meeting, meeting->seeks_root);
     return TUTTI_OK;

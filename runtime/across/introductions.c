@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/phrases.h"
+#include "base/warnings.h"
 #include "multinode/bridge/trial.h"
 #include "multinode/meeting/roll.h"
 #include "runtime/arguments.h"
@@ -54,7 +55,7 @@ static int32_t offer_rdma(tutti_comm *comm)
     bool expected =
         !comm->settings.of[TUTTI_SET_RDMA_DISABLE] &&
         (network->nic.context != NULL || tutti_setting_text(TUTTI_SET_RDMA_DEVICES) != NULL);
-    tutti_log(expected ? TUTTI_LOG_WARN : TUTTI_LOG_INFO,
+    tutti_log(expected ? tutti_warn_once(TUTTI_NO_RDMA, why.text) : TUTTI_LOG_INFO,
               TUTTI_NO_RDMA ", since rank %d has no RDMA: %s", comm->rank, why.text);
     tutti_network_drop_rdma(network);
     return IBV_LINK_LAYER_UNSPECIFIED;
@@ -143,8 +144,8 @@ static tutti_status agree_on_rdma(tutti_comm *comm, const struct introduction *a
     if (objection.status != TUTTI_OK) {
         bool speaks =
             network->atlas.seats[comm->rank].index == 0 || objection.status != TUTTI_ERROR_REMOTE;
-        tutti_log(speaks ? TUTTI_LOG_WARN : TUTTI_LOG_INFO, TUTTI_NO_RDMA " in place of RDMA: %s",
-                  objection.text);
+        tutti_log(speaks ? tutti_warn_once(TUTTI_NO_RDMA, objection.text) : TUTTI_LOG_INFO,
+                  TUTTI_NO_RDMA " in place of RDMA: %s", objection.text);
         tutti_network_drop_rdma(network);
     }
     return TUTTI_OK;
@@ -159,7 +160,7 @@ static void mention_separation(const tutti_comm *comm, const struct introduction
         int first = *tutti_node_members(atlas, node);
         if (all[first].node == all[comm->rank].node &&
             tutti_node_size(atlas, node) < TUTTI_BRIDGED_NODE_RANKS) {
-            tutti_log(TUTTI_LOG_WARN,
+            tutti_log(tutti_warn_once("talk over the network", ""),
                       "ranks %d and %d are on one machine, but talk over the network, since they "
                       "cannot pass descriptors: are they in different network namespaces?",
                       first, comm->rank);

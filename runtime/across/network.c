@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/phrases.h"
+#include "base/warnings.h"
 #include "runtime/comm.h"
 #include "runtime/failure.h"
 #include "runtime/placement.h"
@@ -34,7 +35,8 @@ tutti_status tutti_network_start(tutti_comm *comm, struct tutti_error *error)
     cpu_set_t near;
     if (settings[TUTTI_SET_GPUDIRECT] &&
         tutti_depot_move_to_gpu(&network->depot, comm->device, &network->nic, error) != TUTTI_OK) {
-        tutti_log(TUTTI_LOG_WARN, "rank %d " TUTTI_NO_GPUDIRECT ": %s", comm->rank, error->text);
+        tutti_log(tutti_warn_once(TUTTI_NO_GPUDIRECT, error->text),
+                  "rank %d " TUTTI_NO_GPUDIRECT ": %s", comm->rank, error->text);
     }
     if (!network->has_spare_cores && !tutti_device_is_gpu(comm->device)) {
         world->spin_polls = 0; /* the couriers need the core */

@@ -22,3 +22,10 @@ backend_test(
     tags = ["no-sanitizer"],
     deps = ["//multinode"],
 )
+
+# A sanitizer needs more stack.
+backend_test(
+    name = "process_test",
+    machines = [],
+    tags = ["no-sanitizer"],
+)
