@@ -49,6 +49,9 @@ const char *tutti_last_error(void);
  */
 tutti_status tutti_reject(tutti_status status, const char *cause);
 
+/* For such a layer: writes a warning to the library's log. */
+void tutti_warn(const char *text);
+
 /* ---- Communicators ---- */
 
 typedef struct tutti_comm tutti_comm;
@@ -66,10 +69,13 @@ typedef struct tutti_config {
     int device;      /* a CUDA ordinal; -1 takes the current context's device, or else device 0 */
     int max_blocks;  /* the most thread blocks that a call may use; 0 takes the default */
     int nonblocking; /* create, split and shrink return TUTTI_IN_PROGRESS: poll tutti_comm_status */
-    int reserved;
+    uint8_t deterministic; /* an NVSwitch does not sum, if any rank says so */
+    uint8_t tcp_only;      /* nodes talk by TCP even where they have RDMA */
+    uint8_t traffic_class; /* on RoCE; on InfiniBand its low 4 bits are the service level */
+    uint8_t reserved;
 } tutti_config;
 
-#define TUTTI_CONFIG_INIT {sizeof(tutti_config), -1, 0, 0, 0}
+#define TUTTI_CONFIG_INIT {sizeof(tutti_config), -1, 0, 0, 0, 0, 0, 0}
 
 typedef enum tutti_protocol {
     TUTTI_PACKET,
@@ -234,6 +240,10 @@ tutti_status tutti_group_estimate(double *microseconds);
  * communicator's limit, and must be the same on all ranks. Unless it is NULL, the CUDA event is
  * recorded just before the launch. */
 tutti_status tutti_group_set_options(int max_blocks, void *launch_event);
+
+/* Keeps an NVSwitch from summing in the next collective in this thread's group. All ranks must ask
+ * for it alike. */
+tutti_status tutti_group_set_deterministic(void);
 
 /* ---- Memory ---- */
 

@@ -19,6 +19,7 @@ global:
     tutti_group_begin;
     tutti_group_end;
     tutti_group_estimate;
+    tutti_group_set_deterministic;
     tutti_group_set_options;
     tutti_id_create;
     tutti_id_discard;
@@ -44,6 +45,7 @@ global:
     tutti_status_name;
     tutti_version;
     tutti_wait_signal;
+    tutti_warn;
     tutti_window_deregister;
     tutti_window_memory;
     tutti_window_register;

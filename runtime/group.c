@@ -19,6 +19,7 @@ struct group {
     struct tutti_task *tasks;
     int next_max_blocks;
     void *next_launch_event;
+    bool next_is_deterministic;
     struct tutti_error refusal;
 };
 
@@ -61,6 +62,8 @@ tutti_status tutti_group_add_request(struct tutti_request *request, struct tutti
     request->launch_event = group.next_launch_event;
     group.next_max_blocks = 0;
     group.next_launch_event = NULL;
+    request->deterministic = group.next_is_deterministic;
+    group.next_is_deterministic = false;
     request->comm->users++;
     group.requests[group.count++] = *request;
     return TUTTI_OK;
@@ -103,6 +106,15 @@ tutti_status tutti_reject(tutti_status status, const char *cause)
 tutti_status tutti_group_begin(void)
 {
     group.depth++;
+    return TUTTI_OK;
+}
+
+tutti_status tutti_group_set_deterministic(void)
+{
+    if (group.depth == 0) {
+        return tutti_refuse(TUTTI_ERROR_USAGE, "options need an open group");
+    }
+    group.next_is_deterministic = true;
     return TUTTI_OK;
 }
 
@@ -193,6 +205,7 @@ static void clear(void)
     group.tasks = NULL;
     group.next_max_blocks = 0;
     group.next_launch_event = NULL;
+    group.next_is_deterministic = false;
     group.refusal.status = TUTTI_OK;
 }
 

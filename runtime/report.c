@@ -32,6 +32,11 @@ tutti_status tutti_refuse(tutti_status status, const char *format, ...)
     return tutti_report(status, &error);
 }
 
+void tutti_warn(const char *text)
+{
+    tutti_log(TUTTI_LOG_WARN, "%s", text != NULL ? text : "");
+}
+
 const char *tutti_last_error(void)
 {
     return last;

@@ -69,6 +69,7 @@ struct tutti_request {
     uint64_t scalar;
     bool scalar_is_address;
     int max_blocks; /* or 0 */
+    bool deterministic;
     void *launch_event;
     const tutti_window *window; /* this and the rest are for one-sided calls */
     uint64_t offset;

@@ -16,7 +16,8 @@ struct fields {
     uint64_t is_packet : 1;
     uint64_t two_hops : 1;
     uint64_t blocks : 9;
-    uint64_t root : 32;
+    uint64_t root : 31;
+    uint64_t multicast : 1;
     uint64_t tag : 8;
 };
 
@@ -33,6 +34,7 @@ struct tutti_pair tutti_signature_of(const struct tutti_request *request,
         .two_hops = tutti_route_has_two_hops(&work->route),
         .blocks = work->blocks,
         .root = (uint32_t)request->root,
+        .multicast = work->staged_multicast,
     };
     struct tutti_pair signature = {0, reduces ? request->count : tutti_request_bytes(request)};
     memcpy(&signature.low, &fields, sizeof fields);
@@ -62,7 +64,8 @@ void tutti_signature_describe(struct tutti_pair signature, bool plan, char *text
         snprintf(root, sizeof root, ", peer %u", (unsigned)fields.root);
     }
     if (plan) {
-        snprintf(how, sizeof how, " on %u blocks", (unsigned)fields.blocks);
+        snprintf(how, sizeof how, " on %u blocks%s", (unsigned)fields.blocks,
+                 fields.multicast ? " by multicast" : "");
     }
     snprintf(text, capacity, "%s(%s%s)%s", shape->name, size, root, how);
 }
