@@ -1,15 +1,14 @@
 #include "base/environment.h"
 
 #include <ctype.h>
-#include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/log.h"
 #include "base/settings.h"
 
 enum {
-    NAME_LIMIT = 64
+    NAME_LIMIT = 64,
+    LIST_BYTES = 900
 };
 
 static size_t smallest(size_t a, size_t b, size_t c)
@@ -55,27 +54,36 @@ bool tutti_environment_knows(const char *name)
             return true;
         }
     }
+    if (strcmp(name, "NCCL_CONF_FILE") == 0) {
+        return true;
+    }
     /* These are for the build. */
     return strcmp(name, "TUTTI_CACHE") == 0 || strcmp(name, "TUTTI_PREFIX_PATH") == 0 ||
            strcmp(name, "TUTTI_CUDA_ARCHITECTURES") == 0;
 }
 
+static void review_name(struct tutti_variable variable, void *ignored)
+{
+    if (tutti_environment_knows(variable.name)) {
+        return;
+    }
+    if (strncmp(variable.name, "TUTTI_", strlen("TUTTI_")) == 0) {
+        tutti_log(TUTTI_LOG_WARN, "%s%s is not a setting; did you mean %s?", variable.name,
+                  variable.place, tutti_environment_nearest(variable.name));
+    } else {
+        tutti_append(ignored, LIST_BYTES, " %s", variable.name);
+    }
+}
+
 void tutti_environment_review(void)
 {
-    char ignored[900] = "";
-    for (char **entry = environ; entry != NULL && *entry != NULL; entry++) {
-        char name[NAME_LIMIT + 1];
-        snprintf(name, sizeof name, "%.*s", (int)strcspn(*entry, "="), *entry);
-        if (tutti_environment_knows(name)) {
-            continue;
-        }
-        if (strncmp(name, "TUTTI_", strlen("TUTTI_")) == 0) {
-            tutti_log(TUTTI_LOG_WARN, "%s is not a setting; did you mean %s?", name,
-                      tutti_environment_nearest(name));
-        } else if (strncmp(name, "NCCL_", strlen("NCCL_")) == 0) {
-            tutti_append(ignored, sizeof ignored, " %s", name);
+    char ignored[LIST_BYTES] = "";
+    for (int source = TUTTI_FROM_USER_FILE; source <= TUTTI_FROM_SYSTEM_FILE; source++) {
+        if (tutti_variables_failure(source) != NULL) {
+            tutti_log(TUTTI_LOG_WARN, "%s", tutti_variables_failure(source));
         }
     }
+    tutti_variables_visit(review_name, ignored);
     if (ignored[0] != '\0') {
         tutti_log(TUTTI_LOG_INFO, "these variables mean nothing to Tutti:%s", ignored);
     }

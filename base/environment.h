@@ -9,5 +9,6 @@ bool tutti_environment_knows(const char *name);
 /* The setting whose name is most like it. */
 const char *tutti_environment_nearest(const char *name);
 
-/* Warns of each unknown TUTTI_ name, with the nearest known one, and lists NCCL's at INFO. */
+/* Warns of what it cannot read in the configuration files, and of each unknown TUTTI_ name, with
+ * the nearest known one. It lists NCCL's unknown names at INFO. */
 void tutti_environment_review(void);

@@ -1,9 +1,12 @@
-/* Every environment variable that the library reads. */
+/* Every setting that the library reads. A TUTTI_ value must be valid. An NCCL_ value is read as
+ * NCCL reads it, and never fails. */
 #pragma once
 
 #include <stdbool.h>
 
 #include "base/error.h"
+#include "base/settings_syntax.h"
+#include "base/variables.h"
 
 enum tutti_setting {
     TUTTI_SET_BACKEND,
@@ -12,8 +15,12 @@ enum tutti_setting {
     TUTTI_SET_MAX_BLOCKS,
     TUTTI_SET_HEAP_BYTES,
     TUTTI_SET_DETERMINISTIC,
+    TUTTI_SET_NCCL_ALGORITHMS,
+    TUTTI_SET_NCCL_PROTOCOLS,
+    TUTTI_SET_NCCL_KERNEL,
     TUTTI_SET_MULTICAST,
     TUTTI_SET_P2P_DISABLE,
+    TUTTI_SET_P2P_LEVEL,
     TUTTI_SET_PROTOCOL,
     TUTTI_SET_ONE_HOP_BYTES,
     TUTTI_SET_PACKET_BYTES,
@@ -35,11 +42,21 @@ enum tutti_setting {
     TUTTI_SET_DEPOT_BYTES,
     TUTTI_SET_SEGMENT_BYTES,
     TUTTI_SET_ZERO_COPY,
+    TUTTI_SET_NETWORK,
     TUTTI_SET_RDMA_DISABLE,
+    TUTTI_SET_RDMA_LIBRARY,
     TUTTI_SET_RDMA_DEVICES,
     TUTTI_SET_RDMA_GID,
+    TUTTI_SET_RDMA_SUBNET,
+    TUTTI_SET_RDMA_FAMILY,
+    TUTTI_SET_RDMA_ROCE_VERSION,
+    TUTTI_SET_RDMA_ROUTABLE_GID,
+    TUTTI_SET_RDMA_PKEY_INDEX,
+    TUTTI_SET_RDMA_PKEY,
     TUTTI_SET_RDMA_LEVEL,
     TUTTI_SET_RDMA_CLASS,
+    TUTTI_SET_RDMA_TIMEOUT,
+    TUTTI_SET_RDMA_RETRIES,
     TUTTI_SET_GPUDIRECT,
     TUTTI_SET_SOCKET_BUFFER_BYTES,
     TUTTI_SET_PACKET_FLAG_BITS,
@@ -71,11 +88,18 @@ enum {
     TUTTI_FAMILY_IPV6
 };
 
+enum {
+    TUTTI_NETWORK_AUTO,
+    TUTTI_NETWORK_RDMA,
+    TUTTI_NETWORK_TCP
+};
+
 enum tutti_setting_kind {
     TUTTI_SETTING_NUMBER,
     TUTTI_SETTING_BYTES,
     TUTTI_SETTING_SWITCH,
     TUTTI_SETTING_CHOICE, /* the value is the word's place in the list */
+    TUTTI_SETTING_PARSED, /* by a function of its own; only for NCCL_ names */
     TUTTI_SETTING_TEXT,
 };
 
@@ -84,6 +108,7 @@ enum tutti_agreement {
     TUTTI_EACH_ITS_OWN,
     TUTTI_LOWEST, /* of those that are set */
     TUTTI_HIGHEST,
+    TUTTI_UNION, /* of the sets of collectives in which an NVSwitch must not sum */
 };
 
 struct tutti_setting_entry {
@@ -96,6 +121,10 @@ struct tutti_setting_entry {
     int64_t most;
     const char *choices; /* "a|b|c" */
     const char *help;
+    bool (*parse)(const char *text, int64_t *value);
+    const char *syntax;   /* what `parse` takes, in words */
+    bool is_list;         /* a text for tutti_list_chooses */
+    bool others_mean_one; /* to NCCL a number out of range means 1, and not the default */
 };
 
 extern const struct tutti_setting_entry tutti_setting_table[TUTTI_SETTINGS];
@@ -105,26 +134,41 @@ struct tutti_settings {
     int64_t of[TUTTI_SETTINGS];
 };
 
-/* A bad value is an error, and leaves the default in its place. */
+/* A bad TUTTI_ value is an error, and leaves the default in its place. */
 TUTTI_MUST_CHECK tutti_status tutti_setting_number(enum tutti_setting setting, int64_t *value,
                                                    struct tutti_error *error);
+
+/* The same for all settings. It also warns of the values that are only tolerated. */
 TUTTI_MUST_CHECK tutti_status tutti_settings_read(struct tutti_settings *settings,
                                                   struct tutti_error *error);
 
 /* A bad value gives the default. Creating a communicator reports it. */
 int64_t tutti_setting_value(enum tutti_setting setting);
 
-/* Of its two names, the one that is in force. */
+/* Whether it has an NCCL_ value that is not valid. `warning` then says what is made of it. */
+bool tutti_setting_is_tolerated(enum tutti_setting setting, struct tutti_error *warning);
+
+/* Of its two variables, the one that is in force: that of the source with precedence, and within
+ * one source the TUTTI_ one. An empty variable counts as unset. */
+struct tutti_variable tutti_setting_variable(enum tutti_setting setting);
 const char *tutti_setting_name(enum tutti_setting setting);
 
 /* NULL if it is unset or empty. */
 const char *tutti_setting_text(enum tutti_setting setting);
 
+/* The topology file to read, or NULL. An NCCL_TOPO_FILE with nothing to read is passed over, as
+ * NCCL does, and only then does `warning` get a status other than TUTTI_OK. */
+const char *tutti_setting_topology_file(struct tutti_error *warning);
+
+/* Joins a communicator's config and its settings. A setting that is given overrides the config, but
+ * either can ask for determinism. */
+void tutti_settings_merge_config(struct tutti_settings *settings, tutti_config *config);
+
 void tutti_settings_agree(struct tutti_settings *ours, const struct tutti_settings *theirs);
 
 /* Whether a name is chosen by a list as NCCL's settings have them: "a,b" takes the names that start
  * so, "=a,b" just those names, and a "^" before either takes all others. With a `port` above 0, an
- * entry "a:2" stands for that port only. */
+ * entry "a:2" stands for that port only, and further fields, as in "a::0:1", are passed over. */
 bool tutti_list_chooses(const char *list, const char *name, int port);
 
 /* Parses a whole number with an optional binary unit: "4096", "64K", "2MiB" or "1g". */

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "base/settings.h"
 #include "ipc/control.h"
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -14,8 +13,12 @@ static struct tutti_error failure;
 
 static void discover(void)
 {
-    failure.status =
-        tutti_machine_discover(&machine, tutti_setting_text(TUTTI_SET_TOPOLOGY_FILE), &failure);
+    struct tutti_error warning;
+    const char *file = tutti_setting_topology_file(&warning);
+    if (warning.status != TUTTI_OK) {
+        tutti_log(TUTTI_LOG_WARN, "%s", warning.text);
+    }
+    failure.status = tutti_machine_discover(&machine, file, &failure);
 }
 
 static int find(const CUuuid *uuid)
@@ -70,6 +73,19 @@ void tutti_place_memory(const struct tutti_device *device, void *memory, size_t 
         unsigned long nodes = 1UL << node;
         syscall(SYS_mbind, memory, bytes, MPOL_PREFERRED, &nodes, 64 + 1, 0);
     }
+}
+
+bool tutti_peer_access_is_allowed(const struct tutti_settings *settings, enum tutti_path path)
+{
+    static const enum tutti_path longest[] = {
+        [TUTTI_P2P_NVLINK] = TUTTI_PATH_NVLINK,
+        [TUTTI_P2P_PCIE_SWITCHES] = TUTTI_PATH_PCIE,
+        [TUTTI_P2P_ONE_CPU] = TUTTI_PATH_CPU,
+        [TUTTI_P2P_ALWAYS] = TUTTI_PATH_NUMA,
+    };
+    int64_t level = settings->of[TUTTI_SET_P2P_LEVEL];
+    return !settings->of[TUTTI_SET_P2P_DISABLE] && level != TUTTI_P2P_NEVER &&
+           path <= longest[level];
 }
 
 bool tutti_path_between(const CUuuid *from, const CUuuid *to, enum tutti_path *path)

@@ -1,16 +1,22 @@
-/* tutti settings: prints the table of settings, as the Markdown that docs/settings.md holds. */
+/* tutti settings: prints the table of settings, as the Markdown that docs/settings.md holds, or the
+ * values that are in force. */
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "base/environment.h"
 #include "base/settings.h"
 #include "tools/cli/commands.h"
 #include "tools/common/support.h"
 
-static const char usage[] = "usage: tutti settings\n"
-                            "\n"
-                            "Lists the environment variables that Tutti reads.\n"
-                            "\n"
-                            "example: tutti settings | grep NCCL_\n";
+static const char usage[] =
+    "usage: tutti settings [--current]\n"
+    "\n"
+    "Lists the variables that Tutti reads.\n"
+    "\n"
+    "  --current  list those that are set, in the environment or in an nccl.conf\n"
+    "\n"
+    "example: tutti settings | grep NCCL_\n";
 
 static void print_value(const struct tutti_setting_entry *entry, int64_t value)
 {
@@ -37,8 +43,8 @@ static void print_choices(const struct tutti_setting_entry *entry)
 
 static void print_values(const struct tutti_setting_entry *entry)
 {
-    if (entry->kind == TUTTI_SETTING_TEXT) {
-        fputs("text", stdout);
+    if (entry->kind == TUTTI_SETTING_TEXT || entry->kind == TUTTI_SETTING_PARSED) {
+        fputs(entry->kind == TUTTI_SETTING_TEXT ? "text" : entry->syntax, stdout);
         return;
     }
     if (entry->kind == TUTTI_SETTING_CHOICE) {
@@ -63,9 +69,30 @@ static void print_values(const struct tutti_setting_entry *entry)
     }
 }
 
+/* It warns and fails as init would. */
+static int print_current(void)
+{
+    struct tutti_settings settings;
+    struct tutti_error error;
+    tutti_environment_review();
+    if (tutti_settings_read(&settings, &error) != TUTTI_OK) {
+        die(EXIT_FAILURE, "%s", error.text);
+    }
+    for (int setting = 0; setting < TUTTI_SETTINGS; setting++) {
+        struct tutti_variable variable = tutti_setting_variable(setting);
+        if (variable.text != NULL) {
+            printf("%s=%s%s\n", variable.name, variable.text, variable.place);
+        }
+    }
+    return 0;
+}
+
 int settings_command(int argc, char **argv)
 {
-    static const char *const agreements[] = {"own", "lowest", "highest"};
+    static const char *const agreements[] = {"own", "lowest", "highest", "strictest"};
+    if (argc == 2 && strcmp(argv[1], "--current") == 0) {
+        return print_current();
+    }
     if (argc > 1) {
         bool help = strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0;
         fputs(usage, help ? stdout : stderr);

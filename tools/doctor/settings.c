@@ -1,7 +1,7 @@
-/* The environment: bad values, misspelt names, and variables that have no effect. */
+/* The environment and the configuration files: bad values, misspelt names, and variables that have
+ * no effect. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/environment.h"
 #include "tools/doctor/checks.h"
@@ -14,9 +14,9 @@ void forget_bad_settings(void)
     struct tutti_error error;
     int64_t value;
     for (int setting = 0; setting < TUTTI_SETTINGS; setting++) {
-        /* One name can hide a bad value under the other. */
+        /* One name can hide a bad value under the other. An empty value hides a file's. */
         while (tutti_setting_number(setting, &value, &error) != TUTTI_OK) {
-            unsetenv(tutti_setting_name(setting));
+            setenv(tutti_setting_name(setting), "", 1);
         }
     }
 }
@@ -24,11 +24,15 @@ void forget_bad_settings(void)
 static void check_alias(struct findings *findings, enum tutti_setting setting)
 {
     const struct tutti_setting_entry *entry = &tutti_setting_table[setting];
-    const char *other = entry->alias != NULL ? getenv(entry->alias) : NULL;
-    const char *text = tutti_setting_text(setting);
-    if (other != NULL && other[0] != '\0' && strcmp(other, text) != 0) {
-        findings_note(findings, "Unset one of the two.", "%s=%.100s overrides %s=%.100s",
-                      entry->name, text, entry->alias, other);
+    struct tutti_variable winner = tutti_setting_variable(setting);
+    if (entry->alias == NULL) {
+        return;
+    }
+    struct tutti_variable other =
+        tutti_variable_find(strcmp(winner.name, entry->name) == 0 ? entry->alias : entry->name);
+    if (other.text != NULL && other.text[0] != '\0' && strcmp(other.text, winner.text) != 0) {
+        findings_note(findings, "Unset one of the two.", "%s=%.100s%s overrides %s=%.100s%s",
+                      winner.name, winner.text, winner.place, other.name, other.text, other.place);
     }
 }
 
@@ -38,14 +42,17 @@ static void check_values(struct findings *findings)
     struct tutti_error error;
     int64_t value;
     for (int setting = 0; setting < TUTTI_SETTINGS; setting++) {
-        const char *text = tutti_setting_text(setting);
-        if (text == NULL) {
+        struct tutti_variable variable = tutti_setting_variable(setting);
+        if (variable.text == NULL) {
             continue;
         }
         if (tutti_setting_number(setting, &value, &error) != TUTTI_OK) {
             findings_problem(findings, value_remedy, "%s", error.text);
+        } else if (tutti_setting_is_tolerated(setting, &error)) {
+            findings_note(findings, value_remedy, "%s", error.text);
         } else {
-            list_append(valid, sizeof valid, "%s=%s", tutti_setting_name(setting), text);
+            list_append(valid, sizeof valid, "%s=%s%s", variable.name, variable.text,
+                        variable.place);
         }
         check_alias(findings, setting);
     }
@@ -56,26 +63,45 @@ static void check_values(struct findings *findings)
     }
 }
 
-static void check_names(struct findings *findings)
+struct names_check {
+    struct findings *findings;
+    char ignored[560];
+};
+
+static void check_name(struct tutti_variable variable, void *context)
 {
-    char ignored[560] = "";
-    for (char **entry = environ; *entry != NULL; entry++) {
-        char name[128];
-        char remedy[128];
-        snprintf(name, sizeof name, "%.*s", (int)strcspn(*entry, "="), *entry);
-        if (tutti_environment_knows(name)) {
-            continue;
-        }
-        if (strncmp(name, "TUTTI_", strlen("TUTTI_")) == 0) {
-            snprintf(remedy, sizeof remedy, "Did you mean %s?", tutti_environment_nearest(name));
-            findings_note(findings, remedy, "%s is not a setting", name);
-        } else if (strncmp(name, "NCCL_", strlen("NCCL_")) == 0) {
-            list_append(ignored, sizeof ignored, "%s", name);
+    struct names_check *check = context;
+    char remedy[128];
+    if (tutti_environment_knows(variable.name)) {
+        return;
+    }
+    if (strncmp(variable.name, "TUTTI_", strlen("TUTTI_")) == 0) {
+        snprintf(remedy, sizeof remedy, "Did you mean %s?",
+                 tutti_environment_nearest(variable.name));
+        findings_note(check->findings, remedy, "%s%s is not a setting", variable.name,
+                      variable.place);
+    } else {
+        list_append(check->ignored, sizeof check->ignored, "%s", variable.name);
+    }
+}
+
+static void check_files(struct findings *findings)
+{
+    for (int source = TUTTI_FROM_USER_FILE; source <= TUTTI_FROM_SYSTEM_FILE; source++) {
+        if (tutti_variables_failure(source) != NULL) {
+            findings_note(findings, "Correct the file, or its name in NCCL_CONF_FILE.", "%s",
+                          tutti_variables_failure(source));
         }
     }
-    if (ignored[0] != '\0') {
+}
+
+static void check_names(struct findings *findings)
+{
+    struct names_check check = {findings, ""};
+    tutti_variables_visit(check_name, &check);
+    if (check.ignored[0] != '\0') {
         findings_note(findings, "Check their spelling against tutti settings, or unset them.",
-                      "these mean nothing to Tutti: %s", ignored);
+                      "these mean nothing to Tutti: %s", check.ignored);
     }
 }
 
@@ -93,10 +119,15 @@ static void check_topology_file(struct findings *findings, const char *file)
 
 void check_settings(struct findings *findings)
 {
-    const char *file = tutti_setting_text(TUTTI_SET_TOPOLOGY_FILE);
+    struct tutti_error warning;
+    const char *file = tutti_setting_topology_file(&warning);
     findings_begin(findings, "settings", "reading the environment");
+    check_files(findings);
     check_values(findings);
     check_names(findings);
+    if (warning.status != TUTTI_OK) {
+        findings_note(findings, "Mount the file, or unset the variable.", "%s", warning.text);
+    }
     if (file != NULL) {
         check_topology_file(findings, file);
     }
