@@ -181,8 +181,7 @@ static tutti_status conceive(tutti_comm **handle, tutti_config config, bool want
     if (comm != NULL) {
         comm->users++;
         made->trouble.status = tutti_settings_read(&comm->settings, &made->trouble);
-        int64_t blocking = comm->settings.of[TUTTI_SET_BLOCKING];
-        config.nonblocking = blocking != TUTTI_UNSET ? !blocking : config.nonblocking;
+        tutti_settings_merge_config(&comm->settings, &config);
         comm->config = config;
     }
     made->task = (struct tutti_task){.run = run_birth, .finish = finish_birth};

@@ -232,8 +232,7 @@ static tutti_status start_on_device(tutti_comm *comm, struct tutti_meeting *meet
         TUTTI_TRY(tutti_network_introduce(comm, meeting, error));
     }
     TUTTI_TRY(agree(comm, &accord, error));
-    bool peers =
-        on_gpu && !settings[TUTTI_SET_P2P_DISABLE] && accord.worst_path != TUTTI_PATH_HOST_MEMORY;
+    bool peers = on_gpu && tutti_peer_access_is_allowed(&comm->settings, accord.worst_path);
     TUTTI_TRY(
         tutti_heaps_create(&comm->heaps, comm->device, comm->mesh, &comm->settings, peers, error));
     comm->first_sequence = (uint64_t)settings[TUTTI_SET_FIRST_SEQUENCE];

@@ -71,9 +71,9 @@ static void settings_body(struct rank *rank)
     const char *const cases[][3] = {
         {"TUTTI_HEAP_BYTES", "1K", "TUTTI_HEAP_BYTES is \"1K\", expected a size"},
         {"TUTTI_HEAP_BYTES", "99999999999999G", "TUTTI_HEAP_BYTES is"},
-        {"NCCL_MAX_CTAS", "lots", "NCCL_MAX_CTAS is \"lots\", expected an integer from 1"},
-        {"NCCL_MAX_CTAS", "8k", "NCCL_MAX_CTAS is \"8k\""},
-        {"NCCL_P2P_DISABLE", "2", "NCCL_P2P_DISABLE is \"2\", expected 0 or 1"},
+        {"TUTTI_MAX_BLOCKS", "lots", "TUTTI_MAX_BLOCKS is \"lots\", expected an integer from 1"},
+        {"TUTTI_MAX_BLOCKS", "8k", "TUTTI_MAX_BLOCKS is \"8k\""},
+        {"TUTTI_P2P_DISABLE", "2", "TUTTI_P2P_DISABLE is \"2\", expected 0 or 1"},
         {"TUTTI_PROTOCOL", "ring", "expected one of auto|packet|"},
     };
     for (size_t index = 0; index < TUTTI_COUNT(cases); index++) {
@@ -120,9 +120,9 @@ TEST(a_misspelt_setting_gets_a_suggestion)
 TEST(the_log_says_who_serves_and_what_is_ignored)
 {
     job_run((struct job){2, sum_body, .threads = true,
-                         .settings = {"NCCL_DEBUG=Info", "NCCL_ALGO=Ring"}});
-    const char *listed = strstr(job_log(), " NCCL_ALGO");
-    assert_true(listed != NULL && strstr(listed + 1, " NCCL_ALGO") == NULL);
+                         .settings = {"NCCL_DEBUG=Info", "NCCL_BUFFSIZE=1"}});
+    const char *listed = strstr(job_log(), " NCCL_BUFFSIZE");
+    assert_true(listed != NULL && strstr(listed + 1, " NCCL_BUFFSIZE") == NULL);
     assert_non_null(strstr(job_log(), "protocols by the costs of"));
     job_run((struct job){1, sum_body, .settings = {"NCCL_DEBUG=version"}});
     assert_non_null(strstr(job_log(), "Tutti version " TUTTI_VERSION));

@@ -273,18 +273,21 @@ TEST(each_bad_setting_is_reported_once)
     TRY_EXAMPLES(
         {"TUTTI_BACKEND=cuda", "problem", "settings", "TUTTI_BACKEND is \"cuda\"", "settings"},
         {"TUTTI_SOCKET_FAMILY=4 NCCL_SOCKET_FAMILY=6", "problem", "settings", "is \"4\"", "unset"},
-        {"NCCL_TOPO_FILE=absent.xml", "problem", "settings", "absent.xml", "Correct the file"},
+        {"TUTTI_TOPO_FILE=absent.xml", "problem", "settings", "absent.xml", "Correct the file"},
+        {"NCCL_TOPO_FILE=absent.xml", "note", "settings", "absent.xml", "Mount the file"},
+        {"NCCL_DEBUG=loud", "note", "settings", "the default is used", "Correct or unset"},
+        {"NCCL_CONF_FILE=absent", "note", "settings", "absent are ignored", "Correct the file"},
         {"TUTTI_HEAP_BYTE=8M", "note", "settings", "TUTTI_HEAP_BYTE is not", "TUTTI_HEAP_BYTES?"},
-        {"NCCL_ALGO=Ring", "note", "settings", "NCCL_ALGO", "spelling"},
+        {"NCCL_BUFFSIZE=1", "note", "settings", "NCCL_BUFFSIZE", "spelling"},
         {"TUTTI_MAX_BLOCKS=4 NCCL_MAX_CTAS=8", "note", "settings", "overrides NCCL_MAX_CTAS=8",
          "Unset one"});
-    assert_int_equal(command_run(MACHINE "TUTTI_HEAP_BYTES=1 NCCL_DEBUG=loud" DOCTOR), 1);
+    assert_int_equal(command_run(MACHINE "TUTTI_HEAP_BYTES=1 TUTTI_DEBUG=loud" DOCTOR), 1);
     assert_output_has("\n2 problems,");
 }
 
 TEST(a_flood_of_notes_hides_no_problem)
 {
-    TRY_EXAMPLES({"env $(seq -f TUTTI_X%g=1 600) NCCL_TOPO_FILE=absent.xml", "problem", "settings",
+    TRY_EXAMPLES({"env $(seq -f TUTTI_X%g=1 600) TUTTI_TOPO_FILE=absent.xml", "problem", "settings",
                   "absent.xml", "Correct the file"});
 }
 

@@ -101,7 +101,7 @@ void sweep(const struct agenda *agenda, struct board *board,
 {
     static struct scores scores;
     scores.sizes = agenda->size_count;
-    unsetenv("TUTTI_PROTOCOL");
+    setenv("TUTTI_PROTOCOL", "", 1);
     for (int way = 0; way < WAYS; way++) {
         for (size_t setting = 0; setting < sizeof names / sizeof *names; setting++) {
             setenv(names[setting], ways[way].settings[setting], 1);

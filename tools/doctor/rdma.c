@@ -159,6 +159,9 @@ void check_rdma(struct findings *findings)
         findings_note(findings, "To use InfiniBand or RoCE, unset it.",
                       "%s is set, so nodes talk by TCP",
                       tutti_setting_name(TUTTI_SET_RDMA_DISABLE));
+    } else if (tutti_setting_value(TUTTI_SET_NETWORK) == TUTTI_NETWORK_TCP) {
+        findings_note(findings, "To use InfiniBand or RoCE, unset it.",
+                      "NCCL_NET is Socket, so nodes talk by TCP");
     } else if (tutti_verbs_load(&error) != TUTTI_OK) {
         report_none(findings, error.text);
     } else {

@@ -38,13 +38,14 @@ static void apply_settings(const struct path *path, bool on_second_node)
 {
     static const char *const always[] = {"TUTTI_DEBUG=error", "TUTTI_TIMEOUT=10",
                                          "TUTTI_DETERMINISTIC=0", "TUTTI_COMM_BLOCKING=1"};
-    static const char *const never[] = {"TUTTI_DEBUG_FILE", "NCCL_DEBUG_FILE", "TUTTI_PROTOCOL",
-                                        "TUTTI_PACKET_BYTES", "TUTTI_ONE_HOP_BYTES"};
+    static const char *const never[] = {
+        "TUTTI_DEBUG_FILE",    "NCCL_DEBUG_FILE", "TUTTI_PROTOCOL", "TUTTI_PACKET_BYTES",
+        "TUTTI_ONE_HOP_BYTES", "NCCL_ALGO",       "NCCL_PROTO",     "NCCL_SYM_KERNEL"};
     for (size_t index = 0; index < TUTTI_COUNT(always); index++) {
         putenv((char *)always[index]);
     }
     for (size_t index = 0; index < TUTTI_COUNT(never); index++) {
-        unsetenv(never[index]);
+        setenv(never[index], "", 1); /* which also hides a value in nccl.conf */
     }
     for (size_t index = 0; index < TUTTI_COUNT(path->settings) && path->settings[index]; index++) {
         putenv((char *)path->settings[index]);
