@@ -62,6 +62,9 @@ struct tutti_planner tutti_planner_make(const struct tutti_world *world,
         .shares_gpu = link == TUTTI_OVER_ONE_GPU,
         .forced = (int)settings->of[TUTTI_SET_PROTOCOL] - 1,
         .switch_reduces = !settings->of[TUTTI_SET_DETERMINISTIC],
+        .deterministic_in = (uint32_t)(settings->of[TUTTI_SET_NCCL_ALGORITHMS] |
+                                       settings->of[TUTTI_SET_NCCL_PROTOCOLS] |
+                                       settings->of[TUTTI_SET_NCCL_KERNEL]),
         .one_hop_bytes = settings->of[TUTTI_SET_ONE_HOP_BYTES],
         .packet_bytes = settings->of[TUTTI_SET_PACKET_BYTES],
         .step_bytes = settings->of[TUTTI_SET_STEP_BYTES],
@@ -233,12 +236,26 @@ static bool switch_can_reduce(const struct tutti_planner *planner,
            (wide_range || request->type == TUTTI_FLOAT16);
 }
 
+static bool must_sum_in_rank_order(const struct tutti_planner *planner,
+                                   const struct tutti_request *request)
+{
+    static const uint32_t bits[TUTTI_KINDS] = {
+        [TUTTI_ALL_REDUCE] = TUTTI_IN_ALL_REDUCE,
+        [TUTTI_REDUCE] = TUTTI_IN_REDUCE,
+        [TUTTI_REDUCE_SCATTER] = TUTTI_IN_REDUCE_SCATTER,
+    };
+    uint32_t collectives =
+        request->deterministic ? TUTTI_IN_EVERY_REDUCTION : planner->deterministic_in;
+    return (collectives & bits[request->kind]) != 0;
+}
+
 static bool wants_multicast(const struct tutti_planner *planner,
                             const struct tutti_request *request, uint64_t size)
 {
     bool forced =
         planner->forced == TUTTI_STAGED_MULTICAST || planner->forced == TUTTI_DIRECT_MULTICAST;
     if (planner->world->multicast == NULL || (planner->forced != TUTTI_UNSET && !forced) ||
+        must_sum_in_rank_order(planner, request) ||
         (tutti_shapes[request->kind].reduces && !switch_can_reduce(planner, request))) {
         return false;
     }

@@ -13,7 +13,8 @@ struct tutti_planner {
     bool shares_gpu; /* all ranks do, as far as the topology tells */
     int forced;      /* a tutti_protocol, or TUTTI_UNSET */
     bool switch_reduces;
-    int64_t one_hop_bytes; /* these are TUTTI_UNSET unless a setting overrides the model */
+    uint32_t deterministic_in; /* TUTTI_IN_ bits of the collectives where the switch must not sum */
+    int64_t one_hop_bytes;     /* these are TUTTI_UNSET unless a setting overrides the model */
     int64_t packet_bytes;
     int64_t step_bytes;
 };

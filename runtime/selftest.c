@@ -32,6 +32,7 @@ static tutti_status run_all_reduce(struct tutti_queue *queue, struct tutti_plann
     };
     planner.forced = TUTTI_STAGED_MULTICAST;
     planner.switch_reduces = true;
+    planner.deterministic_in = 0;
     struct tutti_work work = tutti_plan(&planner, &request);
     struct tutti_launch launch = {TUTTI_BULK_KERNEL, &work, work.blocks, TUTTI_BULK_THREADS,
                                   .stream = queue->device->stream};

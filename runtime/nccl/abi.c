@@ -1,11 +1,16 @@
 #include "runtime/nccl/abi.h"
 
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
+
+#include "runtime/nccl/algorithms.h"
 
 enum {
-    STRUCT_LIMIT = 4096
+    STRUCT_LIMIT = 4096,
+    TRAFFIC_CLASS_VERSION = 22600 /* in earlier releases that field's place is padding */
 };
 
 tutti_status nccl_reject(tutti_status status, const char *format, ...)
@@ -33,8 +38,23 @@ tutti_status nccl_read_struct(const char *name, const struct nccl_header *theirs
     return TUTTI_OK;
 }
 
+/* Each kind of warning has its own flag. */
+__attribute__((format(printf, 2, 3))) static void warn_once(atomic_bool *warned, const char *format,
+                                                            ...)
+{
+    char text[400];
+    va_list arguments;
+    if (atomic_exchange(warned, true)) {
+        return;
+    }
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    tutti_warn(text);
+}
+
 /* A call takes only the blocks that it can use, so minCTAs can only raise the default limit. */
-tutti_status nccl_read_blocks(int least, int most, int *max_blocks)
+static tutti_status read_blocks(int least, int most, int *max_blocks)
 {
     const int default_blocks = 32;
     if (least != NCCL_UNSET && least < 1) {
@@ -46,4 +66,77 @@ tutti_status nccl_read_blocks(int least, int most, int *max_blocks)
     }
     *max_blocks = most != NCCL_UNSET ? most : least > default_blocks ? least : 0;
     return TUTTI_OK;
+}
+
+static bool asks_for_sockets(const char *network)
+{
+    static atomic_bool warned;
+    if (network != NULL && strcasecmp(network, "Socket") != 0 && strcasecmp(network, "IB") != 0) {
+        warn_once(&warned, "config.netName is \"%.80s\", expected IB or Socket; it is ignored",
+                  network);
+    }
+    return network != NULL && strcasecmp(network, "Socket") == 0;
+}
+
+tutti_status nccl_read_config(const struct nccl_config *theirs, tutti_config *ours)
+{
+    struct nccl_config read = {
+        .blocking = NCCL_UNSET, .min_blocks = NCCL_UNSET, .max_blocks = NCCL_UNSET};
+    tutti_status status =
+        nccl_read_struct("config", &theirs->header, NCCL_MAGIC, &read, sizeof read);
+    if (status != TUTTI_OK) {
+        return status;
+    }
+    if (read.blocking != NCCL_UNSET && read.blocking != 0 && read.blocking != 1) {
+        return nccl_reject(TUTTI_ERROR_ARGUMENT, "config.blocking is %d, expected 0 or 1",
+                           read.blocking);
+    }
+    ours->nonblocking = read.blocking == 0;
+    /* Each bit of nvlsHostMode takes the switch from some of NCCL's kernels. Those do not map onto
+     * Tutti's protocols, so any bit takes its sums from all of them. */
+    ours->deterministic = read.nvls_host_mode != NCCL_UNSET && read.nvls_host_mode != 0;
+    ours->tcp_only = asks_for_sockets(read.network);
+    if (read.header.version >= TRAFFIC_CLASS_VERSION && read.traffic_class > 0) {
+        ours->traffic_class = (uint8_t)read.traffic_class;
+    }
+    return read_blocks(read.min_blocks, read.max_blocks, &ours->max_blocks);
+}
+
+/* For one call NCCL ignores the limits that it refuses for a communicator. A call cannot raise its
+ * communicator's limit, so minCTAs means nothing here. */
+static int call_block_limit(int most)
+{
+    static atomic_bool warned;
+    if (most != NCCL_UNSET && most < 1) {
+        warn_once(&warned, "config.maxCTAs of a call is %d, expected 1 or more; it is ignored",
+                  most);
+    }
+    return most > 0 ? most : 0;
+}
+
+static void apply_selection(const char *selection, bool is_forced)
+{
+    static const char complaint[] = "expected NCCL's algorithms, as in RING or TREE,PAT or ^NVLS";
+    static atomic_bool warned;
+    bool allows_nvls;
+    if (nccl_parse_selection(selection, &allows_nvls)) {
+        if (!allows_nvls) {
+            tutti_group_set_deterministic();
+        }
+    } else if (is_forced) {
+        nccl_reject(TUTTI_ERROR_ARGUMENT, "config.algSelection is \"%.80s\", %s", selection,
+                    complaint);
+    } else {
+        warn_once(&warned, "config.algSelection is \"%.80s\", %s; it is ignored", selection,
+                  complaint);
+    }
+}
+
+void nccl_apply_call_config(const struct nccl_call_config *theirs)
+{
+    struct nccl_call_config read = {.max_blocks = NCCL_UNSET};
+    if (nccl_read_struct("config", &theirs->header, NCCL_MAGIC, &read, sizeof read) == TUTTI_OK) {
+        apply_selection(read.algorithms, read.insists_on_algorithms);
+        tutti_group_set_options(call_block_limit(read.max_blocks), read.launch_event);
+    }
 }

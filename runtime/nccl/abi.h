@@ -40,6 +40,12 @@ struct nccl_config {
     int cluster_size;
     int min_blocks;
     int max_blocks;
+    const char *network;
+    int split_share;
+    int traffic_class;
+    const char *name;
+    int tuning[14]; /* from collnetEnable to hostCftMode */
+    int nvls_host_mode;
 };
 
 struct nccl_call_config {
@@ -83,8 +89,11 @@ __attribute__((format(printf, 2, 3))) tutti_status nccl_reject(tutti_status stat
 tutti_status nccl_read_struct(const char *name, const struct nccl_header *theirs, unsigned magic,
                               void *ours, size_t bytes);
 
-/* From minCTAs and maxCTAs, a limit for Tutti, or 0. */
-tutti_status nccl_read_blocks(int least, int most, int *max_blocks);
+/* Sets the fields of `ours` that a communicator's config decides. */
+tutti_status nccl_read_config(const struct nccl_config *theirs, tutti_config *ours);
+
+/* Sets the options of the next call in the open group. A bad config fails that group. */
+void nccl_apply_call_config(const struct nccl_call_config *theirs);
 
 /* Ends a group that was opened for one call, and gives the first failure of the two. */
 static inline tutti_status nccl_end_group_after(tutti_status status)

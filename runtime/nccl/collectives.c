@@ -45,22 +45,10 @@ NCCL_API(ncclRedOpDestroy, tutti_op op, tutti_comm *comm)
 /* Opens a group for one call. A bad config fails that group, which the end of it reports. */
 static void begin_with(const struct nccl_call_config *theirs)
 {
-    struct nccl_call_config read = {.min_blocks = NCCL_UNSET, .max_blocks = NCCL_UNSET};
-    int max_blocks;
     tutti_group_begin();
-    if (theirs == NULL ||
-        nccl_read_struct("config", &theirs->header, NCCL_MAGIC, &read, sizeof read) != TUTTI_OK ||
-        nccl_read_blocks(read.min_blocks, read.max_blocks, &max_blocks) != TUTTI_OK) {
-        return;
+    if (theirs != NULL) {
+        nccl_apply_call_config(theirs);
     }
-    if (read.algorithms != NULL && read.algorithms[0] != '\0' && read.insists_on_algorithms) {
-        nccl_reject(TUTTI_ERROR_ARGUMENT,
-                    "config.algSelection is \"%.80s\", expected none, or forceAlgSelection 0: "
-                    "Tutti has none of NCCL's algorithms",
-                    read.algorithms);
-        return;
-    }
-    tutti_group_set_options(max_blocks, read.launch_event);
 }
 
 /* Defines a collective and its Config form. Both take `parameters`, and pass on `arguments`. */

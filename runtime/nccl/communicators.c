@@ -27,19 +27,9 @@ static tutti_status given(const char *name, const void *pointer)
 static tutti_status translate(const struct nccl_config *theirs, tutti_config *room,
                               const tutti_config **config)
 {
-    struct nccl_config read = {{0}, NCCL_UNSET, NCCL_UNSET, NCCL_UNSET, NCCL_UNSET};
     *room = (tutti_config)TUTTI_CONFIG_INIT;
     *config = theirs != NULL ? room : NULL;
-    if (theirs == NULL) {
-        return TUTTI_OK;
-    }
-    TRY(nccl_read_struct("config", &theirs->header, NCCL_MAGIC, &read, sizeof read));
-    if (read.blocking != NCCL_UNSET && read.blocking != 0 && read.blocking != 1) {
-        return nccl_reject(TUTTI_ERROR_ARGUMENT, "config.blocking is %d, expected 0 or 1",
-                           read.blocking);
-    }
-    room->nonblocking = read.blocking == 0;
-    return nccl_read_blocks(read.min_blocks, read.max_blocks, &room->max_blocks);
+    return theirs != NULL ? nccl_read_config(theirs, room) : TUTTI_OK;
 }
 
 NCCL_API(ncclGetVersion, int *version)

@@ -88,7 +88,7 @@ static void check_call_config(const struct rank *rank, ncclComm_t comm, int32_t 
                                ncclComm_t, cudaStream_t, const struct call_config *) =
         newer("ncclAllReduceConfig");
     CHECK_OK(all_reduce(in, out, 8, ncclInt32, ncclSum, comm, rank->stream, &config));
-    config.algorithms = "Ring";
+    config.algorithms = "Rong";
     CHECK_STATUS(all_reduce(in, out, 8, ncclInt32, ncclProd, comm, rank->stream, &config),
                  ncclInvalidArgument, "algSelection");
     CHECK(ramp_matches(rank, out, 8, 0, 2));
