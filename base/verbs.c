@@ -1,6 +1,8 @@
 #include "base/verbs.h"
 
 #include "base/library.h"
+#include "base/log.h"
+#include "base/settings.h"
 #include "base/system.h"
 
 struct tutti_verbs tutti_verbs;
@@ -9,14 +11,13 @@ static struct tutti_error failure;
 
 /* Kernels from 5.12 on need nothing, and the protection would burden the program's own use of
  * verbs. Only rdma-core 35 and later can tell. */
-static void protect_from_forks(void)
+static void protect_from_forks(const char *file)
 {
     const int unneeded = 2; /* IBV_FORK_UNNEEDED */
     int (*fork_status)(void) = NULL;
     const struct tutti_symbol symbol = {"ibv_is_fork_initialized", (void *)&fork_status};
     struct tutti_error ignored;
-    if (tutti_library_load("libibverbs.so.1", &symbol, 1, &ignored) != TUTTI_OK ||
-        fork_status() != unneeded) {
+    if (tutti_library_load(file, &symbol, 1, &ignored) != TUTTI_OK || fork_status() != unneeded) {
         tutti_verbs.ibv_fork_init();
     }
 }
@@ -25,9 +26,18 @@ static void load(void)
 {
 #define SYMBOL(function) {#function, (void *)&tutti_verbs.function},
     const struct tutti_symbol symbols[] = {TUTTI_VERBS_FUNCTIONS(SYMBOL)};
-    failure.status = tutti_library_load("libibverbs.so.1", symbols, TUTTI_COUNT(symbols), &failure);
+    const char *file = tutti_setting_text(TUTTI_SET_RDMA_LIBRARY);
+    if (file != NULL &&
+        tutti_library_load(file, symbols, TUTTI_COUNT(symbols), &failure) != TUTTI_OK) {
+        tutti_log(TUTTI_LOG_WARN, "NCCL_IBVERBS_LIB is ignored: %s", failure.text);
+        file = NULL;
+    }
+    if (file == NULL) {
+        file = "libibverbs.so.1";
+        failure.status = tutti_library_load(file, symbols, TUTTI_COUNT(symbols), &failure);
+    }
     if (failure.status == TUTTI_OK) {
-        protect_from_forks();
+        protect_from_forks(file);
     }
 }
 

@@ -18,21 +18,62 @@ struct candidate {
     bool infiniband;
 };
 
-/* 0 for a hole in the table. RoCE v1 and link-local addresses do not cross a router. */
-static int merit_of(const struct ibv_gid_entry *entry)
+static bool has_family(const struct in6_addr *address, int64_t family)
+{
+    return family == (IN6_IS_ADDR_V4MAPPED(address) ? TUTTI_FAMILY_IPV4 : TUTTI_FAMILY_IPV6);
+}
+
+static bool is_in_wanted_subnet(const struct in6_addr *address)
+{
+    const char *text = tutti_setting_text(TUTTI_SET_RDMA_SUBNET);
+    struct in6_addr subnet;
+    int64_t bits;
+    if (text == NULL || !tutti_parse_subnet(text, &subnet, &bits)) {
+        return false;
+    }
+    size_t bytes = (size_t)bits / 8;
+    return memcmp(address, &subnet, bytes) == 0 &&
+           (bits % 8 == 0 ||
+            (address->s6_addr[bytes] ^ subnet.s6_addr[bytes]) >> (8 - bits % 8) == 0);
+}
+
+/* A link-local address does not cross a router, and neither does RoCE v1. */
+static int roce_merit_of(const struct ibv_gid_entry *entry)
 {
     struct in6_addr address;
     memcpy(&address, entry->gid.raw, sizeof address);
+    int64_t family = tutti_setting_value(TUTTI_SET_RDMA_FAMILY);
+    int version = entry->gid_type == IBV_GID_TYPE_ROCE_V2 ? 2 : 1;
     bool ipv4 = IN6_IS_ADDR_V4MAPPED(&address);
     bool link_local = ipv4 ? address.s6_addr[12] == 169 && address.s6_addr[13] == 254
                            : IN6_IS_ADDR_LINKLOCAL(&address);
+    /* Each outweighs all that follow it. */
+    const bool preferences[] = {
+        is_in_wanted_subnet(&address) &&
+            (family == TUTTI_FAMILY_ANY || has_family(&address, family)),
+        !link_local,
+        has_family(&address, family),
+        version == tutti_setting_value(TUTTI_SET_RDMA_ROCE_VERSION),
+        ipv4,
+    };
+    int merit = 1;
+    for (size_t index = 0; index < TUTTI_COUNT(preferences); index++) {
+        merit = 2 * merit + preferences[index];
+    }
+    return merit;
+}
+
+/* 0 for a hole in the table. */
+static int merit_of(const struct ibv_gid_entry *entry)
+{
     if (entry->gid.global.interface_id == 0) {
         return 0;
     }
-    if (entry->gid_type == IBV_GID_TYPE_IB) {
-        return 1;
+    if (entry->gid_type != IBV_GID_TYPE_IB) {
+        return roce_merit_of(entry);
     }
-    return 1 + (entry->gid_type == IBV_GID_TYPE_ROCE_V2 ? 2 : 0) + (link_local ? 0 : 4) + ipv4;
+    return 1 + (entry->gid_index == tutti_setting_value(TUTTI_SET_RDMA_ROUTABLE_GID) &&
+                tutti_gid_flid(&entry->gid) != 0);
 }
 
 tutti_status tutti_nic_choose_gid(struct tutti_nic_port *port, struct tutti_error *error)
@@ -117,14 +158,51 @@ static struct candidate pick(struct candidate *candidates, int count, const char
     return candidates[turn % count];
 }
 
-static uint8_t byte_setting(enum tutti_setting setting)
+/* The top bit of a key tells a full member from a limited one, and is not part of its name. */
+static tutti_status choose_partition(struct tutti_nic_port *port, struct tutti_error *error)
+{
+    const int64_t name_bits = 0x7fff;
+    int64_t wanted_key = tutti_setting_value(TUTTI_SET_RDMA_PKEY);
+    int64_t wanted_index = tutti_setting_value(TUTTI_SET_RDMA_PKEY_INDEX);
+    if (wanted_key == TUTTI_UNSET &&
+        (wanted_index == 0 || wanted_index < port->attributes.pkey_tbl_len)) {
+        port->pkey_index = (uint16_t)wanted_index;
+        return TUTTI_OK;
+    }
+    for (int index = 0; wanted_key != TUTTI_UNSET && index < port->attributes.pkey_tbl_len;
+         index++) {
+        __be16 key;
+        if (tutti_verbs.ibv_query_pkey(port->context, port->number, index, &key) == 0 &&
+            (ntohs(key) & name_bits) == (wanted_key & name_bits)) {
+            port->pkey_index = (uint16_t)index;
+            return TUTTI_OK;
+        }
+    }
+    enum tutti_setting setting =
+        wanted_key != TUTTI_UNSET ? TUTTI_SET_RDMA_PKEY : TUTTI_SET_RDMA_PKEY_INDEX;
+    return TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "%s:%u has no partition for %s=%.100s",
+                      port->context->device->name, port->number, tutti_setting_name(setting),
+                      tutti_setting_text(setting));
+}
+
+static uint8_t setting_or(enum tutti_setting setting, uint8_t otherwise)
 {
     int64_t value = tutti_setting_value(setting);
-    return (uint8_t)(value > 0 ? value : 0);
+    return value != TUTTI_UNSET ? (uint8_t)value : otherwise;
+}
+
+/* Timeouts have 5 bits and service levels 4. */
+static void choose_service(struct tutti_nic_port *port, bool infiniband, uint8_t traffic_class)
+{
+    int64_t timeout = tutti_setting_value(TUTTI_SET_RDMA_TIMEOUT);
+    port->service_level = setting_or(TUTTI_SET_RDMA_LEVEL, infiniband ? traffic_class % 16 : 0);
+    port->traffic_class = setting_or(TUTTI_SET_RDMA_CLASS, infiniband ? 0 : traffic_class);
+    port->timeout = timeout < 32 ? (uint8_t)timeout : 0;
+    port->retries = (uint8_t)tutti_setting_value(TUTTI_SET_RDMA_RETRIES);
 }
 
 static tutti_status open_port(struct tutti_nic_port *port, struct candidate chosen,
-                              struct tutti_error *error)
+                              uint8_t traffic_class, struct tutti_error *error)
 {
     char gid[INET6_ADDRSTRLEN];
     port->number = chosen.port;
@@ -134,8 +212,8 @@ static tutti_status open_port(struct tutti_nic_port *port, struct candidate chos
         return TUTTI_FAIL_ERRNO(error, "opening %s", chosen.device->name);
     }
     TUTTI_TRY(tutti_nic_choose_gid(port, error));
-    port->service_level = byte_setting(TUTTI_SET_RDMA_LEVEL);
-    port->traffic_class = byte_setting(TUTTI_SET_RDMA_CLASS);
+    TUTTI_TRY(choose_partition(port, error));
+    choose_service(port, chosen.infiniband, traffic_class);
     tutti_log(TUTTI_LOG_INFO, "RDMA port %s:%u (%s), GID %u (%s)", chosen.device->name,
               port->number,
               chosen.infiniband                            ? "InfiniBand"
@@ -146,7 +224,7 @@ static tutti_status open_port(struct tutti_nic_port *port, struct candidate chos
 }
 
 tutti_status tutti_nic_open(struct tutti_nic_port *port, const char *nearest, int turn,
-                            struct tutti_error *error)
+                            uint8_t traffic_class, struct tutti_error *error)
 {
     struct candidate candidates[CANDIDATE_LIMIT];
     int count = 0;
@@ -156,7 +234,7 @@ tutti_status tutti_nic_open(struct tutti_nic_port *port, const char *nearest, in
         count = list_ports(devices[index], candidates, count);
     }
     tutti_status status =
-        count > 0 ? open_port(port, pick(candidates, count, nearest, turn), error)
+        count > 0 ? open_port(port, pick(candidates, count, nearest, turn), traffic_class, error)
                   : TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "it has no active RDMA port%s",
                                tutti_setting_text(TUTTI_SET_RDMA_DEVICES) != NULL
                                    ? " that NCCL_IB_HCA chooses"

@@ -38,6 +38,7 @@ tutti_status tutti_queue_pair_create(struct tutti_queue_pair *pair,
         port->gid.gid, pair->queues->qp_num, port->attributes.lid, port->attributes.active_mtu};
     struct ibv_qp_attr attributes = {
         .qp_state = IBV_QPS_INIT,
+        .pkey_index = port->pkey_index,
         .port_num = port->number,
         .qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
     };
@@ -47,14 +48,16 @@ tutti_status tutti_queue_pair_create(struct tutti_queue_pair *pair,
 static struct ibv_ah_attr path_to(const struct tutti_nic_port *port,
                                   struct tutti_queue_pair_address peer)
 {
+    bool is_roce = port->attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
+    /* The last two bytes of an InfiniBand prefix name the subnet. A FLID comes before them. */
+    bool is_routed = !is_roce && memcmp(&peer.gid.raw[6], &port->gid.gid.raw[6], 2) != 0;
+    uint16_t flid = is_routed ? tutti_gid_flid(&peer.gid) : 0;
     return (struct ibv_ah_attr){
         .grh = {peer.gid, .sgid_index = (uint8_t)port->gid.gid_index, .hop_limit = 255,
                 .traffic_class = port->traffic_class},
         .sl = port->service_level,
-        .dlid = peer.lid,
-        .is_global = port->attributes.link_layer == IBV_LINK_LAYER_ETHERNET ||
-                     (port->attributes.flags & IBV_QPF_GRH_REQUIRED) ||
-                     peer.gid.global.subnet_prefix != port->gid.gid.global.subnet_prefix,
+        .dlid = flid != 0 ? flid : peer.lid,
+        .is_global = is_roce || is_routed || (port->attributes.flags & IBV_QPF_GRH_REQUIRED),
         .port_num = port->number,
     };
 }
@@ -74,8 +77,9 @@ tutti_status tutti_queue_pair_connect(const struct tutti_queue_pair *pair,
     };
     struct ibv_qp_attr sending = {
         .qp_state = IBV_QPS_RTS,
-        .timeout = (uint8_t)patience,
-        .retry_cnt = 7,
+        .timeout =
+            patience == TUTTI_PATIENT ? port->timeout : 16, /* 4.096 us times 2 to this power */
+        .retry_cnt = patience == TUTTI_PATIENT ? port->retries : 7,
         .rnr_retry = 7, /* without limit */
         .max_rd_atomic = 1,
     };

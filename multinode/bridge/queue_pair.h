@@ -19,10 +19,10 @@ struct tutti_queue_pair {
     struct tutti_queue_pair_address address;
 };
 
-/* The wait before each of a packet's seven repeats, as a power of two times 4 microseconds. */
+/* How long a packet is sent again before the connection fails. */
 enum tutti_patience {
-    TUTTI_HASTY = 16,  /* all tries take 2 s */
-    TUTTI_PATIENT = 20 /* about as long as TCP's keep-alives */
+    TUTTI_HASTY,  /* 2 s */
+    TUTTI_PATIENT /* as the settings say: by default about as long as TCP's keep-alives */
 };
 
 /* `channel` may be NULL. */

@@ -37,8 +37,12 @@ static tutti_status try_rdma(tutti_comm *comm, struct tutti_error *error)
     if (comm->settings.of[TUTTI_SET_RDMA_DISABLE]) {
         return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "NCCL_IB_DISABLE is set");
     }
+    if (comm->settings.of[TUTTI_SET_NETWORK] == TUTTI_NETWORK_TCP) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "NCCL_NET or its config asks for sockets");
+    }
     TUTTI_TRY(tutti_nic_open(&network->nic, tutti_nearest_nic(comm->device),
-                             network->atlas.seats[comm->rank].index, error));
+                             network->atlas.seats[comm->rank].index, comm->config.traffic_class,
+                             error));
     return tutti_depot_register(&network->depot, &network->nic, error);
 }
 
@@ -52,9 +56,10 @@ static int32_t offer_rdma(tutti_comm *comm)
                    ? IBV_LINK_LAYER_ETHERNET
                    : IBV_LINK_LAYER_INFINIBAND;
     }
-    bool expected =
-        !comm->settings.of[TUTTI_SET_RDMA_DISABLE] &&
-        (network->nic.context != NULL || tutti_setting_text(TUTTI_SET_RDMA_DEVICES) != NULL);
+    int64_t wanted = comm->settings.of[TUTTI_SET_NETWORK];
+    bool expected = !comm->settings.of[TUTTI_SET_RDMA_DISABLE] && wanted != TUTTI_NETWORK_TCP &&
+                    (network->nic.context != NULL || wanted == TUTTI_NETWORK_RDMA ||
+                     tutti_setting_text(TUTTI_SET_RDMA_DEVICES) != NULL);
     tutti_log(expected ? tutti_warn_once(TUTTI_NO_RDMA, why.text) : TUTTI_LOG_INFO,
               TUTTI_NO_RDMA ", since rank %d has no RDMA: %s", comm->rank, why.text);
     tutti_network_drop_rdma(network);
