@@ -1,3 +1,5 @@
+load("//tools/bazel:hwloc.bzl", "copy_of_hwloc")
+
 package(default_visibility = ["//visibility:public"])
 
 exports_files(["README.md"])
@@ -38,6 +40,11 @@ genrule(
     cmd = "cp $< $(RULEDIR)/bundle/lib/ && ln -s libtutti.so.0 $(RULEDIR)/bundle/lib/libtutti.so",
 )
 
+copy_of_hwloc(
+    name = "hwloc",
+    folder = "bundle/lib/",
+)
+
 filegroup(
     name = "bin",
     srcs = ["bundle/bin/tutti"],
@@ -54,5 +61,6 @@ filegroup(
         "bundle/lib/libnccl.so.2",
         "bundle/lib/libtutti.so",
         "bundle/lib/libtutti.so.0",
+        ":hwloc",
     ],
 )

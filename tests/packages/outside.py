@@ -40,11 +40,30 @@ def check_sums(output):
     assert sorted(re.findall(r"rank (\d): the sum is 10", output)) == list("0123")
 
 
+def check_hwloc(*command, **variables):
+    """The command loads Tutti's own hwloc, and not the system's. Returns all that it loads."""
+    output = run(*command, LD_DEBUG="files", **variables)
+    loaded = re.findall(r"calling init: (.+)", output)
+    assert [path for path in loaded if "/libhwloc" in path] == []
+    assert [path for path in loaded if path.endswith("/libtutti-hwloc.so.15")] != []
+    assert "Tutti WARN" not in output
+    return loaded
+
+
+def check_carried_hwloc(tutti):
+    """The command and the library each load it, with its own libudev, and its licence is there."""
+    simulated = {"LD_LIBRARY_PATH": str(ROOT / "bazel-bin/tests/sim"), "SIM_MACHINE": "hgx"}
+    check_hwloc(tutti, "bench", "--ranks", "2", "--sizes", "1K", **simulated)
+    loaded = check_hwloc(tutti, "topo")
+    assert [path for path in loaded if "/libudev" in path] == []
+    (library,) = {Path(path).resolve() for path in loaded if "hwloc" in path}
+    licence = library.parents[1] / "share/doc/tutti/libhwloc15.copyright"
+    assert "Redistribution" in licence.read_text()
+
+
 def check_command(tutti):
     """It sums across processes, serves NCCL's calls, and reads the machine with its own hwloc."""
     output = run(tutti, "bench", "--ranks", "3", "--sizes", "1K,1M", TUTTI_BACKEND="host")
     assert "Every result was checked, and is right." in output
     assert "/lib/tutti/libnccl.so.2" in run(tutti, "run", "cat", "/proc/self/maps")
-    loaded = re.findall(r"calling init: .*/(.+)", run(tutti, "topo", LD_DEBUG="files"))
-    assert "libtutti-hwloc.so.15" in loaded
-    assert [name for name in loaded if re.match("lib(hwloc|udev)", name)] == []
+    check_carried_hwloc(tutti)

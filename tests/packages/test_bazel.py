@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from outside import EXAMPLES, ROOT, check_sums, documented, run
+from outside import EXAMPLES, ROOT, check_hwloc, check_sums, documented, run
 
 BAZEL = os.environ["BAZEL"]
 
@@ -32,7 +32,11 @@ def depend(workspace, name, repository):
 def check_consumer(workspace, *options):
     options = [*options, "--repo_env=TUTTI_CUDA_ARCHITECTURES=90"]
     check_sums(run(BAZEL, "run", *options, "//:sum", folder=workspace))
-    run(BAZEL, "build", *options, "@tutti//:nccl", "@tutti//:bin", folder=workspace)
+    targets = "@tutti//:nccl", "@tutti//:bin", "@tutti//:lib"
+    run(BAZEL, "build", *options, *targets, folder=workspace)
+    (command,) = (workspace / "bazel-bin" / "external").glob("*/bundle/bin/tutti")
+    check_hwloc(command, "topo")
+    assert len(list(workspace.glob("bazel-bin/sum.runfiles/*/runtime/libtutti-hwloc.*"))) == 2
     external = (workspace / "bazel-out").resolve().parents[2] / "external"
     assert list(external.glob("*tutti_system/liburing")) != []
     assert [*external.glob("*tutti_testing"), *external.glob("*/cmocka")] == []

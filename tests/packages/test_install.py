@@ -1,11 +1,11 @@
-"""./dev install and the archive, with the C examples."""
+"""./dev build, ./dev install and the archive, with the C examples."""
 
 import os
 import shutil
 from pathlib import Path
 
 import pytest
-from outside import EXAMPLES, ROOT, check_command, check_sums, documented, run
+from outside import EXAMPLES, ROOT, check_carried_hwloc, check_command, check_sums, documented, run
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +25,11 @@ def compile_example(prefix, name, *options):
     program = prefix.parent / name
     run("gcc", EXAMPLES / f"{name}.c", "-o", program, *flags, f"-Wl,-rpath,{prefix}/lib", *options)
     return program
+
+
+def test_a_copy_of_dist_carries_hwloc(tmp_path):
+    run(ROOT / "dev", "build")
+    check_carried_hwloc(shutil.copytree(ROOT / "dist", tmp_path / "copy") / "bin" / "tutti")
 
 
 def test_nothing_shadows_nccl(prefix):

@@ -36,6 +36,7 @@ tutti_test(
 tutti_test(
     name = "topology_test",
     data = BUNDLE + ["//tests/sim"],
+    linkopts = ["-Wl,-rpath,$$ORIGIN/../../bundle/lib"],  # for hwloc
     deps = [
         "//tests/support",
         "//topology",
@@ -55,6 +56,7 @@ tutti_test(
     data = [
         ":verbs/libibverbs.so.1",
         "//:bin",
+        "//:hwloc",
         "//tests/sim",
     ],
     deps = ["//tests/support"],

@@ -116,12 +116,20 @@ def _link_binary(ctx, file, target):
     else:
         ctx.symlink(file, target)
 
+def _triple(ctx):
+    return ("aarch64" if ctx.os.arch == "aarch64" else "x86_64") + "-linux-gnu"
+
+def _existing(ctx, paths):
+    return [ctx.path(path) for path in paths if ctx.path(path).exists]
+
+def _find_library(ctx, prefix, library):
+    folders = ["lib/" + _triple(ctx), "lib64", "lib"]
+    return _existing(ctx, ["/".join([prefix, folder, library]) for folder in folders])
+
 def _link_library(ctx, prefix, name, headers, library):
     """Links one library's files into the repository, if all of them are under the prefix."""
-    triple = ("aarch64" if ctx.os.arch == "aarch64" else "x86_64") + "-linux-gnu"
-    folders = ["lib/" + triple, "lib64", "lib"] if library else []
-    files = [ctx.path("/".join([prefix, folder, library])) for folder in folders]
-    files = [file for file in files if file.exists]
+    triple = _triple(ctx)
+    files = _find_library(ctx, prefix, library) if library else []
     if not ctx.path(prefix + "/include/" + headers[0]).exists or (library and not files):
         return False
     if library:
@@ -133,17 +141,39 @@ def _link_library(ctx, prefix, name, headers, library):
                 ctx.symlink(path, "/".join([name, target, header]))
     return True
 
+# Where Debian, Fedora and Arch keep it.
+_HWLOC_LICENCES = ["doc/libhwloc15/copyright", "licenses/hwloc-libs/COPYING", "licenses/hwloc/COPYING"]
+
+# buildifier: disable=print
+def _link_hwloc(ctx, prefixes):
+    """Links the library that Tutti carries, and its licence. Returns the names that they got."""
+    for prefix in prefixes:
+        for library in _find_library(ctx, prefix, "libhwloc.so.15"):
+            ctx.symlink(library, "libtutti-hwloc.so.15")
+            for licence in _existing(ctx, [prefix + "/share/" + path for path in _HWLOC_LICENCES]):
+                ctx.symlink(licence, "libtutti-hwloc.copyright")
+                return ["libtutti-hwloc.so.15", "libtutti-hwloc.copyright"]
+            print("hwloc's licence is not under %s/share: add it if you pass Tutti on" % prefix)
+            return ["libtutti-hwloc.so.15"]
+    print("hwloc is missing: libhwloc.so.15 is not under %s, so Tutti will not carry it" % prefixes)
+    return []
+
 def _system_impl(ctx):
     prefixes = [path for path in ctx.getenv("TUTTI_PREFIX_PATH", "").split(":") if path]
+    prefixes += ["/usr/local", "/usr"]
     ctx.symlink(Label(":archive_stderr.c"), "archive_stderr.c")
     build = _SYSTEM_BUILD
     for name, (package, headers, library) in (_TEST_LIBRARIES if ctx.attr.for_tests else _LIBRARIES).items():
         template = _MISSING
-        for prefix in prefixes + ["/usr/local", "/usr"]:
+        for prefix in prefixes:
             if _link_library(ctx, prefix, name, headers, library):
                 template = _FOUND
                 break
         build += template.format(name = name, package = package)
+    if not ctx.attr.for_tests:
+        files = _link_hwloc(ctx, prefixes)
+        ctx.file("hwloc.bzl", "HWLOC_FILES = %r\n" % files)
+        build += "\nexports_files(%r)\n" % files
     ctx.file("BUILD", build)
 
 _system = repository_rule(implementation = _system_impl, local = True, attrs = {"for_tests": attr.bool()})

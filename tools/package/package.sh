@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Lays dist/ out as it is installed, and packs it. Sourced by ./dev.
+# Adds hwloc and the licences to dist/, lays it out as it is installed, and packs it.
+# Sourced by ./dev.
 
 VERSION=$(sed -n 's/^#define TUTTI_VERSION "\(.*\)"/\1/p' include/tutti.h)
 
@@ -19,36 +20,46 @@ bundle() {
   done
 }
 
-bundle_hwloc() {
-  local library
-  for library in {"$LIBRARY_PREFIX",/usr/local,/usr}/lib{/*-linux-gnu,64,}/libhwloc.so.15; do
-    if [[ -e $library ]]; then
-      bundle "$library" "$1"
-      return
-    fi
-  done
-  die "libhwloc.so.15 was not found: install hwloc 2"
+need_patchelf() {
+  PATCHELF=$(command -v patchelf) || PATCHELF=$(conda_environment patchelf patchelf)/bin/patchelf
 }
 
-# The terms of what is linked in or bundled, as far as the system has them.
+# bundle_hwloc FOLDER: Bazel's copy there still has hwloc's SONAME, and needs the system's libudev.
+bundle_hwloc() {
+  if [[ ! -e $1/libtutti-hwloc.so.15 ]]; then
+    say "hwloc is missing, so NUMA nodes and NICs will be unknown: install hwloc 2 and build again"
+    return
+  fi
+  need_patchelf
+  mv "$1/libtutti-hwloc.so.15" .dev/libhwloc.so.15
+  bundle .dev/libhwloc.so.15 "$1"
+}
+
+# copy_notices FOLDER: the terms of what is linked in or bundled, as far as the system has them.
 copy_notices() {
   local package notice
-  for package in libhwloc15 liburing-dev libexpat1-dev libudev1 libcap2; do
+  install -D -m 644 -t "$1" LICENSE
+  for package in liburing-dev libexpat1-dev libudev1 libcap2; do
     for notice in {/usr,"$LIBRARY_PREFIX"}/share/doc/"$package"/copyright; do
       [[ ! -e $notice ]] || install -m 644 "$notice" "$1/$package.copyright"
     done
   done
+  notice=dist/lib/libtutti-hwloc.copyright
+  if [[ -e $notice ]]; then
+    install -m 644 $notice "$1/libhwloc15.copyright"
+    rm $notice
+  fi
 }
 
 # lay_out FOLDER. libnccl.so.2 has a folder of its own, where no loader looks unless it is asked to.
 lay_out() {
   local file
-  PATCHELF=$(conda_environment patchelf patchelf)/bin/patchelf
+  need_patchelf
   install -D -m 755 -t "$1/bin" dist/bin/tutti
-  install -D -m 755 -t "$1/lib" dist/lib/libtutti.so.0
+  install -D -m 755 -t "$1/lib" dist/lib/libtutti*.so.*
   install -D -m 755 -t "$1/lib/tutti" dist/lib/libnccl.so.2
   install -D -m 644 -t "$1/include" dist/include/tutti.h
-  install -D -m 644 -t "$1/share/doc/tutti" LICENSE
+  install -D -m 644 -t "$1/share/doc/tutti" dist/share/doc/tutti/*
   install -D -m 644 -t "$1/lib/pkgconfig" tools/package/tutti.pc
   install -D -m 644 -t "$1/lib/cmake/tutti" tools/package/*.cmake
   for file in "$1"/lib/{pkgconfig,cmake/tutti}/*; do
@@ -57,8 +68,6 @@ lay_out() {
   ln -s libtutti.so.0 "$1/lib/libtutti.so"
   ln -s libnccl.so.2 "$1/lib/tutti/libnccl.so"
   "$PATCHELF" --set-rpath "\$ORIGIN/.." "$1/lib/tutti/libnccl.so.2"
-  bundle_hwloc "$1/lib"
-  copy_notices "$1/share/doc/tutti"
 }
 
 # install_into PREFIX. Files are replaced and not overwritten, since jobs may have them mapped.
