@@ -1,4 +1,5 @@
 load("//tools/bazel:c.bzl", "tutti_library", "tutti_shared_library")
+load("//tools/bazel:hwloc.bzl", "copy_of_hwloc")
 
 exports_files(
     ["exports.lds"],
@@ -61,10 +62,14 @@ alias(
     visibility = ["//visibility:public"],
 )
 
+# libtutti.so.0 loads the copy that lies beside it.
+copy_of_hwloc(name = "hwloc")
+
 # What programs depend on.
 tutti_library(
     name = "tutti",
     srcs = [":libtutti.so.0"],
+    data = [":hwloc"],
     visibility = ["//visibility:public"],
     deps = ["//include"],
 )

@@ -20,6 +20,7 @@ BUGS = {
         tutti_shared_library(
             name = "lib%s.so" % name,
             srcs = [name + ".c"],
+            linkopts = ["-Wl,-rpath,$$ORIGIN/../../runtime"],  # for hwloc
             exports = "//runtime:exports.lds",
             deps = [
                 "//ipc",

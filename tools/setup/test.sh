@@ -36,7 +36,7 @@ test_python() {
   need_python
   build
   PYTHONPATH=$PWD/dist/python:$PWD/dist/examples TUTTI_BACKEND=host CUDA_VISIBLE_DEVICES='' \
-    LD_LIBRARY_PATH=$(echo "$LIBRARY_PREFIX"/lib/*-linux-gnu) run_pytest tests/python "$@"
+    run_pytest tests/python "$@"
 }
 
 test_packages() {
@@ -54,7 +54,6 @@ test_command() {
   want_packages iproute2 || say "without iproute2, tests of several nodes use loopback"
   {
     echo "test --test_env=TEST_DISASSEMBLER=$disassembler/bin"
-    echo "test --test_env=LD_LIBRARY_PATH=$(echo "$LIBRARY_PREFIX"/lib/*-linux-gnu)" # for hwloc
     echo "test --test_env=TEST_SHARED=$(dirname "$PWD")/shared"
   } >>.dev/bazelrc
   if [[ ${1:-} == --all ]]; then
