@@ -136,7 +136,7 @@ static tutti_status parse(struct reading *reading, FILE *file)
 }
 
 static tutti_status read_file(struct tutti_machine *machine, FILE *file, unsigned long *line,
-                              struct tutti_error *error)
+                              bool *is_partial, struct tutti_error *error)
 {
     struct reading *reading = calloc(1, sizeof *reading);
     char *plain = NULL;
@@ -157,6 +157,7 @@ static tutti_status read_file(struct tutti_machine *machine, FILE *file, unsigne
         status = tutti_source_hwloc(machine, plain, error);
     }
     *line = reading->line;
+    *is_partial = reading->is_nccl;
     if (reading->plain != NULL) {
         fclose(reading->plain);
     }
@@ -166,7 +167,7 @@ static tutti_status read_file(struct tutti_machine *machine, FILE *file, unsigne
     return status;
 }
 
-tutti_status tutti_source_file(struct tutti_machine *machine, const char *path,
+tutti_status tutti_source_file(struct tutti_machine *machine, const char *path, bool *is_partial,
                                struct tutti_error *error)
 {
     unsigned long line = 1;
@@ -174,7 +175,7 @@ tutti_status tutti_source_file(struct tutti_machine *machine, const char *path,
     if (file == NULL) {
         return TUTTI_FAIL_ERRNO(error, "cannot open the topology file %s", path);
     }
-    tutti_status status = read_file(machine, file, &line, error);
+    tutti_status status = read_file(machine, file, &line, is_partial, error);
     fclose(file);
     return status == TUTTI_OK ? TUTTI_OK : tutti_error_explain(error, "%s:%lu", path, line);
 }

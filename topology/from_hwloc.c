@@ -1,7 +1,11 @@
 /* NUMA nodes and the PCI tree, from hwloc. It is loaded at run time, so only its exported functions
  * can be used, and none of the inline helpers that call them. */
+#include <dlfcn.h>
 #include <hwloc.h>
+#include <libgen.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/library.h"
 #include "base/system.h"
@@ -20,6 +24,9 @@
     X(hwloc_topology_set_io_types_filter)    \
     X(hwloc_topology_set_cache_types_filter) \
     X(hwloc_topology_set_xmlbuffer)
+
+/* Tutti's own copy has a name of its own, so that it stands in for no other. */
+static const char bundled_name[] = "libtutti-hwloc.so.15";
 
 struct walk {
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
@@ -179,17 +186,49 @@ static tutti_status load(const struct walk *walk, const char *xml, struct tutti_
     return TUTTI_OK;
 }
 
+/* The path of the copy beside the file that holds this code, or NULL. The loader would not look
+ * there if that file was loaded through a symbolic link, as it is under Bazel. The caller frees it.
+ */
+static char *find_bundled(void)
+{
+    Dl_info own;
+    char *file = dladdr(bundled_name, &own) != 0 ? realpath(own.dli_fname, NULL) : NULL;
+    char *path = NULL;
+    if (file == NULL || strchr(own.dli_fname, '/') == NULL ||
+        asprintf(&path, "%s/%s", dirname(file), bundled_name) < 0) {
+        path = NULL;
+    } else if (access(path, F_OK) != 0) {
+        free(path);
+        path = NULL;
+    }
+    free(file);
+    return path;
+}
+
+static tutti_status load_library(struct walk *walk, struct tutti_error *error)
+{
+#define SYMBOL(function) {#function, (void *)&walk->function},
+    const struct tutti_symbol symbols[] = {FUNCTIONS(SYMBOL)};
+    struct tutti_error of_bundled;
+    struct tutti_error of_system;
+    char *path = find_bundled();
+    tutti_status status = tutti_library_load(path != NULL ? path : bundled_name, symbols,
+                                             TUTTI_COUNT(symbols), &of_bundled);
+    free(path);
+    if (status == TUTTI_OK || tutti_library_load("libhwloc.so.15", symbols, TUTTI_COUNT(symbols),
+                                                 &of_system) == TUTTI_OK) {
+        return TUTTI_OK;
+    }
+    return TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM,
+                      "hwloc is missing: put %s beside libtutti.so.0, or install hwloc 2 (%s; %s)",
+                      bundled_name, of_bundled.text, of_system.text);
+}
+
 tutti_status tutti_source_hwloc(struct tutti_machine *machine, const char *xml,
                                 struct tutti_error *error)
 {
     struct walk walk = {.machine = machine};
-#define SYMBOL(function) {#function, (void *)&walk.function},
-    const struct tutti_symbol symbols[] = {FUNCTIONS(SYMBOL)};
-    /* A bundled copy has a name of its own, so that it stands in for no other. */
-    if (tutti_library_load("libtutti-hwloc.so.15", symbols, TUTTI_COUNT(symbols), error) !=
-        TUTTI_OK) {
-        TUTTI_TRY(tutti_library_load("libhwloc.so.15", symbols, TUTTI_COUNT(symbols), error));
-    }
+    TUTTI_TRY(load_library(&walk, error));
     if (walk.hwloc_topology_init(&walk.topology) != 0) {
         return TUTTI_FAIL_ERRNO(error, "starting hwloc");
     }

@@ -3,6 +3,12 @@
 #include "base/nvml.h"
 #include "topology/sources.h"
 
+enum {
+    LINK_TO_CPU = 1,
+    LINK_TO_UNKNOWN = 0xff,
+    LAST_PCI_DEVICE = 0x1f
+};
+
 static struct tutti_pci pci_of(const struct tutti_nvml_pci *address)
 {
     struct tutti_pci pci = {.numa = TUTTI_NONE};
@@ -22,7 +28,7 @@ static tutti_status add_gpu(const struct tutti_nvml *nvml, struct tutti_machine 
     }
     struct tutti_pci pci = pci_of(&address);
     if (tutti_machine_gpu_at(machine, pci.bus_id) == TUTTI_NONE) {
-        TUTTI_TRY(tutti_machine_add_device(machine, &pci, 0x0302, TUTTI_NVIDIA, error));
+        TUTTI_TRY(tutti_machine_add_device(machine, &pci, TUTTI_CLASS_GPU, TUTTI_NVIDIA, error));
     }
     int place = tutti_machine_gpu_at(machine, pci.bus_id);
     struct tutti_gpu *gpu = &machine->gpus[place];
@@ -32,24 +38,53 @@ static tutti_status add_gpu(const struct tutti_nvml *nvml, struct tutti_machine 
     return TUTTI_OK;
 }
 
+/* For a device that is hidden, as switches are in a virtual machine, NVML gives an error, an empty
+ * bus id, or one that is all ones. */
+static bool name_far_end(const struct tutti_nvml *nvml, tutti_nvml_gpu handle, unsigned link,
+                         struct tutti_pci *pci)
+{
+    struct tutti_nvml_pci address = {0};
+    unsigned device;
+    if (nvml->nvmlDeviceGetNvLinkRemotePciInfo_v2(handle, link, &address) != 0) {
+        return false;
+    }
+    address.bus_id[sizeof address.bus_id - 1] = '\0';
+    *pci = pci_of(&address);
+    return sscanf(address.bus_id, "%*x:%*x:%x", &device) == 1 && device <= LAST_PCI_DEVICE;
+}
+
+/* As for NCCL, a far end that is not known to be a GPU or a CPU is a switch. */
+static void add_link(const struct tutti_nvml *nvml, const struct tutti_machine *machine,
+                     tutti_nvml_gpu handle, unsigned link, struct tutti_gpu *gpu)
+{
+    struct tutti_pci pci;
+    int type;
+    if (nvml->nvmlDeviceGetNvLinkRemoteDeviceType(handle, link, &type) != 0) {
+        type = LINK_TO_UNKNOWN;
+    }
+    if (type == LINK_TO_CPU) {
+        return;
+    }
+    if (type == TUTTI_NVML_LINK_TO_SWITCH || !name_far_end(nvml, handle, link, &pci)) {
+        gpu->on_switch = true;
+        return;
+    }
+    int peer = tutti_machine_gpu_at(machine, pci.bus_id);
+    if (peer != TUTTI_NONE) {
+        gpu->nvlinks |= (uint64_t)1 << peer;
+    } else if (type != TUTTI_NVML_LINK_TO_GPU) {
+        gpu->on_switch = true;
+    }
+}
+
 /* One link to a switch says all that matters, and each question costs a call into the driver. */
 static void add_links(const struct tutti_nvml *nvml, const struct tutti_machine *machine,
                       tutti_nvml_gpu handle, struct tutti_gpu *gpu)
 {
     for (unsigned link = 0; link < TUTTI_NVML_LINKS && !gpu->on_switch; link++) {
-        struct tutti_nvml_pci address;
         int active = 0;
-        int type = TUTTI_NVML_LINK_TO_GPU;
-        if (nvml->nvmlDeviceGetNvLinkState(handle, link, &active) != 0 || !active) {
-            continue;
-        }
-        nvml->nvmlDeviceGetNvLinkRemoteDeviceType(handle, link, &type);
-        gpu->on_switch = type == TUTTI_NVML_LINK_TO_SWITCH;
-        if (type == TUTTI_NVML_LINK_TO_GPU &&
-            nvml->nvmlDeviceGetNvLinkRemotePciInfo_v2(handle, link, &address) == 0) {
-            struct tutti_pci pci = pci_of(&address);
-            int peer = tutti_machine_gpu_at(machine, pci.bus_id);
-            gpu->nvlinks |= peer != TUTTI_NONE ? (uint64_t)1 << peer : 0;
+        if (nvml->nvmlDeviceGetNvLinkState(handle, link, &active) == 0 && active) {
+            add_link(nvml, machine, handle, link, gpu);
         }
     }
 }

@@ -1,5 +1,6 @@
 #include "topology/machine.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
@@ -29,6 +30,30 @@ static tutti_status check_room(int count, int limit, const char *what, struct tu
                                       "there are more than %d %s, which is the limit", limit, what);
 }
 
+tutti_status tutti_machine_add_unclassified(struct tutti_machine *machine,
+                                            const struct tutti_pci *pci, struct tutti_error *error)
+{
+    TUTTI_TRY(check_room(machine->unclassified_count, TUTTI_UNCLASSIFIED_LIMIT,
+                         "devices without a class", error));
+    machine->unclassified[machine->unclassified_count++] = *pci;
+    return TUTTI_OK;
+}
+
+void tutti_machine_classify(struct tutti_machine *machine, struct tutti_pci *pci)
+{
+    for (int index = 0; index < machine->unclassified_count; index++) {
+        struct tutti_pci *placed = &machine->unclassified[index];
+        if (strcmp(placed->bus_id, pci->bus_id) == 0) {
+            memcpy(placed->name, pci->name, sizeof placed->name);
+            *pci = *placed;
+            machine->unclassified_count--;
+            memmove(placed, placed + 1,
+                    (size_t)(machine->unclassified_count - index) * sizeof *placed);
+            return;
+        }
+    }
+}
+
 tutti_status tutti_machine_add_device(struct tutti_machine *machine, const struct tutti_pci *pci,
                                       unsigned class, unsigned vendor, struct tutti_error *error)
 {
@@ -37,11 +62,13 @@ tutti_status tutti_machine_add_device(struct tutti_machine *machine, const struc
             return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT, "GPU %s is listed twice", pci->bus_id);
         }
         TUTTI_TRY(check_room(machine->gpu_count, TUTTI_GPU_LIMIT, "GPUs", error));
-        machine->gpus[machine->gpu_count++] = (struct tutti_gpu){.pci = *pci};
+        machine->gpus[machine->gpu_count] = (struct tutti_gpu){.pci = *pci};
+        tutti_machine_classify(machine, &machine->gpus[machine->gpu_count++].pci);
     } else if (class >> 8 == 0x02 || class == 0x0c06) {
         TUTTI_TRY(check_room(machine->nic_count, TUTTI_NIC_LIMIT, "NICs", error));
-        machine->nics[machine->nic_count++] =
-            (struct tutti_nic){*pci, class == TUTTI_CLASS_INFINIBAND || class == 0x0c06};
+        machine->nics[machine->nic_count] = (struct tutti_nic){
+            .pci = *pci, .rdma = class == TUTTI_CLASS_INFINIBAND || class == 0x0c06};
+        tutti_machine_classify(machine, &machine->nics[machine->nic_count++].pci);
     } else if (class == TUTTI_CLASS_NVSWITCH && vendor == TUTTI_NVIDIA) {
         machine->switch_count++;
     }
@@ -72,17 +99,21 @@ static int nearness(const struct tutti_gpu *gpu, const struct tutti_nic *nic)
            (gpu->pci.numa == nic->pci.numa);
 }
 
-/* Among NICs that are equally near, a GPU gets the one with the fewest GPUs so far. */
+/* Among NICs that are equally near, a GPU gets the one that has most bandwidth left for it. NICs of
+ * unknown speed count as equally fast. */
 static void assign_nics(struct tutti_machine *machine)
 {
     int users[TUTTI_NIC_LIMIT] = {0};
     for (struct tutti_gpu *gpu = machine->gpus; gpu < machine->gpus + machine->gpu_count; gpu++) {
-        int best = -1;
+        int best_nearness = -1;
+        double best_share = 0;
         gpu->nic = TUTTI_NONE;
         for (int nic = 0; nic < machine->nic_count; nic++) {
-            int score = (nearness(gpu, &machine->nics[nic]) + 1) * TUTTI_GPU_LIMIT - users[nic];
-            if (score > best) {
-                best = score;
+            int near = nearness(gpu, &machine->nics[nic]);
+            double share = (machine->nics[nic].megabits + 1.0) / (users[nic] + 1);
+            if (near > best_nearness || (near == best_nearness && share > best_share)) {
+                best_nearness = near;
+                best_share = share;
                 gpu->nic = nic;
             }
         }
@@ -92,29 +123,65 @@ static void assign_nics(struct tutti_machine *machine)
     }
 }
 
+/* Works out what follows from all the sources together. */
+static void conclude(struct tutti_machine *machine)
+{
+    assign_nics(machine);
+    for (int gpu = 0; gpu < machine->gpu_count && machine->switch_count == 0; gpu++) {
+        machine->switch_count = machine->gpus[gpu].on_switch;
+    }
+}
+
 tutti_status tutti_machine_read(struct tutti_machine *machine, const char *file,
                                 struct tutti_error *error)
 {
+    bool is_partial;
     memset(machine, 0, sizeof *machine);
-    TUTTI_TRY(tutti_source_file(machine, file, error));
-    assign_nics(machine);
+    TUTTI_TRY(tutti_source_file(machine, file, &is_partial, error));
+    conclude(machine);
     return TUTTI_OK;
+}
+
+static tutti_status complete_by_hwloc(struct tutti_machine *machine, struct tutti_error *error)
+{
+    struct tutti_machine *found = calloc(1, sizeof *found);
+    tutti_status status = TUTTI_OK;
+    if (found == NULL) {
+        return TUTTI_FAIL_MEMORY(error);
+    }
+    if (tutti_source_hwloc(found, NULL, error) == TUTTI_OK) {
+        status = tutti_machine_complete(machine, found, error);
+    } else {
+        tutti_log(TUTTI_LOG_WARN, "this machine's NUMA nodes and NICs are unknown: %s",
+                  error->text);
+    }
+    free(found);
+    return status;
 }
 
 tutti_status tutti_machine_discover(struct tutti_machine *machine, const char *file,
                                     struct tutti_error *error)
 {
+    bool is_partial = true;
     memset(machine, 0, sizeof *machine);
     if (file != NULL) {
-        TUTTI_TRY(tutti_source_file(machine, file, error));
-    } else if (tutti_source_hwloc(machine, NULL, error) != TUTTI_OK) {
-        tutti_log(TUTTI_LOG_INFO, "NUMA nodes and NICs are unknown: %s", error->text);
-        memset(machine, 0, sizeof *machine);
+        TUTTI_TRY(tutti_source_file(machine, file, &is_partial, error));
+    }
+    if (is_partial) {
+        TUTTI_TRY(complete_by_hwloc(machine, error));
     }
     if (tutti_source_nvml(machine, error) != TUTTI_OK) {
         tutti_log(TUTTI_LOG_INFO, "NVLinks are unknown: %s", error->text);
     }
-    assign_nics(machine);
+    conclude(machine);
+    return TUTTI_OK;
+}
+
+tutti_status tutti_machine_read_hwloc(struct tutti_machine *machine, struct tutti_error *error)
+{
+    memset(machine, 0, sizeof *machine);
+    TUTTI_TRY(tutti_source_hwloc(machine, NULL, error));
+    conclude(machine);
     return TUTTI_OK;
 }
 
@@ -164,6 +231,20 @@ int tutti_machine_find_gpu(const struct tutti_machine *machine, const char *uuid
         }
     }
     return TUTTI_NONE;
+}
+
+const char *tutti_machine_nic_near(const struct tutti_machine *machine, int gpu)
+{
+    if (machine->gpus[gpu].nic == TUTTI_NONE) {
+        return NULL;
+    }
+    const struct tutti_pci *nic = &machine->nics[machine->gpus[gpu].nic].pci;
+    int sharers = 0;
+    for (int index = 0; index < machine->nic_count; index++) {
+        sharers += strcmp(machine->nics[index].pci.bus_id, nic->bus_id) == 0;
+    }
+    return nic->name[0] != '\0' && (sharers > 1 || nic->bus_id[0] == '\0') ? nic->name
+                                                                           : nic->bus_id;
 }
 
 bool tutti_machine_cpus_near(const struct tutti_machine *machine, int gpu, const cpu_set_t *allowed,

@@ -10,6 +10,7 @@ enum {
     TUTTI_GPU_LIMIT = 64,
     TUTTI_NIC_LIMIT = 1024,
     TUTTI_NUMA_LIMIT = 64,
+    TUTTI_UNCLASSIFIED_LIMIT = 256,
     TUTTI_BRIDGE_LIMIT = 16, /* above one device */
     TUTTI_NONE = -1,
 };
@@ -32,8 +33,9 @@ struct tutti_gpu {
 };
 
 struct tutti_nic {
-    struct tutti_pci pci;
+    struct tutti_pci pci; /* several may have one bus id, and a virtual one has none */
     bool rdma;
+    int megabits; /* a second, or 0 if that is unknown */
 };
 
 struct tutti_numa {
@@ -45,11 +47,14 @@ struct tutti_machine {
     int gpu_count;
     int nic_count;
     int numa_count;
-    int switch_count;
+    int switch_count; /* hidden switches count as one */
+    int unclassified_count;
     bool links_known; /* if not, the lack of an NVLink in this description means nothing */
     struct tutti_gpu gpus[TUTTI_GPU_LIMIT];
     struct tutti_nic nics[TUTTI_NIC_LIMIT];
     struct tutti_numa numas[TUTTI_NUMA_LIMIT];
+    /* Devices whose place a file gives, and whose kind nothing has told. */
+    struct tutti_pci unclassified[TUTTI_UNCLASSIFIED_LIMIT];
 };
 
 /* From best to worst. */
@@ -63,8 +68,9 @@ enum tutti_path {
     TUTTI_PATH_HOST_MEMORY, /* no peer access */
 };
 
-/* This machine, by hwloc or else by `file` if that is not NULL, and by NVML. A library that is
- * missing leaves its part of the description empty. */
+/* This machine, by `file` if that is not NULL, by hwloc and by NVML. A file of hwloc's replaces
+ * hwloc's discovery, and one of NCCL's only overrides it. A library that is missing leaves its part
+ * of the description empty, and for hwloc a warning says so. */
 TUTTI_MUST_CHECK tutti_status tutti_machine_discover(struct tutti_machine *machine,
                                                      const char *file, struct tutti_error *error);
 
@@ -72,11 +78,19 @@ TUTTI_MUST_CHECK tutti_status tutti_machine_discover(struct tutti_machine *machi
 TUTTI_MUST_CHECK tutti_status tutti_machine_read(struct tutti_machine *machine, const char *file,
                                                  struct tutti_error *error);
 
+/* This machine by hwloc alone. It fails if hwloc is missing. */
+TUTTI_MUST_CHECK tutti_status tutti_machine_read_hwloc(struct tutti_machine *machine,
+                                                       struct tutti_error *error);
+
 enum tutti_path tutti_machine_path(const struct tutti_machine *machine, int from, int to);
 const char *tutti_path_name(enum tutti_path path);
 
 /* The index of the GPU with that 16-byte UUID, or TUTTI_NONE. */
 int tutti_machine_find_gpu(const struct tutti_machine *machine, const char *uuid);
+
+/* The bus id of the GPU's nearest NIC, or its name if the bus id does not tell it from the others.
+ * NULL if there is no NIC. */
+const char *tutti_machine_nic_near(const struct tutti_machine *machine, int gpu);
 
 /* The allowed CPUs of the GPU's NUMA node. Returns false if there are none. */
 bool tutti_machine_cpus_near(const struct tutti_machine *machine, int gpu, const cpu_set_t *allowed,

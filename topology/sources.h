@@ -7,7 +7,9 @@
 
 enum {
     TUTTI_NVIDIA = 0x10de,
+    TUTTI_CLASS_ETHERNET = 0x0200,
     TUTTI_CLASS_INFINIBAND = 0x0207,
+    TUTTI_CLASS_GPU = 0x0302,
     TUTTI_CLASS_NVSWITCH = 0x0680,
 };
 
@@ -17,21 +19,35 @@ void tutti_format_bus_id(struct tutti_pci *pci, unsigned domain, unsigned bus, u
 /* The index of the GPU at that address, or TUTTI_NONE. */
 int tutti_machine_gpu_at(const struct tutti_machine *machine, const char *bus_id);
 
-/* Files a PCI device as a GPU, NIC or NVSwitch, by its 16-bit class, or passes it over. */
+/* Files a PCI device as a GPU, NIC or NVSwitch, by its 16-bit class, or passes it over. One that
+ * was unclassified keeps the place that it had. */
 TUTTI_MUST_CHECK tutti_status tutti_machine_add_device(struct tutti_machine *machine,
                                                        const struct tutti_pci *pci, unsigned class,
                                                        unsigned vendor, struct tutti_error *error);
 
+TUTTI_MUST_CHECK tutti_status tutti_machine_add_unclassified(struct tutti_machine *machine,
+                                                             const struct tutti_pci *pci,
+                                                             struct tutti_error *error);
+
+/* If the device at that address is unclassified, it no longer is, and `pci` takes its place. */
+void tutti_machine_classify(struct tutti_machine *machine, struct tutti_pci *pci);
+
 TUTTI_MUST_CHECK tutti_status tutti_machine_add_numa(struct tutti_machine *machine,
                                                      struct tutti_numa numa,
+                                                     struct tutti_error *error);
+
+/* Adds what `found` has and `machine` lacks. Where both know a thing, `machine` is right. */
+TUTTI_MUST_CHECK tutti_status tutti_machine_complete(struct tutti_machine *machine,
+                                                     const struct tutti_machine *found,
                                                      struct tutti_error *error);
 
 /* `xml` is hwloc's, or NULL for the machine that this runs on. */
 TUTTI_MUST_CHECK tutti_status tutti_source_hwloc(struct tutti_machine *machine, const char *xml,
                                                  struct tutti_error *error);
 
+/* `is_partial` tells whether the format is NCCL's, whose files need not list the whole machine. */
 TUTTI_MUST_CHECK tutti_status tutti_source_file(struct tutti_machine *machine, const char *path,
-                                                struct tutti_error *error);
+                                                bool *is_partial, struct tutti_error *error);
 
 TUTTI_MUST_CHECK tutti_status tutti_source_nvml(struct tutti_machine *machine,
                                                 struct tutti_error *error);
@@ -39,12 +55,14 @@ TUTTI_MUST_CHECK tutti_status tutti_source_nvml(struct tutti_machine *machine,
 /* Takes NCCL's format an element at a time. It starts zeroed but for the machine. */
 struct tutti_nccl_reader {
     struct tutti_machine *machine;
-    struct tutti_pci pci; /* of the innermost open element */
+    struct tutti_pci pci;                 /* of the innermost open element */
+    char bus_ids[TUTTI_BRIDGE_LIMIT][20]; /* of the open <pci> elements */
     uint32_t elements;
     int link_count;
-    struct {
+    struct tutti_nccl_link {
         int gpu;
-        char target[20];
+        long class;      /* of the far end, or 0 if the file gives none */
+        char target[20]; /* empty if it is no PCI address */
     } links[TUTTI_GPU_LIMIT * 36];
 };
 

@@ -1,4 +1,9 @@
-/* The simulated NVML. Like the real one, it ignores CUDA_VISIBLE_DEVICES. */
+/*
+ * The simulated NVML. Like the real one, it ignores CUDA_VISIBLE_DEVICES.
+ *
+ * SIM_LINK_TYPE replaces the type of each NVLink's far end by a number, or by "error".
+ * SIM_LINK_BUS_ID replaces its bus id.
+ */
 #include "base/nvml.h"
 
 #include <stdio.h>
@@ -81,13 +86,26 @@ int nvmlDeviceGetNvLinkState(tutti_nvml_gpu gpu, unsigned link, int *active)
 int nvmlDeviceGetNvLinkRemoteDeviceType(tutti_nvml_gpu gpu, unsigned link, int *type)
 {
     int active;
-    *type = sim_has_switch() ? TUTTI_NVML_LINK_TO_SWITCH : TUTTI_NVML_LINK_TO_GPU;
+    const char *given = getenv("SIM_LINK_TYPE");
+    if (given != NULL && strcmp(given, "error") == 0) {
+        return NOT_SUPPORTED;
+    }
+    *type = given != NULL      ? (int)strtol(given, NULL, 0)
+            : sim_has_switch() ? TUTTI_NVML_LINK_TO_SWITCH
+                               : TUTTI_NVML_LINK_TO_GPU;
     return nvmlDeviceGetNvLinkState(gpu, link, &active);
 }
 
 int nvmlDeviceGetNvLinkRemotePciInfo_v2(tutti_nvml_gpu gpu, unsigned link,
                                         struct tutti_nvml_pci *pci)
 {
+    const char *given = getenv("SIM_LINK_BUS_ID");
+    if (given != NULL) {
+        *pci = (struct tutti_nvml_pci){0};
+        snprintf(pci->bus_id, sizeof pci->bus_id, "%s", given);
+        sscanf(given, "%x:%x:%x", &pci->domain, &pci->bus, &pci->device);
+        return 0;
+    }
     int peer = sim_machine_is("pairs")
                    ? number_of(gpu) ^ 1
                    : (number_of(gpu) + 1 + (int)link % (SIM_GPUS - 1)) % SIM_GPUS;

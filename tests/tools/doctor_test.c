@@ -79,6 +79,7 @@ TEST(a_healthy_machine_passes)
     assert_finding("ok", "fabric manager", "registered 8 GPUs", NULL);
     assert_int_equal(
         command_count(":1 (RoCE v2) pinned a depot, and has GID 3 (::ffff:10.0.0.1)\n"), 2);
+    assert_finding("ok", "hwloc", "NUMA node", NULL);
     assert_finding("ok", "settings", "TUTTI_DEPOT_BYTES=256K", NULL);
 }
 

@@ -75,6 +75,137 @@ TEST(ndv5_has_a_nic_for_each_gpu)
     }
 }
 
+/* Five devices have one bus id, under a host bridge's class. The fastest are the ones to use. */
+TEST(b200_has_hidden_switches_and_thirteen_rdma_devices)
+{
+    READ("nccl-dump-b200", 8, 13, 1);
+    char name[32];
+    for (int nic = 0; nic < 13; nic++) {
+        snprintf(name, sizeof name, "mlx5_%d", nic);
+        assert_string_equal(machine.nics[nic].pci.name, name);
+        assert_true(machine.nics[nic].rdma);
+        assert_int_equal(machine.nics[nic].pci.numa, nic >= 9);
+    }
+    for (int gpu = 0; gpu < 8; gpu++) {
+        snprintf(name, sizeof name, "mlx5_%d", gpu + 5);
+        assert_string_equal(tutti_machine_nic_near(&machine, gpu), name);
+        assert_int_equal(tutti_machine_path(&machine, gpu, gpu ^ 4), TUTTI_PATH_NVSWITCH);
+    }
+}
+
+TEST(g5_places_nine_devices)
+{
+    const char *path = shared_file("topologies/nccl-aws-g5-48xl-topo.xml");
+    SKIP_UNLESS(path != NULL, "the topology files are not there");
+    assert_int_equal(command_run("bundle/bin/tutti topo --json --file %s", path), 0);
+    assert_int_equal(command_count("\"name\": null, \"numa\": 0}"), 4);
+    assert_int_equal(command_count("\"name\": null, \"numa\": 1}"), 5);
+    assert_int_equal(command_run("bundle/bin/tutti topo --file %s", path), 0);
+    assert_int_equal(command_count("device 0000:00:1"), 9);
+}
+
+static void read_text(const char *text)
+{
+    struct tutti_error error;
+    if (tutti_machine_read(&machine, scratch_file("text.xml", text), &error) != TUTTI_OK) {
+        fail_msg("%s", error.text);
+    }
+}
+
+TEST(elements_tell_what_a_class_does_not)
+{
+    read_text(
+        "<system><cpu numaid='0'><pci busid='0000:01:00.0'>"
+        "<pci busid='0000:02:00.0'><gpu/></pci>"
+        "<pci busid='0000:03:00.0'><nic><net name='mlx5_0' port='1'/>"
+        "<net name='mlx5_0' port='2'/></nic></pci></pci>"
+        "<pci busid='0000:04:00.0' class='0x020000'><nic><net name='a+b' port='1'/></nic></pci>"
+        "<nic><net name='eth0' port='0' gdr='0'/></nic></cpu></system>");
+    const char *const names[] = {"mlx5_0", "a", "b", "eth0"};
+    assert_int_equal(machine.gpu_count, 1);
+    assert_int_equal(machine.nic_count, 4);
+    assert_int_equal(machine.unclassified_count, 0);
+    for (int nic = 0; nic < 4; nic++) {
+        assert_string_equal(machine.nics[nic].pci.name, names[nic]);
+        assert_int_equal(machine.nics[nic].rdma, nic < 3);
+    }
+    assert_string_equal(machine.nics[3].pci.bus_id, "");
+    assert_string_equal(tutti_machine_nic_near(&machine, 0), "0000:03:00.0");
+}
+
+TEST(in_a_file_a_far_end_that_is_no_gpu_or_cpu_is_a_switch)
+{
+    const struct {
+        const char *link;
+        enum tutti_path path;
+    } cases[] = {
+        {"target='fffffff:ffff:ff'", TUTTI_PATH_NVSWITCH},
+        {"target='fffffff:ff:ff.0'", TUTTI_PATH_NVSWITCH},
+        {"target='' tclass=''", TUTTI_PATH_NVSWITCH},
+        {"target='0000:c4:00.0'", TUTTI_PATH_NVSWITCH},
+        {"target='0000:c4:00.0' tclass='0x060400'", TUTTI_PATH_NVSWITCH},
+        {"target='0000:02:00.0'", TUTTI_PATH_NVLINK},
+        {"target='0000:02:00.0' tclass='0x03'", TUTTI_PATH_NVLINK},
+        {"target='0000:c4:00.0' tclass='0x030200'", TUTTI_PATH_CPU},
+        {"target='0000:c4:00.0' tclass='0x068001'", TUTTI_PATH_CPU},
+    };
+    for (size_t index = 0; index < TUTTI_COUNT(cases); index++) {
+        char text[512];
+        snprintf(text, sizeof text,
+                 "<system><cpu numaid='0'>"
+                 "<pci busid='0000:01:00.0' class='0x030200'><gpu><nvlink %s/></gpu></pci>"
+                 "<pci busid='0000:02:00.0' class='0x030200'><gpu><nvlink %s/></gpu></pci>"
+                 "</cpu></system>",
+                 cases[index].link, cases[index].link);
+        read_text(text);
+        assert_int_equal(tutti_machine_path(&machine, 0, 1), cases[index].path);
+        assert_int_equal(machine.switch_count, cases[index].path == TUTTI_PATH_NVSWITCH);
+    }
+}
+
+#define SETS(cpus) \
+    "cpuset=\"" cpus "\" complete_cpuset=\"" cpus "\" nodeset=\"0x1\" complete_nodeset=\"0x1\""
+#define RDMA_NIC(bus, name)                                    \
+    "<object type=\"PCIDev\" pci_busid=\"0051:" bus ":00.0\" " \
+    "pci_type=\"0200 [1d0f:efa0] [0000:0000] 00\">"            \
+    "<object type=\"OSDev\" name=\"" name "\" osdev_type=\"3\"/></object>"
+
+/* What hwloc finds on a virtual machine that hides where its devices are. */
+// clang-format off
+static const char virtual_machine[] =
+    "<topology version=\"2.0\"><object type=\"Machine\" os_index=\"0\" " SETS("0x3") ">"
+    "<object type=\"NUMANode\" os_index=\"0\" " SETS("0x3") "/>"
+    "<object type=\"PU\" os_index=\"0\" " SETS("0x1") "/>"
+    "<object type=\"PU\" os_index=\"1\" " SETS("0x2") "/>"
+    RDMA_NIC("11", "unlisted")
+    RDMA_NIC("81", "listed")
+    "</object></topology>\n";
+// clang-format on
+
+TEST(a_file_of_bus_ids_places_what_the_machine_has)
+{
+    scratch_file("machine.xml", virtual_machine);
+    const char *file = scratch_file(
+        "places.xml", "<system><cpu numaid='0'><pci busid='0051:10:00.0'/></cpu><cpu numaid='1'>"
+                      "<pci busid='0051:70:00.0'/><pci busid='0051:80:00.0'/>"
+                      "<pci busid='0051:81:00.0'/></cpu></system>");
+    assert_int_equal(
+        command_run("HWLOC_XML_VERBOSE=1 HWLOC_XMLFILE=$TEST_TMPDIR/machine.xml SIM_MACHINE=pcie "
+                    "LD_LIBRARY_PATH=tests/sim NCCL_TOPO_FILE=%s bundle/bin/tutti topo",
+                    file),
+        0);
+    assert_output_has("GPUs: 8, NVSwitches: 0, NICs: 2)\n"
+                      "  NUMA node 0, CPUs 0-1\n"
+                      "    PCIe\n"
+                      "      GPU 0  0051:10:00.0  Simulated GPU  -> NIC 0051:11:00.0\n"
+                      "      NIC    0051:11:00.0  unlisted  RDMA\n"
+                      "  NUMA node 1, CPUs \n"
+                      "    PCIe\n"
+                      "      GPU 6  0051:70:00.0  Simulated GPU  -> NIC 0051:81:00.0\n"
+                      "      GPU 7  0051:80:00.0  Simulated GPU  -> NIC 0051:81:00.0\n"
+                      "      NIC    0051:81:00.0  listed  RDMA\n");
+}
+
 static const char sample[] =
     "\xef\xbb\xbf<system>\r\n<cpu numaid=' 3' affinity='1,000000F0'>\r\n"
     "<pci busid='0051:10:00.0' class='0x030200'><gpu><nvlink "
@@ -146,10 +277,75 @@ TEST(nvml_gives_the_paths_of_each_simulated_machine)
     }
 }
 
+TEST(a_far_end_that_nvml_cannot_name_is_a_switch)
+{
+    const struct {
+        const char *variables;
+        int switched_paths;
+        int direct_paths;
+    } cases[] = {
+        {"SIM_MACHINE=hgx SIM_LINK_TYPE=error", 56, 0},
+        {"SIM_MACHINE=hgx SIM_LINK_TYPE=error SIM_LINK_BUS_ID=FFFFFFFF:FF:FF.0", 56, 0},
+        {"SIM_MACHINE=hgx SIM_LINK_TYPE=0xff SIM_LINK_BUS_ID=00000000:C4:00.0", 56, 0},
+        {"SIM_MACHINE=hgx SIM_LINK_TYPE=0 SIM_LINK_BUS_ID=FFFFFFFF:FF:FF.0", 56, 0},
+        {"SIM_MACHINE=hgx SIM_LINK_TYPE=0 SIM_LINK_BUS_ID=", 56, 0},
+        {"SIM_MACHINE=nvlink SIM_LINK_TYPE=error", 0, 56},
+        {"SIM_MACHINE=nvlink SIM_LINK_TYPE=0xff", 0, 56},
+        /* Links to a GPU that a container hides, and to a CPU. */
+        {"SIM_MACHINE=nvlink SIM_LINK_TYPE=0 SIM_LINK_BUS_ID=00000000:C4:00.0", 0, 0},
+        {"SIM_MACHINE=nvlink SIM_LINK_TYPE=1 SIM_LINK_BUS_ID=", 0, 0},
+    };
+    for (size_t index = 0; index < TUTTI_COUNT(cases); index++) {
+        assert_int_equal(command_run("%s LD_LIBRARY_PATH=tests/sim bundle/bin/tutti topo --json",
+                                     cases[index].variables),
+                         0);
+        assert_int_equal(command_count("\"nvswitch\""), cases[index].switched_paths);
+        assert_int_equal(command_count("\"nvlink\""), cases[index].direct_paths);
+    }
+}
+
+/* Empty files in the loader's path hide both Tutti's copy and the system's. */
+#define WITHOUT_HWLOC                                                                          \
+    "mkdir -p $TEST_TMPDIR/bare/bin $TEST_TMPDIR/bare/lib && cd $TEST_TMPDIR/bare && "         \
+    "cp $OLDPWD/bundle/bin/tutti bin && touch lib/libhwloc.so.15 lib/libtutti-hwloc.so.15 && " \
+    "LD_LIBRARY_PATH=lib bin/tutti "
+
+TEST(hwloc_is_carried_with_its_licence)
+{
+    assert_int_equal(command_run("env -u LD_LIBRARY_PATH LD_DEBUG=files bundle/bin/tutti topo 2>&1 "
+                                 "| grep 'calling init\\|NUMA node 0\\|WARN'"),
+                     0);
+    assert_output_has("/lib/libtutti-hwloc.so.15");
+    assert_output_has("NUMA node 0");
+    assert_int_equal(command_count("WARN"), 0);
+    assert_int_equal(command_run("grep Redistribution bundle/lib/libtutti-hwloc.copyright"), 0);
+}
+
+TEST(a_missing_hwloc_is_reported)
+{
+    assert_int_equal(command_run(WITHOUT_HWLOC "topo"), 0);
+    assert_int_equal(command_count("Tutti WARN"), 1);
+    assert_output_has("NUMA nodes and NICs are unknown: hwloc is missing");
+    assert_int_equal(
+        command_run(WITHOUT_HWLOC "topo --file %s", scratch_file("machine.xml", virtual_machine)),
+        1);
+    assert_output_has("hwloc is missing");
+    command_run(WITHOUT_HWLOC "doctor");
+    assert_output_has("note     hwloc           NUMA nodes and NICs are unknown: hwloc is missing");
+}
+
 TEST_MAIN(cmocka_unit_test(dgx2_is_one_fabric), cmocka_unit_test(power8_has_two_pairs),
           cmocka_unit_test(g4dn_has_its_nics_on_one_node),
           cmocka_unit_test(p4d_has_a_nic_for_each_pair),
           cmocka_unit_test(ndv5_has_a_nic_for_each_gpu),
+          cmocka_unit_test(b200_has_hidden_switches_and_thirteen_rdma_devices),
+          cmocka_unit_test(g5_places_nine_devices),
+          cmocka_unit_test(elements_tell_what_a_class_does_not),
+          cmocka_unit_test(in_a_file_a_far_end_that_is_no_gpu_or_cpu_is_a_switch),
+          cmocka_unit_test(a_file_of_bus_ids_places_what_the_machine_has),
+          cmocka_unit_test(a_far_end_that_nvml_cannot_name_is_a_switch),
+          cmocka_unit_test(hwloc_is_carried_with_its_licence),
+          cmocka_unit_test(a_missing_hwloc_is_reported),
           cmocka_unit_test(threads_stay_within_the_allowed_cpus),
           cmocka_unit_test(json_gives_each_gpu_its_node_and_nic),
           cmocka_unit_test(a_bad_file_is_named_with_its_line),

@@ -9,6 +9,7 @@
 void check_gpus(struct findings *findings);
 
 void check_fabric(struct findings *findings);
+void check_hwloc(struct findings *findings);
 
 /* io_uring, memlock and descriptors. */
 void check_system(struct findings *findings);

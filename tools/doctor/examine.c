@@ -16,9 +16,10 @@ static const struct check {
     const char *subject;
     void (*run)(struct findings *findings);
 } checks[] = {
-    {"driver", check_gpus},     {"fabric manager", check_fabric},
-    {"io_uring", check_system}, {"TCP", check_tcp},
-    {"RDMA", check_rdma},       {"settings", check_settings},
+    {"driver", check_gpus},       {"fabric manager", check_fabric},
+    {"io_uring", check_system},   {"TCP", check_tcp},
+    {"RDMA", check_rdma},         {"hwloc", check_hwloc},
+    {"settings", check_settings},
 };
 
 static const char hang_remedy[] =
