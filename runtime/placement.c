@@ -43,8 +43,7 @@ bool tutti_cpus_near(const struct tutti_device *device, cpu_set_t *near)
 const char *tutti_nearest_nic(const struct tutti_device *device)
 {
     int gpu = find_device(device);
-    int nic = gpu != TUTTI_NONE ? machine.gpus[gpu].nic : TUTTI_NONE;
-    return nic != TUTTI_NONE ? machine.nics[nic].pci.bus_id : NULL;
+    return gpu != TUTTI_NONE ? tutti_machine_nic_near(&machine, gpu) : NULL;
 }
 
 tutti_status tutti_place_thread(const struct tutti_device *device, struct tutti_error *error)

@@ -13,7 +13,7 @@ TUTTI_MUST_CHECK tutti_status tutti_place_thread(const struct tutti_device *devi
 /* The CPUs near the GPU that the calling thread may use. Returns false if it knows none. */
 bool tutti_cpus_near(const struct tutti_device *device, cpu_set_t *near);
 
-/* Its PCI address, or NULL. */
+/* Its PCI address or its name, or NULL. */
 const char *tutti_nearest_nic(const struct tutti_device *device);
 
 /* Asks for host memory that has not been touched yet to be put near the GPU. */

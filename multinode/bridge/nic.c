@@ -151,7 +151,8 @@ static struct candidate pick(struct candidate *candidates, int count, const char
     }
     count = kept > 0 ? kept : count;
     for (int index = 0; index < count; index++) {
-        if (is_at(candidates[(turn + index) % count].device, nearest)) {
+        const struct ibv_device *device = candidates[(turn + index) % count].device;
+        if (is_at(device, nearest) || (nearest != NULL && strcmp(device->name, nearest) == 0)) {
             return candidates[(turn + index) % count];
         }
     }

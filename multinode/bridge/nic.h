@@ -26,9 +26,9 @@ static inline uint16_t tutti_gid_flid(const union ibv_gid *gid)
     return (uint16_t)(gid->raw[4] << 8 | gid->raw[5]);
 }
 
-/* Among the active ports that the settings allow, it takes the device at the PCI address `nearest`,
- * which may be NULL, and else the one whose turn it is. `traffic_class` is the communicator's,
- * which the settings override. */
+/* Among the active ports that the settings allow, it takes the device whose PCI address or name is
+ * `nearest`, which may be NULL, and else the one whose turn it is. `traffic_class` is the
+ * communicator's, which the settings override. */
 TUTTI_MUST_CHECK tutti_status tutti_nic_open(struct tutti_nic_port *port, const char *nearest,
                                              int turn, uint8_t traffic_class,
                                              struct tutti_error *error);

@@ -21,6 +21,7 @@ static void print_gpu(FILE *file, const struct tutti_machine *machine, int index
     open_device(file, &gpu->pci, index);
     print_json_field(file, "uuid", gpu->uuid);
     print_json_field(file, "nic", nic != NULL ? nic->bus_id : "");
+    print_json_field(file, "nic_name", nic != NULL ? nic->name : "");
     fprintf(file, ", \"nic_is_local\": %s, \"paths\": [",
             truth(nic != NULL && nic->numa == gpu->pci.numa));
     for (int to = 0; to < machine->gpu_count; to++) {
@@ -44,6 +45,11 @@ void topo_print_json(FILE *file, const struct tutti_machine *machine)
     for (int index = 0; index < machine->nic_count; index++) {
         open_device(file, &machine->nics[index].pci, index);
         fprintf(file, ", \"rdma\": %s}", truth(machine->nics[index].rdma));
+    }
+    fputs("\n  ],\n  \"unclassified\": [", file);
+    for (int index = 0; index < machine->unclassified_count; index++) {
+        open_device(file, &machine->unclassified[index], index);
+        fputc('}', file);
     }
     fputs("\n  ],\n  \"gpus\": [", file);
     for (int index = 0; index < machine->gpu_count; index++) {

@@ -21,11 +21,18 @@ void topo_print_cpus(FILE *file, const cpu_set_t *cpus)
     }
 }
 
-/* Devices are numbered with the GPUs first, then the NICs. */
+static int device_count(const struct tutti_machine *machine)
+{
+    return machine->gpu_count + machine->nic_count + machine->unclassified_count;
+}
+
+/* Devices are numbered with the GPUs first, then the NICs, then the rest. */
 static const struct tutti_pci *device_at(const struct tutti_machine *machine, int index)
 {
-    return index < machine->gpu_count ? &machine->gpus[index].pci
-                                      : &machine->nics[index - machine->gpu_count].pci;
+    int nic = index - machine->gpu_count;
+    return nic < 0                    ? &machine->gpus[index].pci
+           : nic < machine->nic_count ? &machine->nics[nic].pci
+                                      : &machine->unclassified[nic - machine->nic_count];
 }
 
 static bool same_branch(const struct tutti_pci *a, const struct tutti_pci *b)
@@ -38,6 +45,10 @@ static void print_device(const struct tutti_machine *machine, int index)
 {
     const struct tutti_pci *pci = device_at(machine, index);
     const char *gap = pci->name[0] != '\0' ? "  " : "";
+    if (index >= machine->gpu_count + machine->nic_count) {
+        printf("      device %s  (the file gives no class)\n", pci->bus_id);
+        return;
+    }
     if (index >= machine->gpu_count) {
         printf("      NIC    %s%s%s%s\n", pci->bus_id, gap, pci->name,
                machine->nics[index - machine->gpu_count].rdma ? "  RDMA" : "");
@@ -47,7 +58,7 @@ static void print_device(const struct tutti_machine *machine, int index)
     printf("      GPU %-2d %s%s%s", index, pci->bus_id, gap, pci->name);
     if (gpu->nic != TUTTI_NONE) {
         const struct tutti_pci *nic = &machine->nics[gpu->nic].pci;
-        printf("  -> NIC %s%s", nic->bus_id,
+        printf("  -> NIC %s%s", tutti_machine_nic_near(machine, index),
                nic->numa != pci->numa ? " (on another NUMA node)" : "");
     }
     putchar('\n');
@@ -56,7 +67,7 @@ static void print_device(const struct tutti_machine *machine, int index)
 /* A branch is all that hangs under one of the node's PCIe host bridges. */
 static void print_branches(const struct tutti_machine *machine, int numa)
 {
-    int devices = machine->gpu_count + machine->nic_count;
+    int devices = device_count(machine);
     for (int first = 0; first < devices; first++) {
         bool is_first = device_at(machine, first)->numa == numa;
         for (int earlier = 0; earlier < first && is_first; earlier++) {
@@ -103,7 +114,7 @@ void topo_print_tree(const struct tutti_machine *machine)
         putchar('\n');
         print_branches(machine, machine->numas[index].number);
     }
-    for (int index = 0; index < machine->gpu_count + machine->nic_count; index++) {
+    for (int index = 0; index < device_count(machine); index++) {
         homeless |= device_at(machine, index)->numa == TUTTI_NONE;
     }
     if (homeless) {
