@@ -6,6 +6,7 @@
 #include "base/system.h"
 
 #define UNBINDING_SECONDS 0.5
+#define COMM_MAGIC 0x636f697474757401
 
 /* A handle is kept for a while after its communicator is freed, so that a thread that still polls
  * it gets an error and not a crash. */
@@ -83,6 +84,7 @@ tutti_status tutti_comm_allocate(tutti_comm **comm, struct tutti_error *error)
         return status;
     }
     made->teardown.attempt = tear_down;
+    made->magic = COMM_MAGIC;
     pthread_mutex_init(&made->lock, NULL);
     pthread_cond_init(&made->settled, NULL);
     pthread_mutex_init(&made->queue.lock, NULL);
@@ -97,6 +99,12 @@ tutti_status tutti_comm_hold(tutti_comm *comm, struct tutti_error *error)
 {
     if (comm == NULL) {
         return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT, "comm is NULL, expected a communicator");
+    }
+    if (comm->magic != COMM_MAGIC) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
+                          "comm is %p, which Tutti did not make. If a second NCCL in this process "
+                          "made it, load NCCL by the name libnccl.so.2, and not by a path",
+                          (void *)comm);
     }
     comm->users++;
     if (comm->closed) {

@@ -23,6 +23,7 @@ enum tutti_phase_of_life {
 
 struct tutti_comm {
     struct tutti_chore teardown;
+    uint64_t magic;      /* tells it from another library's handle */
     double unbinding;    /* when the teardown may leave the switch; 0 until that is known */
     atomic_int users;    /* calls and tasks in progress */
     atomic_bool closed;  /* by destroy or abort */
