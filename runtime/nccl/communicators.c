@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "runtime/nccl/abi.h"
+#include "runtime/nccl/caller.h"
 
 #define TRY(call)                    \
     do {                             \
@@ -52,6 +53,7 @@ NCCL_FUNCTION(const char *, ncclGetLastError, tutti_comm *comm)
 
 NCCL_API(ncclGetUniqueId, tutti_id *id)
 {
+    TRY(NCCL_CHECK_CALLER(ncclGetUniqueId));
     return tutti_id_create(id);
 }
 
@@ -156,6 +158,7 @@ NCCL_API(ncclCommRevoke, tutti_comm *comm, int flags)
 
 NCCL_API(ncclCommGetAsyncError, tutti_comm *comm, tutti_status *status)
 {
+    TRY(NCCL_CHECK_CALLER(ncclCommGetAsyncError));
     TRY(given("comm", comm));
     TRY(given("asyncError", status));
     *status = tutti_comm_status(comm);
@@ -227,11 +230,13 @@ NCCL_API(ncclCommMemStats, tutti_comm *comm, int statistic, uint64_t *value)
 
 NCCL_API(ncclMemAlloc, void **memory, size_t bytes)
 {
+    TRY(NCCL_CHECK_CALLER(ncclMemAlloc));
     return tutti_memory_allocate(memory, bytes);
 }
 
 NCCL_API(ncclMemFree, void *memory)
 {
+    TRY(NCCL_CHECK_CALLER(ncclMemFree));
     return tutti_memory_free(memory);
 }
 
@@ -239,6 +244,7 @@ NCCL_API(ncclMemFree, void *memory)
 NCCL_API(ncclCommRegister, tutti_comm *comm, void *buffer, size_t bytes, void **handle)
 {
     (void)bytes;
+    TRY(NCCL_CHECK_CALLER(ncclCommRegister));
     TRY(given("comm", comm));
     TRY(given("handle", (void *)handle));
     *handle = buffer;
@@ -248,6 +254,7 @@ NCCL_API(ncclCommRegister, tutti_comm *comm, void *buffer, size_t bytes, void **
 NCCL_API(ncclCommDeregister, tutti_comm *comm, void *handle)
 {
     (void)handle;
+    TRY(NCCL_CHECK_CALLER(ncclCommDeregister));
     return given("comm", comm);
 }
 

@@ -1,6 +1,7 @@
 /* The rest of NCCL's exports. They exist so that programs link and load, and so that no call
  * reaches another copy of NCCL in the process. None reads its arguments. */
 #include "runtime/nccl/abi.h"
+#include "runtime/nccl/caller.h"
 
 struct team {
     int ranks;
@@ -8,23 +9,25 @@ struct team {
     int stride;
 };
 
-static tutti_status refuse(const char *function)
+static tutti_status refuse(const char *function, tutti_status of_caller)
 {
-    return nccl_reject(TUTTI_ERROR_USAGE, "%s is not supported by Tutti", function);
+    return of_caller != TUTTI_OK
+               ? of_caller
+               : nccl_reject(TUTTI_ERROR_USAGE, "%s is not supported by Tutti", function);
 }
 
-#define UNSUPPORTED(name)     \
-    NCCL_API(name, void)      \
-    {                         \
-        return refuse(#name); \
+#define UNSUPPORTED(name)                              \
+    NCCL_API(name, void)                               \
+    {                                                  \
+        return refuse(#name, NCCL_CHECK_CALLER(name)); \
     }
 
 /* For a function that has no status to return: it reports the error, and gives an empty answer. */
-#define UNANSWERED(Result, name, ...) \
-    NCCL_FUNCTION(Result, name, void) \
-    {                                 \
-        refuse(#name);                \
-        return (Result){__VA_ARGS__}; \
+#define UNANSWERED(Result, name, ...)           \
+    NCCL_FUNCTION(Result, name, void)           \
+    {                                           \
+        refuse(#name, NCCL_CHECK_CALLER(name)); \
+        return (Result){__VA_ARGS__};           \
     }
 
 UNSUPPORTED(ncclCommGetUniqueId)

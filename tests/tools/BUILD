@@ -13,10 +13,37 @@ tutti_binary(
     linkshared = True,
 )
 
+# Some distributions build NCCL without a procedure linkage table.
+[
+    tutti_binary(
+        name = folder + "/libnccl.so.2",
+        testonly = True,
+        srcs = ["second_nccl.c"],
+        copts = ["-f" + folder],
+        linkopts = ["-Wl,-soname,libnccl.so.2"],
+        linkshared = True,
+    )
+    for folder in [
+        "plt",
+        "no-plt",
+    ]
+]
+
+tutti_binary(
+    name = "load_by_path",
+    testonly = True,
+    srcs = ["load_by_path.c"],
+)
+
 # These two look at the files as they are shipped, or preload them into other programs.
 tutti_test(
     name = "command_test",
-    data = BUNDLE + [":libidle.so"],
+    data = BUNDLE + [
+        ":libidle.so",
+        ":load_by_path",
+        ":no-plt/libnccl.so.2",
+        ":plt/libnccl.so.2",
+    ],
     env = {"TUTTI_BACKEND": "host"},
     tags = ["no-sanitizer"],
     deps = ["//tests/support"],

@@ -88,6 +88,48 @@ TEST(run_preloads_even_from_a_path_with_a_space)
     assert_int_equal(command_run(TUTTI "run no-such-program"), 127);
 }
 
+TEST(run_sets_the_variables_that_name_the_library)
+{
+    assert_int_equal(
+        command_run(
+            "SGLANG_NCCL_SO_PATH=/real FORK_NCCL_SO_PATH=/real NCCL_SO_PATHS=/real " TUTTI
+            "run env | grep '^[A-Z_]*SO_PATHS*=' | sed 's|=/.*/lib/libnccl.so.2| is Tutti|'"),
+        0);
+    assert_output_has("VLLM_NCCL_SO_PATH is Tutti");
+    assert_output_has("SGLANG_NCCL_SO_PATH is Tutti");
+    assert_output_has("SGLANG_DIFFUSION_NCCL_SO_PATH is Tutti");
+    assert_output_has("FORK_NCCL_SO_PATH is Tutti");
+    assert_output_has("NCCL_SO_PATHS=/real");
+}
+
+#define LOAD "tests/tools/load_by_path tests/tools/%s/libnccl.so.2 %s"
+
+TEST(a_second_nccl_that_is_called_into_is_named)
+{
+    const char *const builds[] = {"plt", "no-plt"};
+    const char *const calls[][2] = {{"ncclCommInitAll", "its own ncclGetUniqueId"},
+                                    {"ncclCommCount", "its own ncclCommGetAsyncError"},
+                                    {"ncclDevCommCreate", "its own ncclLLA2ACalcSlots"}};
+    for (size_t index = 0; index < 2 * TUTTI_COUNT(calls); index++) {
+        const char *const *call = calls[index / 2];
+        assert_int_equal(command_run(LOAD, builds[index % 2], call[0]), 0);
+        assert_int_not_equal(command_run(TUTTI "run " LOAD, builds[index % 2], call[0]), 0);
+        assert_int_equal(command_count("Tutti WARN"), 1);
+        assert_output_has("a second NCCL is in use");
+        assert_output_has(call[1]);
+        assert_output_has("plt/libnccl.so.2");
+    }
+}
+
+TEST(a_second_nccl_matters_only_if_it_is_used)
+{
+    assert_int_equal(command_run(TUTTI "run " LOAD, "plt", "only-mapped"), 0);
+    assert_string_equal(command_output(), "");
+    assert_int_equal(command_run(TUTTI "run " LOAD, "plt", "handle-to-tutti"),
+                     TUTTI_ERROR_ARGUMENT);
+    assert_output_has("which Tutti did not make");
+}
+
 /* A script stands in for the MPS daemon's control program, and says what it is asked. */
 TEST(run_passes_on_signals_and_the_exit_status)
 {
@@ -113,4 +155,7 @@ TEST_MAIN(cmocka_unit_test(bench_checks_every_collective_and_type),
           cmocka_unit_test(bench_catches_a_wrong_result), cmocka_unit_test(bad_options_are_named),
           cmocka_unit_test(every_command_has_help_with_an_example),
           cmocka_unit_test(run_preloads_even_from_a_path_with_a_space),
+          cmocka_unit_test(run_sets_the_variables_that_name_the_library),
+          cmocka_unit_test(a_second_nccl_that_is_called_into_is_named),
+          cmocka_unit_test(a_second_nccl_matters_only_if_it_is_used),
           cmocka_unit_test(run_passes_on_signals_and_the_exit_status))

@@ -1,5 +1,6 @@
 /* tutti run: starts a program with Tutti's libnccl.so.2 preloaded. */
 #include <errno.h>
+#include <fnmatch.h>
 #include <getopt.h>
 #include <limits.h>
 #include <signal.h>
@@ -35,6 +36,26 @@ static void prepend(const char *variable, const char *entry)
     free(value);
 }
 
+/* These frameworks open the file that a variable names, which preloading does not affect. Their
+ * forks rename the variable but keep its ending, so any such variable that is set is replaced. */
+static void name_library(const char *path)
+{
+    static const char *const variables[] = {
+        "VLLM_NCCL_SO_PATH",      "SGLANG_NCCL_SO_PATH",    "SGLANG_DIFFUSION_NCCL_SO_PATH",
+        "FASTVIDEO_NCCL_SO_PATH", "APHRODITE_NCCL_SO_PATH",
+    };
+    for (size_t index = 0; index < TUTTI_COUNT(variables); index++) {
+        setenv(variables[index], path, 1);
+    }
+    for (size_t index = 0; environ[index] != NULL; index++) {
+        char name[256];
+        snprintf(name, sizeof name, "%.*s", (int)strcspn(environ[index], "="), environ[index]);
+        if (fnmatch("*NCCL_SO_PATH", name, 0) == 0) {
+            setenv(name, path, 1);
+        }
+    }
+}
+
 static void preload(void)
 {
     char path[PATH_MAX + 32];
@@ -42,7 +63,7 @@ static void preload(void)
     if (strchr(path, ':') != NULL) {
         die(EXIT_FAILURE, "%s cannot be preloaded, since it has a colon in it", path);
     }
-    setenv("VLLM_NCCL_SO_PATH", path, 1);
+    name_library(path);
     if (strchr(path, ' ') == NULL) {
         prepend("LD_PRELOAD", path);
         return;
