@@ -1,9 +1,12 @@
 """tutti.megatron, against the stock layers. On a GPU, preload the NCCL that those are to run on."""
 
+import copy
+import dataclasses
 import itertools
 import re
 import sys
 import warnings
+from unittest import mock
 
 import cpu_as_gpu
 import llama
@@ -11,12 +14,18 @@ import pytest
 import torch
 import torch.distributed as dist
 from megatron.core import dist_checkpointing, parallel_state, tensor_parallel
-from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec
-from megatron.core.transformer.spec_utils import import_module
+from megatron.core.models.gpt import GPTModel
+from megatron.core.models.gpt.gpt_layer_specs import (
+    get_gpt_decoder_block_spec,
+    get_gpt_layer_local_spec,
+    get_gpt_mtp_block_spec,
+)
+from megatron.core.transformer import MLATransformerConfig
+from megatron.core.transformer.spec_utils import build_module, import_module
 from ranks import HAS_GPU, difference, run_ranks
 
 import tutti.megatron
-from tutti.megatron._modules import StockNorm
+from tutti.megatron._modules import StockAttention, StockNorm
 from tutti.megatron._spec import replace_modules
 from tutti.torch import communicator
 from tutti.torch._exchange import OverlappedExchange
@@ -165,6 +174,133 @@ def fusion_without_apex():
 
 def test_fused_accumulation_needs_no_apex():
     run_ranks(2, fusion_without_apex, settings=SETTINGS, joins=False)
+
+
+# In bfloat16 a rounding can send a token to another expert.
+LOCAL = {"transformer_impl": "local", "num_layers": 4, "bf16": False, "params_dtype": torch.float32}
+EXPERTS = {"num_moe_experts": 4, "moe_token_dispatcher_type": "alltoall"}
+SHARED = {"moe_shared_expert_intermediate_size": 32, "moe_shared_expert_overlap": True}
+LATENT = {"multi_latent_attention": True, "q_lora_rank": 32, "kv_lora_rank": 16}
+LATENT |= {"qk_head_dim": 8, "qk_pos_emb_head_dim": 4, "v_head_dim": 6, "num_query_groups": 16}
+
+
+def make_config(tp, pp, **changes):
+    if not changes.get("multi_latent_attention"):
+        return llama.make_config(tp, pp, **TINY | LOCAL | changes)
+    with mock.patch.object(llama, "TransformerConfig", MLATransformerConfig):
+        return llama.make_config(tp, pp, **TINY | LOCAL | changes)
+
+
+class ReferenceAttention(StockAttention):
+    """The stock class cannot be built for multi-latent attention."""
+
+    def __init__(self, k_channels=None, v_channels=None, **options):
+        super().__init__(**options)
+        if v_channels:
+            self.hidden_size_per_partition = self.num_attention_heads_per_partition * v_channels
+
+
+def stock_spec(config):
+    """What Megatron's GPT builder would choose, with the two changes that let it be built."""
+    block = get_gpt_decoder_block_spec(config, False, "RMSNorm", config.qk_l2_norm)
+    changes = {StockNorm: tutti.megatron.Norm, StockAttention: ReferenceAttention}
+    layers = [replace_modules(each, changes) for each in block.layer_specs]
+    return dataclasses.replace(block, layer_specs=layers, layer_norm=tutti.megatron.Norm)
+
+
+def build(config, spec=tutti.megatron.layer_spec):
+    return GPTModel(config, spec, VOCABULARY, 64, position_embedding_type="rope").cuda()
+
+
+def shapes(model):
+    return {name: each.shape for name, each in model.named_parameters()}
+
+
+def following_the_config(tp, pp, cases):
+    prepare()
+    llama.start(tp, pp)
+    tokens = (7 * torch.arange(17)[None] % VOCABULARY).cuda()
+    for changes in cases:
+        config = make_config(tp, pp, **changes)
+        stock, ours = build(config, stock_spec(config)), build(config)
+        assert shapes(ours) == shapes(stock), changes
+        assert any(type(each) is tutti.megatron.RowParallelLinear for each in ours.modules())
+        if pp > 1:
+            continue
+        ours.load_state_dict(stock.state_dict())
+        for model in (stock, ours):
+            model(tokens[:, :-1], None, None, labels=tokens[:, 1:].contiguous()).mean().backward()
+        for right, got in zip(stock.parameters(), ours.parameters(), strict=True):
+            assert torch.allclose(got.grad, right.grad, rtol=1e-3, atol=1e-5), changes
+    dist.destroy_process_group()
+
+
+def test_the_spec_trains_the_model_that_the_config_describes():
+    cases = [{"qk_layernorm": True}, {"qk_l2_norm": True}, EXPERTS, EXPERTS | SHARED]
+    cases += [LATENT | {"qk_layernorm": True}, LATENT | {"q_lora_rank": None}]
+    cases += [LATENT | {"deterministic_mode": True}]
+    run_ranks(2, following_the_config, 2, 1, cases, settings=SETTINGS, joins=False)
+
+
+def test_each_stage_has_experts_in_the_right_layers():
+    cases = [EXPERTS | {"moe_layer_freq": each} for each in (3, [0, 1, 1, 0])]
+    run_ranks(2, following_the_config, 1, 2, cases, settings=SETTINGS, joins=False)
+
+
+def choosing_in_code():
+    prepare()
+    llama.start(1, 1)
+    config = make_config(1, 1, **EXPERTS, qk_layernorm=True, moe_layer_freq=2)
+    everywhere = build(config, tutti.megatron.make_layer_spec(num_experts=4))
+    assert [hasattr(each.mlp, "router") for each in everywhere.decoder.layers] == [True] * 4
+    edited = copy.deepcopy(tutti.megatron.layer_spec)
+    edited.submodules.self_attention.submodules.core_attention = ReferenceAttention
+    model = build(config, edited)
+    assert shapes(model) == shapes(build(config, stock_spec(config)))
+    assert type(model.decoder.layers[0].self_attention.core_attention) is ReferenceAttention
+    config = make_config(1, 1, **EXPERTS, moe_layer_freq=[0, 0, 0, 1], mtp_num_layers=1)
+    prediction = get_gpt_mtp_block_spec(config, tutti.megatron.layer_spec, False)
+    spec = prediction.layer_specs[0].submodules.mtp_model_layer
+    assert hasattr(build_module(spec, config=config, is_mtp_layer=True).mlp, "router")
+    dist.destroy_process_group()
+
+
+def test_options_and_edits_override_the_config():
+    run_ranks(1, choosing_in_code, settings=SETTINGS, joins=False)
+
+
+def refusing():
+    prepare()
+    llama.start(1, 1)
+    for field, value, flag in [
+        ("fp8", "hybrid", "--fp8-format"),
+        ("fp4", "e2m1", "--fp4-format"),
+        ("use_kitchen", True, "--kitchen-config-file"),
+        ("quant_recipe", object(), "--te-precision-config-file"),
+        ("delay_wgrad_compute", True, "--delay-wgrad-compute"),
+        ("overlap_dispatch_backward_with_experts_wgrad", True, "--overlap-dispatch-backward"),
+        ("batch_invariant_mode", True, "--batch-invariant-mode"),
+        ("layernorm_zero_centered_gamma", True, "--apply-layernorm-1p"),
+        ("qk_clip", True, "--qk-clip"),
+        ("log_max_attention_logit", True, "--log-max-attention-logit"),
+        ("context_parallel_size", 2, "--context-parallel-size"),
+        ("experimental_attention_variant", "dsa", "--experimental-attention-variant"),
+        ("heterogeneous_block_specs", True, "--heterogeneous-layers-config-path"),
+        ("transformer_impl", "inference_optimized", "--transformer-impl inference_optimized"),
+        ("use_te_activation_func", True, "--use-te-activation-func"),
+    ]:
+        config = make_config(1, 1)
+        assert hasattr(config, field)
+        setattr(config, field, value)  # the config's own checks want Transformer Engine for some
+        with pytest.raises(ValueError, match=f"tutti.megatron does not support {flag}"):
+            build_module(tutti.megatron.layer_spec, config=config)
+    with pytest.raises(ValueError, match="--fp8-format"):
+        build(make_config(1, 1, fp8="hybrid"))
+    dist.destroy_process_group()
+
+
+def test_what_would_be_ignored_is_refused_by_its_flag():
+    run_ranks(1, refusing, settings=SETTINGS, joins=False)
 
 
 def example():

@@ -8,10 +8,23 @@ import torch
 from megatron.core import tensor_parallel
 from torch import Tensor
 
+from tutti.megatron._refusals import refuse
 from tutti.torch._communicator import communicator, say_no_overlap
 from tutti.torch._exchange import Exchange
 from tutti.torch._functions import autocast, check_operands, linear
 from tutti.torch._products import BACKWARD, FORWARD
+
+_UNSUPPORTED = {
+    "fp8": "--fp8-format",
+    "fp4": "--fp4-format",
+    "use_kitchen": "--kitchen-config-file or --kitchen-recipe-number",
+    "quant_recipe": "--te-precision-config-file",
+    "delay_wgrad_compute": "--delay-wgrad-compute",
+    "overlap_dispatch_backward_with_experts_wgrad": (
+        "--overlap-dispatch-backward-with-experts-wgrad"
+    ),
+    "batch_invariant_mode": "--batch-invariant-mode",
+}
 
 
 def _add_product(total: Tensor, grad: Tensor, inputs: Tensor) -> Tensor:
@@ -51,7 +64,8 @@ def _obstacle(layer: Any, weight: Tensor, output_dtype: torch.dtype | None = Non
     obstacles = {
         "the tensor-parallel size is 1": layer.tp_group is None or layer.tp_group.size() == 1,
         "sequence_parallel is off": not layer.sequence_parallel,
-        "an expert's layer leaves communication to the dispatcher": layer.is_expert,
+        "an expert's layer leaves communication to the dispatcher": layer.is_expert
+        or layer.explicit_expert_comm,
         "the weights are sharded beyond tensor parallelism": hasattr(weight, "__fsdp_param__")
         or getattr(layer, "gtp_remat_size", 1) > 1,
         "the weight's gradient is deferred": getattr(layer, "grad_output_buffer", None) is not None,
@@ -80,6 +94,7 @@ def _without_fusion(config: Any) -> Any:
 
 class ColumnParallelLinear(tensor_parallel.ColumnParallelLinear):  # type: ignore[misc]
     def __init__(self, *sizes: int, config: Any, **options: Any) -> None:
+        refuse(config, _UNSUPPORTED)
         super().__init__(*sizes, config=_without_fusion(config), **options)
         self.config = config
         self.accumulates = config.gradient_accumulation_fusion
@@ -94,6 +109,7 @@ class ColumnParallelLinear(tensor_parallel.ColumnParallelLinear):  # type: ignor
 
 class RowParallelLinear(tensor_parallel.RowParallelLinear):  # type: ignore[misc]
     def __init__(self, *sizes: int, config: Any, **options: Any) -> None:
+        refuse(config, _UNSUPPORTED)
         super().__init__(*sizes, config=_without_fusion(config), **options)
         self.config = config
         self.accumulates = config.gradient_accumulation_fusion

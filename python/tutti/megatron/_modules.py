@@ -10,10 +10,14 @@ from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec
 from megatron.core.transformer.enums import AttnMaskType
 from torch import Tensor
 
+from tutti.megatron._refusals import refuse, unsupported
+
 # These two move from module to module between releases, but the stock spec always has them.
 _STOCK = get_gpt_layer_local_spec(normalization="RMSNorm").submodules
 StockNorm: Any = _STOCK.input_layernorm
 StockAttention: Any = _STOCK.self_attention.submodules.core_attention
+
+_NEED_MAX_LOGITS = {"qk_clip": "--qk-clip", "log_max_attention_logit": "--log-max-attention-logit"}
 
 
 class Norm:
@@ -21,8 +25,10 @@ class Norm:
     which Megatron knows to sum a gradient over the tensor-parallel ranks."""
 
     def __new__(cls, config: Any, *arguments: Any, **options: Any) -> Any:
+        refuse(config, {"layernorm_zero_centered_gamma": "--apply-layernorm-1p"})
         plain = copy.copy(config)
         plain.sequence_parallel = plain.persist_layer_norm = False
+        plain.memory_efficient_layer_norm = False
         norm = StockNorm(plain, *arguments, **options)
         for parameter in norm.parameters():
             parameter.sequence_parallel = config.sequence_parallel
@@ -32,12 +38,33 @@ class Norm:
 class Attention(StockAttention):  # type: ignore[misc]
     """Plain causal attention goes to PyTorch's fused kernels, which keep no matrix of scores."""
 
+    def __init__(
+        self,
+        config: Any,
+        *arguments: Any,
+        k_channels: int | None = None,
+        v_channels: int | None = None,
+        **options: Any,
+    ) -> None:
+        """Multi-latent attention gives the two sizes, which the stock class does not take."""
+        refuse(config, _NEED_MAX_LOGITS)
+        if config.context_parallel_size > 1:
+            raise unsupported("context_parallel_size", "--context-parallel-size")
+        super().__init__(config, *arguments, **options)
+        if v_channels is not None:
+            heads = self.num_query_groups_per_partition = self.num_attention_heads_per_partition
+            self.hidden_size_per_partition = heads * v_channels
+        if config.window_size is not None:  # Apex's softmax has no window
+            self.scale_mask_softmax.scaled_masked_softmax_fusion = False
+
     def _is_plain(self, mask_type: AttnMaskType | None) -> bool:
         config = self.config
         return (
             (mask_type or self.attn_mask_type) == AttnMaskType.causal
             and not config.apply_query_key_layer_scaling
             and config.window_size is None
+            # The fused backward pass is deterministic only if PyTorch has been asked for that.
+            and (not config.deterministic_mode or torch.are_deterministic_algorithms_enabled())
             and getattr(config, "softmax_type", "vanilla") == "vanilla"
             and getattr(config, "attn_logit_softcapping", None) is None
         )
