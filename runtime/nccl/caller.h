@@ -9,4 +9,4 @@ tutti_status nccl_check_caller(const char *name, void (*function)(void), const v
 
 /* For use directly inside the exported function of that name. */
 #define NCCL_CHECK_CALLER(name) \
-    nccl_check_caller(#name, (void (*)(void))name, __builtin_return_address(0))
+    nccl_check_caller(#name, (void (*)(void))(name), __builtin_return_address(0))

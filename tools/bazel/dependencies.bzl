@@ -142,7 +142,11 @@ def _link_library(ctx, prefix, name, headers, library):
     return True
 
 # Where Debian, Fedora and Arch keep it.
-_HWLOC_LICENCES = ["doc/libhwloc15/copyright", "licenses/hwloc-libs/COPYING", "licenses/hwloc/COPYING"]
+_HWLOC_LICENCES = [
+    "doc/libhwloc15/copyright",
+    "licenses/hwloc-libs/COPYING",
+    "licenses/hwloc/COPYING",
+]
 
 # buildifier: disable=print
 def _link_hwloc(ctx, prefixes):
