@@ -40,7 +40,8 @@ TUTTI_INLINE void tutti_bridged_collective(struct tutti_call *call, const struct
     tutti_copy_item(&program->relay, item, TUTTI_WORDS(struct tutti_relay));
     uint32_t head =
         TUTTI_WORDS(struct tutti_relay) + relay->order.ports * TUTTI_WORDS(struct tutti_port);
-    const uint64_t *order = item + TUTTI_WORDS(struct tutti_relay) - TUTTI_WORDS(struct tutti_order);
+    const uint64_t *order =
+        item + TUTTI_WORDS(struct tutti_relay) - TUTTI_WORDS(struct tutti_order);
     *passed += head + relay->program_words;
     if (tutti_thread() == 0) {
         program->words = item + head;
@@ -159,7 +160,8 @@ TUTTI_INLINE void tutti_bridged_kernel(const struct tutti_world *world,
         tutti_bridged_collective(&call, list, &passed, memory, left == 1 && list->flows == 0);
     }
     if (list->flows > 0) {
-        tutti_bridged_transfers(&call, list, tutti_item_at(list, passed), &memory->messages, &memory->claim);
+        tutti_bridged_transfers(&call, list, tutti_item_at(list, passed), &memory->messages,
+                                &memory->claim);
     }
     tutti_claims_end(&call, &memory->claim);
     tutti_call_save(&call);

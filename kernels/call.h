@@ -18,7 +18,7 @@ struct tutti_call {
     struct tutti_places *places; /* this team's */
     struct tutti_counters now;
     uint32_t block; /* the logical block of the work that is being run: see grid.h */
-    bool ok; /* once false, this thread publishes nothing more */
+    bool ok;        /* once false, this thread publishes nothing more */
 };
 
 TUTTI_INLINE char *tutti_heap_base(const struct tutti_world *world, uint32_t rank)

@@ -123,7 +123,8 @@ TUTTI_INLINE bool tutti_arrive(struct tutti_call *call, uint64_t blocks, bool fe
 
 /* For the whole block, before it runs a logical block of a list: waits for the earlier works, which
  * stands in for the end of a kernel. This wait needs no way out, since theirs have one. */
-TUTTI_INLINE void tutti_await_earlier_works(struct tutti_call *call, const struct tutti_claim *claim)
+TUTTI_INLINE void tutti_await_earlier_works(struct tutti_call *call,
+                                            const struct tutti_claim *claim)
 {
     const struct tutti_state *state = call->world->state;
     uint32_t polls = 0;

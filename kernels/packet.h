@@ -149,7 +149,8 @@ TUTTI_INLINE uint32_t tutti_item_number(const struct tutti_call *call, uint32_t 
 }
 
 /* The line that many after this one, of those that the same block has. */
-TUTTI_INLINE uint32_t tutti_line_after(const struct tutti_work *work, uint32_t number, uint32_t lines)
+TUTTI_INLINE uint32_t tutti_line_after(const struct tutti_work *work, uint32_t number,
+                                       uint32_t lines)
 {
     uint32_t runs = ((number + lines) >> work->run_shift) - (number >> work->run_shift);
     return number + lines + (runs * (work->blocks - 1U) << work->run_shift);

@@ -154,7 +154,8 @@ TUTTI_INLINE void tutti_transfer_run(struct tutti_call *call,
         uint64_t chunk = tutti_claim_chunk(call->world, cursor);
         tutti_read_item(&cursor->flow, transfers->flows + cursor->number, sizeof cursor->flow);
         if (!tutti_flow_is_remote(transfers, &cursor->flow)) {
-            cursor->ticket = (uint32_t)tutti_load_settled(tutti_chunk_counter(call->world, cursor->flow));
+            cursor->ticket =
+                (uint32_t)tutti_load_settled(tutti_chunk_counter(call->world, cursor->flow));
             cursor->flow.messages =
                 (uint32_t)tutti_load_settled(tutti_message_counter(call->world, cursor->flow));
         }

@@ -19,5 +19,6 @@ struct sim_control {
     /* What this process's kernels have caused each GPU to send and receive, in bytes. */
     atomic_llong sent[SIM_GPUS];
     atomic_llong received[SIM_GPUS];
-    atomic_long resident_blocks; /* the most of a kernel that run at a time; 0 leaves it to chance */
+    atomic_long
+        resident_blocks; /* the most of a kernel that run at a time; 0 leaves it to chance */
 };
