@@ -1,5 +1,6 @@
 #include "base/descriptors.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -15,6 +16,16 @@ void tutti_raise_descriptor_limit(void)
         limit.rlim_cur = limit.rlim_max;
         setrlimit(RLIMIT_NOFILE, &limit);
     }
+}
+
+/* A descriptor that only names a path refuses reads and writes, just as a closed one does. */
+void tutti_fill_standard_descriptors(void)
+{
+    int lowest;
+    do {
+        lowest = open("/", O_PATH | O_CLOEXEC);
+    } while (lowest >= 0 && lowest <= STDERR_FILENO);
+    tutti_close(&lowest);
 }
 
 static atomic_uint_fast64_t kept[1 << 14]; /* a bit for each of the first 2^20 descriptors */
@@ -41,6 +52,11 @@ static bool can_keep(int descriptor)
 int tutti_keep_from_children(int descriptor)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (descriptor >= 0 && descriptor <= STDERR_FILENO) {
+        int standard = descriptor; /* the program has closed it since init */
+        descriptor = fcntl(standard, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+        close(standard);
+    }
     if (can_keep(descriptor)) {
         pthread_once(&once, watch_forks);
         kept[descriptor / 64] |= (uint64_t)1 << descriptor % 64;

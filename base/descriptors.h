@@ -4,8 +4,12 @@
 /* Raises the soft limit on descriptors to the hard one, as programs written for NCCL expect. */
 void tutti_raise_descriptor_limit(void);
 
+/* Occupies those of descriptors 0, 1 and 2 that are closed. A socket or a memory file would
+ * otherwise get that number, and with it whatever the program prints. */
+void tutti_fill_standard_descriptors(void);
+
 /* Has a forked child close the descriptor, which would hide its parent's death from the peers.
- * Only tutti_close may close it. Returns the descriptor, which may be -1. */
+ * Only tutti_close may close it. Returns the number that it has from now on, which may be -1. */
 int tutti_keep_from_children(int descriptor);
 
 /* Closes a descriptor unless it is -1, and sets it to -1. */

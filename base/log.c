@@ -4,11 +4,13 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/descriptors.h"
 #include "base/settings.h"
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -34,17 +36,37 @@ static void expand(const char *pattern, char *path, size_t capacity)
     }
 }
 
+/* A log that has reached `ulimit -f`, or a pipe with no reader, raises a signal that would end the
+ * process. The line is dropped instead. */
+TUTTI_PRINTF(1) static void print(const char *format, ...)
+{
+    sigset_t raised;
+    sigset_t before;
+    va_list arguments;
+    sigemptyset(&raised);
+    sigaddset(&raised, SIGXFSZ);
+    sigaddset(&raised, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &raised, &before);
+    va_start(arguments, format);
+    if (vdprintf(output, format, arguments) < 0 && (errno == EFBIG || errno == EPIPE)) {
+        sigtimedwait(&raised, NULL, &(struct timespec){0, 0});
+    }
+    va_end(arguments);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
 static void open_file(const char *pattern)
 {
     char path[PATH_MAX];
     expand(pattern, path, sizeof path);
+    tutti_fill_standard_descriptors();
     int file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     if (file < 0) {
-        dprintf(output, "Tutti WARN cannot log to %s, so logging here: %m\n", path);
+        print("Tutti WARN cannot log to %s, so logging here: %m\n", path);
         return;
     }
     output = file;
-    dprintf(output, "Tutti log, format version 1\n");
+    print("Tutti log, format version 1\n");
 }
 
 static void start(void)
@@ -77,8 +99,8 @@ void tutti_log(enum tutti_log_level level, const char *format, ...)
         va_start(arguments, format);
         vsnprintf(text, sizeof text, format, arguments);
         va_end(arguments);
-        dprintf(output, "%s:%d Tutti %s %s\n", host, getpid(),
-                level == TUTTI_LOG_WARN ? "WARN" : "INFO", text);
+        print("%s:%d Tutti %s %s\n", host, getpid(), level == TUTTI_LOG_WARN ? "WARN" : "INFO",
+              text);
     }
     errno = saved;
 }

@@ -35,6 +35,20 @@ void tutti_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, double 
     pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &until);
 }
 
+/* The default size of a stack follows `ulimit -s`, which may be too little for the driver. */
+static int create_thread(pthread_t *thread, void *(*body)(void *), void *argument)
+{
+    const size_t least = (size_t)1 << 20;
+    pthread_attr_t attributes;
+    size_t bytes = 0;
+    pthread_attr_init(&attributes);
+    pthread_attr_getstacksize(&attributes, &bytes);
+    pthread_attr_setstacksize(&attributes, bytes > least ? bytes : least);
+    int result = pthread_create(thread, &attributes, body, argument);
+    pthread_attr_destroy(&attributes);
+    return result;
+}
+
 tutti_status tutti_thread_start(pthread_t *thread, const char *name, void *(*body)(void *),
                                 void *argument, struct tutti_error *error)
 {
@@ -44,7 +58,7 @@ tutti_status tutti_thread_start(pthread_t *thread, const char *name, void *(*bod
     sigdelset(&all, SIGSEGV); /* a fault should still reach the program's handler */
     sigdelset(&all, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int result = pthread_create(thread, NULL, body, argument);
+    int result = create_thread(thread, body, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (result != 0) {
         errno = result;

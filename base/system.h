@@ -6,6 +6,9 @@
 
 #include "base/error.h"
 
+/* -1, 0 or 1, as qsort(3) and tsearch(3) want. */
+#define TUTTI_COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
 /* On the monotonic clock. */
 double tutti_seconds(void);
 

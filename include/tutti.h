@@ -131,9 +131,15 @@ tutti_status tutti_comm_finalize(tutti_comm *comm);
 tutti_status tutti_comm_revoke(tutti_comm *comm);
 
 /* Neither waits for a peer or a kernel: memory is freed once the kernels and graphs that use it are
- * done. Destroy lets the work in flight finish, and abort ends it. */
+ * done. Destroy lets the work in flight finish, and abort ends it. tutti_memory_free and exit(3)
+ * wait for that work. */
 tutti_status tutti_comm_destroy(tutti_comm *comm);
 tutti_status tutti_comm_abort(tutti_comm *comm);
+
+/* Destroys it once the work issued so far is done or has failed, and returns a failure that no call
+ * has reported yet. In a group that happens at the group's end. A thread that drives several ranks
+ * of the communicator waits for all of them when it destroys the last. */
+tutti_status tutti_comm_wait_and_destroy(tutti_comm *comm);
 
 /* TUTTI_OK, TUTTI_IN_PROGRESS, or the error of a call that failed on the GPU. That error sticks,
  * and the bytes that the call would have changed are filled with 0xFF. */
@@ -227,9 +233,10 @@ tutti_status tutti_receive(tutti_comm *comm, void *output, size_t count, tutti_t
 
 /* ---- Groups ---- */
 
-/* The calls that a thread makes in a group start together at the outermost end, as one launch for
- * each communicator, so one thread can drive many ranks. Create, split, shrink and window
- * registration can be grouped too. If a call in the group is refused, none of them is run. */
+/* The calls that a thread makes in a group start together at the outermost end, so one thread can
+ * drive many ranks. Communicators are launched in the order in which they were made. Create, split,
+ * shrink and window registration can be grouped too. If a call in the group is refused, none of
+ * them is run. */
 tutti_status tutti_group_begin(void);
 tutti_status tutti_group_end(void);
 
@@ -245,12 +252,16 @@ tutti_status tutti_group_set_options(int max_blocks, void *launch_event);
  * for it alike. */
 tutti_status tutti_group_set_deterministic(void);
 
+/* The next collective in this thread's group has its arguments checked, and is then dropped. */
+tutti_status tutti_group_discard_next(void);
+
 /* ---- Memory ---- */
 
 /* Memory on the current device that peers can map and that multicast can bind. */
 tutti_status tutti_memory_allocate(void **memory, size_t bytes);
 
-/* The work that uses the memory must have ended: this need not wait for it. */
+/* Waits for the work of destroyed communicators. Other work that uses the memory must have ended.
+ */
 tutti_status tutti_memory_free(void *memory);
 
 typedef struct tutti_window tutti_window;

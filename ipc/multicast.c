@@ -41,7 +41,7 @@ static tutti_status create_object(struct tutti_multicast *multicast, const struc
     CUmulticastObjectProp properties = properties_for(mesh, bytes);
     CUmemGenericAllocationHandle handle;
     TUTTI_TRY_CUDA(error, cuMulticastCreate, &handle, &properties);
-    multicast->object = (struct tutti_segment){bytes, device, -1, handle};
+    multicast->object = (struct tutti_segment){bytes, device, {-1, NULL}, handle};
     return tutti_segment_export(&multicast->object, descriptor, error);
 }
 

@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/descriptors.h"
 #include "base/system.h"
 
 #define SHAREABLE CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
@@ -30,15 +29,10 @@ tutti_status tutti_segment_granularity(int device, size_t *bytes, struct tutti_e
 tutti_status tutti_segment_create(struct tutti_segment *segment, int device, size_t bytes,
                                   struct tutti_error *error)
 {
-    struct tutti_segment made = {bytes, device, -1, 0};
+    struct tutti_segment made = {bytes, device, {-1, NULL}, 0};
     CUmemAllocationProp properties = properties_for(device);
     if (device == TUTTI_HOST) {
-        made.memfd = memfd_create("tutti", MFD_CLOEXEC);
-        if (made.memfd < 0 || ftruncate(made.memfd, (off_t)bytes) != 0) {
-            tutti_error_set_errno(error, "making %zu bytes of shared memory", bytes);
-            tutti_close(&made.memfd);
-            return TUTTI_ERROR_SYSTEM;
-        }
+        TUTTI_TRY(tutti_shared_memory_create(&made.shared, bytes, error));
     } else if (TUTTI_CUDA(error, cuMemCreate, &made.handle, bytes, &properties, 0) != TUTTI_OK) {
         return tutti_error_explain(error, "allocating %zu bytes on GPU %d", bytes, device);
     }
@@ -57,7 +51,7 @@ tutti_status tutti_segment_export(const struct tutti_segment *segment, int *desc
 {
     int exported;
     if (segment->device == TUTTI_HOST) {
-        return duplicate(segment->memfd, descriptor, error);
+        return duplicate(segment->shared.descriptor, descriptor, error);
     }
     TUTTI_TRY_CUDA(error, cuMemExportToShareableHandle, &exported, segment->handle, SHAREABLE, 0);
     fcntl(exported, F_SETFD, FD_CLOEXEC);
@@ -68,9 +62,9 @@ tutti_status tutti_segment_export(const struct tutti_segment *segment, int *desc
 tutti_status tutti_segment_import(struct tutti_segment *segment, int device, size_t bytes,
                                   int descriptor, struct tutti_error *error)
 {
-    struct tutti_segment made = {bytes, device, -1, 0};
+    struct tutti_segment made = {bytes, device, {-1, NULL}, 0};
     if (device == TUTTI_HOST) {
-        TUTTI_TRY(duplicate(descriptor, &made.memfd, error));
+        TUTTI_TRY(duplicate(descriptor, &made.shared.descriptor, error));
     } else {
         TUTTI_TRY_CUDA(error, cuMemImportFromShareableHandle, &made.handle,
                        (void *)(intptr_t)descriptor, SHAREABLE);
@@ -82,7 +76,7 @@ tutti_status tutti_segment_import(struct tutti_segment *segment, int device, siz
 void tutti_segment_release(struct tutti_segment *segment)
 {
     if (segment->bytes > 0 && segment->device == TUTTI_HOST) {
-        close(segment->memfd);
+        tutti_shared_memory_release(&segment->shared);
     } else if (segment->bytes > 0) {
         tutti_cuda.cuMemRelease(segment->handle);
     }
@@ -126,9 +120,7 @@ tutti_status tutti_mapping_place(struct tutti_mapping *mapping, uint32_t part,
     size_t bytes = mapping->part_bytes;
     char *at = mapping->base + part * bytes;
     if (mapping->device == TUTTI_HOST) {
-        void *got =
-            mmap(at, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, segment->memfd, 0);
-        return got != MAP_FAILED ? TUTTI_OK : TUTTI_FAIL_ERRNO(error, "mapping shared memory");
+        return tutti_shared_memory_map(segment->shared.descriptor, at, bytes, error);
     }
     TUTTI_TRY_CUDA(error, cuMemMap, (CUdeviceptr)at, bytes, 0, segment->handle, 0);
     mapping->mapped |= 1U << part;

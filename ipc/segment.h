@@ -1,11 +1,12 @@
 /*
- * Memory that can be handed to a peer as a descriptor: a cuMem allocation on a GPU, or a memfd.
+ * Memory that can be handed to a peer as a descriptor: a cuMem allocation on a GPU, or host memory.
  * These objects start zeroed, and releasing one undoes as much of it as was made. GPU ones need a
  * current context.
  */
 #pragma once
 
 #include "base/cuda.h"
+#include "base/shared_memory.h"
 
 enum {
     TUTTI_HOST = -1 /* in place of a CUDA device */
@@ -14,7 +15,7 @@ enum {
 struct tutti_segment {
     size_t bytes; /* 0 if there is none */
     int device;
-    int memfd;
+    struct tutti_shared_memory shared;
     CUmemGenericAllocationHandle handle;
 };
 

@@ -32,7 +32,7 @@ tutti_status tutti_offer_gpu_memory(struct tutti_offer *offer, struct tutti_segm
     TUTTI_TRY_CUDA(error, cuMemGetAddressRange, &base, &size, (CUdeviceptr)memory);
     size_t offset = (CUdeviceptr)memory - base;
     if (tutti_cuda.cuMemRetainAllocationHandle(&handle, (void *)base) == CUDA_SUCCESS) {
-        *segment = (struct tutti_segment){size, device, -1, handle};
+        *segment = (struct tutti_segment){size, device, {-1, NULL}, handle};
         return tutti_offer_segment(offer, segment, offset, bytes, error);
     }
     TUTTI_TRY(locate(offer, size, offset, bytes, error));

@@ -24,9 +24,12 @@ enum tutti_kernel {
 /* For cuModuleLoadData. */
 extern const unsigned long long tutti_fatbin[];
 
+/* What stands in for a block's shared memory on the host. It is too much for a thread's stack. */
+extern const size_t tutti_host_block_bytes;
+
 /* Runs a kernel on the calling thread, as one block. */
 void tutti_run_on_host(enum tutti_kernel kernel, const struct tutti_world *world,
-                       const void *argument);
+                       const void *argument, void *block_memory);
 
 /* The dynamic shared memory that a launch must ask for. */
 static inline unsigned tutti_kernel_shared_bytes(enum tutti_kernel kernel)

@@ -21,14 +21,15 @@ enum {
 #define TUTTI_GATE_FORCED_BY_RECEIVER ((uint64_t)1 << 32)
 #define TUTTI_GATE_FORCED_BY_SENDER ((uint64_t)1 << 40)
 
-/* One rank's words of an overlap. */
+/* One rank's words of an overlap. They are mapped by themselves, so they fill a page of any size.
+ */
 struct tutti_quay {
     uint64_t gates[TUTTI_NODE_RANKS]; /* by sender */
     struct tutti_pair signature;      /* of the rank's latest collective */
     uint64_t ended;                   /* its collectives so far */
     uint64_t resting;                 /* the same, but 0 from the moment that it begins another */
     uint64_t quit;                    /* set before it forces any gate for a failure of its own */
-} __attribute__((aligned(4096)));
+} __attribute__((aligned(65536)));
 
 /* The kernels' arguments. */
 

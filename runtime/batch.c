@@ -2,13 +2,20 @@
 
 #include <inttypes.h>
 #include <nvtx3/nvToolsExt.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "base/system.h"
+#include "kernels/route.h"
 #include "runtime/across/crossing.h"
 #include "runtime/comm.h"
 #include "runtime/list.h"
 #include "runtime/one_sided.h"
 #include "runtime/streams.h"
+
+enum {
+    TCP_BUFFERED_BYTES = 1 << 20 /* half of what a connection asks Linux to make room for */
+};
 
 /* The first request of that kind with this rank as its peer, from `request` on. */
 static const struct tutti_request *
@@ -101,18 +108,16 @@ static void choose_kernel(const tutti_comm *comm, struct tutti_listing *listing,
     }
 }
 
-static tutti_status launch_list(struct tutti_batch batch, struct tutti_error *error)
+static tutti_status launch_list(struct tutti_batch batch, tutti_stream stream,
+                                struct tutti_error *error)
 {
     tutti_comm *comm = batch.comm;
     struct tutti_bridge *bridge = comm->network.bridge;
     struct tutti_listing listing = {.blocks = 1};
     TUTTI_TRY(tutti_list_write(batch, &listing, error));
-    struct tutti_launch launch = {TUTTI_LIST_KERNEL,
-                                  &listing.list,
-                                  listing.blocks,
-                                  TUTTI_BULK_THREADS,
-                                  .stream = batch.requests->stream,
-                                  .in_pairs = listing.in_pairs};
+    struct tutti_launch launch = {TUTTI_LIST_KERNEL, &listing.list,
+                                  listing.blocks,    TUTTI_BULK_THREADS,
+                                  .stream = stream,  .in_pairs = listing.in_pairs};
     size_t bytes = comm->items.count * sizeof *comm->items.at;
     void *items = listing.list.inline_items;
     if (bytes > sizeof listing.list.inline_items) {
@@ -127,28 +132,85 @@ static tutti_status launch_list(struct tutti_batch batch, struct tutti_error *er
         tutti_bridge_expect(bridge, listing.orders);
     }
     tutti_status status = tutti_queue_launch(&comm->queue, &launch, error);
-    if (bridge != NULL && comm->queue.captures != NULL) {
+    if (bridge != NULL && comm->queue.graphs > 0) {
         tutti_bridge_set_graphs(bridge, true);
     }
     return status;
 }
 
-/* No wait can hold up a signal of its own group. */
-static tutti_status launch_several(struct tutti_batch batch, struct tutti_error *error)
+/* How many chunks can be sent to that rank before it receives any. */
+static uint64_t buffered_chunks(const tutti_comm *comm, int peer)
 {
+    const struct tutti_network *network = &comm->network;
+    if (network->atlas.seats[peer].node != network->atlas.seats[comm->rank].node) {
+        return network->nic.context == NULL ? TCP_BUFFERED_BYTES / TUTTI_SLOT_BYTES : 0;
+    }
+    return peer != comm->rank ? comm->heaps.world.ring_slots : 0;
+}
+
+static int compare_turns(const void *left, const void *right)
+{
+    const struct tutti_request *a = left;
+    const struct tutti_request *b = right;
+    return a->goes_first != b->goes_first ? b->goes_first - a->goes_first
+                                          : TUTTI_COMPARE(a->position, b->position);
+}
+
+/* A list runs its collectives and then its messages, but a peer may receive before it joins the
+ * collective. So the sends that need not wait for their receives move to the front of the batch, to
+ * be launched first. Gives their number. */
+static tutti_status advance_small_sends(struct tutti_batch batch, size_t *count,
+                                        struct tutti_error *error)
+{
+    struct tutti_words *chunks = &batch.comm->flows; /* to each rank so far */
+    bool has_collective = false;
+    bool has_send = false;
+    TUTTI_FOR_REQUESTS(request, batch) {
+        has_collective |= tutti_is_collective(request->kind);
+        has_send |= request->kind == TUTTI_SEND;
+    }
+    if (!has_collective || !has_send) {
+        return TUTTI_OK;
+    }
+    tutti_words_clear(chunks);
+    tutti_words_add(chunks, NULL, (size_t)batch.comm->ranks * sizeof *chunks->at);
+    if (chunks->lacks_memory) {
+        return TUTTI_FAIL_MEMORY(error);
+    }
+    for (struct tutti_request *send = batch.requests; send < batch.requests + batch.count; send++) {
+        if (send->kind == TUTTI_SEND) {
+            chunks->at[send->peer] += tutti_message_chunks(send->input.bytes);
+            send->goes_first = chunks->at[send->peer] <= buffered_chunks(batch.comm, send->peer);
+            *count += send->goes_first;
+        }
+    }
+    qsort(batch.requests, batch.count, sizeof *batch.requests, compare_turns);
+    return TUTTI_OK;
+}
+
+/* No wait can hold up a signal of its own group. The first `early` requests are small sends. */
+static tutti_status launch_several(struct tutti_batch batch, size_t early,
+                                   struct tutti_error *error)
+{
+    tutti_stream stream = batch.requests->stream;
+    struct tutti_batch sends = {batch.comm, batch.requests, early};
+    struct tutti_batch rest = {batch.comm, batch.requests + early, batch.count - early};
     bool has_list = false;
     TUTTI_FOR_REQUESTS(request, batch) {
         has_list |= !tutti_is_one_sided(request->kind);
         if (request->kind == TUTTI_PUT || request->kind == TUTTI_SIGNAL) {
-            TUTTI_TRY(tutti_one_sided_launch(request, batch.requests->stream, error));
+            TUTTI_TRY(tutti_one_sided_launch(request, stream, error));
         }
     }
+    if (early > 0) {
+        TUTTI_TRY(launch_list(sends, stream, error));
+    }
     if (has_list) {
-        TUTTI_TRY(launch_list(batch, error));
+        TUTTI_TRY(launch_list(rest, stream, error));
     }
     TUTTI_FOR_REQUESTS(request, batch) {
         if (request->kind == TUTTI_WAIT_SIGNAL) {
-            TUTTI_TRY(tutti_one_sided_launch(request, batch.requests->stream, error));
+            TUTTI_TRY(tutti_one_sided_launch(request, stream, error));
         }
     }
     return TUTTI_OK;
@@ -161,13 +223,15 @@ static tutti_status launch(struct tutti_batch batch, bool single, struct tutti_e
     TUTTI_FOR_REQUESTS(request, batch) {
         tutti_sentry_log(&batch.comm->sentry, request);
     }
+    size_t early = 0;
+    TUTTI_TRY(advance_small_sends(batch, &early, error));
     if (has_streams) {
         TUTTI_TRY(tutti_streams_join(batch, true, error));
     }
     TUTTI_TRY(single && tutti_is_collective(batch.requests->kind) &&
                       !tutti_comm_spans_nodes(batch.comm)
                   ? launch_one(batch.comm, batch.requests, error)
-                  : launch_several(batch, error));
+                  : launch_several(batch, early, error));
     if (has_streams) {
         return tutti_streams_join(batch, false, error);
     }

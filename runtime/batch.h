@@ -1,5 +1,5 @@
 /* Launches a batch: one kernel for its collectives and messages, and one for each one-sided call.
- */
+ * If it has collectives, its small sends get a kernel of their own before them. */
 #pragma once
 
 #include "base/error.h"

@@ -2,8 +2,6 @@
  * destroyed that graph and all its copies. */
 #pragma once
 
-#include <stdatomic.h>
-
 #include "runtime/queue.h"
 
 struct tutti_capture {
@@ -13,11 +11,13 @@ struct tutti_capture {
     unsigned long long latest_stream; /* that it was captured on */
     CUgraphNode tail;                 /* records the queue's event after `latest` */
     struct tutti_lot *items;          /* of all its long lists */
-    atomic_bool destroyed;
-    struct tutti_capture *next;
+    struct tutti_words uses;          /* the tutti_usage of its windows and overlaps */
+    struct tutti_queue *queue;
+    struct tutti_capture *next; /* among the destroyed */
 };
 
-/* Before a launch on a capturing stream: orders it after the communicator's earlier kernels. */
+/* Before a launch on a capturing stream: orders it after the communicator's earlier kernels, and
+ * keeps what it uses for as long as the graph lives. */
 TUTTI_MUST_CHECK tutti_status tutti_capture_begin(struct tutti_queue *queue, CUstream stream,
                                                   unsigned long long stream_id, cuuint64_t id,
                                                   CUgraph graph, struct tutti_capture **capture,

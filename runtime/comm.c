@@ -43,7 +43,8 @@ static bool may_unbind(tutti_comm *comm)
 static enum tutti_chore_state tear_down(struct tutti_chore *chore)
 {
     tutti_comm *comm = (tutti_comm *)chore;
-    if (comm->users > 0 || !tutti_queue_is_idle(&comm->queue, false)) {
+    if (comm->users > 0 || !tutti_queue_is_idle(&comm->queue, false) ||
+        !tutti_registry_remove(comm)) {
         return TUTTI_CHORE_AWAITS_KERNELS;
     }
     say_farewell(comm, "destroyed its communicator");
@@ -85,14 +86,22 @@ tutti_status tutti_comm_allocate(tutti_comm **comm, struct tutti_error *error)
     }
     made->teardown.attempt = tear_down;
     made->magic = COMM_MAGIC;
+    made->process = tutti_process_identity();
+    made->latest_caller = pthread_self();
     pthread_mutex_init(&made->lock, NULL);
     pthread_cond_init(&made->settled, NULL);
     pthread_mutex_init(&made->queue.lock, NULL);
     pthread_mutex_init(&made->windows.lock, NULL);
     pthread_mutex_init(&made->overlaps.lock, NULL);
     pthread_mutex_init(&made->ops.lock, NULL);
+    tutti_registry_add(made);
     *comm = made;
     return TUTTI_OK;
+}
+
+bool tutti_comm_is_inherited(const tutti_comm *comm)
+{
+    return comm->magic == COMM_MAGIC && comm->process != tutti_process_identity();
 }
 
 tutti_status tutti_comm_hold(tutti_comm *comm, struct tutti_error *error)
@@ -104,6 +113,11 @@ tutti_status tutti_comm_hold(tutti_comm *comm, struct tutti_error *error)
         return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
                           "comm is %p, which Tutti did not make. If a second NCCL in this process "
                           "made it, load NCCL by the name libnccl.so.2, and not by a path",
+                          (void *)comm);
+    }
+    if (tutti_comm_is_inherited(comm)) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
+                          "comm is %p, which belongs to the process that forked this one",
                           (void *)comm);
     }
     comm->users++;
@@ -185,6 +199,14 @@ void tutti_comm_leave(tutti_comm *comm, const char *reason)
     pthread_mutex_unlock(&comm->lock);
 }
 
+void tutti_comm_stop(tutti_comm *comm)
+{
+    comm->stopped = true;
+    if (comm->phase != TUTTI_STARTING && comm->heaps.world.mailbox != NULL) {
+        __atomic_store_n(&comm->heaps.world.mailbox->abort, TUTTI_ABORTED, __ATOMIC_RELEASE);
+    }
+}
+
 void tutti_comm_close(tutti_comm *comm)
 {
     if (!atomic_exchange(&comm->closed, true)) {
@@ -198,5 +220,9 @@ tutti_status tutti_comm_check(tutti_comm *comm, struct tutti_error *error)
         return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "the communicator was %s",
                           comm->aborted ? "aborted" : "revoked");
     }
-    return tutti_failure_read(comm, true, error);
+    tutti_status status = tutti_failure_read(comm, true, error);
+    if (status != TUTTI_OK) {
+        comm->has_reported_failure = true;
+    }
+    return status;
 }

@@ -11,6 +11,7 @@
 #include "runtime/plan.h"
 #include "runtime/queue.h"
 #include "runtime/reaper.h"
+#include "runtime/registry.h"
 #include "runtime/report.h"
 #include "runtime/watch/sentry.h"
 #include "runtime/windows.h"
@@ -30,6 +31,12 @@ struct tutti_comm {
     atomic_bool stopped; /* by revoke or abort */
     atomic_bool aborted;
     atomic_bool draining;
+    atomic_bool is_ending; /* a destroy or abort has begun */
+    atomic_bool has_reported_failure;
+    _Atomic double failed_at; /* when a wait for its work first saw a failure, or 0 */
+    _Atomic pthread_t latest_caller;
+    uint64_t process; /* that made it */
+    struct tutti_registry_links links;
 
     pthread_mutex_t lock; /* for changes to the next four */
     _Atomic enum tutti_phase_of_life phase;
@@ -43,6 +50,7 @@ struct tutti_comm {
     struct tutti_invitation invitation;
     bool needs_meeting; /* its ranks are not yet known to be neighbours */
     struct tutti_identity identity;
+    uint32_t age; /* the same on all ranks, and above that of their earlier communicators */
     int rank;
     int ranks;
     uint32_t splits;
@@ -70,6 +78,9 @@ static inline bool tutti_comm_spans_nodes(const tutti_comm *comm)
 /* A communicator that is yet to be started. */
 TUTTI_MUST_CHECK tutti_status tutti_comm_allocate(tutti_comm **comm, struct tutti_error *error);
 
+/* Whether this process is a forked child of the one that made it. */
+bool tutti_comm_is_inherited(const tutti_comm *comm);
+
 /* Keeps the communicator from being freed until tutti_comm_release. */
 TUTTI_MUST_CHECK tutti_status tutti_comm_hold(tutti_comm *comm, struct tutti_error *error);
 
@@ -90,6 +101,9 @@ void tutti_comm_set_unborn(tutti_comm *parent, const tutti_comm *child);
 
 /* Leaves the peers, those of a child that is in init included. */
 void tutti_comm_leave(tutti_comm *comm, const char *reason);
+
+/* Ends the kernels' waits. It takes no lock that a launch can hold, and makes no driver call. */
+void tutti_comm_stop(tutti_comm *comm);
 
 /* Hands the communicator to the reaper. */
 void tutti_comm_close(tutti_comm *comm);

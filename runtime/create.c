@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/descriptors.h"
 #include "runtime/arguments.h"
 #include "runtime/comm.h"
 #include "runtime/group.h"
@@ -31,6 +32,7 @@ tutti_status tutti_id_create(tutti_id *id)
 {
     struct tutti_error error;
     TUTTI_TRY(tutti_report(tutti_check_given("id", id, &error), &error));
+    tutti_fill_standard_descriptors();
     return tutti_report(tutti_invitation_create(id, &error), &error);
 }
 
@@ -121,16 +123,18 @@ static tutti_status share_choices(tutti_comm *parent, struct choice mine, struct
 static tutti_status sort_colors(struct birth *birth, struct tutti_error *error)
 {
     tutti_comm *parent = birth->task.comm;
-    struct choice all[TUTTI_MAX_RANKS];
+    struct choice *all = calloc((size_t)parent->ranks, sizeof *all);
+    struct choice mine = {birth->color, birth->key};
     uint32_t salt[] = {++parent->splits, (uint32_t)birth->color};
-    if (share_choices(parent, (struct choice){birth->color, birth->key}, all, error) != TUTTI_OK) {
+    tutti_status status =
+        all != NULL ? share_choices(parent, mine, all, error) : TUTTI_FAIL_MEMORY(error);
+    if (status != TUTTI_OK) {
         tutti_comm_conclude(parent, error);
-        return error->status;
-    }
-    if (birth->comm != NULL) {
+    } else if (birth->comm != NULL) {
         seat_child(birth, all, salt, sizeof salt);
     }
-    return TUTTI_OK;
+    free(all);
+    return status;
 }
 
 static tutti_status run_birth(struct tutti_task *task, struct tutti_error *error)
@@ -168,6 +172,7 @@ static void finish_birth(struct tutti_task *task, const struct tutti_error *fail
 static tutti_status conceive(tutti_comm **handle, tutti_config config, bool wanted,
                              struct birth **birth, struct tutti_error *error)
 {
+    tutti_fill_standard_descriptors();
     struct birth *made = calloc(1, sizeof *made);
     if (made == NULL) {
         return TUTTI_FAIL_MEMORY(error);
@@ -269,11 +274,13 @@ tutti_status tutti_comm_split(tutti_comm *parent, int color, int key, const tutt
 
 /* The survivors need no word with each other, so it works whatever state the parent is in. */
 static tutti_status shrink(tutti_comm *parent, const int *excluded, int count,
-                           const tutti_config *config, tutti_comm **child,
+                           const tutti_config *config, tutti_comm **child, struct choice *all,
                            struct tutti_error *error)
 {
-    struct choice all[TUTTI_MAX_RANKS] = {0};
     struct birth *birth;
+    if (all == NULL) {
+        return TUTTI_FAIL_MEMORY(error);
+    }
     TUTTI_TRY(tutti_check_range("the number of excluded ranks", count, 0, INT32_MAX, error));
     for (int index = 0; index < count; index++) {
         TUTTI_TRY(tutti_check_given("the list of excluded ranks", excluded, error));
@@ -301,10 +308,13 @@ tutti_status tutti_comm_shrink(tutti_comm *parent, const int *excluded, int coun
 {
     struct tutti_error error;
     TUTTI_TRY(tutti_group_report(tutti_comm_hold(parent, &error), &error));
+    struct choice *all =
+        knows_its_ranks(parent) ? calloc((size_t)parent->ranks, sizeof *all) : NULL;
     tutti_status status =
         knows_its_ranks(parent)
-            ? shrink(parent, excluded, count, config, child, &error)
+            ? shrink(parent, excluded, count, config, child, all, &error)
             : TUTTI_FAIL(&error, TUTTI_ERROR_USAGE, "the communicator has not been initialised");
+    free(all);
     tutti_comm_release(parent);
     return tutti_group_report(status, &error);
 }

@@ -15,8 +15,10 @@ global:
     tutti_comm_split;
     tutti_comm_status;
     tutti_comm_tally;
+    tutti_comm_wait_and_destroy;
     tutti_gather;
     tutti_group_begin;
+    tutti_group_discard_next;
     tutti_group_end;
     tutti_group_estimate;
     tutti_group_set_deterministic;

@@ -3,11 +3,20 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/system.h"
 #include "runtime/batch.h"
 #include "runtime/comm.h"
 
 enum {
     CALL_LIMIT = 1 << 24
+};
+
+/* For the next call in the group. */
+struct options {
+    int max_blocks;
+    void *launch_event;
+    bool deterministic;
+    bool discards;
 };
 
 /* All of it is empty between two groups, but for the room in `requests`. */
@@ -17,23 +26,29 @@ struct group {
     size_t count;
     size_t capacity;
     struct tutti_task *tasks;
-    int next_max_blocks;
-    void *next_launch_event;
-    bool next_is_deterministic;
+    struct tutti_task *last_task;
+    struct options next;
     struct tutti_error refusal;
 };
 
 static _Thread_local struct group group;
 static pthread_key_t room_key; /* frees the room when its thread exits */
 
-static void create_key(void)
+/* The calls in a group that was open at a fork are the parent's to make. */
+static void after_fork_in_child(void)
+{
+    group.count = 0;
+    group.tasks = NULL;
+}
+
+static void prepare_process(void)
 {
     pthread_key_create(&room_key, free);
+    pthread_atfork(NULL, NULL, after_fork_in_child);
 }
 
 static tutti_status make_room(struct tutti_error *error)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     size_t capacity = group.capacity > 0 ? 2 * group.capacity : 64;
     if (capacity > CALL_LIMIT) {
         return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "the group has %d calls, which is the limit",
@@ -43,7 +58,6 @@ static tutti_status make_room(struct tutti_error *error)
     if (requests == NULL) {
         return TUTTI_FAIL_MEMORY(error);
     }
-    pthread_once(&once, create_key);
     pthread_setspecific(room_key, requests);
     group.requests = requests;
     group.capacity = capacity;
@@ -52,18 +66,22 @@ static tutti_status make_room(struct tutti_error *error)
 
 tutti_status tutti_group_add_request(struct tutti_request *request, struct tutti_error *error)
 {
+    struct options options = group.next;
+    atomic_store_explicit(&request->comm->latest_caller, pthread_self(), memory_order_relaxed);
     if (group.depth == 0) {
         return tutti_batch_launch((struct tutti_batch){request->comm, request, 1}, error);
+    }
+    group.next = (struct options){0};
+    if (options.discards) {
+        return TUTTI_OK;
     }
     if (group.count == group.capacity) {
         TUTTI_TRY(make_room(error));
     }
-    request->max_blocks = group.next_max_blocks;
-    request->launch_event = group.next_launch_event;
-    group.next_max_blocks = 0;
-    group.next_launch_event = NULL;
-    request->deterministic = group.next_is_deterministic;
-    group.next_is_deterministic = false;
+    request->max_blocks = options.max_blocks;
+    request->launch_event = options.launch_event;
+    request->deterministic = options.deterministic;
+    request->position = (uint32_t)group.count;
     request->comm->users++;
     group.requests[group.count++] = *request;
     return TUTTI_OK;
@@ -71,11 +89,8 @@ tutti_status tutti_group_add_request(struct tutti_request *request, struct tutti
 
 static void append(struct tutti_task *task)
 {
-    struct tutti_task **end = &group.tasks;
-    while (*end != NULL) {
-        end = &(*end)->next;
-    }
-    *end = task;
+    *(group.tasks != NULL ? &group.last_task->next : &group.tasks) = task;
+    group.last_task = task;
 }
 
 tutti_status tutti_group_add_task(struct tutti_task *task, struct tutti_error *error)
@@ -105,45 +120,88 @@ tutti_status tutti_reject(tutti_status status, const char *cause)
 
 tutti_status tutti_group_begin(void)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, prepare_process);
     group.depth++;
     return TUTTI_OK;
 }
 
+bool tutti_group_is_open(void)
+{
+    return group.depth > 0;
+}
+
+static tutti_status check_open(void)
+{
+    return group.depth > 0 ? TUTTI_OK
+                           : tutti_refuse(TUTTI_ERROR_USAGE, "options need an open group");
+}
+
 tutti_status tutti_group_set_deterministic(void)
 {
-    if (group.depth == 0) {
-        return tutti_refuse(TUTTI_ERROR_USAGE, "options need an open group");
-    }
-    group.next_is_deterministic = true;
+    TUTTI_TRY(check_open());
+    group.next.deterministic = true;
+    return TUTTI_OK;
+}
+
+tutti_status tutti_group_discard_next(void)
+{
+    TUTTI_TRY(check_open());
+    group.next.discards = true;
     return TUTTI_OK;
 }
 
 tutti_status tutti_group_set_options(int max_blocks, void *launch_event)
 {
     struct tutti_error error;
-    if (group.depth == 0) {
-        return tutti_refuse(TUTTI_ERROR_USAGE, "options need an open group");
-    }
+    TUTTI_TRY(check_open());
     if (max_blocks < 0) {
         return tutti_group_report(TUTTI_FAIL(&error, TUTTI_ERROR_ARGUMENT,
                                              "max_blocks is %d, expected 0 or more", max_blocks),
                                   &error);
     }
-    group.next_max_blocks = max_blocks;
-    group.next_launch_event = launch_event;
+    group.next.max_blocks = max_blocks;
+    group.next.launch_event = launch_event;
     return TUTTI_OK;
 }
 
-/* The batch that starts at that request; its communicator is NULL if an earlier one has it. */
-static struct tutti_batch batch_at(size_t first)
+static int compare_requests(const void *left, const void *right)
 {
-    struct tutti_batch batch = {group.requests[first].comm, group.requests + first,
-                                group.count - first};
-    for (size_t index = first; index-- > 0 && batch.comm != NULL;) {
-        batch.comm = group.requests[index].comm == batch.comm ? NULL : batch.comm;
+    const struct tutti_request *a = left;
+    const struct tutti_request *b = right;
+    int order = TUTTI_COMPARE(a->comm->age, b->comm->age);
+    order = order != 0 ? order : TUTTI_COMPARE(a->comm->identity.name, b->comm->identity.name);
+    order = order != 0 ? order : TUTTI_COMPARE(a->comm->rank, b->comm->rank);
+    return order != 0 ? order : TUTTI_COMPARE(a->position, b->position);
+}
+
+/* Brings each communicator's calls together. Kernels on one stream run one after another, so all
+ * ranks must launch their communicators in one order, however each of them has named them. */
+static void sort_requests(void)
+{
+    for (size_t index = 1; index < group.count; index++) {
+        if (compare_requests(&group.requests[index - 1], &group.requests[index]) > 0) {
+            qsort(group.requests, group.count, sizeof *group.requests, compare_requests);
+            return;
+        }
+    }
+}
+
+/* The batch that starts at that one of the sorted requests. After the last it is empty. */
+static struct tutti_batch batch_at(struct tutti_request *first)
+{
+    struct tutti_batch batch = {NULL, first, 0};
+    size_t left = group.count - (size_t)(first - group.requests);
+    while (batch.count < left && first[batch.count].comm == first->comm) {
+        batch.comm = first->comm;
+        batch.count++;
     }
     return batch;
 }
+
+#define FOR_BATCHES(batch)                                                       \
+    for (struct tutti_batch batch = batch_at(group.requests); (batch).count > 0; \
+         (batch) = batch_at((batch).requests + (batch).count))
 
 struct batch_task {
     struct tutti_task task;
@@ -176,22 +234,15 @@ static tutti_status defer(struct tutti_batch batch, struct tutti_error *error)
 
 static tutti_status start_batches(struct tutti_error *error)
 {
-    size_t batches = 0;
-    for (size_t index = 0; index < group.count; index++) {
-        struct tutti_batch batch = batch_at(index);
-        if (batch.comm != NULL) {
-            TUTTI_TRY(tutti_batch_check(batch, error));
-            batches++;
-        }
+    sort_requests();
+    FOR_BATCHES(batch) {
+        TUTTI_TRY(tutti_batch_check(batch, error));
     }
-    for (size_t index = 0; index < group.count; index++) {
-        struct tutti_batch batch = batch_at(index);
-        if (batch.comm != NULL) {
-            bool alone = batches == 1 && group.tasks == NULL;
-            TUTTI_TRY(alone || tutti_device_is_gpu(batch.comm->device)
-                          ? tutti_batch_launch(batch, error)
-                          : defer(batch, error));
-        }
+    FOR_BATCHES(batch) {
+        bool alone = batch.count == group.count && group.tasks == NULL;
+        TUTTI_TRY(alone || tutti_device_is_gpu(batch.comm->device)
+                      ? tutti_batch_launch(batch, error)
+                      : defer(batch, error));
     }
     return TUTTI_OK;
 }
@@ -203,9 +254,7 @@ static void clear(void)
     }
     group.count = 0;
     group.tasks = NULL;
-    group.next_max_blocks = 0;
-    group.next_launch_event = NULL;
-    group.next_is_deterministic = false;
+    group.next = (struct options){0};
     group.refusal.status = TUTTI_OK;
 }
 
@@ -241,9 +290,9 @@ tutti_status tutti_group_estimate(double *microseconds)
     struct tutti_error error = group.refusal;
     double longest = 0;
     TUTTI_TRY(leave());
-    for (size_t index = 0; index < group.count; index++) {
-        struct tutti_batch batch = batch_at(index);
-        double time = batch.comm != NULL ? tutti_batch_microseconds(batch) : 0;
+    sort_requests();
+    FOR_BATCHES(batch) {
+        double time = tutti_batch_microseconds(batch);
         longest = time > longest ? time : longest;
     }
     if (microseconds != NULL) {

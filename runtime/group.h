@@ -14,3 +14,5 @@ TUTTI_MUST_CHECK tutti_status tutti_group_add_task(struct tutti_task *task,
 
 /* Like tutti_report, but a failure also fails the open group, if there is one. */
 tutti_status tutti_group_report(tutti_status status, const struct tutti_error *error);
+
+bool tutti_group_is_open(void);

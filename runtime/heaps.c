@@ -1,12 +1,14 @@
 #include "runtime/heaps.h"
 
 #include <sched.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "base/phrases.h"
 #include "base/system.h"
+#include "base/warnings.h"
 #include "ipc/partings.h"
 #include "runtime/placement.h"
 #include "runtime/plan.h"
@@ -28,17 +30,24 @@ static uint32_t spin_polls(uint32_t ranks)
 static tutti_status create_state(struct tutti_heaps *heaps, struct tutti_device *device,
                                  uint64_t first, struct tutti_error *error)
 {
-    struct tutti_state state = {.bridged = first};
-    for (int block = 0; block < TUTTI_BLOCK_LIMIT; block++) {
-        state.counters[block] = (struct tutti_counters){first, first, first, 0};
-        state.relayed[block] = first;
-    }
     TUTTI_TRY(
         tutti_pool_take(&device->lasting, sizeof(struct tutti_mailbox), &heaps->mailbox, error));
     heaps->world.mailbox = memset(heaps->mailbox->memory, 0, sizeof(struct tutti_mailbox));
-    TUTTI_TRY(tutti_pool_take(&device->local, sizeof state, &heaps->state, error));
+    TUTTI_TRY(tutti_pool_take(&device->local, sizeof(struct tutti_state), &heaps->state, error));
     heaps->world.state = (struct tutti_state *)heaps->state->memory;
-    return tutti_device_copy(device, heaps->world.state, &state, sizeof state, error);
+    struct tutti_state *state = tutti_allocate_pages(sizeof *state);
+    if (state == NULL) {
+        return TUTTI_FAIL_MEMORY(error);
+    }
+    state->bridged = first;
+    for (int block = 0; block < TUTTI_BLOCK_LIMIT; block++) {
+        state->counters[block] = (struct tutti_counters){first, first, first, 0};
+        state->relayed[block] = first;
+    }
+    tutti_status status =
+        tutti_device_copy(device, heaps->world.state, state, sizeof *state, error);
+    free(state);
+    return status;
 }
 
 static char *heap_of(const struct tutti_heaps *heaps, uint32_t rank)
@@ -51,16 +60,19 @@ static tutti_status initialise_own(struct tutti_heaps *heaps, const struct tutti
                                    uint64_t first, struct tutti_error *error)
 {
     char *own = heap_of(heaps, heaps->world.rank);
-    uint64_t progress[TUTTI_BLOCK_LIMIT * TUTTI_NODE_RANKS];
+    uint64_t progress[TUTTI_BLOCK_LIMIT];
     if (!tutti_heaps_are_on_host(heaps)) {
         TUTTI_TRY(tutti_device_clear(device, own, heaps->world.heap_bytes, error));
     }
     for (size_t index = 0; index < TUTTI_COUNT(progress); index++) {
         progress[index] = first;
     }
-    return first == 0 ? TUTTI_OK
-                      : tutti_device_copy(device, own + offsetof(struct tutti_heap, progress),
-                                          progress, sizeof progress, error);
+    own += offsetof(struct tutti_heap, progress);
+    for (size_t part = 0; part < TUTTI_NODE_RANKS && first != 0; part++) {
+        TUTTI_TRY(tutti_device_copy(device, own + part * sizeof progress, progress, sizeof progress,
+                                    error));
+    }
+    return TUTTI_OK;
 }
 
 static tutti_status share(struct tutti_heaps *heaps, const struct tutti_device *device,
@@ -160,8 +172,8 @@ tutti_status tutti_heaps_create(struct tutti_heaps *heaps, struct tutti_device *
             return TUTTI_OK;
         }
         if (world->rank == 0) {
-            tutti_log(TUTTI_LOG_WARN, TUTTI_NO_PEER_ACCESS ", which is much slower: %s",
-                      objection.text);
+            tutti_log(tutti_warn_once(TUTTI_NO_PEER_ACCESS, objection.text),
+                      TUTTI_NO_PEER_ACCESS ", which is much slower: %s", objection.text);
         }
         release_heaps(heaps);
     }

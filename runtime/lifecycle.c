@@ -1,15 +1,6 @@
-/* The API's questions about a communicator, and its ways of ending one. */
+/* The API's questions about a communicator, and its ways of bringing one to rest. */
 #include "base/system.h"
 #include "runtime/comm.h"
-
-/* Takes no lock that a launch can hold, and makes no driver call. */
-static void stop(tutti_comm *comm)
-{
-    comm->stopped = true;
-    if (comm->phase != TUTTI_STARTING && comm->heaps.world.mailbox != NULL) {
-        __atomic_store_n(&comm->heaps.world.mailbox->abort, TUTTI_ABORTED, __ATOMIC_RELEASE);
-    }
-}
 
 static tutti_status drain(tutti_comm *comm)
 {
@@ -19,7 +10,7 @@ static tutti_status drain(tutti_comm *comm)
         return comm->draining ? TUTTI_IN_PROGRESS : TUTTI_OK;
     }
     while (!tutti_queue_is_idle(&comm->queue, false)) {
-        tutti_sleep(tutti_seconds() - start < 0.1 ? 50e-6 : 2e-3);
+        tutti_queue_nap(tutti_seconds() - start);
     }
     return TUTTI_OK;
 }
@@ -40,37 +31,10 @@ tutti_status tutti_comm_revoke(tutti_comm *comm)
 {
     struct tutti_error error;
     TUTTI_TRY(tutti_report(tutti_comm_enter(comm, &error), &error));
-    stop(comm);
+    tutti_comm_stop(comm);
     tutti_status status = drain(comm);
     tutti_comm_release(comm);
     return status;
-}
-
-static tutti_status end(tutti_comm *comm, bool aborts)
-{
-    struct tutti_error error;
-    if (comm == NULL) {
-        return TUTTI_OK;
-    }
-    TUTTI_TRY(tutti_report(tutti_comm_hold(comm, &error), &error));
-    if (aborts || comm->phase == TUTTI_STARTING) {
-        comm->aborted = true;
-        stop(comm);
-        tutti_comm_leave(comm, "aborted its communicator");
-    }
-    tutti_comm_release(comm);
-    tutti_comm_close(comm);
-    return TUTTI_OK;
-}
-
-tutti_status tutti_comm_destroy(tutti_comm *comm)
-{
-    return end(comm, false);
-}
-
-tutti_status tutti_comm_abort(tutti_comm *comm)
-{
-    return end(comm, true);
 }
 
 static tutti_status status_of(tutti_comm *comm, struct tutti_error *error)

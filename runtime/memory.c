@@ -1,32 +1,61 @@
 #include "runtime/memory.h"
 
+#include <math.h>
+#include <search.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "base/descriptors.h"
+#include "base/system.h"
 #include "runtime/arguments.h"
+#include "runtime/destroy.h"
+#include "runtime/reaper.h"
 #include "runtime/report.h"
 
 struct allocation {
+    struct tutti_chore deferred_free;
     struct tutti_device *device;
     struct tutti_segment segment;
     struct tutti_mapping mapping;
     uint64_t serial;
-    struct allocation *next;
+    uint64_t process; /* that made it */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct allocation *allocations;
+static void *allocations; /* a tree for tsearch(3) */
 static atomic_uint_fast64_t serials;
 
-/* Under the lock. The place holds NULL if there is none. */
-static struct allocation **place_of(const void *address)
+static void lock_allocations(void)
 {
-    struct allocation **place = &allocations;
-    while (*place != NULL &&
-           (uintptr_t)address - (uintptr_t)(*place)->mapping.base >= (*place)->segment.bytes) {
-        place = &(*place)->next;
-    }
-    return place;
+    pthread_mutex_lock(&lock);
+}
+
+static void unlock_allocations(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(lock_allocations, unlock_allocations, unlock_allocations);
+}
+
+/* An allocation equals any that starts inside it. */
+static int compare_addresses(const void *key, const void *member)
+{
+    const struct tutti_mapping *mapping = &((const struct allocation *)member)->mapping;
+    uintptr_t address = (uintptr_t)((const struct allocation *)key)->mapping.base;
+    return address < (uintptr_t)mapping->base
+               ? -1
+               : address - (uintptr_t)mapping->base >= mapping->part_bytes;
+}
+
+/* Under the lock. NULL if there is none. */
+static struct allocation *allocation_around(const void *address)
+{
+    struct allocation key = {.mapping.base = (char *)address};
+    struct allocation **found = tfind(&key, &allocations, compare_addresses);
+    return found != NULL ? *found : NULL;
 }
 
 uint64_t tutti_memory_serial(const void *address)
@@ -35,7 +64,7 @@ uint64_t tutti_memory_serial(const void *address)
         return 0;
     }
     pthread_mutex_lock(&lock);
-    const struct allocation *found = *place_of(address);
+    const struct allocation *found = allocation_around(address);
     uint64_t serial = found != NULL ? found->serial : 0;
     pthread_mutex_unlock(&lock);
     return serial;
@@ -46,13 +75,13 @@ tutti_status tutti_memory_find(const void *address, char **base, struct tutti_se
 {
     tutti_status status;
     pthread_mutex_lock(&lock);
-    const struct allocation *found = *place_of(address);
+    const struct allocation *found = allocation_around(address);
     if (found == NULL || found->segment.device != TUTTI_HOST) {
         status = TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "it is not from tutti_memory_allocate");
     } else {
         *base = found->mapping.base;
         status = tutti_segment_import(segment, TUTTI_HOST, found->segment.bytes,
-                                      found->segment.memfd, error);
+                                      found->segment.shared.descriptor, error);
     }
     pthread_mutex_unlock(&lock);
     return status;
@@ -86,7 +115,10 @@ static void release(struct allocation *allocation)
 
 static tutti_status allocate(void **memory, size_t bytes, struct tutti_error *error)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
     struct tutti_device *device;
+    pthread_once(&once, watch_forks);
+    tutti_fill_standard_descriptors();
     TUTTI_TRY(tutti_check_given("memory", (void *)memory, error));
     if (bytes > TUTTI_BYTES_LIMIT) {
         return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT, "size is %zu, expected at most 2^48", bytes);
@@ -108,16 +140,18 @@ static tutti_status allocate(void **memory, size_t bytes, struct tutti_error *er
         grant_peers(&made->mapping);
     }
     tutti_device_leave(visit);
+    made->serial = ++serials;
+    made->process = tutti_process_identity();
+    pthread_mutex_lock(&lock);
+    if (status == TUTTI_OK && tsearch(made, &allocations, compare_addresses) == NULL) {
+        status = TUTTI_FAIL_MEMORY(error);
+    }
+    pthread_mutex_unlock(&lock);
     if (status != TUTTI_OK) {
         release(made);
         return status;
     }
     *memory = made->mapping.base;
-    pthread_mutex_lock(&lock);
-    made->serial = ++serials;
-    made->next = allocations;
-    allocations = made;
-    pthread_mutex_unlock(&lock);
     return TUTTI_OK;
 }
 
@@ -127,16 +161,25 @@ tutti_status tutti_memory_allocate(void **memory, size_t bytes)
     return tutti_report(allocate(memory, bytes, &error), &error);
 }
 
+static enum tutti_chore_state free_later(struct tutti_chore *chore)
+{
+    if (tutti_await_destroyed(0) != TUTTI_WORK_ENDED) {
+        return TUTTI_CHORE_AWAITS_USER;
+    }
+    release((struct allocation *)chore);
+    return TUTTI_CHORE_DONE;
+}
+
 tutti_status tutti_memory_free(void *memory)
 {
     if (memory == NULL) {
         return TUTTI_OK;
     }
     pthread_mutex_lock(&lock);
-    struct allocation **place = place_of(memory);
-    struct allocation *found = *place != NULL && (*place)->mapping.base == memory ? *place : NULL;
+    struct allocation *found = allocation_around(memory);
+    found = found != NULL && found->mapping.base == memory ? found : NULL;
     if (found != NULL) {
-        *place = found->next;
+        tdelete(found, &allocations, compare_addresses);
     }
     pthread_mutex_unlock(&lock);
     if (found == NULL) {
@@ -145,6 +188,13 @@ tutti_status tutti_memory_free(void *memory)
                             "ncclMemAlloc",
                             memory);
     }
-    release(found);
+    if (found->process != tutti_process_identity() && tutti_device_is_gpu(found->device)) {
+        free(found); /* the GPU's memory is the parent's */
+    } else if (tutti_await_destroyed(INFINITY) == TUTTI_WORK_ENDED) {
+        release(found);
+    } else {
+        found->deferred_free.attempt = free_later;
+        tutti_reaper_post(&found->deferred_free);
+    }
     return TUTTI_OK;
 }

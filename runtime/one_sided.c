@@ -42,7 +42,11 @@ static tutti_status launch_put(const struct tutti_request *request, tutti_stream
         stream,
         .instead = request->mover == TUTTI_BY_COPY_ENGINE ? copy : NULL};
     TUTTI_TRY(find_target(request, &sweep.target, error));
-    return sweep.bytes > 0 ? tutti_queue_launch(&comm->queue, &launch, error) : TUTTI_OK;
+    if (sweep.bytes == 0) {
+        return TUTTI_OK;
+    }
+    tutti_queue_note_use(&comm->queue, (struct tutti_usage *)&request->window->usage);
+    return tutti_queue_launch(&comm->queue, &launch, error);
 }
 
 tutti_status tutti_one_sided_launch(const struct tutti_request *request, tutti_stream stream,

@@ -15,6 +15,7 @@ struct tutti_scaled_sum {
     bool is_address;
     tutti_type type;
     uint64_t scalar;
+    int next_free; /* like `first_free` */
 };
 
 static tutti_status find(struct tutti_ops *ops, tutti_op op, struct tutti_scaled_sum **sum,
@@ -66,10 +67,7 @@ void tutti_ops_release(struct tutti_ops *ops)
 static tutti_status add(struct tutti_ops *ops, struct tutti_scaled_sum sum, tutti_op *op,
                         struct tutti_error *error)
 {
-    int index = 0;
-    while (index < ops->capacity && ops->sums[index].in_use) {
-        index++;
-    }
+    int index = ops->first_free > 0 ? ops->first_free - 1 : ops->count;
     if (index == SUM_LIMIT) {
         return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
                           "the communicator has %d operators, which is the limit", SUM_LIMIT);
@@ -84,6 +82,8 @@ static tutti_status add(struct tutti_ops *ops, struct tutti_scaled_sum sum, tutt
         ops->sums = sums;
         ops->capacity = capacity;
     }
+    ops->first_free = ops->sums[index].next_free;
+    ops->count += index == ops->count;
     ops->sums[index] = sum;
     *op = TUTTI_BUILT_IN_OPS + index;
     return TUTTI_OK;
@@ -92,7 +92,7 @@ static tutti_status add(struct tutti_ops *ops, struct tutti_scaled_sum sum, tutt
 static tutti_status create(tutti_comm *comm, const void *scalar, tutti_type type, bool on_device,
                            tutti_op *op, struct tutti_error *error)
 {
-    struct tutti_scaled_sum sum = {true, on_device, type, on_device ? (uintptr_t)scalar : 0};
+    struct tutti_scaled_sum sum = {true, on_device, type, on_device ? (uintptr_t)scalar : 0, 0};
     struct tutti_buffer buffer = {(char *)scalar, tutti_type_bytes(type), 0};
     TUTTI_TRY(tutti_check_type(type, error));
     TUTTI_TRY(tutti_check_given("op", op, error));
@@ -131,6 +131,8 @@ tutti_status tutti_op_destroy(tutti_comm *comm, tutti_op op)
     tutti_status status = find(&comm->ops, op, &sum, &error);
     if (status == TUTTI_OK) {
         sum->in_use = false;
+        sum->next_free = comm->ops.first_free;
+        comm->ops.first_free = op - TUTTI_BUILT_IN_OPS + 1;
     }
     pthread_mutex_unlock(&comm->ops.lock);
     tutti_comm_release(comm);

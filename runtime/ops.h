@@ -12,6 +12,8 @@ struct tutti_ops {
     pthread_mutex_t lock;
     struct tutti_scaled_sum *sums;
     int capacity;
+    int count;      /* of the slots that have ever been used */
+    int first_free; /* one of those, plus one, or 0 */
 };
 
 /* Turns the request's operator into a built-in one, or into TUTTI_SCALED_SUM and its scalar. */

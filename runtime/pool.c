@@ -83,13 +83,12 @@ static tutti_status carve(struct tutti_pool *pool, size_t bytes, char **memory,
 static tutti_status take(struct tutti_pool *pool, size_t bytes, struct tutti_lot **lot,
                          struct tutti_error *error)
 {
-    for (struct tutti_lot **place = &pool->spare; *place != NULL; place = &(*place)->next) {
-        if ((*place)->bytes == bytes) {
-            *lot = *place;
-            *place = (*lot)->next;
-            (*lot)->next = NULL;
-            return TUTTI_OK;
-        }
+    struct tutti_lot **spare = &pool->spare[__builtin_ctzll(bytes)];
+    if (*spare != NULL) {
+        *lot = *spare;
+        *spare = (*lot)->next;
+        (*lot)->next = NULL;
+        return TUTTI_OK;
     }
     struct tutti_lot *made = calloc(1, sizeof *made);
     if (made == NULL) {
@@ -121,9 +120,10 @@ tutti_status tutti_pool_take(struct tutti_pool *pool, size_t bytes, struct tutti
 void tutti_pool_give(struct tutti_pool *pool, struct tutti_lot *lot)
 {
     if (lot != NULL) {
+        struct tutti_lot **spare = &pool->spare[__builtin_ctzll(lot->bytes)];
         pthread_mutex_lock(&pool->lock);
-        lot->next = pool->spare;
-        pool->spare = lot;
+        lot->next = *spare;
+        *spare = lot;
         pthread_mutex_unlock(&pool->lock);
     }
 }

@@ -23,12 +23,12 @@ struct tutti_lot {
 struct tutti_pool {
     enum tutti_pool_kind kind;
     pthread_mutex_t lock;
-    struct tutti_lot *spare;
-    char *slab; /* what is left of the latest allocation */
+    struct tutti_lot *spare[64]; /* by the logarithm of their size */
+    char *slab;                  /* what is left of the latest allocation */
     size_t slab_bytes;
 };
 
-#define TUTTI_POOL_INIT(kind) {kind, PTHREAD_MUTEX_INITIALIZER, NULL, NULL, 0}
+#define TUTTI_POOL_INIT(kind) {kind, PTHREAD_MUTEX_INITIALIZER, {NULL}, NULL, 0}
 
 /* The lot's contents are whatever was left there. It may allocate, in the current context. */
 TUTTI_MUST_CHECK tutti_status tutti_pool_take(struct tutti_pool *pool, size_t bytes,

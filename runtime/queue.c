@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/system.h"
 #include "runtime/capture.h"
 
 /* Pinned memory that an eager kernel may still be reading. A loan with no items is spare. */
@@ -18,11 +19,13 @@ tutti_status tutti_queue_open(struct tutti_queue *queue, struct tutti_device *de
     queue->device = device;
     queue->world = world;
     queue->orders_graphs = orders_graphs;
-    if (tutti_device_is_gpu(device)) {
-        TUTTI_TRY_CUDA(error, cuEventCreate, &queue->latest, CU_EVENT_DISABLE_TIMING);
-        TUTTI_TRY_CUDA(error, cuEventCreate, &queue->junction, CU_EVENT_DISABLE_TIMING);
+    if (!tutti_device_is_gpu(device)) {
+        queue->block_memory = malloc(tutti_host_block_bytes);
+        return queue->block_memory != NULL ? TUTTI_OK : TUTTI_FAIL_MEMORY(error);
     }
-    return TUTTI_OK;
+    TUTTI_TRY_CUDA(error, cuEventCreate, &queue->latest, CU_EVENT_DISABLE_TIMING);
+    TUTTI_TRY_CUDA(error, cuEventCreate, &queue->junction, CU_EVENT_DISABLE_TIMING);
+    return TUTTI_CUDA(error, cuEventCreate, &queue->checkpoint, CU_EVENT_DISABLE_TIMING);
 }
 
 static void destroy_event(CUevent event)
@@ -43,6 +46,9 @@ void tutti_queue_close(struct tutti_queue *queue)
     }
     destroy_event(queue->latest);
     destroy_event(queue->junction);
+    destroy_event(queue->checkpoint);
+    tutti_words_release(&queue->uses);
+    free(queue->block_memory);
 }
 
 /* An error means that the context is dead, and then nothing runs either. */
@@ -142,6 +148,10 @@ static tutti_status launch_eagerly(struct tutti_queue *queue, const struct tutti
     }
     TUTTI_TRY_CUDA(error, cuEventRecord, queue->latest, launch->stream);
     queue->lost_track = false;
+    if (queue->asked > queue->recorded && queue->recorded == queue->passed) {
+        TUTTI_TRY_CUDA(error, cuEventRecord, queue->checkpoint, launch->stream);
+        queue->recorded = queue->asked;
+    }
     return TUTTI_OK;
 }
 
@@ -183,10 +193,33 @@ tutti_status tutti_queue_launch(struct tutti_queue *queue, const struct tutti_la
     } else if (launch->instead != NULL) {
         status = launch->instead(queue->device, launch, error);
     } else {
-        tutti_run_on_host(launch->kernel, queue->world, launch->argument);
+        tutti_run_on_host(launch->kernel, queue->world, launch->argument, queue->block_memory);
     }
     tutti_pool_give(&queue->device->pinned, items);
+    tutti_words_clear(&queue->uses);
     return status;
+}
+
+/* Under the lock. Forgets the graphs that are gone, and finds how far the launches have come. */
+static bool poll_progress(struct tutti_queue *queue)
+{
+    if (queue->latest == NULL) {
+        queue->passed = queue->recorded = queue->asked;
+        return true;
+    }
+    struct tutti_visit visit = tutti_device_enter_relaxed(queue->device);
+    tutti_capture_sweep(queue);
+    if (queue->lost_track) {
+        tutti_cuda.cuCtxSynchronize();
+    }
+    bool idle = has_passed(queue->latest);
+    if (idle) {
+        queue->passed = queue->recorded = queue->asked;
+    } else if (queue->recorded > queue->passed && has_passed(queue->checkpoint)) {
+        queue->passed = queue->recorded;
+    }
+    tutti_device_leave(visit);
+    return idle;
 }
 
 bool tutti_queue_is_idle(struct tutti_queue *queue, bool graphs)
@@ -194,16 +227,33 @@ bool tutti_queue_is_idle(struct tutti_queue *queue, bool graphs)
     if (pthread_mutex_trylock(&queue->lock) != 0) {
         return false;
     }
-    bool idle = true;
-    if (queue->latest != NULL) {
-        struct tutti_visit visit = tutti_device_enter_relaxed(queue->device);
-        tutti_capture_sweep(queue);
-        if (queue->lost_track) {
-            tutti_cuda.cuCtxSynchronize();
-        }
-        idle = (!graphs || queue->captures == NULL) && has_passed(queue->latest);
-        tutti_device_leave(visit);
-    }
+    bool idle = poll_progress(queue) && (!graphs || queue->captures == NULL);
     pthread_mutex_unlock(&queue->lock);
     return idle;
+}
+
+void tutti_queue_nap(double waited)
+{
+    tutti_sleep(waited < 0.1 ? 50e-6 : 2e-3);
+}
+
+void tutti_queue_note_use(struct tutti_queue *queue, struct tutti_usage *usage)
+{
+    tutti_words_add(&queue->uses, &(uint64_t){(uintptr_t)usage}, sizeof(uint64_t));
+}
+
+bool tutti_queue_is_done_with(struct tutti_queue *queue, struct tutti_usage *usage)
+{
+    if (pthread_mutex_trylock(&queue->lock) != 0) {
+        return false;
+    }
+    tutti_words_clear(&queue->uses); /* of a call that failed before its launch */
+    tutti_capture_sweep(queue);
+    usage->checkpoint = usage->checkpoint > 0 ? usage->checkpoint : ++queue->asked;
+    if (usage->graphs == 0 && queue->passed < usage->checkpoint) {
+        poll_progress(queue);
+    }
+    bool done = usage->graphs == 0 && queue->passed >= usage->checkpoint;
+    pthread_mutex_unlock(&queue->lock);
+    return done;
 }

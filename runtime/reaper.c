@@ -2,27 +2,31 @@
 
 #include <stdlib.h>
 
-#include "base/log.h"
 #include "base/system.h"
+#include "base/warnings.h"
 
 #define CALLER_PATIENCE 0.25
 #define EXIT_PATIENCE 5.0
+#define SHORTEST_NAP 0.0005
+#define LONGEST_NAP 0.064
+#define NAP_PER_CHORE 5e-6 /* so that many chores that wait cost little time together */
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
-static struct tutti_chore *chores;
+static struct tutti_chore *fresh;   /* not tried yet */
+static struct tutti_chore *waiting; /* tried again after each nap */
+static size_t waiting_count;
 static unsigned long added;
 static unsigned long tried;
 static bool running;
 static double exit_deadline; /* 0 until the process exits */
 
-/* Tries every chore once, and returns whether any still awaits kernels. */
-static bool sweep(void)
+/* Tries every chore of a list once, and returns whether any still awaits kernels. */
+static bool sweep(struct tutti_chore **list)
 {
-    struct tutti_chore *mine = chores;
-    unsigned long taken = added;
+    struct tutti_chore *mine = *list;
     bool kernels = false;
-    chores = NULL;
+    *list = NULL;
     while (mine != NULL) {
         struct tutti_chore *chore = mine;
         mine = chore->next;
@@ -30,29 +34,41 @@ static bool sweep(void)
         enum tutti_chore_state state = chore->attempt(chore);
         pthread_mutex_lock(&lock);
         if (state != TUTTI_CHORE_DONE) {
-            chore->next = chores;
-            chores = chore;
+            chore->next = waiting;
+            waiting = chore;
+            waiting_count++;
             kernels |= state == TUTTI_CHORE_AWAITS_KERNELS;
         }
     }
-    tried = taken;
-    pthread_cond_broadcast(&changed);
     return kernels;
 }
 
 static void *run(void *unused)
 {
-    double nap = 0;
+    double nap = SHORTEST_NAP;
+    double latest_retry = 0;
     pthread_mutex_lock(&lock);
-    for (;;) {
-        nap = tried != added ? 0.0005 : nap < 0.05 ? 2 * nap : nap;
-        bool kernels = sweep();
-        if (chores == NULL ||
-            (exit_deadline > 0 && (!kernels || tutti_seconds() > exit_deadline))) {
-            break;
+    while (fresh != NULL || waiting != NULL) {
+        unsigned long taken = added;
+        double due = latest_retry + nap + NAP_PER_CHORE * (double)waiting_count;
+        bool kernels = true;
+        if (tutti_seconds() >= due) {
+            waiting_count = 0;
+            kernels = sweep(&waiting);
+            latest_retry = tutti_seconds();
+            nap = nap < LONGEST_NAP ? 2 * nap : nap;
+        } else if (fresh == NULL) {
+            tutti_wait_until(&changed, &lock, due);
         }
-        if (tried == added) {
-            tutti_wait_until(&changed, &lock, tutti_seconds() + nap);
+        if (fresh != NULL) {
+            taken = added;
+            kernels |= sweep(&fresh);
+            nap = SHORTEST_NAP;
+        }
+        tried = taken;
+        pthread_cond_broadcast(&changed);
+        if (exit_deadline > 0 && (!kernels || tutti_seconds() > exit_deadline)) {
+            break;
         }
     }
     running = false;
@@ -78,7 +94,9 @@ static void after_fork_in_child(void)
 {
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-    chores = NULL;
+    fresh = NULL;
+    waiting = NULL;
+    waiting_count = 0;
     tried = added;
     running = false;
 }
@@ -101,16 +119,16 @@ static void add(struct tutti_chore *chore, double deadline)
     pthread_t thread;
     tutti_reaper_prepare();
     pthread_mutex_lock(&lock);
-    chore->next = chores;
-    chores = chore;
+    chore->next = fresh;
+    fresh = chore;
     unsigned long number = ++added;
     if (!running && exit_deadline == 0) {
         running = tutti_thread_start(&thread, "tutti-reaper", run, NULL, &error) == TUTTI_OK;
         if (running) {
             pthread_detach(thread);
         } else {
-            tutti_log(TUTTI_LOG_WARN, "memory stays allocated until the next destroy: %s",
-                      error.text);
+            tutti_log(tutti_warn_once("memory stays allocated", error.text),
+                      "memory stays allocated until the next destroy: %s", error.text);
         }
     }
     pthread_cond_broadcast(&changed);

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/phrases.h"
 #include "base/system.h"
+#include "base/warnings.h"
 #include "runtime/arguments.h"
 #include "runtime/comm.h"
 #include "runtime/group.h"
@@ -106,7 +107,8 @@ static tutti_status bind_multicast(struct registration *job, struct tutti_error 
                                      job->offers[tutti_mesh_rank(comm->mesh)].offset,
                                      job->window->buffer.bytes, &objection, error));
     if (objection.status != TUTTI_OK && tutti_mesh_rank(comm->mesh) == 0) {
-        tutti_log(TUTTI_LOG_WARN, TUTTI_NO_MULTICAST " on a window: %s", objection.text);
+        tutti_log(tutti_warn_once(TUTTI_NO_MULTICAST " on a window", objection.text),
+                  TUTTI_NO_MULTICAST " on a window: %s", objection.text);
     }
     return TUTTI_OK;
 }
@@ -144,7 +146,7 @@ static tutti_status set_up(struct registration *job, struct tutti_error *error)
         tutti_log(TUTTI_LOG_INFO, "the window at %p is direct; multicast %s",
                   (void *)window->buffer.start, window->multicast.address != NULL ? "on" : "off");
     }
-    return TUTTI_OK;
+    return tutti_windows_add(&comm->windows, window, error);
 }
 
 /* A rank that drops out half way leaves its peers in an exchange, so the communicator ends. */
@@ -165,9 +167,7 @@ static tutti_status run(struct tutti_task *task, struct tutti_error *error)
 static void finish(struct tutti_task *task, const struct tutti_error *failure)
 {
     struct registration *job = (struct registration *)task;
-    if (failure == NULL) {
-        tutti_windows_add(&task->comm->windows, job->window);
-    } else {
+    if (failure != NULL) {
         *job->handle = NULL;
         free(job->window);
     }
@@ -183,6 +183,7 @@ static tutti_status submit(tutti_comm *comm, struct tutti_buffer buffer, tutti_w
     if (error->status == TUTTI_ERROR_ARGUMENT) {
         return error->status;
     }
+    tutti_fill_standard_descriptors();
     struct registration *job = calloc(1, sizeof *job);
     struct tutti_window *window = calloc(1, sizeof *window);
     if (job == NULL || window == NULL) {

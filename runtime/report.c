@@ -3,13 +3,23 @@
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/log.h"
+#include "base/system.h"
 
 /* A reader may still hold an earlier text, so each new one goes to the next place. */
 static struct tutti_error recent[64];
 static atomic_uint reports;
 static const char *_Atomic last = "";
+
+/* A sticky error is reported at every poll and every call, but logged once. */
+static bool is_repeat(const char *text)
+{
+    static _Atomic uint64_t logged[1024]; /* hashes, each in the place that it names */
+    uint64_t hash = tutti_hash(0, text, strlen(text));
+    return atomic_exchange(&logged[hash % TUTTI_COUNT(logged)], hash) == hash;
+}
 
 tutti_status tutti_report(tutti_status status, const struct tutti_error *error)
 {
@@ -17,7 +27,9 @@ tutti_status tutti_report(tutti_status status, const struct tutti_error *error)
         struct tutti_error *place = &recent[reports++ % TUTTI_COUNT(recent)];
         *place = *error;
         last = place->text;
-        tutti_log(TUTTI_LOG_WARN, "%s", error->text);
+        if (!is_repeat(error->text)) {
+            tutti_log(TUTTI_LOG_WARN, "%s", error->text);
+        }
     }
     return status;
 }
@@ -34,7 +46,9 @@ tutti_status tutti_refuse(tutti_status status, const char *format, ...)
 
 void tutti_warn(const char *text)
 {
-    tutti_log(TUTTI_LOG_WARN, "%s", text != NULL ? text : "");
+    if (text != NULL && !is_repeat(text)) {
+        tutti_log(TUTTI_LOG_WARN, "%s", text);
+    }
 }
 
 const char *tutti_last_error(void)

@@ -70,6 +70,8 @@ struct tutti_request {
     bool scalar_is_address;
     int max_blocks; /* or 0 */
     bool deterministic;
+    bool goes_first;   /* a send that is launched before the collectives of its batch */
+    uint32_t position; /* in its group */
     void *launch_event;
     const tutti_window *window; /* this and the rest are for one-sided calls */
     uint64_t offset;
@@ -120,19 +122,15 @@ const char *tutti_type_name(uint32_t type);
 /* The calls of one group on one communicator. */
 struct tutti_batch {
     tutti_comm *comm;
-    const struct tutti_request *requests; /* the first is on `comm`; others' are passed over */
+    struct tutti_request *requests;
     size_t count;
 };
 
+/* NULL after the last. */
 static inline const struct tutti_request *tutti_batch_next(struct tutti_batch batch,
                                                            const struct tutti_request *request)
 {
-    while (++request < batch.requests + batch.count) {
-        if (request->comm == batch.comm) {
-            return request;
-        }
-    }
-    return NULL;
+    return ++request < batch.requests + batch.count ? request : NULL;
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses)

@@ -31,7 +31,12 @@ struct profile {
     int32_t processors;
     int32_t has_multicast;
     int32_t max_blocks; /* from its config */
+    int32_t percentage; /* of the GPU that MPS gives it, of which `processors` is the result */
+    uint32_t latest_age;
 };
+
+/* The highest age of this process's communicators so far. */
+static atomic_uint latest_age;
 
 /* What follows from all the profiles. */
 struct accord {
@@ -49,6 +54,13 @@ static void announce(void)
     tutti_environment_review();
 }
 
+static int32_t mps_percentage(void)
+{
+    const char *text = getenv("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE");
+    double percentage = text != NULL ? strtod(text, NULL) : 0;
+    return percentage >= 1 && percentage < 100 ? (int32_t)percentage : 100;
+}
+
 static struct profile profile_of(const tutti_comm *comm)
 {
     return (struct profile){
@@ -59,6 +71,8 @@ static struct profile profile_of(const tutti_comm *comm)
         .processors = comm->device->processors,
         .has_multicast = comm->device->has_multicast,
         .max_blocks = comm->config.max_blocks,
+        .percentage = mps_percentage(),
+        .latest_age = latest_age,
     };
 }
 
@@ -73,11 +87,14 @@ static uint32_t sharers_of(const struct profile *profiles, int ranks, int rank)
 }
 
 /* Blocks wait for their peers' blocks, so those of all the ranks on a GPU must fit on it together.
- * By default they leave room for a second communicator as well. */
+ * By default they leave room for a second communicator as well. Where MPS has already given each
+ * rank a share of the GPU, the rank competes only with those whose shares overlap its own. */
 static uint32_t block_limit(const struct profile *profile, uint32_t sharers, int64_t setting)
 {
     uint64_t wanted = setting != TUTTI_UNSET ? (uint64_t)setting : (uint64_t)profile->max_blocks;
-    uint64_t fit = (uint64_t)profile->processors / sharers;
+    uint64_t fit =
+        tutti_min((uint64_t)profile->processors,
+                  (uint64_t)profile->processors * 100 / sharers / (uint64_t)profile->percentage);
     if (wanted == 0) {
         wanted = tutti_min(DEFAULT_BLOCKS, fit / 2);
     }
@@ -117,6 +134,8 @@ static tutti_status exchange_profiles(tutti_comm *comm, struct profile *profiles
                                            tutti_mesh_name(comm->mesh, rank), profiles[rank].on_gpu,
                                            error));
         tutti_settings_agree(&comm->settings, &profiles[rank].settings);
+        comm->age =
+            profiles[rank].latest_age >= comm->age ? profiles[rank].latest_age + 1 : comm->age;
     }
     *accord = (struct accord){TUTTI_BLOCK_LIMIT, true, true, TUTTI_PATH_SELF};
     for (int rank = 0; rank < ranks; rank++) {
@@ -207,13 +226,25 @@ static void describe(const tutti_comm *comm, struct accord accord)
         comm->heaps.world.multicast != NULL ? "on" : "off");
 }
 
-static tutti_status await_all_nodes(struct tutti_meeting *meeting, struct tutti_error *error)
+static tutti_status agree_on_age(tutti_comm *comm, struct tutti_meeting *meeting,
+                                 struct tutti_error *error)
 {
-    char *all = malloc((size_t)meeting->ranks);
-    tutti_status status =
-        all != NULL ? tutti_meeting_share(meeting, "", all, 1, error) : TUTTI_FAIL_MEMORY(error);
+    uint32_t *all = calloc((size_t)comm->ranks, sizeof *all);
+    tutti_status status = all != NULL
+                              ? tutti_meeting_share(meeting, &comm->age, all, sizeof *all, error)
+                              : TUTTI_FAIL_MEMORY(error);
+    for (int rank = 0; rank < comm->ranks && status == TUTTI_OK; rank++) {
+        comm->age = all[rank] > comm->age ? all[rank] : comm->age;
+    }
     free(all);
     return status;
+}
+
+static void note_age(uint32_t age)
+{
+    uint32_t latest = latest_age;
+    while (latest < age && !atomic_compare_exchange_weak(&latest_age, &latest, age)) {
+    }
 }
 
 static tutti_status start_on_device(tutti_comm *comm, struct tutti_meeting *meeting,
@@ -248,7 +279,7 @@ static tutti_status start_on_device(tutti_comm *comm, struct tutti_meeting *meet
     /* Nothing can fail after the last exchange, so init ends alike on all ranks. */
     if (tutti_comm_spans_nodes(comm)) {
         TUTTI_TRY(tutti_network_start(comm, error));
-        return await_all_nodes(meeting, error);
+        return agree_on_age(comm, meeting, error);
     }
     return tutti_mesh_vote(comm->mesh, TUTTI_TOPIC_INIT, &ballot, error);
 }
@@ -319,6 +350,7 @@ tutti_status tutti_startup(tutti_comm *comm, struct tutti_kin *kin,
     }
     tutti_meeting_close(&meeting, status != TUTTI_OK ? error : NULL);
     if (status == TUTTI_OK) {
+        note_age(comm->age);
         tutti_sentry_post(comm);
     }
     return status;

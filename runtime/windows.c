@@ -1,33 +1,29 @@
 #include "runtime/windows.h"
 
 #include <inttypes.h>
+#include <search.h>
 #include <stdlib.h>
 
+#include "base/system.h"
 #include "kernels/route.h"
 
-void tutti_windows_add(struct tutti_windows *windows, struct tutti_window *window)
+static int compare_handles(const void *a, const void *b)
 {
-    pthread_mutex_lock(&windows->lock);
-    window->next = windows->first;
-    windows->first = window;
-    pthread_mutex_unlock(&windows->lock);
+    return TUTTI_COMPARE((uintptr_t)a, (uintptr_t)b);
 }
 
-/* New memory at a window's address is not that window's. A buffer that this rank does not hold has
- * no bytes and is not touched: its address only tells which window the others mean. */
-static const struct tutti_window *window_around(const struct tutti_windows *windows,
-                                                struct tutti_buffer buffer)
+tutti_status tutti_windows_add(struct tutti_windows *windows, struct tutti_window *window,
+                               struct tutti_error *error)
 {
-    for (const struct tutti_window *window = windows->first; window != NULL;
-         window = window->next) {
-        uint64_t offset = (uintptr_t)buffer.start - (uintptr_t)window->buffer.start;
-        if (window->number != 0 && offset < window->buffer.bytes &&
-            buffer.bytes <= window->buffer.bytes - offset &&
-            (buffer.bytes == 0 || buffer.allocation == window->buffer.allocation)) {
-            return window;
-        }
+    pthread_mutex_lock(&windows->lock);
+    bool added =
+        tsearch(window, &windows->handles, compare_handles) != NULL &&
+        (window->number == 0 || tutti_window_index_add(&windows->index, window, window->buffer));
+    if (!added) {
+        tdelete(window, &windows->handles, compare_handles);
     }
-    return NULL;
+    pthread_mutex_unlock(&windows->lock);
+    return added ? TUTTI_OK : TUTTI_FAIL_MEMORY(error);
 }
 
 /* `other` stands in for a buffer that this rank does not hold. Returns whether there is a window.
@@ -35,14 +31,15 @@ static const struct tutti_window *window_around(const struct tutti_windows *wind
 static bool view(const struct tutti_windows *windows, struct tutti_buffer buffer,
                  struct tutti_buffer other, struct tutti_view *found, bool *multicast)
 {
-    const struct tutti_window *window = window_around(windows, buffer);
+    struct tutti_window *window = tutti_window_index_find(&windows->index, buffer);
     if (window == NULL && buffer.bytes == 0) {
         buffer = other;
-        window = window_around(windows, buffer);
+        window = tutti_window_index_find(&windows->index, buffer);
     }
     if (window == NULL) {
         return false;
     }
+    tutti_queue_note_use(window->queue, &window->usage);
     *found = (struct tutti_view){(const uint64_t *)window->bases->memory, window->number,
                                  (uint64_t)(buffer.start - window->buffer.start)};
     *multicast &= window->multicast.address != NULL &&
@@ -103,8 +100,9 @@ void tutti_window_unshare(struct tutti_window *window)
     window->number = 0;
 }
 
-static void destroy(struct tutti_window *window)
+static void destroy(void *handle)
 {
+    struct tutti_window *window = handle;
     struct tutti_visit visit = tutti_device_enter_relaxed(window->queue->device);
     tutti_window_unshare(window);
     tutti_device_leave(visit);
@@ -115,7 +113,7 @@ static enum tutti_chore_state retire(struct tutti_chore *chore)
 {
     struct tutti_window *window = (struct tutti_window *)chore;
     struct tutti_windows *windows = window->windows;
-    if (window->number != 0 && !tutti_queue_is_idle(window->queue, true)) {
+    if (window->number != 0 && !tutti_queue_is_done_with(window->queue, &window->usage)) {
         return TUTTI_CHORE_AWAITS_USER;
     }
     destroy(window);
@@ -124,13 +122,11 @@ static enum tutti_chore_state retire(struct tutti_chore *chore)
 }
 
 /* Under the lock. */
-static tutti_status find_place(struct tutti_windows *windows, const struct tutti_window *window,
-                               struct tutti_window ***place, struct tutti_error *error)
+static tutti_status check_registered(struct tutti_windows *windows,
+                                     const struct tutti_window *window, struct tutti_error *error)
 {
-    for (*place = &windows->first; **place != NULL; *place = &(**place)->next) {
-        if (**place == window) {
-            return TUTTI_OK;
-        }
+    if (tfind(window, &windows->handles, compare_handles) != NULL) {
+        return TUTTI_OK;
     }
     return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
                       "window is %p, expected one that is registered with this communicator",
@@ -140,9 +136,8 @@ static tutti_status find_place(struct tutti_windows *windows, const struct tutti
 tutti_status tutti_windows_find(struct tutti_windows *windows, const struct tutti_window *window,
                                 void **memory, struct tutti_error *error)
 {
-    struct tutti_window **place;
     pthread_mutex_lock(&windows->lock);
-    tutti_status status = find_place(windows, window, &place, error);
+    tutti_status status = check_registered(windows, window, error);
     if (status == TUTTI_OK) {
         *memory = window->buffer.start;
     }
@@ -153,11 +148,11 @@ tutti_status tutti_windows_find(struct tutti_windows *windows, const struct tutt
 tutti_status tutti_windows_retire(struct tutti_windows *windows, struct tutti_window *window,
                                   struct tutti_error *error)
 {
-    struct tutti_window **place;
     pthread_mutex_lock(&windows->lock);
-    tutti_status status = find_place(windows, window, &place, error);
+    tutti_status status = check_registered(windows, window, error);
     if (status == TUTTI_OK) {
-        *place = window->next;
+        tdelete(window, &windows->handles, compare_handles);
+        tutti_window_index_remove(&windows->index, window, window->buffer);
     }
     pthread_mutex_unlock(&windows->lock);
     TUTTI_TRY(status);
@@ -193,9 +188,8 @@ static tutti_status aim(const struct tutti_request *put, bool is_own, char **tar
 tutti_status tutti_windows_aim(struct tutti_windows *windows, const struct tutti_request *put,
                                bool is_own, char **target, struct tutti_error *error)
 {
-    struct tutti_window **place;
     pthread_mutex_lock(&windows->lock);
-    tutti_status status = find_place(windows, put->window, &place, error);
+    tutti_status status = check_registered(windows, put->window, error);
     if (status == TUTTI_OK) {
         status = aim(put, is_own, target, error);
     }
@@ -205,10 +199,8 @@ tutti_status tutti_windows_aim(struct tutti_windows *windows, const struct tutti
 
 bool tutti_windows_close(struct tutti_windows *windows)
 {
-    while (windows->first != NULL) {
-        struct tutti_window *window = windows->first;
-        windows->first = window->next;
-        destroy(window);
-    }
+    tdestroy(windows->handles, destroy);
+    windows->handles = NULL;
+    tutti_window_index_release(&windows->index);
     return windows->retiring == 0;
 }

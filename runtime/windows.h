@@ -9,10 +9,12 @@
 #include "runtime/queue.h"
 #include "runtime/reaper.h"
 #include "runtime/request.h"
+#include "runtime/window_index.h"
 
 struct tutti_windows {
     pthread_mutex_t lock;
-    struct tutti_window *first;
+    void *handles;                   /* a tree for tsearch(3), of all windows */
+    struct tutti_window_index index; /* of those that are not staged */
     uint64_t registrations;
     atomic_int retiring; /* those that the reaper has */
 };
@@ -26,12 +28,15 @@ struct tutti_window {
     struct tutti_share peers[TUTTI_NODE_RANKS];
     struct tutti_multicast multicast;
     struct tutti_lot *bases; /* for a tutti_view */
-    struct tutti_window *next;
+    struct tutti_usage usage;
 };
 
-void tutti_windows_add(struct tutti_windows *windows, struct tutti_window *window);
+TUTTI_MUST_CHECK tutti_status tutti_windows_add(struct tutti_windows *windows,
+                                                struct tutti_window *window,
+                                                struct tutti_error *error);
 
-/* The work of a collective on one node, with its buffers' windows if it may go direct. */
+/* The work of a collective on one node, with its buffers' windows if it may go direct. The
+ * caller holds the queue's lock. */
 struct tutti_work tutti_windows_plan(struct tutti_windows *windows,
                                      const struct tutti_planner *planner,
                                      const struct tutti_request *request);

@@ -17,6 +17,32 @@ backend_test(
 
 backend_test(name = "arguments_test")
 
+backend_test(name = "average_test")
+
+backend_test(
+    name = "occupancy_test",
+    host = False,
+)
+
+# A sanitizer needs more stack, and takes the place of mmap(2) as this test does.
+backend_test(
+    name = "process_test",
+    tags = ["no-sanitizer"],
+)
+
+backend_test(
+    name = "retention_test",
+    host = False,
+)
+
+tutti_test(
+    name = "window_index_test",
+    deps = [
+        "//runtime",
+        "//tests/support",
+    ],
+)
+
 backend_test(
     name = "communicators_test",
     nodes = {"TEST_NODES": "2"},
@@ -145,6 +171,7 @@ filegroup(
     srcs = [
         "gpu-suite",
         ":arguments_test",
+        ":average_test",
         ":chaos_test",
         ":communicators_test",
         ":conformance_test",
@@ -159,11 +186,17 @@ filegroup(
         ":messages_test",
         ":mismatch_test",
         ":nodes_test",
+        ":occupancy_test",
         ":one_sided_test",
         ":overlap_test",
+        ":process_test",
+        ":retention_test",
         ":status_test",
         ":windows_test",
         "//tests/frameworks",
         "//tests/nccl:abi_test",
+        "//tests/nccl:destroy_test",
+        "//tests/nccl:order_test",
+        "//tests/network:delivery_test",
     ],
 )

@@ -108,7 +108,7 @@ static void on_text(void *state, const char *text, int length)
 
 static tutti_status parse(struct reading *reading, FILE *file)
 {
-    char part[16384];
+    char part[2048];
     size_t total = 0;
     XML_SetUserData(reading->parser, reading);
     XML_SetElementHandler(reading->parser, on_open, on_close);

@@ -2,9 +2,10 @@
 
 #include "kernels/cpu/choice.h"
 
+const size_t tutti_host_block_bytes = sizeof(union tutti_block_memory);
+
 void tutti_run_on_host(enum tutti_kernel kernel, const struct tutti_world *world,
-                       const void *argument)
+                       const void *argument, void *block_memory)
 {
-    union tutti_block_memory memory;
-    tutti_run_kernel(kernel, world, argument, &memory);
+    tutti_run_kernel(kernel, world, argument, block_memory);
 }

@@ -42,28 +42,33 @@ NCCL_API(ncclRedOpDestroy, tutti_op op, tutti_comm *comm)
     return tutti_op_destroy(comm, op);
 }
 
-/* Opens a group for one call. A bad config fails that group, which the end of it reports. */
-static void begin_with(const struct nccl_call_config *theirs)
+/* Opens a group for one call. A bad config fails that group, which the end of it reports. NCCL
+ * discards an empty collective, so the peers need not call it. */
+static void begin_with(const struct nccl_call_config *theirs, size_t count)
 {
     tutti_group_begin();
     if (theirs != NULL) {
         nccl_apply_call_config(theirs);
     }
+    if (count == 0) {
+        tutti_group_discard_next();
+    }
 }
 
 /* Defines a collective and its Config form. Both take `parameters`, and pass on `arguments`. */
-#define COLLECTIVE(name, function, parameters, arguments)                                    \
-    NCCL_API(name, const void *input, void *output, size_t count, UNWRAP parameters,         \
-             tutti_comm *comm, tutti_stream stream)                                          \
-    {                                                                                        \
-        return function(comm, input, output, count, UNWRAP arguments, stream);               \
-    }                                                                                        \
-    NCCL_API(name##Config, const void *input, void *output, size_t count, UNWRAP parameters, \
-             tutti_comm *comm, tutti_stream stream, const struct nccl_call_config *config)   \
-    {                                                                                        \
-        begin_with(config);                                                                  \
-        return nccl_end_group_after(                                                         \
-            function(comm, input, output, count, UNWRAP arguments, stream));                 \
+#define COLLECTIVE(name, function, parameters, arguments)                                        \
+    NCCL_API(name##Config, const void *input, void *output, size_t count, UNWRAP parameters,     \
+             tutti_comm *comm, tutti_stream stream, const struct nccl_call_config *config)       \
+    {                                                                                            \
+        begin_with(config, count);                                                               \
+        return nccl_end_group_after(                                                             \
+            function(comm, input, output, count, UNWRAP arguments, stream));                     \
+    }                                                                                            \
+    NCCL_API(name, const void *input, void *output, size_t count, UNWRAP parameters,             \
+             tutti_comm *comm, tutti_stream stream)                                              \
+    {                                                                                            \
+        return count > 0 ? function(comm, input, output, count, UNWRAP arguments, stream)        \
+                         : name##Config(input, output, 0, UNWRAP arguments, comm, stream, NULL); \
     }
 #define UNWRAP(...) __VA_ARGS__
 
@@ -79,7 +84,7 @@ COLLECTIVE(ncclAlltoAll, tutti_all_to_all, (tutti_type type), (type))
 NCCL_API(ncclBcast, void *buffer, size_t count, tutti_type type, int root, tutti_comm *comm,
          tutti_stream stream)
 {
-    return tutti_broadcast(comm, buffer, buffer, count, type, root, stream);
+    return ncclBroadcast(buffer, buffer, count, type, root, comm, stream);
 }
 
 NCCL_API(ncclSend, const void *input, size_t count, tutti_type type, int peer, tutti_comm *comm,

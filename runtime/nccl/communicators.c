@@ -142,7 +142,7 @@ NCCL_API(ncclCommFinalize, tutti_comm *comm)
 
 NCCL_API(ncclCommDestroy, tutti_comm *comm)
 {
-    return tutti_comm_destroy(comm);
+    return tutti_comm_wait_and_destroy(comm);
 }
 
 NCCL_API(ncclCommAbort, tutti_comm *comm)

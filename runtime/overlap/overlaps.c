@@ -168,7 +168,7 @@ static void destroy(struct tutti_overlap *overlap)
 static enum tutti_chore_state retire(struct tutti_chore *chore)
 {
     struct tutti_overlap *overlap = (struct tutti_overlap *)chore;
-    if (!tutti_queue_is_idle(overlap->queue, true)) {
+    if (!tutti_queue_is_done_with(overlap->queue, &overlap->usage)) {
         return TUTTI_CHORE_AWAITS_USER;
     }
     destroy(overlap);

@@ -31,6 +31,7 @@ struct tutti_overlap {
     struct tutti_chore retirement;
     struct tutti_overlaps *overlaps;
     struct tutti_queue *queue;
+    struct tutti_usage usage;
     atomic_bool is_abandoned;
     size_t bytes;
     struct tutti_commons quays;

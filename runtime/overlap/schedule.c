@@ -182,6 +182,7 @@ tutti_status tutti_schedule_begin(struct tutti_overlap *overlap,
     overlap->schedule =
         (struct tutti_schedule){*request, .is_captured = capture != CU_STREAM_CAPTURE_STATUS_NONE};
     cut_rows(overlap);
+    tutti_queue_note_use(overlap->queue, &overlap->usage);
     TUTTI_TRY(tutti_queue_launch(overlap->queue, &opening, error));
     if (has_outboxes(overlap) && count_legs(overlap) > 0) {
         TUTTI_TRY(fork_to(overlap, overlap->inbound, error));

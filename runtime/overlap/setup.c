@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/descriptors.h"
 #include "base/system.h"
 #include "runtime/arguments.h"
 #include "runtime/comm.h"
@@ -100,6 +101,7 @@ static tutti_status create(tutti_comm *comm, size_t bytes, tutti_overlap **handl
         return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT, "bytes is %zu, expected 1 to 2^48", bytes);
     }
     TUTTI_TRY(tutti_comm_check(comm, error));
+    tutti_fill_standard_descriptors();
     struct tutti_overlap *made = calloc(1, sizeof *made);
     if (made == NULL) {
         return TUTTI_FAIL_MEMORY(error);

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/descriptors.h"
+#include "base/shared_memory.h"
 #include "base/system.h"
 #include "runtime/request.h"
 #include "runtime/signature.h"
@@ -21,7 +22,11 @@ tutti_status tutti_logbook_create(struct tutti_logbook **logbook, int *descripto
 {
     int file = tutti_keep_from_children(memfd_create(FILE_NAME, MFD_CLOEXEC));
     void *memory = MAP_FAILED;
-    if (file >= 0 && ftruncate(file, sizeof **logbook) == 0) {
+    if (file >= 0 && !tutti_file_may_have(sizeof **logbook)) {
+        /* The file stays empty, and other processes learn nothing from it. */
+        memory = mmap(NULL, sizeof **logbook, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
+                      -1, 0);
+    } else if (file >= 0 && ftruncate(file, sizeof **logbook) == 0) {
         fchmod(file, S_IRUSR | S_IWUSR);
         memory = mmap(NULL, sizeof **logbook, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     }

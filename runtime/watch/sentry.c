@@ -127,6 +127,17 @@ static void spread_failure(tutti_comm *comm, struct tutti_error *failure)
     }
 }
 
+/* A capture may begin at any moment, so the count is read again afterwards. */
+static void note_end_of_graphs(const tutti_comm *comm)
+{
+    if (comm->network.bridge != NULL && comm->queue.graphs == 0) {
+        tutti_bridge_set_graphs(comm->network.bridge, false);
+        if (comm->queue.graphs > 0) {
+            tutti_bridge_set_graphs(comm->network.bridge, true);
+        }
+    }
+}
+
 static void make_round(struct tutti_patrol *patrol)
 {
     struct tutti_sentry *sentry = (struct tutti_sentry *)patrol;
@@ -143,6 +154,7 @@ static void make_round(struct tutti_patrol *patrol)
     time_wait(sentry, now, elapsed);
     heed_limits(sentry, now);
     note_elsewhere(logbook, now);
+    note_end_of_graphs(sentry->comm);
     tutti_teller_answer(&sentry->teller, logbook,
                         logbook->wait.seconds > 0 && sentry->is_in_kernel);
 }

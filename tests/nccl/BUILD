@@ -13,3 +13,21 @@ backend_test(
     name = "abi_test",
     deps = [":nccl"],
 )
+
+tutti_library(
+    name = "calls",
+    testonly = True,
+    hdrs = ["calls.h"],
+    deps = ["//runtime/nccl"],
+)
+
+backend_test(
+    name = "destroy_test",
+    host = False,
+    deps = [":calls"],
+)
+
+backend_test(
+    name = "order_test",
+    deps = [":calls"],
+)

@@ -1,5 +1,7 @@
 load("//tests:backends.bzl", "backend_test")
 
+package(default_visibility = ["//tests:__pkg__"])
+
 backend_test(
     name = "delivery_test",
     quick_machines = 0,
@@ -23,9 +25,7 @@ backend_test(
     deps = ["//multinode"],
 )
 
-# A sanitizer needs more stack.
 backend_test(
     name = "process_test",
     machines = [],
-    tags = ["no-sanitizer"],
 )

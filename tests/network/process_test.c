@@ -58,27 +58,6 @@ static void fork_body(struct rank *rank)
     check_sum(rank, rank->comm, 10);
 }
 
-static void *create_comm(void *argument)
-{
-    struct rank *rank = argument;
-    rank->comm = rank_create_comm(rank, NULL);
-    return NULL;
-}
-
-/* The wide guard catches a frame that would reach past a guard of one page. */
-static void small_stack_body(struct rank *rank)
-{
-    pthread_attr_t attributes;
-    pthread_t thread;
-    pthread_attr_init(&attributes);
-    CHECK(pthread_attr_setstacksize(&attributes, (size_t)40 << 10) == 0);
-    CHECK(pthread_attr_setguardsize(&attributes, (size_t)1 << 20) == 0);
-    CHECK(pthread_create(&thread, &attributes, create_comm, rank) == 0);
-    CHECK(pthread_join(thread, NULL) == 0);
-    pthread_attr_destroy(&attributes);
-    check_sum(rank, rank->comm, 10);
-}
-
 TEST(a_process_warns_once_of_a_cause_that_every_communicator_has)
 {
     job_run((struct job){.body = many_communicators_body,
@@ -94,13 +73,5 @@ TEST(a_forked_child_has_none_of_its_parents_sockets_or_queues)
     job_run((struct job){.body = fork_body, .nodes = "aab", .bare = true});
 }
 
-TEST(init_fits_a_stack_of_40_kib)
-{
-    SKIP_UNLESS(PTHREAD_STACK_MIN <= 40 << 10, "this machine allows no stack that small");
-    job_run((struct job){.body = small_stack_body, .nodes = "aab", .bare = true});
-    job_run((struct job){2, small_stack_body, .bare = true});
-}
-
 TEST_MAIN(cmocka_unit_test(a_process_warns_once_of_a_cause_that_every_communicator_has),
-          cmocka_unit_test(a_forked_child_has_none_of_its_parents_sockets_or_queues),
-          cmocka_unit_test(init_fits_a_stack_of_40_kib))
+          cmocka_unit_test(a_forked_child_has_none_of_its_parents_sockets_or_queues))

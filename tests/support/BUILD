@@ -17,5 +17,6 @@ tutti_library(
         ":cmocka",
         "//base",
         "//runtime:tutti",
+        "//tests/sim:control",
     ],
 )

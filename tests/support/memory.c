@@ -1,5 +1,7 @@
 #include "tests/support/memory.h"
 
+#include "tests/sim/control.h"
+
 #include <dirent.h>
 #include <stdlib.h>
 #include <string.h>
@@ -154,4 +156,11 @@ int count_entries(const char *folder)
     }
     closedir(listing);
     return count;
+}
+
+void allow_driver_leaks(void)
+{
+    if (getenv("SIM_MACHINE") != NULL) {
+        ((struct sim_control *)driver_symbol("sim_control"))->leaks_allowed = true;
+    }
 }

@@ -41,3 +41,6 @@ int count_entries(const char *folder);
             check_failed(__FILE__, __LINE__, "never held: %s", #condition);         \
         }                                                                           \
     }
+
+/* Lets this process exit with objects of the simulated driver alive. */
+void allow_driver_leaks(void);
