@@ -231,6 +231,8 @@ TUTTI_INLINE void tutti_packet_combine(struct tutti_call *call, struct tutti_cre
         if (tutti_route_has_two_hops(route)) {
             tutti_packet_put(call, route->receivers.first, route->receivers.count, 1, number, data);
         } else if (call->ok) {
+            line = tutti_line_of(route, call->world->rank, tutti_afresh(number),
+                                 (uint32_t)route->output_stride);
             tutti_store_line(work->output + line.offset, data, (uint32_t)line.bytes);
         }
     }

@@ -228,3 +228,8 @@ TUTTI_INLINE void tutti_move(const struct tutti_places *places, struct tutti_til
                                   left < sizeof buffer ? left : sizeof buffer, buffer);
     }
 }
+
+TUTTI_INLINE uint32_t tutti_afresh(uint32_t value)
+{
+    return value;
+}

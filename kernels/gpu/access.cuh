@@ -226,3 +226,10 @@ TUTTI_INLINE void tutti_store_line(char *at, uint64_t line, uint32_t bytes)
         }
     }
 }
+
+/* Returns the value. What follows from it is worked out again, and not kept ready in registers. */
+TUTTI_INLINE uint32_t tutti_afresh(uint32_t value)
+{
+    asm volatile("" : "+r"(value));
+    return value;
+}

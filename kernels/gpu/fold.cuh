@@ -331,32 +331,13 @@ TUTTI_INLINE uint64_t tutti_fold_lines(tutti_partial *partial, uint64_t *lines, 
     });
 }
 
-/* For one lane: averages a vector of each row into the first, half a vector at a time. If the
- * switch has summed it from `multicast`, the ranks' own copies stand in for the rows. */
-template <typename Stored>
-TUTTI_INLINE void tutti_average_carefully(uint4 *first, uint32_t count, uint32_t stride,
-                                          tutti_reduction reduction, const char *multicast)
-{
-    reduction.op = TUTTI_AVERAGE;
-    TUTTI_ROLLED for (uint32_t half = 0; half < 2; half++)
-    {
-        tutti_careful_total<Stored, uint64_t> total = {};
-        TUTTI_ROLLED for (uint32_t row = 0; row < (multicast ? reduction.ranks : count); row++)
-        {
-            const void *vector = first + row * stride;
-            vector = multicast ? tutti_unicast_source(multicast, reduction, row) : vector;
-            total.add(static_cast<const uint64_t *>(vector)[half], reduction, row);
-        }
-        reinterpret_cast<uint64_t *>(first)[half] = total.result(reduction);
-    }
-}
-
 /* For a warp: folds rows of `stride` vectors in shared memory into the first row. A whole vector of
- * one-byte elements would take too many registers, so a lane takes half. `multicast` is where the
- * only row is from if the switch has summed it, and otherwise null. */
-TUTTI_INLINE void tutti_fold_rows(uint4 *rows, uint32_t count, uint32_t stride, uint32_t vectors,
-                                  tutti_reduction reduction, const char *multicast)
+ * one-byte elements would take too many registers, so a lane takes half. Returns false, in all
+ * lanes, if an average is out of range. */
+TUTTI_INLINE bool tutti_fold_rows(uint4 *rows, uint32_t count, uint32_t stride, uint32_t vectors,
+                                  tutti_reduction reduction)
 {
+    bool in_range = true;
     tutti_with_type(reduction.type, [&](auto stored) {
         using Stored = decltype(stored);
         using Part = std::conditional_t<sizeof(Stored) == 1, uint64_t, uint4>;
@@ -384,13 +365,9 @@ TUTTI_INLINE void tutti_fold_rows(uint4 *rows, uint32_t count, uint32_t stride, 
                     total.apply(reduction.op, next);
                 }
             }
-            if (total.finish(reduction)) {
-                in_row(0) = total.narrow();
-            } else if constexpr (tutti_can_overflow<Stored>) {
-                tutti_average_carefully<Stored>(rows + at, count, stride, reduction,
-                                                multicast ? multicast + at * sizeof(uint4)
-                                                          : nullptr);
-            }
+            in_range &= total.finish(reduction);
+            in_row(0) = total.narrow();
         }
     });
+    return __all_sync(~0U, in_range);
 }

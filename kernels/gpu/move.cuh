@@ -8,13 +8,6 @@
 
 #include "kernels/gpu/landing.cuh"
 
-/* What follows from the result is worked out for each strip, and not kept ready in registers. */
-TUTTI_INLINE uint32_t tutti_afresh(uint32_t value)
-{
-    asm volatile("" : "+r"(value));
-    return value;
-}
-
 #if __CUDA_ARCH__ >= 900
 #define TUTTI_SWITCH_SUM(suffix)                                                               \
     asm volatile("multimem.ld_reduce.relaxed.sys.global.add" suffix " {%0, %1, %2, %3}, [%4];" \
@@ -84,8 +77,7 @@ TUTTI_INLINE void tutti_deliver_multicast(char *, const uint4 *, uint32_t)
 }
 #endif
 
-/* Sums the rows into the first, in the same way as the fast loop. If that cannot, it returns false
- * and leaves them straightened. */
+/* Sums the rows into the first, in the same way as the fast loop and with the same result. */
 template <typename Stored, uint32_t depth>
 TUTTI_INLINE bool tutti_sum_landed(const tutti_places *places, uint32_t sources, uint32_t ragged,
                                    tutti_reduction reduction)
@@ -98,14 +90,39 @@ TUTTI_INLINE bool tutti_sum_landed(const tutti_places *places, uint32_t sources,
     {
         vectors[at / depth][at % depth] = mine[at / depth * stride + at % depth * TUTTI_LANES];
     }
-    if (!tutti_sum_rows<Stored>(vectors, sources, reduction)) {
-        return false;
-    }
+    bool in_range = tutti_sum_rows<Stored>(vectors, sources, reduction);
     TUTTI_UNROLLED for (uint32_t index = 0; index < depth; index++)
     {
         mine[index * TUTTI_LANES] = vectors[0][index];
     }
-    return true;
+    return in_range;
+}
+
+/* Averages a strip again, into the first row, after its plain sum has overflowed. It reads the
+ * sources themselves, or each rank's own copy of one that the switch has summed. */
+TUTTI_INLINE void tutti_average_carefully(const tutti_places *places, tutti_tile tile,
+                                          tutti_reduction reduction, uint32_t start, uint32_t bytes)
+{
+    uint32_t count = tile.multicast_source ? reduction.ranks : tile.sources;
+    reduction.op = TUTTI_AVERAGE;
+    __syncwarp();
+    tutti_with_type(tutti_afresh(reduction.type), [&]<typename Stored>(Stored) {
+        TUTTI_ROLLED for (uint32_t at = tutti_afresh(threadIdx.x) % TUTTI_LANES * TUTTI_LINE_BYTES;
+                          tutti_can_overflow<Stored> && at < bytes;
+                          at += TUTTI_LANES * TUTTI_LINE_BYTES)
+        {
+            tutti_careful_total<Stored, uint64_t> total = {};
+            TUTTI_ROLLED for (uint32_t row = 0; row < count; row++)
+            {
+                const char *source = tile.multicast_source
+                                         ? tutti_unicast_source(places->sources[0], reduction, row)
+                                         : places->sources[row];
+                total.add(tutti_load_line(source + start + at, min(bytes - at, TUTTI_LINE_BYTES)), reduction, row);
+            }
+            reinterpret_cast<uint64_t *>(tutti_first_row())[at / TUTTI_LINE_BYTES] =
+                total.result(reduction);
+        }
+    });
 }
 
 /* Makes the result of the rows that have landed. Returns how far into the first row it lies. */
@@ -117,19 +134,21 @@ TUTTI_INLINE uint32_t tutti_fold_landed(const tutti_places *places, tutti_tile t
         return tutti_skew(places->sources[0]);
     }
     uint32_t stride = tutti_row_stride(tile.sources);
-    bool is_done = !tile.reduces || (tile.multicast_source && reduction.op == TUTTI_SUM);
+    bool in_range = true;
     if (tutti_folds_in_registers(reduction, tile.sources)) {
-        is_done =
+        in_range =
             tutti_with_sum(reduction.type, tile.sources, [&]<typename Stored, uint32_t depth> {
                 return tutti_sum_landed<Stored, depth>(places, tile.sources, ragged, reduction);
             });
     } else {
         tutti_straighten<1>(places, ragged, stride);
+        if (tile.reduces && !(tile.multicast_source && reduction.op == TUTTI_SUM)) {
+            in_range = tutti_fold_rows(tutti_first_row(), tile.sources, stride,
+                                       (bytes + TUTTI_VECTOR_BYTES - 1) / TUTTI_VECTOR_BYTES, reduction);
+        }
     }
-    if (!is_done) {
-        tutti_fold_rows(tutti_first_row(), tile.sources, stride,
-                        (bytes + TUTTI_VECTOR_BYTES - 1) / TUTTI_VECTOR_BYTES, reduction,
-                        tile.multicast_source ? places->sources[0] + start : nullptr);
+    if (!in_range) {
+        tutti_average_carefully(places, tile, reduction, start, bytes);
     }
     __syncwarp();
     return 0;

@@ -43,7 +43,7 @@ TUTTI_INLINE void tutti_discard_rings(const tutti_places *places, tutti_tile til
 }
 
 /* Sums the rows into the first. More than half of them have a source. Returns false, in all lanes,
- * if an average is out of range, which only tutti_fold_rows can put right. */
+ * if an average is out of range, which tutti_average_carefully puts right. */
 template <typename Stored, uint32_t rows, uint32_t depth>
 TUTTI_INLINE bool tutti_sum_rows(uint4 (&vectors)[rows][depth], uint32_t sources,
                                  tutti_reduction reduction)
