@@ -38,9 +38,16 @@ TUTTI_INLINE bool tutti_is_usher(void)
     return tutti_team() == 0;
 }
 
+/* A CPU's only thread both signals and moves data. On a GPU the answer is a constant. */
 TUTTI_INLINE uint32_t tutti_ushers(void)
 {
-    return tutti_teams() > 1 ? 1 : 0;
+    return TUTTI_LANES > 1 || tutti_teams() > 1 ? 1 : 0;
+}
+
+/* On a GPU, every block that moves large messages has the same size. */
+TUTTI_INLINE uint32_t tutti_bulk_workers(void)
+{
+    return (TUTTI_LANES > 1 ? TUTTI_BULK_THREADS / TUTTI_LANES : tutti_teams()) - tutti_ushers();
 }
 
 TUTTI_INLINE bool tutti_is_worker(void)

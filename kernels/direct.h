@@ -151,10 +151,12 @@ TUTTI_INLINE void tutti_direct_move(const struct tutti_call *call, bool multicas
     uint32_t teams = tutti_teams() * work->blocks;
     uint32_t capacity = tutti_direct_tile_bytes(route->piece_bytes * columns, teams,
                                                 multicast || columns > 1 ? 1 : world->ranks);
-    uint32_t team = tutti_team() * work->blocks + call->block;
-    uint32_t column = team % columns;
-    uint64_t offset = (uint64_t)(team / columns) * capacity;
-    while (offset < route->piece_bytes) {
+    for (uint32_t index = tutti_team() * work->blocks + call->block;; index += teams) {
+        uint32_t column = index % columns;
+        uint64_t offset = (uint64_t)(index / columns) * capacity;
+        if (offset >= route->piece_bytes) {
+            return;
+        }
         uint32_t owner = combines ? tutti_span_index(world, route->owners, world->rank)
                                   : tutti_span_turn(world, route->owners, column);
         uint32_t bytes = (uint32_t)tutti_clip(tutti_piece_bytes(route, owner), offset, capacity);
@@ -165,9 +167,6 @@ TUTTI_INLINE void tutti_direct_move(const struct tutti_call *call, bool multicas
             tutti_direct_push(call, &tile, owner, offset, multicast);
         }
         tutti_move_listed(call, tile);
-        column += teams % columns;
-        offset += (uint64_t)(teams / columns + (column >= columns ? 1 : 0)) * capacity;
-        column = tutti_wrap(column, columns);
     }
 }
 

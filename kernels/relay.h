@@ -103,7 +103,7 @@ TUTTI_INLINE void tutti_relay_step(const struct tutti_call *call,
         uint32_t capacity =
             tutti_strip_bytes(haul.sources > haul.targets ? haul.sources : haul.targets);
         uint32_t tiles = (share + capacity - 1) >> tutti_log2_ceiling(capacity);
-        TUTTI_ROLLED for (; turn < tiles; turn += tutti_teams() - tutti_ushers())
+        TUTTI_ROLLED for (; turn < tiles; turn += tutti_bulk_workers())
         {
             struct tutti_tile tile = {(uint32_t)tutti_clip(share, turn * capacity, capacity),
                                       haul.sources,

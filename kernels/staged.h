@@ -27,7 +27,7 @@ TUTTI_INLINE void tutti_staged_step(const struct tutti_call *call, const struct 
     uint32_t first_push = tutti_strips_in(work, phases + TUTTI_COMBINE, step);
     uint32_t first_collect = first_push + tutti_strips_in(work, phases + TUTTI_PUSH, step);
     uint32_t strips = first_collect + tutti_strips_in(work, phases + TUTTI_COLLECT, step);
-    uint32_t workers = tutti_afresh(tutti_teams() - tutti_ushers());
+    uint32_t workers = tutti_bulk_workers();
     uint32_t hand = (strips + work->hands * workers - 1) / (work->hands * workers);
     uint32_t next = (tutti_team() - tutti_ushers()) * hand;
     uint32_t left = hand;
