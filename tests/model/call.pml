@@ -42,7 +42,7 @@
 #define SILENT_QUIT 4           /* a rank gives up and tells no peer */
 #define UNNOTICED_DEATH 5       /* waits do not look at who is gone */
 #define NO_SECOND_POLL 6        /* an absent peer is blamed though its data has come */
-#define EARLY_POISON 7          /* the poisoner does not wait for the other blocks */
+#define EARLY_POISON 7          /* a block poisons before the others have stopped */
 #define FORGOTTEN_FAILURE 8     /* the call after a failed one runs as usual */
 #ifndef BUG
 #define BUG 0
