@@ -117,7 +117,8 @@ TUTTI_INLINE void tutti_average_carefully(const tutti_places *places, tutti_tile
                 const char *source = tile.multicast_source
                                          ? tutti_unicast_source(places->sources[0], reduction, row)
                                          : places->sources[row];
-                total.add(tutti_load_line(source + start + at, min(bytes - at, TUTTI_LINE_BYTES)), reduction, row);
+                total.add(tutti_load_line(source + start + at, min(bytes - at, TUTTI_LINE_BYTES)),
+                          reduction, row);
             }
             reinterpret_cast<uint64_t *>(tutti_first_row())[at / TUTTI_LINE_BYTES] =
                 total.result(reduction);
@@ -143,8 +144,9 @@ TUTTI_INLINE uint32_t tutti_fold_landed(const tutti_places *places, tutti_tile t
     } else {
         tutti_straighten<1>(places, ragged, stride);
         if (tile.reduces && !(tile.multicast_source && reduction.op == TUTTI_SUM)) {
-            in_range = tutti_fold_rows(tutti_first_row(), tile.sources, stride,
-                                       (bytes + TUTTI_VECTOR_BYTES - 1) / TUTTI_VECTOR_BYTES, reduction);
+            in_range =
+                tutti_fold_rows(tutti_first_row(), tile.sources, stride,
+                                (bytes + TUTTI_VECTOR_BYTES - 1) / TUTTI_VECTOR_BYTES, reduction);
         }
     }
     if (!in_range) {
