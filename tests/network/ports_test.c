@@ -65,13 +65,15 @@ static void crowded_init_body(struct rank *rank)
     check_sum(rank, rank->comm, 10);
 }
 
-/* Rank 0 has no free descriptor while the strangers come, and then only the two that it needs. */
+/* Rank 0 has no free descriptor while the strangers come, and then only the two that it needs.
+ * Simulated GPU memory takes a descriptor too, so the buffer is allocated first. */
 static void exhausted_body(struct rank *rank)
 {
     int held[DESCRIPTOR_LIMIT + 1];
     int count = 0;
     limit_descriptors(rank);
     rank->comm = rank_create_comm(rank, NULL);
+    int32_t *buffer = buffer_allocate(rank, 10 * sizeof *buffer);
     while (rank->number == 0 && (held[count] = dup(STDERR_FILENO)) >= 0) {
         count++;
     }
@@ -81,10 +83,11 @@ static void exhausted_body(struct rank *rank)
         close(held[--count]);
     }
     rank_barrier(rank);
-    check_sum(rank, rank->comm, 10);
+    check_sum_in(rank, rank->comm, buffer, 10);
     while (count > 0) {
         close(held[--count]);
     }
+    buffer_free(rank, buffer);
 }
 
 static void check_only_chosen_listen(const struct rank *rank)
