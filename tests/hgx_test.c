@@ -245,21 +245,31 @@ static void foreign_pointer_body(struct rank *rank)
     CHECK_CUDA(cuCtxPopCurrent, &other);
 }
 
-static void one_launch_body(struct rank *rank)
+/* Returns the launches that a group of 200 collectives and an exchange of `count` elements takes.
+ */
+static long count_group_launches(struct rank *rank, size_t count)
 {
-    int32_t *buffer = ramp_allocate(rank, 400, 0, 1);
+    int32_t *buffer = ramp_allocate(rank, 2 * count, 0, 1);
     long launches = sim()->launches;
     CHECK_OK(tutti_group_begin());
     for (int call = 0; call < 200; call++) {
-        CHECK_OK(tutti_all_reduce(rank->comm, buffer + call, buffer + call, 1, TUTTI_INT32,
-                                  TUTTI_SUM, rank->stream));
+        CHECK_OK(tutti_all_reduce(rank->comm, buffer + count + call, buffer + count + call, 1,
+                                  TUTTI_INT32, TUTTI_SUM, rank->stream));
     }
-    CHECK_OK(tutti_send(rank->comm, buffer, 200, TUTTI_INT32, 1 - rank->number, rank->stream));
-    CHECK_OK(
-        tutti_receive(rank->comm, buffer + 200, 200, TUTTI_INT32, 1 - rank->number, rank->stream));
+    CHECK_OK(tutti_send(rank->comm, buffer, count, TUTTI_INT32, 1 - rank->number, rank->stream));
+    CHECK_OK(tutti_receive(rank->comm, buffer + count, count, TUTTI_INT32, 1 - rank->number,
+                           rank->stream));
     CHECK_OK(tutti_group_end());
-    CHECK(sim()->launches == launches + 1);
-    CHECK(ramp_matches(rank, buffer + 200, 200, 0, 2));
+    launches = sim()->launches - launches;
+    CHECK(ramp_matches(rank, buffer + count, count, 0, 1));
+    return launches;
+}
+
+/* A send that fits its ring is launched before the collectives, since a peer may wait for it. */
+static void one_launch_body(struct rank *rank)
+{
+    CHECK(count_group_launches(rank, 1100000) == 1);
+    CHECK(count_group_launches(rank, 200) == 2);
 }
 
 static void pairs_body(struct rank *rank)
@@ -270,13 +280,13 @@ static void pairs_body(struct rank *rank)
     buffer_free(rank, buffer);
 }
 
-/* The call takes 10 blocks. The messages would take 11, then 13, which is the limit. */
+/* The call takes 10 blocks. The receive would take 11, then 13, which is the limit. */
 static void grouped_pairs_body(struct rank *rank)
 {
     char *buffer = buffer_allocate(rank, 2 * (size_t)BYTES);
     int peer = 1 - rank->number;
     for (size_t blocks = 11; blocks <= 13; blocks += 2) {
-        size_t bytes = blocks * 16384;
+        size_t bytes = blocks * 32768;
         sim()->clusters = 0;
         CHECK_OK(tutti_group_begin());
         CHECK_OK(tutti_group_set_options(10, NULL));
