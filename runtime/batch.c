@@ -156,9 +156,23 @@ static int compare_turns(const void *left, const void *right)
                                           : TUTTI_COMPARE(a->position, b->position);
 }
 
+/* Whether a collective of the batch writes to that buffer. */
+static bool holds_result(struct tutti_batch batch, struct tutti_buffer buffer)
+{
+    TUTTI_FOR_REQUESTS(request, batch) {
+        struct tutti_buffer output = request->output;
+        if (tutti_is_collective(request->kind) && output.bytes > 0 &&
+            output.start < buffer.start + buffer.bytes &&
+            buffer.start < output.start + output.bytes) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* A list runs its collectives and then its messages, but a peer may receive before it joins the
  * collective. So the sends that need not wait for their receives move to the front of the batch, to
- * be launched first. Gives their number. */
+ * be launched first, unless they carry a collective's result. Gives their number. */
 static tutti_status advance_small_sends(struct tutti_batch batch, size_t *count,
                                         struct tutti_error *error)
 {
@@ -179,8 +193,11 @@ static tutti_status advance_small_sends(struct tutti_batch batch, size_t *count,
     }
     for (struct tutti_request *send = batch.requests; send < batch.requests + batch.count; send++) {
         if (send->kind == TUTTI_SEND) {
-            chunks->at[send->peer] += tutti_message_chunks(send->input.bytes);
-            send->goes_first = chunks->at[send->peer] <= buffered_chunks(batch.comm, send->peer);
+            uint64_t room = buffered_chunks(batch.comm, send->peer);
+            uint64_t *used = &chunks->at[send->peer];
+            *used += tutti_message_chunks(send->input.bytes);
+            send->goes_first = *used <= room && !holds_result(batch, send->input);
+            *used += send->goes_first ? 0 : room; /* later sends must not overtake this one */
             *count += send->goes_first;
         }
     }

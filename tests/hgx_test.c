@@ -245,31 +245,35 @@ static void foreign_pointer_body(struct rank *rank)
     CHECK_CUDA(cuCtxPopCurrent, &other);
 }
 
-/* Returns the launches that a group of 200 collectives and an exchange of `count` elements takes.
- */
-static long count_group_launches(struct rank *rank, size_t count)
+/* Counts the launches of a group of 200 sums, from element `first` on, and an exchange. */
+static long count_group_launches(struct rank *rank, int32_t *buffer, size_t first, size_t count)
 {
-    int32_t *buffer = ramp_allocate(rank, 2 * count, 0, 1);
+    int peer = 1 - rank->number;
     long launches = sim()->launches;
     CHECK_OK(tutti_group_begin());
-    for (int call = 0; call < 200; call++) {
-        CHECK_OK(tutti_all_reduce(rank->comm, buffer + count + call, buffer + count + call, 1,
-                                  TUTTI_INT32, TUTTI_SUM, rank->stream));
+    for (int32_t *at = buffer + first; at < buffer + first + 200; at++) {
+        CHECK_OK(tutti_all_reduce(rank->comm, at, at, 1, TUTTI_INT32, TUTTI_SUM, rank->stream));
     }
-    CHECK_OK(tutti_send(rank->comm, buffer, count, TUTTI_INT32, 1 - rank->number, rank->stream));
-    CHECK_OK(tutti_receive(rank->comm, buffer + count, count, TUTTI_INT32, 1 - rank->number,
-                           rank->stream));
+    CHECK_OK(tutti_send(rank->comm, buffer, count, TUTTI_INT32, peer, rank->stream));
+    CHECK_OK(tutti_receive(rank->comm, buffer + count, count, TUTTI_INT32, peer, rank->stream));
     CHECK_OK(tutti_group_end());
-    launches = sim()->launches - launches;
-    CHECK(ramp_matches(rank, buffer + count, count, 0, 1));
-    return launches;
+    return sim()->launches - launches;
 }
 
-/* A send that fits its ring is launched before the collectives, since a peer may wait for it. */
+/* A send that fits its ring is launched before the collectives, since a peer may wait for it. One
+ * that carries their results is not. */
 static void one_launch_body(struct rank *rank)
 {
-    CHECK(count_group_launches(rank, 1100000) == 1);
-    CHECK(count_group_launches(rank, 200) == 2);
+    int32_t *buffer = ramp_allocate(rank, 400, 0, 1);
+    CHECK(count_group_launches(rank, buffer, 0, 200) == 1);
+    CHECK(ramp_matches(rank, buffer + 200, 200, 0, 2));
+    const size_t counts[] = {1100000, 200};
+    for (long index = 0; index < 2; index++) {
+        size_t count = counts[index];
+        buffer = ramp_allocate(rank, 2 * count + 200, 0, 1);
+        CHECK(count_group_launches(rank, buffer, 2 * count, count) == 1 + index);
+        CHECK(ramp_matches(rank, buffer + count, count, 0, 1));
+    }
 }
 
 static void pairs_body(struct rank *rank)
