@@ -274,7 +274,8 @@ TUTTI_INLINE struct tutti_crew tutti_crew_of(void)
     return crew;
 }
 
-TUTTI_INLINE void tutti_packet_run(struct tutti_call *call)
+/* With `is_whole_launch`, no other work follows in this kernel, so the next kernel may start. */
+TUTTI_INLINE void tutti_packet_run(struct tutti_call *call, bool is_whole_launch)
 {
     const struct tutti_world *world = call->world;
     const struct tutti_work *work = call->work;
@@ -299,10 +300,17 @@ TUTTI_INLINE void tutti_packet_run(struct tutti_call *call)
     if (work->op == TUTTI_SCALED_SUM) {
         call->ok = tutti_block_all(call->ok);
     }
-    if (tutti_is_worker() && combines && tutti_is_among(world, route->owners)) {
+    if (is_whole_launch && tutti_is_usher()) {
+        tutti_team_sync();
+        tutti_admit_next_kernel(); /* the last block has seen that all peers' blocks have started */
+    }
+    if (!tutti_is_worker()) {
+        return;
+    }
+    if (combines && tutti_is_among(world, route->owners)) {
         tutti_packet_combine(call, crew);
     }
-    if (tutti_is_worker() && (two_hops || !combines) &&
+    if ((two_hops || !combines) &&
         tutti_is_among(world, two_hops ? route->receivers : route->owners)) {
         tutti_packet_collect(call, crew, two_hops ? route->owners : route->senders, two_hops);
     }

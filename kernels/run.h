@@ -83,11 +83,7 @@ TUTTI_INLINE void tutti_packet_call(const struct tutti_world *world, const struc
                                     struct tutti_roster *roster)
 {
     struct tutti_call call = tutti_call_begin(world, work, roster, (struct tutti_places *)0);
-    tutti_packet_run(&call);
-    if (tutti_is_usher()) { /* the last one has seen that all blocks of all peers have started */
-        tutti_team_sync();
-        tutti_admit_next_kernel();
-    }
+    tutti_packet_run(&call, true);
     tutti_collective_arrive(&call, (struct tutti_claim *)0);
     tutti_collective_count(&call, true);
     tutti_call_save(&call);
@@ -153,7 +149,7 @@ TUTTI_INLINE void tutti_list_collective(struct tutti_call *call, const uint64_t 
         call->block = (uint32_t)tutti_claimed(call, &memory->claim);
         tutti_await_earlier_works(call, &memory->claim);
         if (work->is_packet) {
-            tutti_packet_run(call);
+            tutti_packet_run(call, false);
         } else {
             tutti_bulk_run(call, memory->phases);
         }
