@@ -326,7 +326,11 @@ TUTTI_INLINE uint64_t tutti_fold_lines(tutti_partial *partial, uint64_t *lines, 
                 lines[index - 1] = lines[index];
             }
         }
-        memcpy(partial, &total, sizeof total);
+        if (end < reduction.ranks) {
+            memcpy(partial, &total, sizeof total);
+            return uint64_t{0};
+        }
+        *partial = {}; /* so that the division finds free registers */
         return total.result(reduction);
     });
 }
