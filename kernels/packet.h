@@ -73,11 +73,6 @@ TUTTI_INLINE uint32_t tutti_packet_age(struct tutti_pair packet, uint32_t flag)
     return ((uint32_t)(packet.low >> 32) ^ flag) | ((uint32_t)(packet.high >> 32) ^ flag);
 }
 
-TUTTI_INLINE uint64_t tutti_packet_data(struct tutti_pair packet)
-{
-    return packet.high << 32 | (uint32_t)packet.low;
-}
-
 TUTTI_INLINE uint64_t tutti_packet_get(struct tutti_call *call, uint32_t sender, uint32_t hop,
                                        uint32_t line)
 {
@@ -199,17 +194,20 @@ TUTTI_INLINE void tutti_packet_send(struct tutti_call *call, struct tutti_crew c
     }
 }
 
+/* It waits for the last batch of senders first, so that the first batch stays in registers. */
 TUTTI_INLINE uint64_t tutti_packet_reduce(struct tutti_call *call, uint32_t line)
 {
-    struct tutti_partial partial = {{0}};
-    uint64_t result = 0;
-    TUTTI_ROLLED for (uint32_t first = 0; first < call->world->ranks; first += TUTTI_LINE_BATCH)
+    const struct tutti_world *world = call->world;
+    uint64_t data[TUTTI_LINE_BATCH];
+    uint32_t batch = world->ranks <= TUTTI_LINE_BATCH ? 0 : (world->ranks - 1) / TUTTI_LINE_BATCH;
+    TUTTI_ROLLED do
     {
-        uint64_t data[TUTTI_LINE_BATCH];
-        tutti_packet_get_batch(call, first, line, data);
-        result = tutti_fold_lines(&partial, data, first, tutti_reduction_of(call));
+        tutti_packet_get_batch(call, batch * TUTTI_LINE_BATCH, line, data);
     }
-    return result;
+    while (batch-- > 0)
+        ;
+    return tutti_fold_lines(data, tutti_packet_at(call, world->rank, 0, 0, line),
+                            world->packet_lane_bytes, tutti_reduction_of(call));
 }
 
 /* An owner makes one piece of all that it gets, and keeps it or passes it on. */

@@ -21,7 +21,7 @@
  *   tutti_load_line, tutti_store_line     up to 8 bytes of a user's buffer, at any alignment
  *
  * Inner loops.
- *   tutti_fold_lines                      reduces lines that are in registers
+ *   tutti_fold_lines                      reduces one line of each rank
  *   tutti_move                            copies or reduces one tile of any length, by one team
  *   tutti_strip_bytes                     how much of a tile it has in flight at once
  */
@@ -59,6 +59,12 @@ TUTTI_INLINE const char *tutti_unicast_source(const char *multicast,
                                               struct tutti_reduction reduction, uint32_t rank)
 {
     return (const char *)((uintptr_t)multicast + reduction.scalars[rank]);
+}
+
+/* The line in a packet. Each of its two words has half of that, below a flag. */
+TUTTI_INLINE uint64_t tutti_packet_data(struct tutti_pair packet)
+{
+    return packet.high << 32 | (uint32_t)packet.low;
 }
 
 #ifdef __CUDACC__

@@ -161,23 +161,19 @@ TUTTI_INLINE void tutti_store_line(char *at, uint64_t line, uint32_t bytes)
     tutti_write(at, &line, bytes);
 }
 
-/* The lines so far. They are folded when the last batch has come. */
-struct tutti_partial {
-    uint64_t lines[TUTTI_NODE_RANKS];
-};
-
-TUTTI_INLINE uint64_t tutti_fold_lines(struct tutti_partial *partial, const uint64_t *lines,
-                                       uint32_t first, struct tutti_reduction reduction)
+TUTTI_INLINE uint64_t tutti_fold_lines(const uint64_t *lines, const char *packets, uint32_t stride,
+                                       struct tutti_reduction reduction)
 {
     const void *sources[TUTTI_NODE_RANKS];
+    uint64_t all[TUTTI_NODE_RANKS];
     uint64_t result = 0;
-    memcpy(partial->lines + first, lines, TUTTI_LINE_BATCH * sizeof *lines);
-    if (first + TUTTI_LINE_BATCH >= reduction.ranks) {
-        for (uint32_t rank = 0; rank < reduction.ranks; rank++) {
-            sources[rank] = &partial->lines[rank];
-        }
-        tutti_cpu_fold(&result, sources, reduction.ranks, sizeof result, reduction);
+    for (uint32_t rank = 0; rank < reduction.ranks; rank++) {
+        const struct tutti_pair *packet = (const struct tutti_pair *)(packets + rank * stride);
+        all[rank] =
+            rank < TUTTI_LINE_BATCH ? lines[rank] : tutti_packet_data(tutti_load_pair(packet));
+        sources[rank] = &all[rank];
     }
+    tutti_cpu_fold(&result, sources, reduction.ranks, sizeof result, reduction);
     return result;
 }
 

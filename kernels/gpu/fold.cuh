@@ -287,13 +287,9 @@ template <typename Body> TUTTI_INLINE auto tutti_with_type(uint32_t type, Body b
     }
 }
 
-/* The accumulators of one line, between two batches of ranks. */
-struct tutti_partial {
-    uint64_t words[4];
-};
-
-/* Folds in the lines of the ranks from `first` on. After the last batch it returns the result. */
-TUTTI_INLINE uint64_t tutti_fold_lines(tutti_partial *partial, uint64_t *lines, uint32_t first,
+/* Reduces one line of each rank. The first batch is in `lines`. The others are read from the ranks'
+ * packets, which have all arrived, and lie `stride` bytes apart. */
+TUTTI_INLINE uint64_t tutti_fold_lines(uint64_t *lines, const char *packets, uint32_t stride,
                                        tutti_reduction reduction)
 {
     return tutti_with_type(reduction.type, [&](auto stored) {
@@ -313,11 +309,8 @@ TUTTI_INLINE uint64_t tutti_fold_lines(tutti_partial *partial, uint64_t *lines, 
                 return total.narrow();
             }
         }
-        tutti_careful_total<Stored, uint64_t> total;
-        static_assert(sizeof total <= sizeof *partial);
-        memcpy(&total, partial, sizeof total);
-        uint32_t end = min(first + TUTTI_LINE_BATCH, reduction.ranks);
-        TUTTI_ROLLED for (uint32_t rank = first; rank < end; rank++)
+        tutti_careful_total<Stored, uint64_t> total = {};
+        TUTTI_ROLLED for (uint32_t rank = 0; rank < reduction.ranks; rank++)
         {
             total.add(lines[0], reduction, rank);
             /* Shifting keeps the lines in registers, where an index could not reach them. */
@@ -325,12 +318,11 @@ TUTTI_INLINE uint64_t tutti_fold_lines(tutti_partial *partial, uint64_t *lines, 
             {
                 lines[index - 1] = lines[index];
             }
+            if (rank + TUTTI_LINE_BATCH < reduction.ranks) {
+                lines[TUTTI_LINE_BATCH - 1] = tutti_packet_data(tutti_load_pair(
+                    (const tutti_pair *)(packets + (rank + TUTTI_LINE_BATCH) * stride)));
+            }
         }
-        if (end < reduction.ranks) {
-            memcpy(partial, &total, sizeof total);
-            return uint64_t{0};
-        }
-        *partial = {}; /* so that the division finds free registers */
         return total.result(reduction);
     });
 }
