@@ -200,12 +200,13 @@ TUTTI_INLINE uint64_t tutti_packet_reduce(struct tutti_call *call, uint32_t line
     const struct tutti_world *world = call->world;
     uint64_t data[TUTTI_LINE_BATCH];
     uint32_t batch = world->ranks <= TUTTI_LINE_BATCH ? 0 : (world->ranks - 1) / TUTTI_LINE_BATCH;
-    TUTTI_ROLLED do
+    TUTTI_ROLLED for (;; batch--)
     {
         tutti_packet_get_batch(call, batch * TUTTI_LINE_BATCH, line, data);
+        if (batch == 0) {
+            break;
+        }
     }
-    while (batch-- > 0)
-        ;
     return tutti_fold_lines(data, tutti_packet_at(call, world->rank, 0, 0, line),
                             world->packet_lane_bytes, tutti_reduction_of(call));
 }
