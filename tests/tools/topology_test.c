@@ -321,6 +321,18 @@ TEST(hwloc_is_carried_with_its_licence)
     assert_int_equal(command_run("grep Redistribution bundle/lib/libtutti-hwloc.copyright"), 0);
 }
 
+/* The system's plugins are for the system's hwloc, which MPI may have loaded too. */
+TEST(the_carried_hwloc_loads_no_plugin)
+{
+    scratch_file("hwloc_other.so", "");
+    assert_int_equal(command_run("HWLOC_PLUGINS_VERBOSE=1 HWLOC_PLUGINS_PATH=$TEST_TMPDIR "
+                                 "bundle/bin/tutti topo"),
+                     0);
+    assert_output_has("Starting plugin dlforeach in \n");
+    assert_int_equal(command_count("dlforeach found"), 0);
+    assert_output_has("NUMA node 0");
+}
+
 TEST(a_missing_hwloc_is_reported)
 {
     assert_int_equal(command_run(WITHOUT_HWLOC "topo"), 0);
@@ -345,6 +357,7 @@ TEST_MAIN(cmocka_unit_test(dgx2_is_one_fabric), cmocka_unit_test(power8_has_two_
           cmocka_unit_test(a_file_of_bus_ids_places_what_the_machine_has),
           cmocka_unit_test(a_far_end_that_nvml_cannot_name_is_a_switch),
           cmocka_unit_test(hwloc_is_carried_with_its_licence),
+          cmocka_unit_test(the_carried_hwloc_loads_no_plugin),
           cmocka_unit_test(a_missing_hwloc_is_reported),
           cmocka_unit_test(threads_stay_within_the_allowed_cpus),
           cmocka_unit_test(json_gives_each_gpu_its_node_and_nic),

@@ -2,6 +2,11 @@
 
 load("@tutti_system//:hwloc.bzl", "HWLOC_FILES")
 
+# hwloc loads every plugin that it finds. Those are linked to the system's hwloc, and crash when
+# another copy calls them. So the library's two strings that say where plugins are, a folder and the
+# name of a variable, are emptied: a zero replaces the first byte. Tutti needs no plugin.
+_WITHOUT_PLUGINS = r"LC_ALL=C sed -z -E 's,^(/(.*/hwloc)|H(WLOC_PLUGINS_PATH))$$,\x00\2\3,' $< >$@"
+
 def copy_of_hwloc(name, folder = ""):
     """The library and its licence, or no file if this machine has no hwloc.
 
@@ -14,6 +19,6 @@ def copy_of_hwloc(name, folder = ""):
             name = name + "_" + file,
             srcs = ["@tutti_system//:" + file],
             outs = [folder + file],
-            cmd = "cp $< $@",
+            cmd = _WITHOUT_PLUGINS if ".so." in file else "cp $< $@",
         )
     native.filegroup(name = name, srcs = [folder + file for file in HWLOC_FILES])
