@@ -30,7 +30,7 @@ static bool can_lend(struct io_uring *ring)
     return lends;
 }
 
-static void prepare_loan(struct io_uring_sqe *request, const struct tutti_operation *operation)
+static void prepare_zero_copy(struct io_uring_sqe *request, const struct tutti_operation *operation)
 {
     const struct iovec *span = operation->message.msg_iov;
     io_uring_prep_send_zc(request, operation->descriptor, span->iov_base, span->iov_len,
@@ -40,7 +40,7 @@ static void prepare_loan(struct io_uring_sqe *request, const struct tutti_operat
 #else
 #define NOTIFICATION 0
 #define can_lend(ring) false
-#define prepare_loan(request, operation) io_uring_prep_nop(request)
+#define prepare_zero_copy(request, operation) io_uring_prep_nop(request)
 #endif
 
 enum {
@@ -188,7 +188,7 @@ static void start_on_ring(struct tutti_loop *loop, struct tutti_operation *opera
     } else if (operation->action == TUTTI_SEND_BYTES) {
         io_uring_prep_sendmsg(request, descriptor, message, operation->flags | MSG_NOSIGNAL);
     } else {
-        prepare_loan(request, operation);
+        prepare_zero_copy(request, operation);
     }
     io_uring_sqe_set_data(request, operation);
 }

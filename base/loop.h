@@ -13,7 +13,7 @@ enum tutti_action {
     TUTTI_AWAIT_INPUT,
     TUTTI_RECEIVE_BYTES,
     TUTTI_SEND_BYTES,
-    TUTTI_LEND_BYTES, /* sends one span of the registered memory, with no copy */
+    TUTTI_SEND_ZERO_COPY, /* sends one span of the registered memory, with no copy */
 };
 
 /* It and its descriptor must stay until it has ended; shutdown(2) ends it. A descriptor has one
@@ -42,7 +42,7 @@ void tutti_loop_destroy(struct tutti_loop *loop);
 
 bool tutti_loop_uses_io_uring(const struct tutti_loop *loop);
 
-/* Pins memory for TUTTI_LEND_BYTES. It fails on epoll, and if memlock is too low. */
+/* Pins memory for TUTTI_SEND_ZERO_COPY. It fails on epoll, and if memlock is too low. */
 TUTTI_MUST_CHECK tutti_status tutti_loop_register(struct tutti_loop *loop, void *memory,
                                                   size_t bytes, struct tutti_error *error);
 

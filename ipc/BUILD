@@ -1,14 +1,14 @@
 load("//tools/bazel:c.bzl", "tutti_library")
 
 exports_files(
-    glob(["*.c"]),
+    glob(["**/*.c"]),
     visibility = ["//tests/planted:__pkg__"],
 )
 
 tutti_library(
     name = "ipc",
-    srcs = glob(["*.c"]),
-    hdrs = glob(["*.h"]),
+    srcs = glob(["**/*.c"]),
+    hdrs = glob(["**/*.h"]),
     visibility = [
         "//multinode:__pkg__",
         "//runtime:__pkg__",

@@ -7,16 +7,10 @@ package(default_visibility = [
     "//tests:__subpackages__",
 ])
 
-INTERFACE = [
-    "desk.h",
-    "entries.h",
-    "layout.h",
-    "quay.h",
-    "route.h",
-]
+INTERFACE = glob(["abi/*.h"])
 
 PROTOCOLS = glob(
-    ["*.h"],
+    ["**/*.h"],
     exclude = INTERFACE,
 )
 
@@ -29,26 +23,26 @@ tutti_library(
 # The protocols' source with the CPU's primitives.
 tutti_library(
     name = "cpu_protocols",
-    srcs = ["cpu/fold.c"],
+    srcs = ["machine/cpu/reduce.c"],
     copts = [
         "-O3",
         "-fno-trapping-math",
     ],
-    textual_hdrs = PROTOCOLS + glob(["cpu/*.h"]),
+    textual_hdrs = PROTOCOLS,
     deps = [":interface"],
 )
 
 tutti_fatbin(
     name = "gpu",
-    src = "gpu/entries.cu",
-    hdrs = INTERFACE + PROTOCOLS + glob(["gpu/*.cuh"]) + ["//include:tutti.h"],
+    src = "gpu_entries.cu",
+    hdrs = INTERFACE + PROTOCOLS + glob(["machine/gpu/*.cuh"]) + ["//include:tutti.h"],
     symbol = "tutti_fatbin",
 )
 
 tutti_library(
     name = "kernels",
     srcs = [
-        "cpu/entries.c",
+        "cpu_entries.c",
         "gpu_fatbin.c",
     ],
     deps = [":cpu_protocols"],

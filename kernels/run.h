@@ -1,18 +1,18 @@
 /* The bodies of the kernels for one node: one packet collective, one bulk collective, or a list. */
 #pragma once
 
-#include "kernels/direct.h"
-#include "kernels/entries.h"
-#include "kernels/grid.h"
-#include "kernels/packet.h"
-#include "kernels/poison.h"
-#include "kernels/staged.h"
-#include "kernels/transfer.h"
+#include "kernels/abi/entries.h"
+#include "kernels/protocols/direct.h"
+#include "kernels/protocols/p2p.h"
+#include "kernels/protocols/packet.h"
+#include "kernels/protocols/staged.h"
+#include "kernels/sync/grid.h"
+#include "kernels/sync/poison.h"
 
 /* The memory of one block, for each kind of kernel. */
 struct tutti_bulk_memory {
-    struct tutti_roster roster;
-    struct tutti_places places[TUTTI_BULK_THREADS / TUTTI_WARP_THREADS];
+    struct tutti_peer_table peer_table;
+    struct tutti_tile_addresses addresses[TUTTI_BULK_THREADS / TUTTI_WARP_THREADS];
 };
 
 struct tutti_list_memory {
@@ -20,14 +20,14 @@ struct tutti_list_memory {
     struct tutti_phase phases[TUTTI_PHASES];
     struct tutti_work work;
     struct tutti_claim claim;
-    struct tutti_counters parked; /* while the messages need the registers */
+    struct tutti_counters saved; /* while the messages need the registers */
     struct tutti_cursor cursors[TUTTI_CURSOR_LIMIT];
 };
 
 TUTTI_INLINE void tutti_collective_arrive(struct tutti_call *call, struct tutti_claim *claim)
 {
     if (tutti_arrive(call, call->work->blocks, claim != NULL, claim) && !call->ok) {
-        tutti_poison_output(call->world, call->work);
+        tutti_poison_output(call->comm, call->work);
     }
 }
 
@@ -56,15 +56,15 @@ TUTTI_INLINE void tutti_bulk_run(struct tutti_call *call, struct tutti_phase *ph
     if (!call->ok) {
         return;
     }
-    if (tutti_is_usher() && call->block == 0) {
+    if (tutti_is_sync_warp() && call->block == 0) {
         tutti_send_signature(call, true, true);
     }
     if (work->offers_direct) {
-        if (tutti_is_usher()) {
+        if (tutti_is_sync_warp()) {
             tutti_check_signatures(call, false);
         }
-        struct tutti_offers offers = tutti_direct_meet(call);
-        if (offers.same_offsets && tutti_is_usher()) {
+        struct tutti_offers offers = tutti_read_offers(call);
+        if (offers.same_offsets && tutti_is_sync_warp()) {
             tutti_fence_aliases(); /* the buffers were filled through unicast addresses */
         }
         call->ok = tutti_block_all(call->ok);
@@ -79,10 +79,12 @@ TUTTI_INLINE void tutti_bulk_run(struct tutti_call *call, struct tutti_phase *ph
     tutti_staged_run(call, phases, work->offers_direct);
 }
 
-TUTTI_INLINE void tutti_packet_call(const struct tutti_world *world, const struct tutti_work *work,
-                                    struct tutti_roster *roster)
+TUTTI_INLINE void tutti_packet_call(const struct tutti_dev_comm *comm,
+                                    const struct tutti_work *work,
+                                    struct tutti_peer_table *peer_table)
 {
-    struct tutti_call call = tutti_call_begin(world, work, roster, (struct tutti_places *)0);
+    struct tutti_call call =
+        tutti_call_begin(comm, work, peer_table, (struct tutti_tile_addresses *)0);
     tutti_packet_run(&call, true);
     tutti_collective_arrive(&call, (struct tutti_claim *)0);
     tutti_collective_count(&call, true);
@@ -90,39 +92,41 @@ TUTTI_INLINE void tutti_packet_call(const struct tutti_world *world, const struc
 }
 
 /* The same call, with constants for what the caller has found it to be. */
-TUTTI_INLINE void tutti_common_call(const struct tutti_world *world, struct tutti_work work,
-                                    struct tutti_roster *roster, uint8_t type, uint8_t op)
+TUTTI_INLINE void tutti_common_call(const struct tutti_dev_comm *comm, struct tutti_work work,
+                                    struct tutti_peer_table *peer_table, uint8_t type, uint8_t op)
 {
     work.type = type;
     work.op = op;
     work.scalar = 0;
     work.scalar_is_address = false;
     work.route.receivers.count = op == TUTTI_NO_OP ? 0 : work.route.receivers.count;
-    tutti_packet_call(world, &work, roster);
+    tutti_packet_call(comm, &work, peer_table);
 }
 
 /* A small call runs each instruction about once, so its time goes by the code that is fetched. The
  * common ones get a copy of their own, with no other in its way. */
-TUTTI_INLINE void tutti_packet_kernel(const struct tutti_world *world,
-                                      const struct tutti_work *work, struct tutti_roster *roster)
+TUTTI_INLINE void tutti_packet_kernel(const struct tutti_dev_comm *comm,
+                                      const struct tutti_work *work,
+                                      struct tutti_peer_table *peer_table)
 {
-    bool is_short_sum = work->op == TUTTI_SUM && world->ranks <= TUTTI_LINE_BATCH;
+    bool is_short_sum = work->op == TUTTI_SUM && comm->ranks <= TUTTI_LINE_BATCH;
     if (work->op == TUTTI_NO_OP && !tutti_route_has_two_hops(&work->route)) {
-        tutti_common_call(world, *work, roster, TUTTI_UINT8, TUTTI_NO_OP);
+        tutti_common_call(comm, *work, peer_table, TUTTI_UINT8, TUTTI_NO_OP);
     } else if (is_short_sum && work->type == TUTTI_BFLOAT16) {
-        tutti_common_call(world, *work, roster, TUTTI_BFLOAT16, TUTTI_SUM);
+        tutti_common_call(comm, *work, peer_table, TUTTI_BFLOAT16, TUTTI_SUM);
     } else if (is_short_sum && work->type == TUTTI_FLOAT32) {
-        tutti_common_call(world, *work, roster, TUTTI_FLOAT32, TUTTI_SUM);
+        tutti_common_call(comm, *work, peer_table, TUTTI_FLOAT32, TUTTI_SUM);
     } else {
-        tutti_packet_call(world, work, roster);
+        tutti_packet_call(comm, work, peer_table);
     }
 }
 
-TUTTI_INLINE void tutti_bulk_kernel(const struct tutti_world *world, const struct tutti_work *work,
-                                    struct tutti_bulk_memory *memory, struct tutti_phase *phases)
+TUTTI_INLINE void tutti_bulk_kernel(const struct tutti_dev_comm *comm,
+                                    const struct tutti_work *work, struct tutti_bulk_memory *memory,
+                                    struct tutti_phase *phases)
 {
     struct tutti_call call =
-        tutti_call_begin(world, work, &memory->roster, &memory->places[tutti_team()]);
+        tutti_call_begin(comm, work, &memory->peer_table, &memory->addresses[tutti_warp()]);
     tutti_bulk_run(&call, phases);
     tutti_collective_arrive(&call, (struct tutti_claim *)0);
     tutti_admit_next_kernel();
@@ -171,28 +175,26 @@ TUTTI_INLINE void tutti_clear_signature(struct tutti_work *work)
 
 /* The messages of a list have as many logical blocks as the grid has blocks. Returns whether this
  * was the last of them, and all have succeeded. */
-TUTTI_INLINE bool tutti_transfers_arrive(struct tutti_call *call, const struct tutti_list *list,
-                                         const struct tutti_transfers *transfers,
-                                         struct tutti_claim *claim)
+TUTTI_INLINE bool tutti_p2p_arrive(struct tutti_call *call, const struct tutti_list *list,
+                                   const struct tutti_p2p *p2p, struct tutti_claim *claim)
 {
-    if (!tutti_arrive(call, tutti_blocks(), transfers->bridged, claim)) {
+    if (!tutti_arrive(call, tutti_blocks(), p2p->multinode, claim)) {
         return false;
     }
     if (call->ok) {
-        tutti_transfer_count(call->world, transfers);
+        tutti_p2p_count(call->comm, p2p);
     } else {
-        tutti_poison_messages(transfers, list->messages);
+        tutti_poison_messages(p2p, list->messages);
     }
     return call->ok;
 }
 
-TUTTI_INLINE void tutti_list_transfers(struct tutti_call *call, const struct tutti_list *list,
-                                       const struct tutti_flow *flows,
-                                       struct tutti_list_memory *memory)
+TUTTI_INLINE void tutti_list_p2p(struct tutti_call *call, const struct tutti_list *list,
+                                 const struct tutti_flow *flows, struct tutti_list_memory *memory)
 {
-    struct tutti_transfers transfers = {flows, list->flows, memory->cursors, false};
+    struct tutti_p2p p2p = {flows, list->flows, memory->cursors, false};
     if (tutti_thread() == 0) {
-        memory->parked = call->now;
+        memory->saved = call->now;
     }
     tutti_clear_signature(&memory->work);
     TUTTI_ROLLED while (tutti_claimed(call, &memory->claim) < tutti_blocks())
@@ -200,28 +202,28 @@ TUTTI_INLINE void tutti_list_transfers(struct tutti_call *call, const struct tut
         call->block = (uint32_t)tutti_claimed(call, &memory->claim);
         tutti_await_earlier_works(call, &memory->claim);
         if (call->ok) {
-            tutti_transfer_run(call, &transfers, 0, list->flows);
+            tutti_p2p_run(call, &p2p, 0, list->flows);
         }
-        call->now = memory->parked;
-        tutti_transfers_arrive(call, list, &transfers, &memory->claim);
+        call->now = memory->saved;
+        tutti_p2p_arrive(call, list, &p2p, &memory->claim);
     }
     call->now.arrivals += tutti_blocks();
 }
 
-TUTTI_INLINE void tutti_list_kernel(const struct tutti_world *world, const struct tutti_list *list,
-                                    struct tutti_list_memory *memory)
+TUTTI_INLINE void tutti_list_kernel(const struct tutti_dev_comm *comm,
+                                    const struct tutti_list *list, struct tutti_list_memory *memory)
 {
     const struct tutti_work *works =
         (const struct tutti_work *)(list->items != NULL ? list->items : list->inline_items);
-    struct tutti_call call = tutti_call_begin(world, &memory->work, &memory->bulk.roster,
-                                              &memory->bulk.places[tutti_team()]);
+    struct tutti_call call = tutti_call_begin(comm, &memory->work, &memory->bulk.peer_table,
+                                              &memory->bulk.addresses[tutti_warp()]);
     tutti_claim_first(&call, &memory->claim);
     TUTTI_ROLLED for (uint32_t index = 0; index < list->works; index++)
     {
         tutti_list_collective(&call, (const uint64_t *)(works + index), memory);
     }
     if (list->flows > 0) {
-        tutti_list_transfers(&call, list, (const struct tutti_flow *)(works + list->works), memory);
+        tutti_list_p2p(&call, list, (const struct tutti_flow *)(works + list->works), memory);
     }
     tutti_admit_next_kernel();
     tutti_claims_end(&call, &memory->claim);

@@ -8,11 +8,11 @@ exports_files(
 
 # The parts that the tutti command needs too. They make no driver call.
 PLAIN = [
-    "costs",
-    "plan",
-    "request",
-    "signature",
-    "watch/logbook",
+    "plan/costs",
+    "plan/plan",
+    "plan/request",
+    "plan/signature",
+    "health/status_page",
 ]
 
 tutti_library(

@@ -138,7 +138,7 @@ backend_test(
 )
 
 backend_test(
-    name = "meeting_test",
+    name = "rendezvous_test",
     machines = [],
     deps = ["//multinode"],
 )
@@ -156,7 +156,7 @@ backend_test(
 )
 
 tutti_test(
-    name = "crossing_test",
+    name = "hierarchy_test",
     tags = ["slow"],
     deps = [
         "//runtime",

@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "multinode/meeting/invitation.h"
+#include "multinode/rendezvous/unique_id.h"
 #include "tests/support/memory.h"
 
 static void sum_body(struct rank *rank)
@@ -46,15 +46,15 @@ static void denied_body(struct rank *rank)
 static void strangers_body(struct rank *rank)
 {
     tutti_id id = rank_share_id(rank);
-    struct tutti_invitation invitation;
+    struct tutti_unique_id unique_id;
     struct sockaddr_un hub;
     uint64_t node = tutti_node_number();
-    memcpy(&invitation, &id, sizeof invitation);
+    memcpy(&unique_id, &id, sizeof unique_id);
     socklen_t length = tutti_socket_address(
-        tutti_identity_derive(invitation.identity, &node, sizeof node).name, -1, &hub);
+        tutti_identity_derive(unique_id.identity, &node, sizeof node).name, -1, &hub);
     for (int kind = 0; kind < 4 && rank->number == 1; kind++) {
         struct tutti_frame_header header = {
-            invitation.identity.name, {invitation.identity.token[0] + 1, 0}, .wire_version = 77};
+            unique_id.identity.name, {unique_id.identity.token[0] + 1, 0}, .wire_version = 77};
         int connection = socket(AF_UNIX, SOCK_STREAM, 0);
         CHECK(connection >= 0);
         CHECK_EVENTUALLY(connect(connection, (struct sockaddr *)&hub, length) == 0);

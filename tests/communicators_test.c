@@ -121,7 +121,7 @@ static void abort_in_init_body(struct rank *rank)
 }
 
 /* Rank 1 never comes to the split or to the shrink. */
-static void unborn_body(struct rank *rank)
+static void pending_child_body(struct rank *rank)
 {
     tutti_comm *comm;
     tutti_comm *child;
@@ -223,7 +223,7 @@ TEST(abort_ends_an_init_that_waits)
 
 TEST(a_dropped_split_leaves_no_trace_and_abort_ends_a_childs_init)
 {
-    job_run((struct job){2, unborn_body, .bare = true, .settings = {"NCCL_COMM_BLOCKING=0"},
+    job_run((struct job){2, pending_child_body, .bare = true, .settings = {"NCCL_COMM_BLOCKING=0"},
                          .warning = "aborted"});
 }
 

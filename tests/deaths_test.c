@@ -92,23 +92,23 @@ static void bystanders_body(struct rank *rank)
     buffer_free(rank, buffer);
 }
 
-struct meeting {
+struct rendezvous {
     int victim;
     bool shrinks;
 };
 
 static void reunion_body(struct rank *rank)
 {
-    const struct meeting *meeting = rank->argument;
-    const char *name = rank_name(rank, meeting->victim);
+    const struct rendezvous *rendezvous = rank->argument;
+    const char *name = rank_name(rank, rendezvous->victim);
     tutti_comm *child;
-    if (rank->number == meeting->victim) {
+    if (rank->number == rendezvous->victim) {
         rank_die(rank);
     }
     /* By then the other survivor has given up, and must not get the blame. */
     tutti_sleep(rank->number == 1 && rank->nodes == NULL ? 0.2 : 0);
-    CHECK_STATUS(meeting->shrinks ? tutti_comm_shrink(rank->comm, NULL, 0, NULL, &child)
-                                  : tutti_comm_split(rank->comm, 0, 0, NULL, &child),
+    CHECK_STATUS(rendezvous->shrinks ? tutti_comm_shrink(rank->comm, NULL, 0, NULL, &child)
+                                     : tutti_comm_split(rank->comm, 0, 0, NULL, &child),
                  TUTTI_ERROR_REMOTE, name);
     CHECK_PROMPT(*rank_time_of_death(rank));
     rank_give_up(rank);
@@ -203,13 +203,13 @@ TEST(a_rank_that_dies_before_a_split_or_a_shrink_is_named)
     const char *const layouts[] = {NULL, "abb", "aab", "abc"};
     SKIP_UNDER_MPS();
     for (size_t index = 0; index < 4 * TUTTI_COUNT(layouts); index++) {
-        struct meeting meeting = {(int)index % 2 * 2, index / 2 % 2 == 1};
-        job_run((struct job){3, reunion_body, &meeting, .nodes = layouts[index / 4],
-                             .doomed = 1U << meeting.victim, .warning = ""});
+        struct rendezvous rendezvous = {(int)index % 2 * 2, index / 2 % 2 == 1};
+        job_run((struct job){3, reunion_body, &rendezvous, .nodes = layouts[index / 4],
+                             .doomed = 1U << rendezvous.victim, .warning = ""});
     }
 }
 
-TEST(a_rank_that_dies_in_init_is_named_though_it_hosts_the_meeting)
+TEST(a_rank_that_dies_in_init_is_named_though_it_hosts_the_rendezvous)
 {
     SKIP_UNDER_MPS();
     for (int victim = 0; victim < 4; victim += 3) {
@@ -239,5 +239,5 @@ TEST_MAIN(cmocka_unit_test(a_killed_neighbour_is_named_and_the_others_go_on),
           cmocka_unit_test(a_killed_rank_is_named_on_every_node),
           cmocka_unit_test(a_death_is_no_error_for_those_who_do_not_need_the_rank),
           cmocka_unit_test(a_rank_that_dies_before_a_split_or_a_shrink_is_named),
-          cmocka_unit_test(a_rank_that_dies_in_init_is_named_though_it_hosts_the_meeting),
+          cmocka_unit_test(a_rank_that_dies_in_init_is_named_though_it_hosts_the_rendezvous),
           cmocka_unit_test(a_silent_node_is_named_in_time_and_the_others_go_on))

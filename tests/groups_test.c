@@ -76,7 +76,7 @@ enum {
 };
 
 /* Makes that rank's context current, for the test's own calls. */
-static const struct rank *visit(const struct rank *driven)
+static const struct rank *scope(const struct rank *driven)
 {
     CUcontext context = NULL;
     if (driven->device >= 0) {
@@ -103,7 +103,7 @@ static void one_thread_body(struct rank *rank)
         config.device = gpus > 0 ? number % gpus : -1;
         driven[number] = (struct rank){number, DRIVEN, .device = config.device};
         buffers[number] = NULL;
-        if (visit(&driven[number])->device >= 0) {
+        if (scope(&driven[number])->device >= 0) {
             CHECK_CUDA(cuStreamCreate, &driven[number].stream, CU_STREAM_NON_BLOCKING);
         }
         buffers[number] = ramp_allocate(&driven[number], DRIVEN_COUNT, number, 1);
@@ -126,14 +126,14 @@ static void one_thread_body(struct rank *rank)
         CHECK_OK(tutti_group_end());
     }
     for (int number = 0; number < DRIVEN; number++) {
-        CHECK(ramp_matches(visit(&driven[number]), buffers[number], DRIVEN_COUNT, 12, 8));
+        CHECK(ramp_matches(scope(&driven[number]), buffers[number], DRIVEN_COUNT, 12, 8));
     }
     for (int number = 0; number < DRIVEN; number++) {
         CHECK_OK(tutti_comm_destroy(halves[number]));
         CHECK_OK(tutti_comm_destroy(driven[number].comm));
-        buffer_free(visit(&driven[number]), buffers[number]);
+        buffer_free(scope(&driven[number]), buffers[number]);
     }
-    visit(rank);
+    scope(rank);
 }
 
 TEST(nested_and_empty_groups_start_at_the_outermost_end)

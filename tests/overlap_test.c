@@ -66,18 +66,18 @@ static bool next(const struct bench *bench, tutti_overlap *overlap, tutti_chunk 
 
 static char *begin_gather(const struct bench *bench, size_t rows)
 {
-    void *landing = NULL;
-    CHECK_OK(tutti_overlap_all_gather(bench->comm, bench->gatherer, bench->source, &landing, rows,
-                                      COLUMNS, TUTTI_INT32, bench->rank->stream));
-    return landing;
+    void *receive_buffer = NULL;
+    CHECK_OK(tutti_overlap_all_gather(bench->comm, bench->gatherer, bench->source, &receive_buffer,
+                                      rows, COLUMNS, TUTTI_INT32, bench->rank->stream));
+    return receive_buffer;
 }
 
-static void take_chunks(const struct bench *bench, const char *landing)
+static void take_chunks(const struct bench *bench, const char *receive_buffer)
 {
     bool is_first = true;
     for (tutti_chunk chunk; next(bench, bench->gatherer, &chunk); is_first = false) {
         CHECK(chunk.data ==
-              (is_first ? (char *)bench->source : landing + chunk.first_row * ROW_BYTES));
+              (is_first ? (char *)bench->source : receive_buffer + chunk.first_row * ROW_BYTES));
         compute(bench->rank, bench->gathered + chunk.first_row * COLUMNS, chunk.data, chunk.rows);
     }
 }
@@ -99,10 +99,10 @@ static tutti_status end_gather(const struct bench *bench)
 /* Both at once, as in a linear layer's backward pass, with an ordinary collective in between. */
 static void run_both(const struct bench *bench, size_t rows)
 {
-    const char *landing = begin_gather(bench, rows);
+    const char *receive_buffer = begin_gather(bench, rows);
     give_chunks(bench, rows);
     CHECK_OK(tutti_barrier(bench->comm, bench->rank->stream));
-    take_chunks(bench, landing);
+    take_chunks(bench, receive_buffer);
     CHECK_OK(end_gather(bench));
     CHECK_OK(tutti_overlap_end(bench->comm, bench->scatterer, NULL, 0));
 }
@@ -169,9 +169,9 @@ static void straggler_body(struct rank *rank)
     struct bench bench = open_bench(rank, rank->comm);
     for (int32_t round = 0; round < 6; round++) {
         fill(&bench, round);
-        const char *landing = begin_gather(&bench, 300);
+        const char *receive_buffer = begin_gather(&bench, 300);
         tutti_sleep(rank->number == round % rank->ranks ? 0.1 : 0);
-        take_chunks(&bench, landing);
+        take_chunks(&bench, receive_buffer);
         CHECK_OK(end_gather(&bench));
         check_gathered(&bench, 300, round);
     }
@@ -235,12 +235,12 @@ static void early_leaver_body(struct rank *rank)
 {
     struct bench bench = open_bench(rank, rank_create_comm(rank, NULL));
     fill(&bench, 0);
-    const char *landing = begin_gather(&bench, 300);
+    const char *receive_buffer = begin_gather(&bench, 300);
     if (rank->number == 0) {
         rank_barrier(rank);
         tutti_sleep(0.2);
     }
-    take_chunks(&bench, landing);
+    take_chunks(&bench, receive_buffer);
     CHECK_OK(end_gather(&bench));
     check_gathered(&bench, 300, 0);
     if (rank->number == 0) {
@@ -266,11 +266,11 @@ static void overrun_body(struct rank *rank)
     struct bench bench = open_bench(rank, rank_create_comm(rank, NULL));
     pthread_t thread;
     fill(&bench, 0);
-    const char *landing = begin_gather(&bench, 300);
+    const char *receive_buffer = begin_gather(&bench, 300);
     if (rank->number == 1) {
         rank_barrier(rank);
     }
-    take_chunks(&bench, landing);
+    take_chunks(&bench, receive_buffer);
     tutti_status status = outcome_of(rank, bench.comm, end_gather(&bench));
     CHECK_STATUS(status, rank->number == 0 ? TUTTI_OK : TUTTI_ERROR_REMOTE,
                  rank->number == 0 ? "" : "rank 0 (pid");
@@ -328,11 +328,11 @@ static void refusals_body(struct rank *rank)
                                               TUTTI_INT32, rank->stream),
                  TUTTI_ERROR_ARGUMENT, "is NULL");
     fill(&bench, 0);
-    const char *landing = begin_gather(&bench, 9);
+    const char *receive_buffer = begin_gather(&bench, 9);
     CHECK_STATUS(tutti_overlap_all_gather(comm, bench.gatherer, bench.source, NULL, 1, 1,
                                           TUTTI_INT32, rank->stream),
                  TUTTI_ERROR_USAGE, "has not been ended");
-    take_chunks(&bench, landing);
+    take_chunks(&bench, receive_buffer);
     CHECK_OK(end_gather(&bench));
     check_gathered(&bench, 9, 0);
     CHECK_OK(tutti_overlap_destroy(comm, bench.gatherer));

@@ -1,5 +1,5 @@
 /* The index of windows, against a search of them all. */
-#include "runtime/window_index.h"
+#include "runtime/domain/window_index.h"
 #include "tests/support/calls.h"
 
 enum {

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 
-#include "multinode/bridge/errands.h"
+#include "multinode/bridge/courier_state.h"
 
 #define HEAD_START 0.5
 #define SPIN_SECONDS 2e-3
@@ -14,8 +14,8 @@
 
 struct courier {
     struct tutti_bridge *bridge;
-    struct tutti_wires wires;
-    struct tutti_errand errand;
+    struct tutti_connections connections;
+    struct tutti_courier_state state;
     bool has_messages;
     pthread_t thread;
     bool runs;
@@ -24,7 +24,7 @@ struct courier {
 
 struct tutti_bridge {
     struct tutti_bridge_plan plan;
-    struct tutti_lobby lobby;
+    struct tutti_acceptor acceptor;
     atomic_bool stopping;
     atomic_bool has_graphs;
     atomic_llong expected; /* orders that have been launched, but not taken up */
@@ -34,25 +34,25 @@ struct tutti_bridge {
 
 void tutti_bridge_fail(struct tutti_bridge *bridge, const struct tutti_error *cause)
 {
-    if (!tutti_lobby_leave(&bridge->lobby, cause)) {
+    if (!tutti_acceptor_leave(&bridge->acceptor, cause)) {
         return;
     }
     bridge->stopping = true;
     for (uint32_t index = 0; index < bridge->opened; index++) {
-        tutti_wires_wake(&bridge->couriers[index].wires);
+        tutti_connections_wake(&bridge->couriers[index].connections);
     }
-    __atomic_compare_exchange_n(&bridge->plan.mailbox->abort, &(uint64_t){0}, TUTTI_BRIDGE_FAILED,
-                                false, __ATOMIC_RELEASE, __ATOMIC_RELAXED);
+    __atomic_compare_exchange_n(&bridge->plan.host_flags->abort, &(uint64_t){0},
+                                TUTTI_BRIDGE_FAILED, false, __ATOMIC_RELEASE, __ATOMIC_RELAXED);
 }
 
 void tutti_bridge_leave(struct tutti_bridge *bridge, const char *reason)
 {
-    const struct tutti_post *post = &bridge->plan.post;
-    const struct tutti_contact *own = &post->contacts[post->rank];
-    struct tutti_error farewell;
-    tutti_error_set(&farewell, TUTTI_ERROR_REMOTE, TUTTI_RANK_FORMAT " %s", post->rank,
+    const struct tutti_net_config *config = &bridge->plan.config;
+    const struct tutti_contact *own = &config->contacts[config->rank];
+    struct tutti_error close_reason;
+    tutti_error_set(&close_reason, TUTTI_ERROR_REMOTE, TUTTI_RANK_FORMAT " %s", config->rank,
                     own->process, own->host, reason);
-    tutti_bridge_fail(bridge, &farewell);
+    tutti_bridge_fail(bridge, &close_reason);
 }
 
 /* A cause that comes from a peer is passed on as it is, so that it stays whole however far it goes.
@@ -60,65 +60,65 @@ void tutti_bridge_leave(struct tutti_bridge *bridge, const char *reason)
 static void fail(struct courier *courier, struct tutti_error *failure)
 {
     struct tutti_bridge *bridge = courier->bridge;
-    const struct tutti_dispute *dispute = &courier->wires.dispute;
+    const struct tutti_mismatch *mismatch = &courier->connections.mismatch;
     /* The first courier finds a message's dispute too, and knows which message it is. */
-    bool defers = dispute->peer >= 0 && courier->has_messages && dispute->message == 0;
+    bool defers = mismatch->peer >= 0 && courier->has_messages && mismatch->message == 0;
     for (double end = tutti_seconds() + HEAD_START;
          defers && !bridge->stopping && tutti_seconds() < end;) {
         tutti_sleep(2e-3);
     }
-    if (dispute->peer >= 0) {
-        bridge->plan.explain(bridge->plan.context, dispute, failure);
+    if (mismatch->peer >= 0) {
+        bridge->plan.explain(bridge->plan.context, mismatch, failure);
     } else if (failure->status != TUTTI_ERROR_REMOTE && failure->status != TUTTI_ERROR_USAGE &&
                failure->status != TUTTI_ERROR_TIMEOUT) {
-        tutti_error_explain(failure, "rank %d", bridge->plan.post.rank);
+        tutti_error_explain(failure, "rank %d", bridge->plan.config.rank);
     }
     if (!bridge->stopping) {
         tutti_bridge_fail(bridge, failure);
-        tutti_mesh_raise_alarm(bridge->plan.mesh, failure);
+        tutti_mesh_send_error(bridge->plan.mesh, failure);
     }
 }
 
 static void wake(struct courier *courier)
 {
     if (courier->sleeps) {
-        tutti_wires_wake(&courier->wires);
+        tutti_connections_wake(&courier->connections);
     }
 }
 
-static bool has_new_order(const struct courier *courier)
+static bool has_new_net_op(const struct courier *courier)
 {
-    const struct tutti_errand *errand = &courier->errand;
-    return __atomic_load_n(&errand->desk->couriers[courier->wires.courier].ticket,
-                           __ATOMIC_SEQ_CST) != errand->ticket;
+    const struct tutti_courier_state *state = &courier->state;
+    return __atomic_load_n(&state->control->couriers[courier->connections.courier].ticket,
+                           __ATOMIC_SEQ_CST) != state->ticket;
 }
 
 /* Every order has a part for the first courier, which wakes the others that it has one for. */
-static void take_order(struct courier *courier)
+static void take_net_op(struct courier *courier)
 {
-    struct tutti_errand *errand = &courier->errand;
-    const struct tutti_desk *desk = errand->desk;
-    errand->ticket =
-        __atomic_load_n(&desk->couriers[courier->wires.courier].ticket, __ATOMIC_ACQUIRE);
-    errand->is_active = true;
-    courier->wires.has_moved = true;
-    courier->has_messages = desk->order.signature.low == 0;
-    if (courier->wires.courier == 0) {
+    struct tutti_courier_state *state = &courier->state;
+    const struct tutti_courier_control *control = state->control;
+    state->ticket =
+        __atomic_load_n(&control->couriers[courier->connections.courier].ticket, __ATOMIC_ACQUIRE);
+    state->is_active = true;
+    courier->connections.has_moved = true;
+    courier->has_messages = control->net_op.signature.low == 0;
+    if (courier->connections.courier == 0) {
         courier->bridge->expected -= courier->bridge->expected > 0;
-        for (uint32_t index = 1; index < desk->order.couriers; index++) {
+        for (uint32_t index = 1; index < control->net_op.couriers; index++) {
             wake(&courier->bridge->couriers[index]);
         }
     }
     if (courier->has_messages) {
-        tutti_mail_begin(errand);
+        tutti_courier_p2p_begin(state);
     } else {
-        tutti_steps_begin(errand);
+        tutti_courier_collective_begin(state);
     }
 }
 
 /* How long to wait when nothing has moved for `idle` seconds. It adds a sixteenth to a wait, and at
  * most 0.1 ms to one of under a second. */
-static double patience(struct courier *courier, double idle)
+static double idle_wait(struct courier *courier, double idle)
 {
     const struct tutti_bridge *bridge = courier->bridge;
     if (idle < (bridge->plan.spins ? SPIN_SECONDS : YIELD_SECONDS)) {
@@ -127,31 +127,32 @@ static double patience(struct courier *courier, double idle)
         }
         return 0;
     }
-    courier->sleeps = !courier->errand.is_active;
-    bool expects = courier->errand.is_active || has_new_order(courier) || idle < 2 * SPIN_SECONDS ||
-                   (courier->wires.courier == 0 && (bridge->expected > 0 || bridge->has_graphs));
+    courier->sleeps = !courier->state.is_active;
+    bool expects =
+        courier->state.is_active || has_new_net_op(courier) || idle < 2 * SPIN_SECONDS ||
+        (courier->connections.courier == 0 && (bridge->expected > 0 || bridge->has_graphs));
     double most = idle < 1 ? 100e-6 : 1e-3;
     return !expects ? SLEEP_SECONDS : idle / 16 < most ? idle / 16 : most;
 }
 
 static tutti_status work(struct courier *courier, double *since, struct tutti_error *error)
 {
-    struct tutti_errand *errand = &courier->errand;
-    struct tutti_wires *wires = &courier->wires;
-    wires->has_moved = false;
-    if (!errand->is_active && has_new_order(courier)) {
-        take_order(courier);
+    struct tutti_courier_state *state = &courier->state;
+    struct tutti_connections *connections = &courier->connections;
+    connections->has_moved = false;
+    if (!state->is_active && has_new_net_op(courier)) {
+        take_net_op(courier);
     }
-    if (errand->is_active) {
-        TUTTI_TRY(courier->has_messages ? tutti_mail_advance(errand, error)
-                                        : tutti_steps_advance(errand, error));
+    if (state->is_active) {
+        TUTTI_TRY(courier->has_messages ? tutti_courier_p2p_advance(state, error)
+                                        : tutti_courier_collective_advance(state, error));
     }
-    double seconds = wires->has_moved ? 0 : patience(courier, tutti_seconds() - *since);
-    TUTTI_TRY(tutti_wires_run(wires, seconds, error));
+    double seconds = connections->has_moved ? 0 : idle_wait(courier, tutti_seconds() - *since);
+    TUTTI_TRY(tutti_connections_run(connections, seconds, error));
     if (seconds > 0) {
         courier->sleeps = false;
     }
-    *since = wires->has_moved ? tutti_seconds() : *since;
+    *since = connections->has_moved ? tutti_seconds() : *since;
     return TUTTI_OK;
 }
 
@@ -163,7 +164,7 @@ static void *run(void *argument)
     double since = 0;
     prctl(PR_SET_TIMERSLACK, 1000); /* nanoseconds; the default would stretch every nap by 50 us */
     while (!bridge->stopping) {
-        if (__atomic_load_n(&bridge->plan.mailbox->cause, __ATOMIC_ACQUIRE) != TUTTI_HEALTHY) {
+        if (__atomic_load_n(&bridge->plan.host_flags->cause, __ATOMIC_ACQUIRE) != TUTTI_HEALTHY) {
             bridge->plan.explain(bridge->plan.context, NULL, &error);
             tutti_bridge_fail(bridge, &error);
         } else if (work(courier, &since, &error) != TUTTI_OK) {
@@ -171,23 +172,24 @@ static void *run(void *argument)
             break;
         }
     }
-    tutti_wires_cut(&courier->wires);
+    tutti_connections_cut(&courier->connections);
     return NULL;
 }
 
-static tutti_status equip(struct tutti_bridge *bridge, uint32_t index, struct tutti_error *error)
+static tutti_status open_courier(struct tutti_bridge *bridge, uint32_t index,
+                                 struct tutti_error *error)
 {
     const struct tutti_bridge_plan *plan = &bridge->plan;
     struct courier *courier = &bridge->couriers[index];
     courier->bridge = bridge;
-    courier->wires =
-        (struct tutti_wires){&plan->post, &bridge->lobby, &bridge->stopping, .courier = index};
-    courier->errand =
-        (struct tutti_errand){plan->desk, &courier->wires, .couriers = plan->couriers};
-    courier->errand.flows = calloc(2 * (size_t)plan->post.ranks, sizeof *courier->errand.flows);
+    courier->connections = (struct tutti_connections){&plan->config, &bridge->acceptor,
+                                                      &bridge->stopping, .courier = index};
+    courier->state = (struct tutti_courier_state){plan->control, &courier->connections,
+                                                  .couriers = plan->couriers};
+    courier->state.flows = calloc(2 * (size_t)plan->config.ranks, sizeof *courier->state.flows);
     bridge->opened++;
-    TUTTI_TRY(tutti_wires_open(&courier->wires, error));
-    return courier->errand.flows != NULL ? TUTTI_OK : TUTTI_FAIL_MEMORY(error);
+    TUTTI_TRY(tutti_connections_open(&courier->connections, error));
+    return courier->state.flows != NULL ? TUTTI_OK : TUTTI_FAIL_MEMORY(error);
 }
 
 tutti_status tutti_bridge_open(struct tutti_bridge **bridge, const struct tutti_bridge_plan *plan,
@@ -199,9 +201,9 @@ tutti_status tutti_bridge_open(struct tutti_bridge **bridge, const struct tutti_
     }
     *bridge = memset(made, 0, sizeof *made);
     made->plan = *plan;
-    tutti_lobby_open(&made->lobby, plan->door, plan->identity, plan->notice);
+    tutti_acceptor_open(&made->acceptor, plan->listener, plan->identity, plan->status_file);
     for (uint32_t index = 0; index < plan->couriers; index++) {
-        TUTTI_TRY(equip(made, index, error));
+        TUTTI_TRY(open_courier(made, index, error));
     }
     for (struct courier *courier = made->couriers; courier < made->couriers + made->opened;
          courier++) {
@@ -215,10 +217,10 @@ tutti_status tutti_bridge_open(struct tutti_bridge **bridge, const struct tutti_
 }
 
 /* While graphs exist an order may be a captured one, which may never come, so none is counted. */
-void tutti_bridge_expect(struct tutti_bridge *bridge, uint32_t orders)
+void tutti_bridge_expect(struct tutti_bridge *bridge, uint32_t net_ops)
 {
     if (!bridge->has_graphs) {
-        bridge->expected += orders;
+        bridge->expected += net_ops;
     }
     wake(&bridge->couriers[0]);
 }
@@ -234,14 +236,14 @@ void tutti_bridge_set_graphs(struct tutti_bridge *bridge, bool any_alive)
 
 const struct tutti_error *tutti_bridge_failure(const struct tutti_bridge *bridge)
 {
-    return &bridge->lobby.farewell;
+    return &bridge->acceptor.close_reason;
 }
 
 void tutti_bridge_awaited(const struct tutti_bridge *bridge, struct tutti_ranks *ranks)
 {
     for (uint32_t index = 0; index < bridge->opened; index++) {
         for (int word = 0; word < TUTTI_RANK_WORDS; word++) {
-            ranks->bits[word] |= bridge->couriers[index].wires.awaited[word];
+            ranks->bits[word] |= bridge->couriers[index].connections.awaited[word];
         }
     }
 }
@@ -250,7 +252,7 @@ int64_t tutti_bridge_connections(const struct tutti_bridge *bridge)
 {
     int64_t total = 0;
     for (uint32_t index = 0; index < bridge->opened; index++) {
-        total += bridge->couriers[index].wires.connections;
+        total += bridge->couriers[index].connections.opened;
     }
     return total;
 }
@@ -259,7 +261,7 @@ int64_t tutti_bridge_bytes_sent(const struct tutti_bridge *bridge)
 {
     int64_t total = 0;
     for (uint32_t index = 0; index < bridge->opened; index++) {
-        total += bridge->couriers[index].wires.sent;
+        total += bridge->couriers[index].connections.sent;
     }
     return total;
 }
@@ -276,9 +278,9 @@ void tutti_bridge_close(struct tutti_bridge *bridge)
         }
     }
     for (uint32_t index = 0; index < bridge->opened; index++) {
-        tutti_wires_close(&bridge->couriers[index].wires);
-        free(bridge->couriers[index].errand.flows);
+        tutti_connections_close(&bridge->couriers[index].connections);
+        free(bridge->couriers[index].state.flows);
     }
-    tutti_lobby_close(&bridge->lobby);
+    tutti_acceptor_close(&bridge->acceptor);
     free(bridge);
 }

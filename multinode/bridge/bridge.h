@@ -2,25 +2,26 @@
  * desk. The first failure ends it, and goes on to every peer that it has a connection with. */
 #pragma once
 
-#include "ipc/partings.h"
-#include "multinode/bridge/wires.h"
+#include "ipc/sockets/liveness.h"
+#include "multinode/bridge/connection.h"
 
 struct tutti_bridge;
 
 /* All that it points to must outlive the bridge. */
 struct tutti_bridge_plan {
-    struct tutti_post post;
+    struct tutti_net_config config;
     struct tutti_identity identity;
-    struct tutti_door *door;
+    struct tutti_listener *listener;
     struct tutti_mesh *mesh; /* of the node, which is told of a failure too */
-    int notice;              /* a file for those who enquire */
-    struct tutti_desk *desk;
-    struct tutti_mailbox *mailbox;
+    int status_file;         /* a file for those who enquire */
+    struct tutti_courier_control *control;
+    struct tutti_host_flags *host_flags;
     uint32_t couriers;
     bool spins;            /* there are cores enough */
     const cpu_set_t *cpus; /* for the couriers, or NULL */
     /* Puts a dispute into words or, given NULL, the failure in the mailbox. */
-    void (*explain)(void *context, const struct tutti_dispute *dispute, struct tutti_error *error);
+    void (*explain)(void *context, const struct tutti_mismatch *mismatch,
+                    struct tutti_error *error);
     void *context;
 };
 
@@ -31,7 +32,7 @@ TUTTI_MUST_CHECK tutti_status tutti_bridge_open(struct tutti_bridge **bridge,
 
 /* A kernel cannot wake a thread, so the couriers poll while they expect orders. It makes a system
  * call only if they have gone to sleep. */
-void tutti_bridge_expect(struct tutti_bridge *bridge, uint32_t orders);
+void tutti_bridge_expect(struct tutti_bridge *bridge, uint32_t net_ops);
 
 /* A graph may bring orders at any time, so the couriers also poll while one is alive. Say so after
  * the tutti_bridge_expect of its first captured launch. Any thread may call; it never blocks. */

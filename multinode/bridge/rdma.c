@@ -8,8 +8,8 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-#include "multinode/bridge/queue_pair.h"
-#include "multinode/bridge/wires.h"
+#include "multinode/bridge/connection.h"
+#include "multinode/rdma/queue_pair.h"
 
 enum {
     CREDITS = 64, /* that may be unused at a time */
@@ -34,12 +34,13 @@ struct station {
     struct ibv_mr *scratch_region;
 };
 
-struct greeting {
+struct handshake {
     struct tutti_queue_pair_address address;
     struct credit ring;
 };
 
-_Static_assert(sizeof(struct greeting) <= sizeof((struct tutti_greeting *)0)->transport, "it fits");
+_Static_assert(sizeof(struct handshake) <= sizeof((struct tutti_handshake *)0)->transport,
+               "it fits");
 
 /* What a wire has. The counts only grow. */
 struct rdma_link {
@@ -54,13 +55,13 @@ struct rdma_link {
     uint32_t filled_bytes; /* of the oldest grant */
     uint32_t receipts;
     uint32_t spent;
-    uint32_t requests; /* that have not completed */
+    uint32_t work_requests; /* that have not completed */
 };
 
-static tutti_status start(struct tutti_wires *wires, struct tutti_error *error)
+static tutti_status start(struct tutti_connections *connections, struct tutti_error *error)
 {
-    const struct tutti_nic_port *nic = wires->post->nic;
-    struct station *station = wires->state = tutti_allocate_pages(sizeof *station);
+    const struct tutti_nic_port *nic = connections->config->nic;
+    struct station *station = connections->state = tutti_allocate_pages(sizeof *station);
     if (station == NULL) {
         return TUTTI_FAIL_MEMORY(error);
     }
@@ -70,65 +71,66 @@ static tutti_status start(struct tutti_wires *wires, struct tutti_error *error)
     }
     station->events =
         (struct tutti_operation){TUTTI_AWAIT_INPUT, .descriptor = station->channel->fd};
-    if (wires->post->flushes) {
+    if (connections->config->flushes) {
         TUTTI_TRY(tutti_nic_register(nic, &station->scratch, sizeof station->scratch, -1,
                                      &station->scratch_region, error));
         TUTTI_TRY(tutti_queue_pair_create(&station->loopback, nic, NULL, 1, error));
         TUTTI_TRY(tutti_queue_pair_connect(&station->loopback, nic, station->loopback.address,
-                                           TUTTI_PATIENT, error));
+                                           TUTTI_RETRY_AS_SET, error));
     }
-    return tutti_nic_register(nic, wires->images, wires->parcel_count * sizeof *wires->images, -1,
+    return tutti_nic_register(nic, connections->images,
+                              connections->request_count * sizeof *connections->images, -1,
                               &station->images, error);
 }
 
 static tutti_status expect_write(const struct rdma_link *link, struct tutti_error *error)
 {
-    struct ibv_recv_wr request = {.num_sge = 0};
+    struct ibv_recv_wr work_request = {.num_sge = 0};
     struct ibv_recv_wr *refused;
-    errno = ibv_post_recv(link->pair.queues, &request, &refused);
+    errno = ibv_post_recv(link->pair.queues, &work_request, &refused);
     return errno == 0 ? TUTTI_OK : TUTTI_FAIL_ERRNO(error, "posting an RDMA receive");
 }
 
-static tutti_status open_wire(struct tutti_wire *wire, struct tutti_greeting *ours,
-                              struct tutti_error *error)
+static tutti_status open_connection(struct tutti_connection *conn, struct tutti_handshake *ours,
+                                    struct tutti_error *error)
 {
-    const struct tutti_nic_port *nic = wire->wires->post->nic;
-    const struct station *station = wire->wires->state;
-    struct rdma_link *link = wire->state = tutti_allocate_pages(sizeof *link);
+    const struct tutti_nic_port *nic = conn->connections->config->nic;
+    const struct station *station = conn->connections->state;
+    struct rdma_link *link = conn->state = tutti_allocate_pages(sizeof *link);
     if (link == NULL) {
         return TUTTI_FAIL_MEMORY(error);
     }
     TUTTI_TRY(tutti_nic_register(nic, link, offsetof(struct rdma_link, region), -1, &link->region,
                                  error));
     TUTTI_TRY(tutti_queue_pair_create(&link->pair, nic, station->channel, DEPTH, error));
-    for (int request = 0; request < DEPTH; request++) {
+    for (int work_request = 0; work_request < DEPTH; work_request++) {
         TUTTI_TRY(expect_write(link, error));
     }
-    struct greeting greeting = {link->pair.address,
-                                {(uintptr_t)link->received, link->region->rkey, 0}};
-    memcpy(ours->transport, &greeting, sizeof greeting);
+    struct handshake handshake = {link->pair.address,
+                                  {(uintptr_t)link->received, link->region->rkey, 0}};
+    memcpy(ours->transport, &handshake, sizeof handshake);
     return TUTTI_OK;
 }
 
 /* A write that came before the peer's end was connected would be lost for seconds, so each end says
  * when it is. */
-static tutti_status meet(struct tutti_wire *wire, const struct tutti_greeting *theirs,
-                         struct tutti_error *error)
+static tutti_status accept(struct tutti_connection *conn, const struct tutti_handshake *theirs,
+                           struct tutti_error *error)
 {
-    struct rdma_link *link = wire->state;
-    struct greeting greeting;
-    memcpy(&greeting, theirs->transport, sizeof greeting);
-    link->peer_ring = greeting.ring;
-    TUTTI_TRY(tutti_queue_pair_connect(&link->pair, wire->wires->post->nic, greeting.address,
-                                       TUTTI_PATIENT, error));
-    send(wire->sockets[1], "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+    struct rdma_link *link = conn->state;
+    struct handshake handshake;
+    memcpy(&handshake, theirs->transport, sizeof handshake);
+    link->peer_ring = handshake.ring;
+    TUTTI_TRY(tutti_queue_pair_connect(&link->pair, conn->connections->config->nic,
+                                       handshake.address, TUTTI_RETRY_AS_SET, error));
+    send(conn->sockets[1], "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
     return TUTTI_OK;
 }
 
 static tutti_status write_to(struct rdma_link *link, struct ibv_sge source, struct credit target,
                              uint32_t news, struct tutti_error *error)
 {
-    struct ibv_send_wr request = {
+    struct ibv_send_wr work_request = {
         .wr_id = news,
         .sg_list = &source,
         .num_sge = 1,
@@ -137,78 +139,82 @@ static tutti_status write_to(struct rdma_link *link, struct ibv_sge source, stru
         .wr.rdma = {target.address, target.key},
     };
     struct ibv_send_wr *refused;
-    link->requests++;
-    errno = ibv_post_send(link->pair.queues, &request, &refused);
+    link->work_requests++;
+    errno = ibv_post_send(link->pair.queues, &work_request, &refused);
     return errno == 0 ? TUTTI_OK : TUTTI_FAIL_ERRNO(error, "posting an RDMA write");
 }
 
-static const struct ibv_mr *region_at(const struct tutti_wire *wire, struct tutti_mark mark)
+static const struct ibv_mr *region_at(const struct tutti_connection *conn,
+                                      struct tutti_position position)
 {
-    const struct station *station = wire->wires->state;
-    return tutti_mark_is_in_label(mark) ? station->images : wire->wires->post->depot_region;
+    const struct station *station = conn->connections->state;
+    return tutti_position_is_in_header(position) ? station->images
+                                                 : conn->connections->config->depot_region;
 }
 
 /* A grant that has been filled has also been read, so its place in both rings is free. */
-static tutti_status grant(struct tutti_wire *wire, struct tutti_error *error)
+static tutti_status grant(struct tutti_connection *conn, struct tutti_error *error)
 {
-    struct rdma_link *link = wire->state;
-    struct tutti_mark *mark = &wire->queues[0].offered;
-    while (mark->parcel != NULL && link->grants - link->filled < CREDITS &&
-           link->requests < DEPTH) {
-        struct iovec span = tutti_mark_span(*mark);
+    struct rdma_link *link = conn->state;
+    struct tutti_position *position = &conn->queues[0].offered;
+    while (position->request != NULL && link->grants - link->filled < CREDITS &&
+           link->work_requests < DEPTH) {
+        struct iovec span = tutti_position_span(*position);
         uint32_t slot = link->grants++ % CREDITS;
         struct ibv_sge source = {(uintptr_t)&link->granted[slot], sizeof(struct credit),
                                  link->region->lkey};
         struct credit target = link->peer_ring;
         target.address += slot * sizeof(struct credit);
-        link->granted[slot] = (struct credit){(uintptr_t)span.iov_base,
-                                              region_at(wire, *mark)->rkey, (uint32_t)span.iov_len};
-        tutti_mark_advance(mark, span.iov_len);
+        link->granted[slot] = (struct credit){
+            (uintptr_t)span.iov_base, region_at(conn, *position)->rkey, (uint32_t)span.iov_len};
+        tutti_position_advance(position, span.iov_len);
         TUTTI_TRY(write_to(link, source, target, IS_CREDIT, error));
     }
     return TUTTI_OK;
 }
 
-static tutti_status spend(struct tutti_wire *wire, struct tutti_error *error)
+static tutti_status spend(struct tutti_connection *conn, struct tutti_error *error)
 {
-    struct rdma_link *link = wire->state;
-    struct tutti_mark *mark = &wire->queues[1].offered;
-    while (mark->parcel != NULL && link->spent != link->receipts && link->requests < DEPTH) {
-        struct iovec span = tutti_mark_span(*mark);
+    struct rdma_link *link = conn->state;
+    struct tutti_position *position = &conn->queues[1].offered;
+    while (position->request != NULL && link->spent != link->receipts &&
+           link->work_requests < DEPTH) {
+        struct iovec span = tutti_position_span(*position);
         struct credit *credit = &link->received[link->spent % CREDITS];
         struct credit target = *credit;
         uint32_t bytes = span.iov_len < credit->bytes ? (uint32_t)span.iov_len : credit->bytes;
-        struct ibv_sge source = {(uintptr_t)span.iov_base, bytes, region_at(wire, *mark)->lkey};
+        struct ibv_sge source = {(uintptr_t)span.iov_base, bytes, region_at(conn, *position)->lkey};
         credit->address += bytes;
         credit->bytes -= bytes;
         link->spent += credit->bytes == 0;
-        tutti_mark_advance(mark, bytes);
+        tutti_position_advance(position, bytes);
         TUTTI_TRY(write_to(link, source, target, bytes, error));
     }
     return TUTTI_OK;
 }
 
 /* PCIe does not let the NIC's read of the GPU's memory pass its earlier writes there. */
-static tutti_status flush(const struct tutti_wires *wires, struct tutti_error *error)
+static tutti_status flush(const struct tutti_connections *connections, struct tutti_error *error)
 {
-    struct station *station = wires->state;
+    struct station *station = connections->state;
     struct ibv_sge target = {(uintptr_t)&station->scratch, sizeof station->scratch,
                              station->scratch_region->lkey};
-    struct ibv_send_wr request = {
+    struct ibv_send_wr work_request = {
         .sg_list = &target,
         .num_sge = 1,
         .opcode = IBV_WR_RDMA_READ,
-        .wr.rdma = {(uintptr_t)wires->post->depot, wires->post->depot_region->rkey},
+        .wr.rdma = {(uintptr_t)connections->config->depot, connections->config->depot_region->rkey},
     };
-    if (tutti_queue_pair_run(&station->loopback, &request, 30, error) != TUTTI_OK) {
+    if (tutti_queue_pair_run(&station->loopback, &work_request, 30, error) != TUTTI_OK) {
         return tutti_error_explain(error, "flushing writes to the GPU");
     }
     return TUTTI_OK;
 }
 
-static tutti_status take_write(struct tutti_wire *wire, uint32_t news, struct tutti_error *error)
+static tutti_status take_write(struct tutti_connection *conn, uint32_t news,
+                               struct tutti_error *error)
 {
-    struct rdma_link *link = wire->state;
+    struct rdma_link *link = conn->state;
     TUTTI_TRY(expect_write(link, error));
     if (news == IS_CREDIT) {
         link->receipts++;
@@ -218,60 +224,61 @@ static tutti_status take_write(struct tutti_wire *wire, uint32_t news, struct tu
     if (link->filled_bytes == link->granted[link->filled % CREDITS].bytes) {
         link->filled++;
         link->filled_bytes = 0;
-        if (wire->wires->post->flushes && !tutti_mark_is_in_label(wire->queues[0].moved)) {
-            TUTTI_TRY(flush(wire->wires, error));
+        if (conn->connections->config->flushes &&
+            !tutti_position_is_in_header(conn->queues[0].moved)) {
+            TUTTI_TRY(flush(conn->connections, error));
         }
     }
-    return tutti_wire_advance(wire, false, news, error);
+    return tutti_connection_advance(conn, false, news, error);
 }
 
-static tutti_status collect(struct tutti_wire *wire, struct tutti_error *error)
+static tutti_status collect(struct tutti_connection *conn, struct tutti_error *error)
 {
-    struct rdma_link *link = wire->state;
+    struct rdma_link *link = conn->state;
     struct ibv_wc completions[32];
     int count = ibv_poll_cq(link->pair.completions, TUTTI_COUNT(completions), completions);
     if (count < 0) {
-        return tutti_wire_fail(wire, "its completion queue has failed", error);
+        return tutti_connection_fail(conn, "its completion queue has failed", error);
     }
     for (const struct ibv_wc *done = completions; done < completions + count; done++) {
-        wire->wires->has_moved = true;
+        conn->connections->has_moved = true;
         if (done->status != IBV_WC_SUCCESS) {
-            return tutti_wire_fail(wire, tutti_verbs.ibv_wc_status_str(done->status), error);
+            return tutti_connection_fail(conn, tutti_verbs.ibv_wc_status_str(done->status), error);
         }
         if (done->opcode & IBV_WC_RECV) {
-            TUTTI_TRY(take_write(wire, ntohl(done->imm_data), error));
+            TUTTI_TRY(take_write(conn, ntohl(done->imm_data), error));
         } else {
-            link->requests--;
-            TUTTI_TRY(tutti_wire_advance(wire, true, done->wr_id, error));
+            link->work_requests--;
+            TUTTI_TRY(tutti_connection_advance(conn, true, done->wr_id, error));
         }
     }
     return TUTTI_OK;
 }
 
 /* Asking for an event comes before the last poll, so that no completion falls between the two. */
-static tutti_status pump(struct tutti_wire *wire, bool dozing, struct tutti_error *error)
+static tutti_status pump(struct tutti_connection *conn, bool will_sleep, struct tutti_error *error)
 {
-    struct station *station = wire->wires->state;
-    struct rdma_link *link = wire->state;
+    struct station *station = conn->connections->state;
+    struct rdma_link *link = conn->state;
     if (!link->peer_is_ready) {
-        link->peer_is_ready = recv(wire->sockets[0], &(char){0}, 1, MSG_DONTWAIT) == 1;
+        link->peer_is_ready = recv(conn->sockets[0], &(char){0}, 1, MSG_DONTWAIT) == 1;
     }
     if (!link->peer_is_ready) {
         return TUTTI_OK;
     }
-    if (dozing) {
+    if (will_sleep) {
         ibv_req_notify_cq(link->pair.completions, 0);
     }
-    if (dozing && !station->awaits_events) {
+    if (will_sleep && !station->awaits_events) {
         station->awaits_events = true;
-        tutti_loop_start(wire->wires->loop, &station->events);
+        tutti_loop_start(conn->connections->loop, &station->events);
     }
-    TUTTI_TRY(collect(wire, error));
-    TUTTI_TRY(grant(wire, error));
-    return spend(wire, error);
+    TUTTI_TRY(collect(conn, error));
+    TUTTI_TRY(grant(conn, error));
+    return spend(conn, error);
 }
 
-static tutti_status finish(struct tutti_wires *wires, struct tutti_operation *operation,
+static tutti_status finish(struct tutti_connections *connections, struct tutti_operation *operation,
                            struct tutti_error *error)
 {
     struct station *station = (struct station *)operation;
@@ -282,13 +289,13 @@ static tutti_status finish(struct tutti_wires *wires, struct tutti_operation *op
         tutti_verbs.ibv_ack_cq_events(queue, 1);
     }
     station->awaits_events = false;
-    wires->has_moved = true;
+    connections->has_moved = true;
     return TUTTI_OK;
 }
 
-static void close_wire(struct tutti_wire *wire)
+static void close_connection(struct tutti_connection *conn)
 {
-    struct rdma_link *link = wire->state;
+    struct rdma_link *link = conn->state;
     if (link != NULL) {
         tutti_queue_pair_destroy(&link->pair);
         tutti_nic_deregister(link->region);
@@ -296,9 +303,9 @@ static void close_wire(struct tutti_wire *wire)
     }
 }
 
-static void stop(struct tutti_wires *wires)
+static void stop(struct tutti_connections *connections)
 {
-    struct station *station = wires->state;
+    struct station *station = connections->state;
     if (station == NULL) {
         return;
     }
@@ -311,4 +318,5 @@ static void stop(struct tutti_wires *wires)
     free(station);
 }
 
-const struct tutti_transport tutti_rdma = {start, open_wire, meet, pump, finish, close_wire, stop};
+const struct tutti_transport tutti_rdma = {start,  open_connection,  accept, pump,
+                                           finish, close_connection, stop};

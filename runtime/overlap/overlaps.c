@@ -5,78 +5,80 @@
 #include "base/system.h"
 
 /* By a store to the bit's own byte, since atomics do not hold across PCIe. */
-static void force(uint64_t *gate, uint64_t bit)
+static void force(uint64_t *flag, uint64_t bit)
 {
-    __atomic_store_n((uint8_t *)gate + __builtin_ctzll(bit) / 8, 1, __ATOMIC_SEQ_CST);
+    __atomic_store_n((uint8_t *)flag + __builtin_ctzll(bit) / 8, 1, __ATOMIC_SEQ_CST);
 }
 
-static struct tutti_quay *quays_of(const struct tutti_overlap *overlap)
+static struct tutti_engine_flags *all_flags(const struct tutti_overlap *overlap)
 {
-    return (struct tutti_quay *)overlap->quays.all.base;
+    return (struct tutti_engine_flags *)overlap->engine_flags.all.base;
 }
 
-static bool is_full(const uint64_t *gate)
+static bool is_full(const uint64_t *flag)
 {
-    return (tutti_peek(gate) & TUTTI_GATE_FULL) == TUTTI_GATE_FULL;
+    return (tutti_peek(flag) & TUTTI_FLAG_FULL) == TUTTI_FLAG_FULL;
 }
 
 /* A gate that is full stays as it is: its sender has done its part, and is free to go. */
-static void force_gates(const struct tutti_overlap *overlap, uint64_t absent)
+static void force_flags(const struct tutti_overlap *overlap, uint64_t absent)
 {
-    const struct tutti_world *world = overlap->queue->world;
-    struct tutti_quay *quays = quays_of(overlap);
-    for (uint32_t peer = 0; peer < world->ranks; peer++) {
-        uint64_t *gate = &quays[world->rank].gates[peer];
-        if (peer == world->rank || !(absent >> peer & 1 || tutti_peek(&quays[peer].quit))) {
+    const struct tutti_dev_comm *dev_comm = overlap->queue->dev_comm;
+    struct tutti_engine_flags *engine_flags = all_flags(overlap);
+    for (uint32_t peer = 0; peer < dev_comm->ranks; peer++) {
+        uint64_t *flag = &engine_flags[dev_comm->rank].by_sender[peer];
+        if (peer == dev_comm->rank ||
+            !(absent >> peer & 1 || tutti_peek(&engine_flags[peer].quit))) {
             continue;
         }
-        force(&quays[peer].gates[world->rank], TUTTI_GATE_FORCED_BY_SENDER);
-        if (!is_full(gate)) {
-            force(gate, TUTTI_GATE_FORCED_BY_RECEIVER);
+        force(&engine_flags[peer].by_sender[dev_comm->rank], TUTTI_FLAG_FORCED_BY_SENDER);
+        if (!is_full(flag)) {
+            force(flag, TUTTI_FLAG_FORCED_BY_RECEIVER);
         }
     }
 }
 
 /* A stream's wait cannot look around as a kernel's does, so the control thread does that for it. */
-static void look_around(struct tutti_patrol *patrol)
+static void end_failed_waits(struct tutti_timer *timer)
 {
-    struct tutti_overlaps *overlaps = (struct tutti_overlaps *)patrol;
+    struct tutti_overlaps *overlaps = (struct tutti_overlaps *)timer;
     pthread_mutex_lock(&overlaps->lock);
     if (overlaps->first != NULL) {
-        const struct tutti_world *world = overlaps->first->queue->world;
-        uint64_t gone = tutti_peek(&world->mailbox->gone);
-        bool quits = tutti_peek(&world->mailbox->abort) || tutti_peek(&world->mailbox->cause) ||
-                     gone >> world->rank & 1;
+        const struct tutti_dev_comm *dev_comm = overlaps->first->queue->dev_comm;
+        uint64_t gone = tutti_peek(&dev_comm->host_flags->gone);
+        bool quits = tutti_peek(&dev_comm->host_flags->abort) ||
+                     tutti_peek(&dev_comm->host_flags->cause) || gone >> dev_comm->rank & 1;
         for (struct tutti_overlap *each = overlaps->first; each != NULL; each = each->next) {
-            __atomic_store_n(&quays_of(each)[world->rank].quit, quits || each->is_abandoned,
+            __atomic_store_n(&all_flags(each)[dev_comm->rank].quit, quits || each->is_abandoned,
                              __ATOMIC_SEQ_CST);
         }
         for (struct tutti_overlap *each = overlaps->first; each != NULL; each = each->next) {
-            force_gates(each, quits || each->is_abandoned ? UINT64_MAX : gone);
+            force_flags(each, quits || each->is_abandoned ? UINT64_MAX : gone);
         }
     }
     pthread_mutex_unlock(&overlaps->lock);
 }
 
 /* A rank that has begun its first collective has a signature. */
-static bool is_in_collective(const struct tutti_quay *quay)
+static bool is_in_collective(const struct tutti_engine_flags *flags)
 {
-    return tutti_peek(&quay->signature.low) != 0 && tutti_peek(&quay->resting) == 0;
+    return tutti_peek(&flags->signature.low) != 0 && tutti_peek(&flags->idle_after) == 0;
 }
 
 /* Two ranks that have both begun may both be computing their chunks. One waits for the other only
  * when it has sent its own. */
 static void find_awaited(const struct tutti_overlap *overlap, struct tutti_ranks *awaited)
 {
-    const struct tutti_world *world = overlap->queue->world;
-    const struct tutti_quay *own = &quays_of(overlap)[world->rank];
+    const struct tutti_dev_comm *dev_comm = overlap->queue->dev_comm;
+    const struct tutti_engine_flags *own = &all_flags(overlap)[dev_comm->rank];
     bool has_begun = is_in_collective(own);
-    for (uint32_t peer = 0; peer < world->ranks && has_begun && !tutti_peek(&own->quit); peer++) {
-        const struct tutti_quay *theirs = &quays_of(overlap)[peer];
+    for (uint32_t peer = 0; peer < dev_comm->ranks && has_begun && !tutti_peek(&own->quit);
+         peer++) {
+        const struct tutti_engine_flags *theirs = &all_flags(overlap)[peer];
         bool is_behind =
             !is_in_collective(theirs) || tutti_peek(&theirs->ended) != tutti_peek(&own->ended);
-        if (peer != world->rank && !is_full(&own->gates[peer]) &&
-            (is_behind || is_full(&theirs->gates[world->rank]))) {
+        if (peer != dev_comm->rank && !is_full(&own->by_sender[peer]) &&
+            (is_behind || is_full(&theirs->by_sender[dev_comm->rank]))) {
             tutti_ranks_add(awaited, (int)peer);
         }
     }
@@ -89,7 +91,7 @@ bool tutti_overlaps_observe(struct tutti_overlaps *overlaps, struct tutti_wait *
     pthread_mutex_lock(&overlaps->lock);
     for (const struct tutti_overlap *each = overlaps->first; each != NULL && !waits;
          each = each->next) {
-        const struct tutti_quay *own = &quays_of(each)[each->queue->world->rank];
+        const struct tutti_engine_flags *own = &all_flags(each)[each->queue->dev_comm->rank];
         find_awaited(each, &wait->awaited);
         waits = tutti_ranks_next(&wait->awaited, 0) >= 0;
         wait->signature =
@@ -108,9 +110,9 @@ void tutti_overlaps_add(struct tutti_overlaps *overlaps, struct tutti_overlap *o
     overlap->next = overlaps->first;
     overlaps->first = overlap;
     pthread_mutex_unlock(&overlaps->lock);
-    if (overlaps->patrol.visit == NULL) {
-        overlaps->patrol.visit = look_around;
-        tutti_control_patrol(&overlaps->patrol);
+    if (overlaps->timer.on_tick == NULL) {
+        overlaps->timer.on_tick = end_failed_waits;
+        tutti_control_start_timer(&overlaps->timer);
     }
 }
 
@@ -119,8 +121,8 @@ void tutti_overlap_free(struct tutti_overlap *overlap)
     for (int index = 0; index < TUTTI_CHUNK_LIMIT && overlap->sent[index] != NULL; index++) {
         tutti_cuda.cuEventDestroy(overlap->sent[index]);
     }
-    if (overlap->junction != NULL) {
-        tutti_cuda.cuEventDestroy(overlap->junction);
+    if (overlap->join_event != NULL) {
+        tutti_cuda.cuEventDestroy(overlap->join_event);
     }
     if (overlap->inbound != NULL) {
         tutti_cuda.cuStreamDestroy(overlap->inbound);
@@ -129,9 +131,9 @@ void tutti_overlap_free(struct tutti_overlap *overlap)
         tutti_cuda.cuStreamDestroy(overlap->outbound);
     }
     tutti_pool_give(&overlap->queue->device->local, overlap->marks);
-    tutti_commons_release(&overlap->outboxes);
-    tutti_commons_release(&overlap->landings);
-    tutti_commons_release(&overlap->quays);
+    tutti_symmetric_release(&overlap->send_buffers);
+    tutti_symmetric_release(&overlap->receive_buffers);
+    tutti_symmetric_release(&overlap->engine_flags);
     free(overlap);
 }
 
@@ -152,9 +154,9 @@ static void destroy(struct tutti_overlap *overlap)
 {
     struct tutti_overlaps *overlaps = overlap->overlaps;
     const struct tutti_device *device = overlap->queue->device;
-    struct tutti_visit visit = tutti_device_enter_relaxed(device);
+    struct tutti_context_scope scope = tutti_device_enter_relaxed(device);
     overlap->is_abandoned = true;
-    look_around(&overlaps->patrol);
+    end_failed_waits(&overlaps->timer);
     if (overlap->schedule.request.comm != NULL && tutti_device_is_gpu(device)) {
         tutti_cuda.cuCtxSynchronize();
     }
@@ -162,17 +164,17 @@ static void destroy(struct tutti_overlap *overlap)
     *place_of(overlaps, overlap) = overlap->next;
     pthread_mutex_unlock(&overlaps->lock);
     tutti_overlap_free(overlap);
-    tutti_device_leave(visit);
+    tutti_device_leave(scope);
 }
 
-static enum tutti_chore_state retire(struct tutti_chore *chore)
+static enum tutti_deferred_state retire(struct tutti_deferred *deferred)
 {
-    struct tutti_overlap *overlap = (struct tutti_overlap *)chore;
+    struct tutti_overlap *overlap = (struct tutti_overlap *)deferred;
     if (!tutti_queue_is_done_with(overlap->queue, &overlap->usage)) {
-        return TUTTI_CHORE_AWAITS_USER;
+        return TUTTI_DEFERRED_AWAITS_USER;
     }
     destroy(overlap);
-    return TUTTI_CHORE_DONE;
+    return TUTTI_DEFERRED_DONE;
 }
 
 /* Under the lock. */
@@ -215,7 +217,8 @@ size_t tutti_overlaps_gpu_bytes(struct tutti_overlaps *overlaps)
     size_t bytes = 0;
     pthread_mutex_lock(&overlaps->lock);
     for (const struct tutti_overlap *each = overlaps->first; each != NULL; each = each->next) {
-        bytes += each->landings.own.device != TUTTI_HOST ? each->landings.own.bytes : 0;
+        bytes +=
+            each->receive_buffers.own.device != TUTTI_HOST ? each->receive_buffers.own.bytes : 0;
     }
     pthread_mutex_unlock(&overlaps->lock);
     return bytes;
@@ -231,6 +234,6 @@ bool tutti_overlaps_close(struct tutti_overlaps *overlaps)
         next = each->next;
         destroy(each);
     }
-    tutti_control_dismiss(&overlaps->patrol);
+    tutti_control_stop_timer(&overlaps->timer);
     return true;
 }

@@ -3,15 +3,15 @@
 
 #include <stdatomic.h>
 
-#include "ipc/commons.h"
-#include "ipc/control.h"
-#include "runtime/queue.h"
-#include "runtime/reaper.h"
-#include "runtime/request.h"
-#include "runtime/watch/logbook.h"
+#include "ipc/memory/symmetric.h"
+#include "ipc/sockets/control.h"
+#include "runtime/device/queue.h"
+#include "runtime/device/reaper.h"
+#include "runtime/health/status_page.h"
+#include "runtime/plan/request.h"
 
 struct tutti_overlaps {
-    struct tutti_patrol patrol;
+    struct tutti_timer timer;
     pthread_mutex_t lock;
     struct tutti_overlap *first;
 };
@@ -28,22 +28,22 @@ struct tutti_schedule {
 };
 
 struct tutti_overlap {
-    struct tutti_chore retirement;
+    struct tutti_deferred retirement;
     struct tutti_overlaps *overlaps;
     struct tutti_queue *queue;
     struct tutti_usage usage;
     atomic_bool is_abandoned;
     size_t bytes;
-    struct tutti_commons quays;
-    struct tutti_commons
-        landings; /* where peers' chunks come to; only this rank's, with outboxes */
-    struct tutti_commons outboxes; /* in host memory, if the GPUs do not reach each other */
-    struct tutti_lot *marks;       /* what a gate holds after each chunk */
+    struct tutti_symmetric engine_flags;
+    struct tutti_symmetric
+        receive_buffers; /* where peers' chunks come to; only this rank's, with outboxes */
+    struct tutti_symmetric send_buffers; /* in host memory, if the GPUs do not reach each other */
+    struct tutti_pool_block *marks;      /* what a gate holds after each chunk */
     CUstream outbound;
     CUstream inbound;
-    CUevent junction;
+    CUevent join_event;
     CUevent sent[TUTTI_CHUNK_LIMIT];
-    char *landing;
+    char *receive_buffer;
     struct tutti_schedule schedule;
     struct tutti_overlap *next;
 };

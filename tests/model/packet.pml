@@ -1,5 +1,5 @@
 /*
- * The packet protocol of kernels/packet.h. A rank has an usher and a worker, which meet only at the
+ * The packet protocol of kernels/protocols/packet.h. A rank has an usher and a worker, which meet only at the
  * end of a call, as if in different blocks. A piece is one word, and a worker polls for all
  * senders at once. See call.pml for the rest.
  */
@@ -64,7 +64,7 @@ inline draw_kind()
     fi
 }
 
-/* route_in_one_hop and route_in_two_hops, of runtime/plan.c, and the start of tutti_packet_run. */
+/* route_in_one_hop and route_in_two_hops, of runtime/plan/plan.c, and the start of tutti_packet_run. */
 inline launch()
 {
     if

@@ -1,5 +1,5 @@
 /*
- * The staged protocol of kernels/staged.h and phases.h. A rank has BLOCKS threads, 1 or 2, and each
+ * The staged protocol of kernels/protocols/staged.h and phases.h. A rank has BLOCKS threads, 1 or 2, and each
  * is a whole block. Its usher publishes before its workers move, which is as early as a peer can
  * see that.
  *
@@ -39,7 +39,7 @@
 #define PUBLISHING_LAST 6
 #define MOVING 7
 
-/* plan_rounds, of runtime/plan.c. Six rounds reuse two of four slots. */
+/* plan_rounds, of runtime/plan/plan.c. Six rounds reuse two of four slots. */
 #define LAG (self.kind & LONG -> 2 : 1)
 #define ROUNDS (self.kind & LONG -> 6 : 1)
 #define HOPS (self.receivers != 0 -> 2 : 1)
@@ -102,7 +102,7 @@ inline draw_kind()
 /* The root of a broadcast copies its own output, and nothing comes back to it. */
 #define HAS_OUTPUT HAS((self.receivers != 0 -> self.receivers : self.owners), rank)
 
-/* route_in_one_hop and route_in_two_hops, of runtime/plan.c, and tutti_bulk_run. */
+/* route_in_one_hop and route_in_two_hops, of runtime/plan/plan.c, and tutti_bulk_run. */
 inline launch()
 {
     if

@@ -5,7 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "multinode/frames.h"
+#include "multinode/tcp/frames.h"
 #include "tests/support/faults.h"
 
 /* With this setting a machine counts as silent after 2 s. */

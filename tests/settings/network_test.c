@@ -2,7 +2,7 @@
  */
 #include <arpa/inet.h>
 
-#include "multinode/bridge/queue_pair.h"
+#include "multinode/rdma/queue_pair.h"
 #include "tests/settings/nccl_configs.h"
 
 #define MOCK_VERBS "NCCL_IBVERBS_LIB=tests/settings/libverbs.so"
@@ -25,7 +25,7 @@ static void connect_body(struct rank *rank)
     CHECK(tutti_queue_pair_create(&pair, &port, NULL, 1, &error) == TUTTI_OK);
     struct tutti_queue_pair_address peer = pair.address;
     CHECK(example->peer == NULL || inet_pton(AF_INET6, example->peer, peer.gid.raw) == 1);
-    CHECK(tutti_queue_pair_connect(&pair, &port, peer, TUTTI_PATIENT, &error) == TUTTI_OK);
+    CHECK(tutti_queue_pair_connect(&pair, &port, peer, TUTTI_RETRY_AS_SET, &error) == TUTTI_OK);
 }
 
 TEST(the_settings_reach_the_queue_pair)

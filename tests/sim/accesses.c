@@ -1,5 +1,5 @@
 /* A kernel's accesses to memory: who may make them, which links they cross, and the switch. */
-#include "kernels/cpu/fold.h"
+#include "kernels/machine/cpu/reduce.h"
 #include "tests/sim/machine.h"
 #include "tests/sim/threads.h"
 
@@ -119,8 +119,8 @@ void tutti_switch_sum(void *sum, const void *address, size_t bytes, uint32_t typ
     count(SIM_HOST, self->kernel->context->gpu, whole_vectors(bytes));
     bool miscounts =
         sim_control.miscounts || (type == TUTTI_BFLOAT16 && sim_fault_is("miscounts", "bfloat16"));
-    tutti_cpu_fold(sum, sources, members - miscounts, bytes,
-                   (struct tutti_reduction){type, TUTTI_SUM, members, NULL});
+    tutti_cpu_reduce(sum, sources, members - miscounts, bytes,
+                     (struct tutti_reduction){type, TUTTI_SUM, members, NULL});
 }
 
 /* As on the GPU, the last vector is stored whole, with whatever follows the data. */

@@ -1,12 +1,13 @@
-/* A simulated GPU as a machine for the CPU's primitives. kernels/cpu/machine.h is the host's. */
+/* A simulated GPU as a machine for the CPU's primitives. kernels/machine/cpu/machine.h is the
+ * host's. */
 #pragma once
 
-#include "kernels/cpu/access.h"
-#include "kernels/entries.h"
+#include "kernels/abi/entries.h"
+#include "kernels/machine/cpu/access.h"
 
 enum {
-    TUTTI_CPU_STRIP_BYTES = 16384,
-    TUTTI_BLOCK_FLOWS = TUTTI_BRIDGED_BLOCK_FLOWS,
+    TUTTI_CPU_WARP_TILE_BYTES = 16384,
+    TUTTI_BLOCK_FLOWS = TUTTI_MULTINODE_BLOCK_FLOWS,
 };
 
 uint32_t tutti_block(void);
@@ -14,7 +15,7 @@ uint32_t tutti_blocks(void);
 uint32_t tutti_thread(void);
 uint32_t tutti_threads(void);
 bool tutti_block_all(bool value);
-bool tutti_pause(const struct tutti_world *world, uint32_t polls);
+bool tutti_pause(const struct tutti_dev_comm *dev_comm, uint32_t polls);
 
 void *tutti_reach(const void *address, size_t *bytes, enum tutti_access access);
 void tutti_fence_aliases(void);
@@ -23,5 +24,5 @@ void tutti_switch_store(void *address, const void *data, size_t bytes);
 
 /* The protocols, compiled for this machine. `memory` is the block's own. */
 extern const size_t sim_block_bytes;
-void sim_run_thread(enum tutti_kernel kernel, const void *world, const void *argument,
+void sim_run_thread(enum tutti_kernel kernel, const void *dev_comm, const void *argument,
                     void *memory);

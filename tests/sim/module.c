@@ -1,5 +1,5 @@
 /* Modules and launches. The fatbin is not read: its kernels are linked in, compiled for the CPU. */
-#include "kernels/entries.h"
+#include "kernels/abi/entries.h"
 #include "tests/sim/driver.h"
 
 #define FATBIN_MAGIC 0xba55ed50
@@ -17,9 +17,10 @@ struct CUmod_st {
 };
 
 static const size_t argument_bytes[TUTTI_KERNELS] = {
-    sizeof(struct tutti_work),  sizeof(struct tutti_work),  sizeof(struct tutti_list),
-    sizeof(struct tutti_list),  sizeof(struct tutti_sweep), sizeof(struct tutti_signalling),
-    sizeof(struct tutti_audit), sizeof(struct tutti_list),
+    sizeof(struct tutti_work),          sizeof(struct tutti_work),
+    sizeof(struct tutti_list),          sizeof(struct tutti_list),
+    sizeof(struct tutti_copy_sum),      sizeof(struct tutti_signalling),
+    sizeof(struct tutti_overlap_check), sizeof(struct tutti_list),
 };
 
 static CUmodule modules;
@@ -75,7 +76,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f, void **ker
     CUstream stream = sim_stream(config->hStream);
     struct sim_kernel kernel = {(int)f->entry, config->gridDimX, .context = f->context};
     struct sim_step step = {SIM_KERNEL, .kernel = &kernel};
-    bool is_small = f->entry == TUTTI_PACKET_KERNEL || f->entry == TUTTI_NOTE_KERNEL;
+    bool is_small = f->entry == TUTTI_PACKET_KERNEL || f->entry == TUTTI_SMALL_P2P_KERNEL;
     unsigned most = is_small ? TUTTI_PACKET_THREADS : TUTTI_BULK_THREADS;
     SIM_REQUIRE(f->context == sim_current(), "a kernel was launched in the wrong context");
     SIM_REQUIRE(f->loaded, "a kernel was loaded by its first launch, which can deadlock");
@@ -91,7 +92,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f, void **ker
             sim_control.clusters += config->gridDimX / attribute->value.clusterDim.x;
         }
     }
-    memcpy(kernel.arguments[0], kernelParams[0], sizeof(struct tutti_world));
+    memcpy(kernel.arguments[0], kernelParams[0], sizeof(struct tutti_dev_comm));
     memcpy(kernel.arguments[1], kernelParams[1], argument_bytes[f->entry]);
     sim_stream_add(stream, step);
     return CUDA_SUCCESS;

@@ -57,9 +57,9 @@ void sim_preempt(void)
     }
 }
 
-bool tutti_pause(const struct tutti_world *world, uint32_t polls)
+bool tutti_pause(const struct tutti_dev_comm *dev_comm, uint32_t polls)
 {
-    (void)world;
+    (void)dev_comm;
     yield();
     return polls % 16 == 0;
 }

@@ -14,7 +14,7 @@
 #include "base/system.h"
 #include "tests/support/network.h"
 
-struct job_board {
+struct job_shared_words {
     atomic_int arrived;
     atomic_int round;
     int64_t values[JOB_RANK_LIMIT];
@@ -61,23 +61,24 @@ void *driver_symbol(const char *name)
 
 void rank_barrier(const struct rank *rank)
 {
-    struct job_board *board = rank->board;
-    int round = board->round;
-    if (++board->arrived == rank->ranks) {
-        board->arrived = 0;
-        board->round++;
+    struct job_shared_words *shared_words = rank->shared_words;
+    int round = shared_words->round;
+    if (++shared_words->arrived == rank->ranks) {
+        shared_words->arrived = 0;
+        shared_words->round++;
     }
-    while (board->round == round) {
+    while (shared_words->round == round) {
         tutti_sleep(25e-6 * rank->ranks);
     }
 }
 
 int64_t rank_highest(const struct rank *rank, int64_t value)
 {
-    rank->board->values[rank->number] = value;
+    rank->shared_words->values[rank->number] = value;
     rank_barrier(rank);
     for (int other = 0; other < rank->ranks; other++) {
-        value = rank->board->values[other] > value ? rank->board->values[other] : value;
+        value =
+            rank->shared_words->values[other] > value ? rank->shared_words->values[other] : value;
     }
     rank_barrier(rank);
     return value;
@@ -85,7 +86,7 @@ int64_t rank_highest(const struct rank *rank, int64_t value)
 
 _Atomic double *rank_time_of_death(const struct rank *rank)
 {
-    return &rank->board->time_of_death;
+    return &rank->shared_words->time_of_death;
 }
 
 int64_t rank_lowest(const struct rank *rank, int64_t value)
@@ -96,10 +97,10 @@ int64_t rank_lowest(const struct rank *rank, int64_t value)
 tutti_id rank_share_id(const struct rank *rank)
 {
     if (rank->number == 0) {
-        CHECK_OK(tutti_id_create(&rank->board->id));
+        CHECK_OK(tutti_id_create(&rank->shared_words->id));
     }
     rank_barrier(rank);
-    tutti_id id = rank->board->id;
+    tutti_id id = rank->shared_words->id;
     rank_barrier(rank);
     return id;
 }
@@ -215,8 +216,8 @@ static void *run_rank(void *argument)
     return NULL;
 }
 
-static _Noreturn void run_process(const struct job *job, struct job_board *board, int first,
-                                  int log)
+static _Noreturn void run_process(const struct job *job, struct job_shared_words *shared_words,
+                                  int first, int log)
 {
     struct start starts[JOB_RANK_LIMIT];
     pthread_t threads[JOB_RANK_LIMIT];
@@ -240,7 +241,7 @@ static _Noreturn void run_process(const struct job *job, struct job_board *board
     for (int index = 0; index < count; index++) {
         starts[index] = (struct start){job,
                                        {first + index, job->ranks, -1, .argument = job->argument,
-                                        .board = board, .nodes = job->nodes}};
+                                        .shared_words = shared_words, .nodes = job->nodes}};
         if (index > 0) {
             CHECK(pthread_create(&threads[index], NULL, run_rank, &starts[index]) == 0);
         }
@@ -298,18 +299,18 @@ static struct job lay_out(struct job job)
 void job_run(struct job job)
 {
     job = lay_out(job);
-    struct job_board *board =
-        mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    struct job_shared_words *shared_words =
+        mmap(NULL, sizeof *shared_words, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     FILE *log = tmpfile();
     pid_t children[JOB_RANK_LIMIT] = {0};
     int count = job.threads ? 1 : job.ranks;
     int status = 0;
-    CHECK(board != MAP_FAILED && log != NULL);
+    CHECK(shared_words != MAP_FAILED && log != NULL);
     fflush(NULL);
     for (int rank = 0; rank < count; rank++) {
         children[rank] = fork();
         if (children[rank] == 0) {
-            run_process(&job, board, rank, fileno(log));
+            run_process(&job, shared_words, rank, fileno(log));
         }
         assert_true(children[rank] > 0);
     }
@@ -317,7 +318,7 @@ void job_run(struct job job)
     ssize_t length = pread(fileno(log), log_text, sizeof log_text - 1, 0);
     log_text[length > 0 ? length : 0] = '\0';
     fclose(log);
-    munmap(board, sizeof *board);
+    munmap(shared_words, sizeof *shared_words);
 
     bool warned_rightly = job.warning != NULL ? strstr(log_text, job.warning) != NULL
                                               : strstr(log_text, "Tutti WARN") == NULL;

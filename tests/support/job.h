@@ -21,7 +21,7 @@ enum {
     JOB_RANK_LIMIT = 256
 };
 
-struct job_board;
+struct job_shared_words;
 
 struct rank {
     int number;
@@ -30,7 +30,7 @@ struct rank {
     tutti_comm *comm;
     CUstream stream;
     const void *argument;
-    struct job_board *board;
+    struct job_shared_words *shared_words;
     const char *nodes; /* as in the job; NULL on one node */
 };
 

@@ -90,7 +90,7 @@ tutti_test(
 )
 
 tutti_test(
-    name = "proof_test",
+    name = "validate_test",
     timeout = "long",
     data = BUNDLE + [
         ":libidle.so",
@@ -99,7 +99,7 @@ tutti_test(
     tags = ["no-sanitizer"],
     deps = [
         "//tests/support",
-        "//tools/proof",
+        "//tools/validate",
     ],
 )
 

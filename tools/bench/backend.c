@@ -17,32 +17,32 @@ static void require(tutti_status status)
     }
 }
 
-void backend_describe(struct board *board)
+void backend_describe(struct results *results)
 {
     bool on_gpu;
     require(tutti_cuda_load(&on_gpu, &error));
-    snprintf(board->device, sizeof board->device, "the host back end");
+    snprintf(results->device, sizeof results->device, "the host back end");
     if (on_gpu) {
-        DRIVER(cuDeviceGetCount, &board->gpus);
-        DRIVER(cuDeviceGetName, board->device, sizeof board->device, 0);
-        DRIVER(cuDeviceGetAttribute, &board->processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+        DRIVER(cuDeviceGetCount, &results->gpus);
+        DRIVER(cuDeviceGetName, results->device, sizeof results->device, 0);
+        DRIVER(cuDeviceGetAttribute, &results->processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
                0);
     }
 }
 
-struct backend backend_open(const struct board *board, int rank)
+struct backend backend_open(const struct results *results, int rank)
 {
     struct backend backend = {.on_gpu = false};
     CUcontext context;
     require(tutti_cuda_load(&backend.on_gpu, &error));
-    if (!backend.on_gpu && board->gpus > 0) {
-        die(EXIT_FAILURE, "rank %d finds no GPU, though there were %d", rank, board->gpus);
+    if (!backend.on_gpu && results->gpus > 0) {
+        die(EXIT_FAILURE, "rank %d finds no GPU, though there were %d", rank, results->gpus);
     }
     if (!backend.on_gpu) {
         backend.stage = backend_allocate(&backend, STAGE_BYTES);
         return backend;
     }
-    DRIVER(cuDevicePrimaryCtxRetain, &context, rank % board->gpus);
+    DRIVER(cuDevicePrimaryCtxRetain, &context, rank % results->gpus);
     DRIVER(cuCtxSetCurrent, context);
     DRIVER(cuStreamCreate, &backend.stream, CU_STREAM_NON_BLOCKING);
     DRIVER(cuEventCreate, &backend.events[0], CU_EVENT_DEFAULT);

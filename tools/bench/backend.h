@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/cuda.h"
-#include "tools/bench/agenda.h"
+#include "tools/bench/options.h"
 
 enum {
     STAGE_BYTES = 4 << 20
@@ -16,8 +16,8 @@ struct backend {
     char *stage; /* host memory that copies go through */
 };
 
-void backend_describe(struct board *board);
-struct backend backend_open(const struct board *board, int rank);
+void backend_describe(struct results *results);
+struct backend backend_open(const struct results *results, int rank);
 void backend_close(const struct backend *backend);
 
 void *backend_allocate(const struct backend *backend, size_t bytes);

@@ -13,39 +13,41 @@
 #include "tools/common/support.h"
 
 struct run {
-    const struct agenda *agenda;
-    struct board *board;
+    const struct options *options;
+    struct results *results;
 };
 
 static void look_at_machine(const void *run, int rank)
 {
     (void)rank;
-    backend_describe(((const struct run *)run)->board);
+    backend_describe(((const struct run *)run)->results);
 }
 
-bool bench_survey(struct board *board, double seconds, int log)
+bool bench_survey(struct results *results, double seconds, int log)
 {
-    return crew_run(&board->crew, (struct crew_job){1, look_at_machine, &(struct run){NULL, board},
-                                                    seconds, log});
+    return processes_run(
+        &results->processes,
+        (struct process_job){1, look_at_machine, &(struct run){NULL, results}, seconds, log});
 }
 
 static void run_rank(const void *context, int rank)
 {
     const struct run *run = context;
-    const struct agenda *agenda = run->agenda;
+    const struct options *options = run->options;
     char node[16];
-    if (agenda->nodes > 1) {
-        snprintf(node, sizeof node, "node%d", rank * agenda->nodes / agenda->ranks);
+    if (options->nodes > 1) {
+        snprintf(node, sizeof node, "node%d", rank * options->nodes / options->ranks);
         setenv("NCCL_HOSTID", node, 1);
     }
-    measure_rank(agenda, run->board, rank);
+    measure_rank(options, run->results, rank);
 }
 
-bool bench_run(const struct agenda *agenda, struct board *board, double seconds, int log)
+bool bench_run(const struct options *options, struct results *results, double seconds, int log)
 {
-    agenda_list_cases(agenda, board);
-    return crew_run(&board->crew, (struct crew_job){agenda->ranks, run_rank,
-                                                    &(struct run){agenda, board}, seconds, log});
+    options_list_cases(options, results);
+    return processes_run(&results->processes,
+                         (struct process_job){options->ranks, run_rank,
+                                              &(struct run){options, results}, seconds, log});
 }
 
 static void require(bool succeeded)
@@ -55,83 +57,83 @@ static void require(bool succeeded)
     }
 }
 
-static void run_ranks(const struct agenda *agenda, struct board *board)
+static void run_ranks(const struct options *options, struct results *results)
 {
-    require(bench_run(agenda, board, INFINITY, STDERR_FILENO));
+    require(bench_run(options, results, INFINITY, STDERR_FILENO));
 }
 
-static void fill_in_defaults(struct agenda *agenda, const struct board *board)
+static void fill_in_defaults(struct options *options, const struct results *results)
 {
     const size_t sizes[] = {1 << 10, 32 << 10, 1 << 20, 16 << 20, 256 << 20};
-    if (agenda->ranks == 0) {
-        agenda->ranks = board->gpus < 2                  ? 4
-                        : board->gpus < TUTTI_NODE_RANKS ? board->gpus
-                                                         : TUTTI_NODE_RANKS;
+    if (options->ranks == 0) {
+        options->ranks = results->gpus < 2                  ? 4
+                         : results->gpus < TUTTI_NODE_RANKS ? results->gpus
+                                                            : TUTTI_NODE_RANKS;
     }
-    if (agenda->nodes > agenda->ranks) {
-        die(EXIT_USAGE, "--nodes is %d, expected at most the %d ranks", agenda->nodes,
-            agenda->ranks);
+    if (options->nodes > options->ranks) {
+        die(EXIT_USAGE, "--nodes is %d, expected at most the %d ranks", options->nodes,
+            options->ranks);
     }
-    if (agenda->size_count == 0 && agenda->sweeps) {
-        for (size_t size = board->gpus > 0 ? 1 << 10 : 16; size <= 16 << 20; size *= 2) {
-            agenda->sizes[agenda->size_count++] = size;
+    if (options->size_count == 0 && options->sweeps) {
+        for (size_t size = results->gpus > 0 ? 1 << 10 : 16; size <= 16 << 20; size *= 2) {
+            options->sizes[options->size_count++] = size;
         }
-    } else if (agenda->size_count == 0) {
-        memcpy(agenda->sizes, sizes, sizeof sizes);
-        agenda->size_count = (int)TUTTI_COUNT(sizes) - (board->gpus == 0);
+    } else if (options->size_count == 0) {
+        memcpy(options->sizes, sizes, sizeof sizes);
+        options->size_count = (int)TUTTI_COUNT(sizes) - (results->gpus == 0);
     }
-    if (board->gpus == 0) {
-        agenda->modes &= 1U << EAGER;
+    if (results->gpus == 0) {
+        options->modes &= 1U << EAGER;
     }
-    if (agenda->modes == 0) {
+    if (options->modes == 0) {
         die(EXIT_USAGE, "--modes is graph, but the host back end has no graphs");
     }
 }
 
 /* Both libraries get the same blocks, and all ranks' blocks fit on a GPU together. */
-static void prepare_sharing(struct agenda *agenda, const struct board *board)
+static void prepare_sharing(struct options *options, const struct results *results)
 {
-    int sharers = board->gpus > 0 ? (agenda->ranks + board->gpus - 1) / board->gpus : 1;
+    int sharers = results->gpus > 0 ? (options->ranks + results->gpus - 1) / results->gpus : 1;
     char blocks[16];
-    agenda->mps = sharers > 1 && (agenda->mps || getenv("CUDA_MPS_PIPE_DIRECTORY") != NULL);
-    if (sharers > 1 && agenda->max_blocks == 0 && getenv("NCCL_MAX_CTAS") == NULL) {
-        agenda->max_blocks = (board->processors < 128 ? board->processors : 128) / sharers;
+    options->mps = sharers > 1 && (options->mps || getenv("CUDA_MPS_PIPE_DIRECTORY") != NULL);
+    if (sharers > 1 && options->max_blocks == 0 && getenv("NCCL_MAX_CTAS") == NULL) {
+        options->max_blocks = (results->processors < 128 ? results->processors : 128) / sharers;
     }
-    if (agenda->max_blocks > 0) {
-        snprintf(blocks, sizeof blocks, "%d", agenda->max_blocks);
+    if (options->max_blocks > 0) {
+        snprintf(blocks, sizeof blocks, "%d", options->max_blocks);
         setenv("NCCL_MAX_CTAS", blocks, 1);
     }
     setenv("NCCL_SOCKET_IFNAME", "lo", 0);
     if (sharers > 1) {
         setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", 0);
     }
-    if (agenda->mps && getenv("CUDA_MPS_PIPE_DIRECTORY") == NULL) {
+    if (options->mps && getenv("CUDA_MPS_PIPE_DIRECTORY") == NULL) {
         mps_start();
-    } else if (sharers > 1 && !agenda->mps) {
+    } else if (sharers > 1 && !options->mps) {
         fputs("tutti: ranks take turns on one GPU, so the times mean little without --mps\n",
               stderr);
     }
 }
 
-void bench_prepare(struct agenda *agenda, const struct board *board)
+void bench_prepare(struct options *options, const struct results *results)
 {
-    fill_in_defaults(agenda, board);
-    prepare_sharing(agenda, board);
+    fill_in_defaults(options, results);
+    prepare_sharing(options, results);
 }
 
 int bench_command(int argc, char **argv)
 {
-    struct agenda agenda = agenda_parse(argc, argv);
-    struct board *board = allocate_shared(sizeof *board);
-    require(bench_survey(board, INFINITY, STDERR_FILENO));
-    bench_prepare(&agenda, board);
-    if (agenda.sweeps) {
-        sweep(&agenda, board, run_ranks);
+    struct options options = options_parse(argc, argv);
+    struct results *results = allocate_shared(sizeof *results);
+    require(bench_survey(results, INFINITY, STDERR_FILENO));
+    bench_prepare(&options, results);
+    if (options.sweeps) {
+        sweep(&options, results, run_ranks);
     } else {
-        run_ranks(&agenda, board);
+        run_ranks(&options, results);
     }
-    if (agenda.json) {
-        report_json(stdout, &agenda, board);
+    if (options.json) {
+        report_json(stdout, &options, results);
     } else {
         puts("\nEvery result was checked, and is right.");
     }

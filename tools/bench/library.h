@@ -1,7 +1,7 @@
 /* Any library with NCCL's ABI. Tutti goes through this code too. A failure ends the process. */
 #pragma once
 
-#include "tools/bench/agenda.h"
+#include "tools/bench/options.h"
 
 #define LIBRARY_FUNCTIONS(X)                                                       \
     X(ncclGetVersion, (int *))                                                     \

@@ -16,8 +16,8 @@ enum {
 };
 
 struct rank {
-    const struct agenda *agenda;
-    struct board *board;
+    const struct options *options;
+    struct results *results;
     int number;
     size_t buffer_bytes;
     struct backend backend;
@@ -27,12 +27,12 @@ struct rank {
 
 static void barrier(const struct rank *rank)
 {
-    crew_barrier(&rank->board->crew);
+    processes_barrier(&rank->results->processes);
 }
 
 static double highest(const struct rank *rank, double value)
 {
-    return crew_highest(&rank->board->crew, rank->number, value);
+    return processes_highest(&rank->results->processes, rank->number, value);
 }
 
 static int compare_times(const void *a, const void *b)
@@ -61,25 +61,25 @@ static double milliseconds_to_first_call(const struct rank *rank, const struct l
 static void start_library(struct rank *rank, int index, char *input, char *output)
 {
     struct library *library = &rank->libraries[index];
-    struct board *board = rank->board;
-    int ranks = rank->agenda->ranks;
-    *library = library_open(rank->agenda->paths[index], rank->number, ranks);
+    struct results *results = rank->results;
+    int ranks = rank->options->ranks;
+    *library = library_open(rank->options->paths[index], rank->number, ranks);
     library->input = input;
     library->output = output;
     if (rank->number == 0) {
-        LIBRARY_CALL(library, ncclGetVersion, &board->versions[index]);
-        LIBRARY_CALL(library, ncclGetUniqueId, &board->id);
+        LIBRARY_CALL(library, ncclGetVersion, &results->versions[index]);
+        LIBRARY_CALL(library, ncclGetUniqueId, &results->id);
     }
     barrier(rank);
     double free_bytes = highest(rank, (double)backend_free_bytes(&rank->backend));
     double start = tutti_seconds();
-    LIBRARY_CALL(library, ncclCommInitRank, &library->comm, ranks, board->id, rank->number);
+    LIBRARY_CALL(library, ncclCommInitRank, &library->comm, ranks, results->id, rank->number);
     double milliseconds = milliseconds_to_first_call(rank, library, start);
     free_bytes -= highest(rank, (double)backend_free_bytes(&rank->backend));
     if (rank->number == 0) {
-        int sharers = board->gpus > 0 ? (ranks + board->gpus - 1) / board->gpus : 1;
-        board->init_milliseconds[index] = milliseconds;
-        board->gpu_mebibytes[index] = free_bytes / sharers / (1 << 20);
+        int sharers = results->gpus > 0 ? (ranks + results->gpus - 1) / results->gpus : 1;
+        results->init_milliseconds[index] = milliseconds;
+        results->gpu_mebibytes[index] = free_bytes / sharers / (1 << 20);
     }
 }
 
@@ -101,7 +101,7 @@ static void time_splits(struct rank *rank, int index)
         LIBRARY_CALL(library, ncclCommDestroy, children[trial]);
     }
     if (rank->number == 0) {
-        rank->board->split_milliseconds[index] = median(times);
+        rank->results->split_milliseconds[index] = median(times);
     }
 }
 
@@ -118,12 +118,12 @@ static void time_copies(struct rank *rank)
         }
         times[trial] = backend_stop_clock(&rank->backend) / FEWEST_CALLS;
     }
-    rank->board->copy_gb_per_second = 2.0 * (double)rank->buffer_bytes / median(times) / 1e3;
+    rank->results->copy_gb_per_second = 2.0 * (double)rank->buffer_bytes / median(times) / 1e3;
 }
 
 static size_t offset_of(const struct rank *rank, enum element element)
 {
-    return rank->agenda->offset * element_bytes(element);
+    return rank->options->offset * element_bytes(element);
 }
 
 static void issue(const struct rank *rank, const struct library *library,
@@ -192,11 +192,11 @@ static double estimate(struct rank *rank, const struct library *library,
 static void measure_case(struct rank *rank, struct bench_case *call, enum mode mode)
 {
     double slowest = 0;
-    for (int index = 0; index < rank->agenda->libraries; index++) {
+    for (int index = 0; index < rank->options->libraries; index++) {
         slowest = fmax(slowest, estimate(rank, &rank->libraries[index], call));
     }
     int calls = (int)fmax(FEWEST_CALLS, fmin(MOST_CALLS, TRIAL_MICROSECONDS / slowest));
-    for (int index = 0; index < rank->agenda->libraries; index++) {
+    for (int index = 0; index < rank->options->libraries; index++) {
         double time = measure(rank, &rank->libraries[index], call, mode, calls);
         if (rank->number == 0) {
             call->microseconds[index][mode] = time;
@@ -207,8 +207,8 @@ static void measure_case(struct rank *rank, struct bench_case *call, enum mode m
 static void change_data(struct rank *rank, enum element element)
 {
     size_t offset = offset_of(rank, element);
-    data_make(&rank->data, element, rank->agenda->ranks);
-    for (int index = 0; index < (rank->agenda->windows ? rank->agenda->libraries : 1); index++) {
+    data_make(&rank->data, element, rank->options->ranks);
+    for (int index = 0; index < (rank->options->windows ? rank->options->libraries : 1); index++) {
         data_fill(&rank->data, &rank->backend, rank->number, rank->libraries[index].input + offset,
                   rank->buffer_bytes - offset);
     }
@@ -218,43 +218,44 @@ static void change_data(struct rank *rank, enum element element)
  * calls come first. */
 static void measure_all(struct rank *rank)
 {
-    const struct agenda *agenda = rank->agenda;
-    struct board *board = rank->board;
+    const struct options *options = rank->options;
+    struct results *results = rank->results;
     for (int mode = MODES - 1; mode >= 0; mode--) {
-        bool prints = rank->number == 0 && !agenda->json && !agenda->sweeps &&
-                      (agenda->modes & ((1U << mode) - 1)) == 0;
-        for (int index = 0; index < board->case_count && agenda->modes >> mode & 1; index++) {
-            struct bench_case *call = &board->cases[index];
+        bool prints = rank->number == 0 && !options->json && !options->sweeps &&
+                      (options->modes & ((1U << mode) - 1)) == 0;
+        for (int index = 0; index < results->case_count && options->modes >> mode & 1; index++) {
+            struct bench_case *call = &results->cases[index];
             if (index == 0 || call->element != rank->data.element) {
                 change_data(rank, call->element);
             }
             measure_case(rank, call, mode);
             if (prints) {
-                report_row(agenda, call);
+                report_row(options, call);
             }
         }
     }
 }
 
-void measure_rank(const struct agenda *agenda, struct board *board, int number)
+void measure_rank(const struct options *options, struct results *results, int number)
 {
     static struct rank rank;
-    rank = (struct rank){agenda, board, number, .backend = backend_open(board, number)};
-    for (int index = 0; index < board->case_count; index++) {
-        size_t bytes = tutti_round_up(board->cases[index].bytes + offset_of(&rank, FLOAT32), 4096);
+    rank = (struct rank){options, results, number, .backend = backend_open(results, number)};
+    for (int index = 0; index < results->case_count; index++) {
+        size_t bytes =
+            tutti_round_up(results->cases[index].bytes + offset_of(&rank, FLOAT32), 4096);
         rank.buffer_bytes = bytes > rank.buffer_bytes ? bytes : rank.buffer_bytes;
     }
-    size_t plain_bytes = agenda->windows ? 4096 : rank.buffer_bytes;
+    size_t plain_bytes = options->windows ? 4096 : rank.buffer_bytes;
     char *input = backend_allocate(&rank.backend, plain_bytes);
     char *output = backend_allocate(&rank.backend, plain_bytes);
     backend_poison(&rank.backend, input, plain_bytes);
-    for (int index = 0; index < agenda->libraries; index++) {
+    for (int index = 0; index < options->libraries; index++) {
         struct library *library = &rank.libraries[index];
         start_library(&rank, index, input, output);
-        if (agenda->splits) {
+        if (options->splits) {
             time_splits(&rank, index);
         }
-        if (agenda->windows) {
+        if (options->windows) {
             library_make_windows(library, true, rank.buffer_bytes);
         }
     }
@@ -262,12 +263,12 @@ void measure_rank(const struct agenda *agenda, struct board *board, int number)
     if (number == 0 && rank.buffer_bytes >= LEAST_COPY_BYTES) {
         time_copies(&rank);
     }
-    if (number == 0 && !agenda->json && !agenda->sweeps) {
-        report_heading(agenda, board);
+    if (number == 0 && !options->json && !options->sweeps) {
+        report_heading(options, results);
     }
     measure_all(&rank);
     barrier(&rank);
-    for (int index = 0; index < agenda->libraries; index++) {
+    for (int index = 0; index < options->libraries; index++) {
         LIBRARY_CALL(&rank.libraries[index], ncclCommDestroy, rank.libraries[index].comm);
         library_free_windows(&rank.libraries[index]);
     }

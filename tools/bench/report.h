@@ -3,11 +3,11 @@
 
 #include <stdio.h>
 
-#include "tools/bench/agenda.h"
+#include "tools/bench/options.h"
 
 /* The rate on the busiest link of an ideal algorithm, in GB/s, as nccl-tests defines it. */
 double bus_bandwidth(const struct bench_case *call, int ranks, double microseconds);
 
-void report_heading(const struct agenda *agenda, const struct board *board);
-void report_row(const struct agenda *agenda, const struct bench_case *call);
-void report_json(FILE *file, const struct agenda *agenda, const struct board *board);
+void report_heading(const struct options *options, const struct results *results);
+void report_row(const struct options *options, const struct bench_case *call);
+void report_json(FILE *file, const struct options *options, const struct results *results);

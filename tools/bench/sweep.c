@@ -30,13 +30,13 @@ struct scores {
     double of[WAYS][SIZE_LIMIT];
 };
 
-static void score(const struct agenda *agenda, const struct board *board, double *sums)
+static void score(const struct options *options, const struct results *results, double *sums)
 {
-    int terms = board->case_count / agenda->size_count * __builtin_popcount(agenda->modes);
-    for (int index = 0; index < board->case_count * MODES; index++) {
-        if (agenda->modes >> index % MODES & 1) {
-            sums[index / MODES % agenda->size_count] +=
-                log(board->cases[index / MODES].microseconds[0][index % MODES]) / terms;
+    int terms = results->case_count / options->size_count * __builtin_popcount(options->modes);
+    for (int index = 0; index < results->case_count * MODES; index++) {
+        if (options->modes >> index % MODES & 1) {
+            sums[index / MODES % options->size_count] +=
+                log(results->cases[index / MODES].microseconds[0][index % MODES]) / terms;
         }
     }
 }
@@ -75,7 +75,7 @@ static struct choice choose(const struct scores *scores)
     return best;
 }
 
-static void print(const struct agenda *agenda, const struct scores *scores)
+static void print(const struct options *options, const struct scores *scores)
 {
     struct choice best = choose(scores);
     printf("\nMicroseconds a call, as the geometric mean of the cases of each size.\n%10s",
@@ -84,31 +84,31 @@ static void print(const struct agenda *agenda, const struct scores *scores)
         printf("%11s", ways[way].title);
     }
     for (int size = 0; size < scores->sizes; size++) {
-        printf("\n%10zu", agenda->sizes[size]);
+        printf("\n%10zu", options->sizes[size]);
         for (int way = 0; way < WAYS; way++) {
             printf("%11.2f", exp(scores->of[way][size]));
         }
     }
-    printf("\n\nBest here, for %d ranks and %s:\nexport %s=%zu %s=%zu %s=%s\n", agenda->ranks,
-           agenda->windows ? "windows" : "ordinary buffers", names[0],
-           best.one_hop > 0 ? agenda->sizes[best.one_hop - 1] : 0, names[1],
-           best.packets > 0 ? agenda->sizes[best.packets - 1] : 0, names[2],
+    printf("\n\nBest here, for %d ranks and %s:\nexport %s=%zu %s=%zu %s=%s\n", options->ranks,
+           options->windows ? "windows" : "ordinary buffers", names[0],
+           best.one_hop > 0 ? options->sizes[best.one_hop - 1] : 0, names[1],
+           best.packets > 0 ? options->sizes[best.packets - 1] : 0, names[2],
            ways[best.bulk].settings[2]);
 }
 
-void sweep(const struct agenda *agenda, struct board *board,
-           void (*run)(const struct agenda *agenda, struct board *board))
+void sweep(const struct options *options, struct results *results,
+           void (*run)(const struct options *options, struct results *results))
 {
     static struct scores scores;
-    scores.sizes = agenda->size_count;
+    scores.sizes = options->size_count;
     setenv("TUTTI_PROTOCOL", "", 1);
     for (int way = 0; way < WAYS; way++) {
         for (size_t setting = 0; setting < sizeof names / sizeof *names; setting++) {
             setenv(names[setting], ways[way].settings[setting], 1);
         }
         printf("timing: %s\n", ways[way].title);
-        run(agenda, board);
-        score(agenda, board, scores.of[way]);
+        run(options, results);
+        score(options, results, scores.of[way]);
     }
-    print(agenda, &scores);
+    print(options, &scores);
 }

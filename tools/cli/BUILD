@@ -20,8 +20,8 @@ tutti_binary(
         "//tools/bench",
         "//tools/common",
         "//tools/doctor",
-        "//tools/proof",
         "//tools/status",
         "//tools/topo",
+        "//tools/validate",
     ],
 )

@@ -1,8 +1,8 @@
 /* tutti costs: prints the cost model as Markdown, and what the planner makes of it. */
 #include <inttypes.h>
 
-#include "kernels/route.h"
-#include "runtime/plan.h"
+#include "kernels/abi/route.h"
+#include "runtime/plan/plan.h"
 #include "tools/cli/commands.h"
 #include "tools/common/support.h"
 
@@ -21,8 +21,8 @@ static void print_constants(void)
          costs < tutti_link_costs + TUTTI_INTERCONNECTS; costs++) {
         printf("| %s%s", costs->name, costs->is_shared ? ", for all ranks together" : "");
         for (int protocol = 0; protocol < TUTTI_COSTED_PROTOCOLS; protocol++) {
-            const struct tutti_tariff *tariff = &costs->of[protocol];
-            printf(" | %g, %g, %g", tariff->start, tariff->hop, tariff->gb_per_second);
+            const struct tutti_cost *cost = &costs->of[protocol];
+            printf(" | %g, %g, %g", cost->start, cost->hop, cost->gb_per_second);
         }
         printf(" | %s |\n", costs->source);
     }
@@ -36,12 +36,12 @@ static void print_size(uint64_t bytes)
 static void print_thresholds(const struct tutti_settings *settings, enum tutti_interconnect link,
                              uint32_t ranks)
 {
-    struct tutti_world world = {.heap_bytes = (uint32_t)settings->of[TUTTI_SET_HEAP_BYTES],
-                                .ranks = ranks};
-    tutti_plan_heap(&world);
-    struct tutti_planner planner = tutti_planner_make(&world, settings, link, 1);
+    struct tutti_dev_comm dev_comm = {.heap_bytes = (uint32_t)settings->of[TUTTI_SET_HEAP_BYTES],
+                                      .ranks = ranks};
+    tutti_plan_heap(&dev_comm);
+    struct tutti_planner planner = tutti_planner_make(&dev_comm, settings, link, 1);
     uint64_t largest[2] = {0, 0}; /* in one hop, and in packets */
-    for (uint64_t bytes = 1; bytes <= world.heap_bytes; bytes *= 2) {
+    for (uint64_t bytes = 1; bytes <= dev_comm.heap_bytes; bytes *= 2) {
         struct tutti_request request = {
             .kind = TUTTI_ALL_REDUCE, .count = bytes, .type = TUTTI_INT8};
         struct tutti_work work = tutti_plan(&planner, &request);

@@ -8,8 +8,8 @@
 #include "tools/cli/commands.h"
 #include "tools/common/support.h"
 #include "tools/doctor/examine.h"
-#include "tools/proof/documents.h"
-#include "tools/proof/verdict.h"
+#include "tools/validate/documents.h"
+#include "tools/validate/verdict.h"
 
 static const char usage[] =
     "usage: tutti doctor [--full] [OPTION...]\n"
@@ -131,14 +131,14 @@ static void check_report_name(const char *name)
     }
 }
 
-static void save(const char *name, const char *ending, const struct proof *proof,
-                 void (*write)(FILE *file, const struct proof *proof))
+static void save(const char *name, const char *ending, const struct validation *validation,
+                 void (*write)(FILE *file, const struct validation *validation))
 {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s.%s", name, ending);
     FILE *file = fopen(path, "w");
     if (file != NULL) {
-        write(file, proof);
+        write(file, validation);
     }
     if (file == NULL || ferror(file) || fclose(file) != 0) {
         die(EXIT_FAILURE, "cannot write %s: %m", path);
@@ -146,13 +146,13 @@ static void save(const char *name, const char *ending, const struct proof *proof
     fprintf(stderr, "wrote %s\n", path);
 }
 
-static void print_verdict(const struct proof *proof, const struct conclusion *conclusion)
+static void print_verdict(const struct validation *validation, const struct conclusion *conclusion)
 {
     putchar('\n');
-    findings_print(&proof->findings);
+    findings_print(&validation->findings);
     for (int index = 0; index < PATHS; index++) {
-        if (proof->trials[index].outcome == FAILED) {
-            printf("%s: %s\n", paths[index].name, proof->trials[index].cause);
+        if (validation->tests[index].outcome == FAILED) {
+            printf("%s: %s\n", paths[index].name, validation->tests[index].cause);
         }
     }
     printf("\nverdict: %s\n", conclusion->text);
@@ -163,25 +163,25 @@ static void print_verdict(const struct proof *proof, const struct conclusion *co
 
 static int prove(const struct request *request)
 {
-    struct proof *proof = allocate_shared(sizeof *proof);
+    struct validation *validation = allocate_shared(sizeof *validation);
     const char *against = request->against;
     check_report_name(request->report);
     if (against != NULL && strcmp(against, "none") != 0 &&
-        realpath(against, proof->rival) == NULL) {
+        realpath(against, validation->baseline) == NULL) {
         die(EXIT_USAGE, "cannot find %s: %m", against);
     }
-    proof->ranks = request->ranks;
-    proof->stress_seconds = request->stress / 1e3;
-    proof_run(proof, request->seconds, against == NULL);
-    struct conclusion conclusion = proof_conclude(proof);
+    validation->ranks = request->ranks;
+    validation->stress_seconds = request->stress / 1e3;
+    validate_run(validation, request->seconds, against == NULL);
+    struct conclusion conclusion = validate_conclude(validation);
     if (request->json) {
-        proof_write_json(stdout, proof);
+        validate_write_json(stdout, validation);
     } else {
-        print_verdict(proof, &conclusion);
+        print_verdict(validation, &conclusion);
     }
     fflush(stdout);
-    save(request->report, "html", proof, proof_write_page);
-    save(request->report, "json", proof, proof_write_json);
+    save(request->report, "html", validation, validate_write_page);
+    save(request->report, "json", validation, validate_write_json);
     return conclusion.is_sound ? 0 : EXIT_FAILURE;
 }
 

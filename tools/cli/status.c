@@ -24,7 +24,7 @@ int status_command(int argc, char **argv)
         {"help", no_argument, NULL, 'h'},
         {0},
     };
-    void (*show)(const struct census *) = show_as_text;
+    void (*show)(const struct snapshot *) = show_as_text;
     for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
         if (option == 'j') {
             show = show_as_json;
@@ -38,8 +38,8 @@ int status_command(int argc, char **argv)
     if (optind + 1 != argc) {
         die(EXIT_USAGE, "status takes one process id; see tutti status --help");
     }
-    struct census census = census_take((int)parse_amount("PID", argv[optind], 1, INT32_MAX));
-    show(&census);
-    free(census.members);
+    struct snapshot snapshot = snapshot_take((int)parse_amount("PID", argv[optind], 1, INT32_MAX));
+    show(&snapshot);
+    free(snapshot.members);
     return 0;
 }

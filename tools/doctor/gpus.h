@@ -1,7 +1,7 @@
 /* The GPUs that have passed their own checks, and the checks that need them together. */
 #pragma once
 
-#include "ipc/segment.h"
+#include "ipc/memory/segment.h"
 #include "tools/doctor/findings.h"
 
 struct gpu {

@@ -1,6 +1,6 @@
 /* NVSwitch multicast, set up as a communicator does it, with a thread for each GPU. A GPU reports
  * support for it even when the fabric manager is in no state to give it. */
-#include "ipc/multicast.h"
+#include "ipc/memory/multicast.h"
 
 #include "tools/doctor/checks.h"
 #include "tools/doctor/gpus.h"
@@ -37,16 +37,16 @@ static tutti_status join_and_bind(struct trial *trial, int rank, struct tutti_me
 {
     const struct gpu *gpu = trial->gpus[rank];
     struct tutti_multicast multicast = {0};
-    struct tutti_error objection;
+    struct tutti_error fallback;
     TUTTI_TRY_CUDA(error, cuCtxSetCurrent, gpu->context);
     /* The deadline of the whole check stands in for a timeout. */
     TUTTI_TRY(tutti_mesh_join(mesh, trial->identity, trial->ordinals, rank, trial->ranks, INT32_MAX,
-                              (struct tutti_lookout){check_others, trial}, error));
+                              (struct tutti_cancel_check){check_others, trial}, error));
     TUTTI_TRY(tutti_multicast_create(&multicast, mesh, &gpu->segment, 0, gpu->segment.bytes,
-                                     &objection, error));
+                                     &fallback, error));
     tutti_multicast_release(&multicast);
-    *error = objection;
-    return objection.status;
+    *error = fallback;
+    return fallback.status;
 }
 
 static void *run_rank(void *argument)

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/system.h"
-#include "multinode/bridge/nic.h"
+#include "multinode/rdma/nic.h"
 #include "tools/doctor/checks.h"
 
 enum {

@@ -1,7 +1,7 @@
 /* The addresses that ranks on other nodes would be given. Nothing is sent to any of them. */
 #include <arpa/inet.h>
 
-#include "multinode/addresses.h"
+#include "multinode/tcp/addresses.h"
 #include "tools/doctor/checks.h"
 
 static const char interface_remedy[] =
@@ -46,7 +46,7 @@ static void check_interfaces(struct findings *findings)
     }
 }
 
-static void check_meeting_place(struct findings *findings, const char *place)
+static void check_root_address(struct findings *findings, const char *place)
 {
     const char *remedy = "Set it to the HOST:PORT at which all nodes reach rank 0, or unset it.";
     const char *name = tutti_setting_name(TUTTI_SET_COMM_ID);
@@ -68,6 +68,6 @@ void check_tcp(struct findings *findings)
     const char *place = tutti_setting_text(TUTTI_SET_COMM_ID);
     check_interfaces(findings);
     if (place != NULL) {
-        check_meeting_place(findings, place);
+        check_root_address(findings, place);
     }
 }

@@ -35,8 +35,8 @@ test_rdma() {
 
 fuzz_frames() {
   "$1/bin/clang" -std=c11 -D_GNU_SOURCE -g -O1 -I. -Iinclude -fsanitize=fuzzer,address,undefined \
-    -fno-sanitize-recover=all -o .dev/fuzz-frames tests/fuzz/frames.c multinode/{frames,meeting/roll,silence}.c \
-    ipc/socket.c base/{descriptors,error,log,ranks,settings,settings_syntax,settings_table,system,variables}.c &&
+    -fno-sanitize-recover=all -o .dev/fuzz-frames tests/fuzz/frames.c multinode/{tcp/frames,rendezvous/round,tcp/keepalive}.c \
+    ipc/sockets/frame.c base/{descriptors,error,log,ranks,settings,settings_syntax,settings_table,system,variables}.c &&
     .dev/fuzz-frames -seed=1 -runs=200000 -use_value_profile=1 -max_len=2048 -len_control=0 \
       -malloc_limit_mb=8 -artifact_prefix=.dev/
 }

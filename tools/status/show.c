@@ -2,50 +2,50 @@
 
 #include <inttypes.h>
 
-#include "runtime/request.h"
-#include "runtime/signature.h"
+#include "runtime/plan/request.h"
+#include "runtime/plan/signature.h"
 #include "tools/common/support.h"
 #include "tools/status/verdict.h"
 
-static bool opens_communicator(const struct census *census, size_t index)
+static bool opens_communicator(const struct snapshot *snapshot, size_t index)
 {
-    return index == 0 || index == census->count ||
-           census->members[index].logbook.communicator !=
-               census->members[index - 1].logbook.communicator;
+    return index == 0 || index == snapshot->count ||
+           snapshot->members[index].page.communicator !=
+               snapshot->members[index - 1].page.communicator;
 }
 
-static const char *state_of(const struct tutti_logbook *logbook)
+static const char *state_of(const struct tutti_status_page *page)
 {
-    if (tutti_logbook_is_stopped(logbook)) {
+    if (tutti_status_page_is_stopped(page)) {
         return "stopped";
     }
-    return logbook->failure.status != TUTTI_OK ? "failed"
-           : logbook->wait.seconds > 0         ? "waiting"
-                                               : "running";
+    return page->failure.status != TUTTI_OK ? "failed"
+           : page->wait.seconds > 0         ? "waiting"
+                                            : "running";
 }
 
-static void describe_latest(const struct tutti_logbook *logbook, char *text)
+static void describe_latest(const struct tutti_status_page *page, char *text)
 {
     text[0] = '\0';
-    if (logbook->latest.low != 0) {
-        tutti_signature_describe(logbook->latest, false, text, TUTTI_CALL_TEXT);
+    if (page->latest.low != 0) {
+        tutti_signature_describe(page->latest, false, text, TUTTI_CALL_TEXT);
     }
 }
 
 static void print_row(const struct member *member)
 {
-    const struct tutti_logbook *logbook = &member->logbook;
+    const struct tutti_status_page *page = &member->page;
     char call[TUTTI_CALL_TEXT];
     char awaited[64];
-    describe_latest(logbook, call);
-    printf("  %4d %8d  %-8s%10" PRIu64 "%10" PRIu64 "%c%9" PRIu64 "%12.1f%10.1f  %s\n",
-           logbook->rank, member->process, state_of(logbook), logbook->collectives,
-           logbook->finished, member->is_current ? ' ' : '+', logbook->others,
-           (double)logbook->bytes / (1 << 20), logbook->waited, call);
-    if (tutti_logbook_is_waiting(logbook)) {
-        tutti_call_describe(logbook->wait.signature, logbook->wait.number, call, sizeof call);
-        tutti_ranks_describe(&logbook->wait.awaited, awaited, sizeof awaited);
-        printf("%17sfor %.1f s in %s%s%s\n", "", logbook->wait.seconds, call,
+    describe_latest(page, call);
+    printf("  %4d %8d  %-8s%10" PRIu64 "%10" PRIu64 "%c%9" PRIu64 "%12.1f%10.1f  %s\n", page->rank,
+           member->process, state_of(page), page->collectives, page->finished,
+           member->is_current ? ' ' : '+', page->others, (double)page->bytes / (1 << 20),
+           page->waited, call);
+    if (tutti_status_page_is_waiting(page)) {
+        tutti_call_describe(page->wait.signature, page->wait.number, call, sizeof call);
+        tutti_ranks_describe(&page->wait.awaited, awaited, sizeof awaited);
+        printf("%17sfor %.1f s in %s%s%s\n", "", page->wait.seconds, call,
                awaited[0] != '\0' ? ", on rank " : "", awaited);
     }
 }
@@ -57,22 +57,21 @@ static void print_finding(void *context, const char *kind, const char *text)
     printf("verdict: %s\n", text);
 }
 
-void show_as_text(const struct census *census)
+void show_as_text(const struct snapshot *snapshot)
 {
-    for (size_t index = 0; index < census->count; index++) {
-        const struct tutti_logbook *logbook = &census->members[index].logbook;
-        if (opens_communicator(census, index)) {
-            printf("communicator %016" PRIx64 ", of %d ranks\n", logbook->communicator,
-                   logbook->ranks);
+    for (size_t index = 0; index < snapshot->count; index++) {
+        const struct tutti_status_page *page = &snapshot->members[index].page;
+        if (opens_communicator(snapshot, index)) {
+            printf("communicator %016" PRIx64 ", of %d ranks\n", page->communicator, page->ranks);
             printf("  %4s %8s  %-8s%10s%10s %9s%12s%10s  %s\n", "rank", "pid", "state", "issued",
                    "finished", "others", "MiB", "waited, s", "last call");
         }
-        print_row(&census->members[index]);
-        if (opens_communicator(census, index + 1)) {
+        print_row(&snapshot->members[index]);
+        if (opens_communicator(snapshot, index + 1)) {
             putchar('\n');
         }
     }
-    verdict_give(census, print_finding, NULL);
+    verdict_give(snapshot, print_finding, NULL);
 }
 
 static void print_json_wait(const struct tutti_wait *wait)
@@ -92,21 +91,20 @@ static void print_json_wait(const struct tutti_wait *wait)
 
 static void print_json_member(const struct member *member)
 {
-    const struct tutti_logbook *logbook = &member->logbook;
+    const struct tutti_status_page *page = &member->page;
     char call[TUTTI_CALL_TEXT];
-    describe_latest(logbook, call);
+    describe_latest(page, call);
     printf("    {\"rank\": %d, \"pid\": %d, \"state\": \"%s\", \"issued\": %" PRIu64
            ", \"finished\": %" PRIu64 ", \"finished_is_current\": %s, \"others\": %" PRIu64
            ", \"bytes\": %" PRIu64 ", \"waited_seconds\": %.3f",
-           logbook->rank, member->process, state_of(logbook), logbook->collectives,
-           logbook->finished, member->is_current ? "true" : "false", logbook->others,
-           logbook->bytes, logbook->waited);
-    print_json_field(stdout, "host", logbook->host);
+           page->rank, member->process, state_of(page), page->collectives, page->finished,
+           member->is_current ? "true" : "false", page->others, page->bytes, page->waited);
+    print_json_field(stdout, "host", page->host);
     print_json_field(stdout, "last_call", call);
-    print_json_field(stdout, "failure", logbook->failure.text);
+    print_json_field(stdout, "failure", page->failure.text);
     fputs(", \"wait\": ", stdout);
-    if (tutti_logbook_is_waiting(logbook)) {
-        print_json_wait(&logbook->wait);
+    if (tutti_status_page_is_waiting(page)) {
+        print_json_wait(&page->wait);
     } else {
         fputs("null", stdout);
     }
@@ -120,19 +118,19 @@ static void print_json_finding(void *printed, const char *kind, const char *text
     putchar('}');
 }
 
-void show_as_json(const struct census *census)
+void show_as_json(const struct snapshot *snapshot)
 {
     fputs("{\"version\": 1, \"communicators\": [", stdout);
-    for (size_t index = 0; index < census->count; index++) {
-        const struct tutti_logbook *logbook = &census->members[index].logbook;
-        if (opens_communicator(census, index)) {
+    for (size_t index = 0; index < snapshot->count; index++) {
+        const struct tutti_status_page *page = &snapshot->members[index].page;
+        if (opens_communicator(snapshot, index)) {
             printf("%s\n  {\"name\": \"%016" PRIx64 "\", \"size\": %d, \"ranks\": [\n",
-                   index > 0 ? "," : "", logbook->communicator, logbook->ranks);
+                   index > 0 ? "," : "", page->communicator, page->ranks);
         }
-        print_json_member(&census->members[index]);
-        fputs(opens_communicator(census, index + 1) ? "]}" : ",\n", stdout);
+        print_json_member(&snapshot->members[index]);
+        fputs(opens_communicator(snapshot, index + 1) ? "]}" : ",\n", stdout);
     }
     fputs("\n], \"verdicts\": [", stdout);
-    verdict_give(census, print_json_finding, &(int){0});
+    verdict_give(snapshot, print_json_finding, &(int){0});
     puts("\n]}");
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tools/status/census.h"
+#include "tools/status/snapshot.h"
 
-void show_as_text(const struct census *census);
-void show_as_json(const struct census *census);
+void show_as_text(const struct snapshot *snapshot);
+void show_as_json(const struct snapshot *snapshot);

@@ -1,0 +1,48 @@
+/* Shares memory that the user allocated: VMM memory and memfds by descriptor, and cudaMalloc memory
+ * by CUDA IPC handle. GPU calls need a current context. */
+#pragma once
+
+#include "ipc/memory/segment.h"
+
+enum tutti_handle_kind {
+    TUTTI_NOT_SHARED,
+    TUTTI_SHARED_SEGMENT,
+    TUTTI_SHARED_IPC,
+};
+
+/* What a peer needs to map the memory, beside a segment's descriptor. */
+struct tutti_handle {
+    uint64_t kind;
+    uint64_t allocation_bytes;
+    uint64_t offset; /* of the memory in its allocation */
+    uint64_t bytes;
+    uint64_t process;
+    uint64_t address; /* these two serve a peer in the same process, which cannot open the handle */
+    uint64_t context;
+    CUipcMemHandle ipc;
+};
+
+/* A peer's memory. It starts zeroed. */
+struct tutti_import {
+    char *address;
+    size_t bytes;
+    struct tutti_mapping mapping;
+    CUdeviceptr opened;
+};
+
+/* If the memory is in a segment, the caller gets a reference to that, to release. */
+TUTTI_MUST_CHECK tutti_status tutti_handle_of_gpu_memory(struct tutti_handle *handle,
+                                                         struct tutti_segment *segment, int device,
+                                                         const char *memory, size_t bytes,
+                                                         struct tutti_error *error);
+
+TUTTI_MUST_CHECK tutti_status tutti_handle_of_segment(struct tutti_handle *handle,
+                                                      const struct tutti_segment *segment,
+                                                      size_t offset, size_t bytes,
+                                                      struct tutti_error *error);
+
+TUTTI_MUST_CHECK tutti_status tutti_import_open(struct tutti_import *import, int device,
+                                                const struct tutti_handle *handle, int descriptor,
+                                                struct tutti_error *error);
+
+void tutti_import_close(struct tutti_import *import);

@@ -1,0 +1,167 @@
+#include "ipc/memory/segment.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/system.h"
+
+#define SHAREABLE CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+
+static CUmemAllocationProp properties_for(int device)
+{
+    return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .requestedHandleTypes = SHAREABLE,
+                                 .location = {CU_MEM_LOCATION_TYPE_DEVICE, device}};
+}
+
+tutti_status tutti_segment_granularity(int device, size_t *bytes, struct tutti_error *error)
+{
+    CUmemAllocationProp properties = properties_for(device);
+    if (device == TUTTI_HOST) {
+        *bytes = (size_t)sysconf(_SC_PAGESIZE);
+        return TUTTI_OK;
+    }
+    return TUTTI_CUDA(error, cuMemGetAllocationGranularity, bytes, &properties,
+                      CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+}
+
+tutti_status tutti_segment_create(struct tutti_segment *segment, int device, size_t bytes,
+                                  struct tutti_error *error)
+{
+    struct tutti_segment made = {bytes, device, {-1, NULL}, 0};
+    CUmemAllocationProp properties = properties_for(device);
+    if (device == TUTTI_HOST) {
+        TUTTI_TRY(tutti_shared_memory_create(&made.shared, bytes, error));
+    } else if (TUTTI_CUDA(error, cuMemCreate, &made.handle, bytes, &properties, 0) != TUTTI_OK) {
+        return tutti_error_explain(error, "allocating %zu bytes on GPU %d", bytes, device);
+    }
+    *segment = made;
+    return TUTTI_OK;
+}
+
+static tutti_status duplicate(int original, int *copy, struct tutti_error *error)
+{
+    *copy = fcntl(original, F_DUPFD_CLOEXEC, 0);
+    return *copy >= 0 ? TUTTI_OK : TUTTI_FAIL_ERRNO(error, "copying a memory descriptor");
+}
+
+tutti_status tutti_segment_export(const struct tutti_segment *segment, int *descriptor,
+                                  struct tutti_error *error)
+{
+    int exported;
+    if (segment->device == TUTTI_HOST) {
+        return duplicate(segment->shared.descriptor, descriptor, error);
+    }
+    TUTTI_TRY_CUDA(error, cuMemExportToShareableHandle, &exported, segment->handle, SHAREABLE, 0);
+    fcntl(exported, F_SETFD, FD_CLOEXEC);
+    *descriptor = exported;
+    return TUTTI_OK;
+}
+
+tutti_status tutti_segment_import(struct tutti_segment *segment, int device, size_t bytes,
+                                  int descriptor, struct tutti_error *error)
+{
+    struct tutti_segment made = {bytes, device, {-1, NULL}, 0};
+    if (device == TUTTI_HOST) {
+        TUTTI_TRY(duplicate(descriptor, &made.shared.descriptor, error));
+    } else {
+        TUTTI_TRY_CUDA(error, cuMemImportFromShareableHandle, &made.handle,
+                       (void *)(intptr_t)descriptor, SHAREABLE);
+    }
+    *segment = made;
+    return TUTTI_OK;
+}
+
+void tutti_segment_release(struct tutti_segment *segment)
+{
+    if (segment->bytes > 0 && segment->device == TUTTI_HOST) {
+        tutti_shared_memory_release(&segment->shared);
+    } else if (segment->bytes > 0) {
+        tutti_cuda.cuMemRelease(segment->handle);
+    }
+    *segment = (struct tutti_segment){0};
+}
+
+tutti_status tutti_mapping_reserve(struct tutti_mapping *mapping, int device, uint32_t parts,
+                                   size_t part_bytes, struct tutti_error *error)
+{
+    size_t bytes = parts * part_bytes;
+    void *base;
+    if (device == TUTTI_HOST) {
+        base = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        if (base == MAP_FAILED) {
+            return TUTTI_FAIL_ERRNO(error, "reserving %zu bytes of addresses", bytes);
+        }
+    } else {
+        /* Any granularity that divides the size also divides this, a multicast one included. */
+        size_t alignment = part_bytes & -part_bytes;
+        CUdeviceptr address;
+        TUTTI_TRY_CUDA(error, cuMemAddressReserve, &address, bytes,
+                       alignment < (size_t)1 << 29 ? alignment : (size_t)1 << 29, 0, 0);
+        base = (void *)address;
+    }
+    *mapping = (struct tutti_mapping){base, part_bytes, parts, 0, device};
+    return TUTTI_OK;
+}
+
+tutti_status tutti_mapping_grant(const struct tutti_mapping *mapping, int device,
+                                 struct tutti_error *error)
+{
+    CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, device},
+                              CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    return TUTTI_CUDA(error, cuMemSetAccess, (CUdeviceptr)mapping->base,
+                      mapping->parts * mapping->part_bytes, &access, 1);
+}
+
+tutti_status tutti_mapping_place(struct tutti_mapping *mapping, uint32_t part,
+                                 const struct tutti_segment *segment, struct tutti_error *error)
+{
+    size_t bytes = mapping->part_bytes;
+    char *at = mapping->base + part * bytes;
+    if (mapping->device == TUTTI_HOST) {
+        return tutti_shared_memory_map(segment->shared.descriptor, at, bytes, error);
+    }
+    TUTTI_TRY_CUDA(error, cuMemMap, (CUdeviceptr)at, bytes, 0, segment->handle, 0);
+    mapping->mapped |= 1U << part;
+    bool complete = (uint32_t)__builtin_popcount(mapping->mapped) == mapping->parts;
+    return complete ? tutti_mapping_grant(mapping, mapping->device, error) : TUTTI_OK;
+}
+
+tutti_status tutti_mapping_import(struct tutti_mapping *mapping, uint32_t part, int descriptor,
+                                  struct tutti_error *error)
+{
+    struct tutti_segment segment;
+    TUTTI_TRY(
+        tutti_segment_import(&segment, mapping->device, mapping->part_bytes, descriptor, error));
+    tutti_status status = tutti_mapping_place(mapping, part, &segment, error);
+    tutti_segment_release(&segment);
+    return status;
+}
+
+void tutti_mapping_release(struct tutti_mapping *mapping)
+{
+    size_t bytes = mapping->part_bytes;
+    if (mapping->base != NULL && mapping->device == TUTTI_HOST) {
+        munmap(mapping->base, mapping->parts * bytes);
+    } else if (mapping->base != NULL) {
+        for (uint32_t part = 0; part < mapping->parts; part++) {
+            if (mapping->mapped >> part & 1) {
+                tutti_cuda.cuMemUnmap((CUdeviceptr)(mapping->base + part * bytes), bytes);
+            }
+        }
+        tutti_cuda.cuMemAddressFree((CUdeviceptr)mapping->base, mapping->parts * bytes);
+    }
+    *mapping = (struct tutti_mapping){0};
+}
+
+tutti_status tutti_segment_allocate(struct tutti_segment *segment, struct tutti_mapping *mapping,
+                                    int device, size_t bytes, struct tutti_error *error)
+{
+    size_t granularity;
+    TUTTI_TRY(tutti_segment_granularity(device, &granularity, error));
+    bytes = tutti_round_up(bytes, granularity);
+    TUTTI_TRY(tutti_segment_create(segment, device, bytes, error));
+    TUTTI_TRY(tutti_mapping_reserve(mapping, device, 1, bytes, error));
+    return tutti_mapping_place(mapping, 0, segment, error);
+}

@@ -1,0 +1,62 @@
+/*
+ * The process's one control thread. It sleeps until a watched socket is readable, never calls CUDA,
+ * and lives while anyone holds it. One lock guards the watches and all that their callbacks touch.
+ */
+#pragma once
+
+#include <sched.h>
+#include <stdbool.h>
+
+#include "base/loop.h"
+
+struct tutti_watch {
+    int descriptor; /* owned by the watch; -1 once it has ended */
+    /* Runs on the control thread, under the lock. Returns false to end the watch. */
+    bool (*on_readable)(struct tutti_watch *watch);
+    double due;     /* unless it is 0, the callback also runs at that time, and this becomes 0 */
+    bool is_paused; /* until `due`, the descriptor is not watched */
+    bool armed;
+    struct tutti_operation wait;
+    struct tutti_watch *next;
+};
+
+/* For what no socket announces. */
+struct tutti_timer {
+    /* Runs 20 times a second, without the lock. It must not wait for anything. */
+    void (*on_tick)(struct tutti_timer *timer);
+    struct tutti_timer *next;
+};
+
+/* Call these two without the lock. */
+TUTTI_MUST_CHECK tutti_status tutti_control_hold(struct tutti_error *error);
+void tutti_control_release(void);
+
+/* For a holder, without the lock. Either may be called again, to no effect. */
+void tutti_control_start_timer(struct tutti_timer *timer);
+void tutti_control_stop_timer(struct tutti_timer *timer);
+
+/* Keeps the control thread on those CPUs. */
+void tutti_control_bind(const cpu_set_t *cpus);
+
+void tutti_control_lock(void);
+void tutti_control_unlock(void);
+
+/* The rest need the lock. */
+
+/* The watch must stay in place until it has ended. To end it, shut its socket down. */
+void tutti_control_watch(struct tutti_watch *watch);
+
+/* Shuts the watch's socket down, and waits until it has ended. */
+void tutti_control_unwatch(struct tutti_watch *watch);
+
+/* For a callback: ends any watch at once, its own included. */
+void tutti_control_end(struct tutti_watch *watch);
+
+/* The process keeps one descriptor in reserve, so that it can still accept a connection and see
+ * who is calling when it has no other. These close it, and open it again if they can. */
+void tutti_control_free_reserve(void);
+void tutti_control_restore_reserve(void);
+
+/* Sleeps until a callback has run, tutti_control_notify is called or the deadline passes. */
+void tutti_control_wait(double deadline);
+void tutti_control_notify(void);

@@ -1,0 +1,134 @@
+#include "ipc/sockets/liveness.h"
+
+#include "base/system.h"
+#include "ipc/sockets/links.h"
+
+#define WORD_SECONDS 0.5
+
+void tutti_mesh_leave(struct tutti_mesh *mesh, const char *reason)
+{
+    tutti_control_lock();
+    for (struct tutti_link *link = mesh->links; link != NULL && !mesh->left; link = link->next) {
+        if (link->has_sent_hello) {
+            tutti_link_send(link, TUTTI_TOPIC_CLOSE, reason, strnlen(reason, TUTTI_PAYLOAD_LIMIT),
+                            -1);
+        }
+        tutti_link_shut(link);
+    }
+    tutti_link_shut(&mesh->listener);
+    mesh->left = true;
+    if (mesh->departures != NULL) {
+        __atomic_store_n(mesh->departures, UINT32_MAX, __ATOMIC_RELEASE);
+    }
+    tutti_control_notify();
+    tutti_control_unlock();
+}
+
+bool tutti_mesh_has_left(const struct tutti_mesh *mesh)
+{
+    tutti_control_lock();
+    bool left = mesh->left;
+    tutti_control_unlock();
+    return left;
+}
+
+void tutti_mesh_send_error(struct tutti_mesh *mesh, const struct tutti_error *cause)
+{
+    tutti_control_lock();
+    for (int rank = 0; rank < mesh->ranks && !mesh->has_sent_error; rank++) {
+        if (mesh->peers[rank].link != NULL) {
+            tutti_link_send(mesh->peers[rank].link, TUTTI_TOPIC_ERROR, cause,
+                            tutti_error_bytes(cause), -1);
+        }
+    }
+    mesh->has_sent_error = true;
+    tutti_control_unlock();
+}
+
+static bool has_parted(const struct tutti_mesh *mesh, int rank)
+{
+    return mesh->left || mesh->peers[rank].gone || mesh->peers[rank].peer_error.status != TUTTI_OK;
+}
+
+void tutti_mesh_report_departures(struct tutti_mesh *mesh, uint64_t *word)
+{
+    tutti_control_lock();
+    mesh->departures = word;
+    for (int rank = 0; rank < mesh->ranks && word != NULL; rank++) {
+        __atomic_fetch_or(word, (uint64_t)has_parted(mesh, rank) << rank, __ATOMIC_RELEASE);
+    }
+    tutti_control_unlock();
+}
+
+tutti_status tutti_mesh_check_peers(const struct tutti_mesh *mesh, struct tutti_error *error)
+{
+    tutti_control_lock();
+    tutti_status status = tutti_link_check(mesh, UINT32_MAX, error);
+    tutti_control_unlock();
+    return status;
+}
+
+tutti_status tutti_mesh_check_alive(const struct tutti_mesh *mesh, const struct tutti_ranks *names,
+                                    struct tutti_error *error)
+{
+    uint32_t wordless = 0;
+    uint32_t unexcused = 0;
+    tutti_control_lock();
+    for (int rank = 0; rank < mesh->ranks; rank++) {
+        const char *close_reason = mesh->peers[rank].close_reason;
+        if (tutti_ranks_have(names, mesh->names[rank])) {
+            wordless |= (uint32_t)(close_reason[0] == '\0') << rank;
+            unexcused |= (uint32_t)(strncmp(close_reason, TUTTI_FAILED, strlen(TUTTI_FAILED)) != 0)
+                         << rank;
+        }
+    }
+    /* One that has died comes first, since the others may have left for that reason. */
+    tutti_status status = tutti_link_check(mesh, wordless, error);
+    if (status == TUTTI_OK) {
+        status = tutti_link_check(mesh, unexcused, error);
+    }
+    tutti_control_unlock();
+    return status;
+}
+
+tutti_status tutti_mesh_check_mismatch(const struct tutti_mesh *mesh, struct tutti_error *error)
+{
+    tutti_status status = TUTTI_OK;
+    tutti_control_lock();
+    for (int rank = 0; rank < mesh->ranks && status == TUTTI_OK; rank++) {
+        if (mesh->peers[rank].peer_error.status == TUTTI_ERROR_USAGE) {
+            *error = mesh->peers[rank].peer_error;
+            status = error->status;
+        }
+    }
+    tutti_control_unlock();
+    return status;
+}
+
+bool tutti_mesh_await_reason(struct tutti_mesh *mesh, int rank, bool may_wait,
+                             struct tutti_error *fate)
+{
+    const struct tutti_peer *peer = &mesh->peers[rank];
+    tutti_control_lock();
+    mesh->last_call = mesh->last_call > 0 ? mesh->last_call : tutti_seconds() + WORD_SECONDS;
+    while (may_wait && !has_parted(mesh, rank) && tutti_seconds() < mesh->last_call) {
+        tutti_control_wait(mesh->last_call);
+    }
+    bool is_final = has_parted(mesh, rank) || tutti_seconds() >= mesh->last_call;
+    *fate = peer->peer_error;
+    if (fate->status == TUTTI_OK && tutti_link_check(mesh, 1U << rank, fate) == TUTTI_OK) {
+        tutti_error_set(fate, TUTTI_ERROR_REMOTE, TUTTI_RANK_FORMAT " has given up",
+                        mesh->names[rank], peer->hello.process, peer->hello.host);
+    }
+    tutti_control_unlock();
+    return is_final;
+}
+
+int tutti_mesh_process_of(const struct tutti_mesh *mesh, int name)
+{
+    int process = 0;
+    for (int rank = 0; rank < mesh->ranks; rank++) {
+        process = mesh->names[rank] == name ? mesh->peers[rank].hello.process : process;
+    }
+    return process;
+}

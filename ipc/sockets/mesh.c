@@ -1,0 +1,331 @@
+#include "ipc/sockets/mesh.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/descriptors.h"
+#include "base/log.h"
+#include "base/running_time.h"
+#include "base/system.h"
+#include "ipc/sockets/links.h"
+#include "ipc/sockets/liveness.h"
+
+#define COMPLAINT_SECONDS 60.0
+
+static const char *const topic_names[TUTTI_TOPICS] = {
+    [TUTTI_TOPIC_HELLO] = "init",
+    [TUTTI_TOPIC_CLOSE] = "destroy",
+    [TUTTI_TOPIC_INIT] = "init",
+    [TUTTI_TOPIC_MULTICAST] = "multicast set-up",
+    [TUTTI_TOPIC_SPLIT] = "split",
+    [TUTTI_TOPIC_WINDOW] = "window registration",
+    [TUTTI_TOPIC_OVERLAP] = "the creation of an overlap",
+    [TUTTI_TOPIC_ERROR] = "a failed call",
+};
+
+tutti_status tutti_mesh_create(struct tutti_mesh **mesh, struct tutti_error *error)
+{
+    struct tutti_mesh *made = calloc(1, sizeof *made);
+    if (made == NULL) {
+        return TUTTI_FAIL_MEMORY(error);
+    }
+    if (tutti_control_hold(error) != TUTTI_OK) {
+        free(made);
+        return error->status;
+    }
+    made->listener.watch.descriptor = -1;
+    *mesh = made;
+    return TUTTI_OK;
+}
+
+static void discard(struct tutti_queued_frame **place)
+{
+    struct tutti_queued_frame *queued = *place;
+    *place = queued->next;
+    tutti_close(&queued->frame.descriptor);
+    free(queued);
+}
+
+void tutti_mesh_destroy(struct tutti_mesh *mesh)
+{
+    tutti_mesh_leave(mesh, "destroyed its communicator");
+    tutti_control_lock();
+    tutti_control_unwatch(&mesh->listener.watch);
+    while (mesh->links != NULL) {
+        struct tutti_link *link = mesh->links;
+        tutti_control_unwatch(&link->watch);
+        mesh->links = link->next;
+        free(link);
+    }
+    tutti_control_unlock();
+    for (int rank = 0; rank < mesh->ranks; rank++) {
+        while (mesh->peers[rank].inbox != NULL) {
+            discard(&mesh->peers[rank].inbox);
+        }
+    }
+    free(mesh);
+    tutti_control_release();
+}
+
+int tutti_mesh_rank(const struct tutti_mesh *mesh)
+{
+    return mesh->rank;
+}
+
+int tutti_mesh_ranks(const struct tutti_mesh *mesh)
+{
+    return mesh->ranks;
+}
+
+int tutti_mesh_name(const struct tutti_mesh *mesh, int rank)
+{
+    return mesh->names[rank];
+}
+
+static void describe_ranks(const struct tutti_mesh *mesh, uint32_t ranks, char *text,
+                           size_t capacity)
+{
+    struct tutti_ranks names = {0};
+    for (int rank = 0; rank < mesh->ranks; rank++) {
+        if (ranks >> rank & 1) {
+            tutti_ranks_add(&names, mesh->names[rank]);
+        }
+    }
+    tutti_ranks_describe(&names, text, capacity);
+}
+
+struct wait {
+    enum tutti_topic topic;
+    double start;
+    bool complained;
+};
+
+/* Sleeps for at most `nap` seconds, unless the wait for the missing ranks has failed. */
+static tutti_status await_ranks(struct tutti_mesh *mesh, struct wait *wait, uint32_t missing,
+                                double nap, struct tutti_error *error)
+{
+    char names[6 * TUTTI_NODE_RANKS];
+    double waited = tutti_running_seconds() - wait->start;
+    if (mesh->pending_error.status != TUTTI_OK) {
+        *error = mesh->pending_error;
+        return error->status;
+    }
+    if (mesh->left) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "the communicator was aborted");
+    }
+    TUTTI_TRY(tutti_link_check(mesh, missing, error));
+    describe_ranks(mesh, missing, names, sizeof names);
+    if (waited >= mesh->timeout) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_TIMEOUT,
+                          "rank %s did not come to %s within %.0f s (TUTTI_INIT_TIMEOUT)", names,
+                          topic_names[wait->topic], mesh->timeout);
+    }
+    if (waited >= COMPLAINT_SECONDS && !wait->complained) {
+        bool is_first_present = (~missing & ((1U << mesh->rank) - 1)) == 0;
+        wait->complained = true;
+        tutti_log(is_first_present ? TUTTI_LOG_WARN : TUTTI_LOG_INFO,
+                  "rank %d has waited %.0f s in %s for rank %s", mesh->names[mesh->rank], waited,
+                  topic_names[wait->topic], names);
+    }
+    tutti_control_wait(tutti_seconds() + nap);
+    return TUTTI_OK;
+}
+
+static uint32_t all_peers(const struct tutti_mesh *mesh)
+{
+    return (uint32_t)(((uint64_t)1 << mesh->ranks) - 1) & ~(1U << mesh->rank);
+}
+
+/* Calls each lower rank that has not been reached yet. */
+static tutti_status call_lower_ranks(struct tutti_mesh *mesh, uint32_t *uncalled,
+                                     struct tutti_error *error)
+{
+    for (int rank = 0; rank < mesh->rank && !mesh->left; rank++) {
+        int connection = -1;
+        if (*uncalled >> rank & 1) {
+            TUTTI_TRY(tutti_socket_connect(mesh->identity.name, rank, &connection, error));
+        }
+        if (connection >= 0) {
+            *uncalled &= ~(1U << rank);
+            TUTTI_TRY(tutti_link_add(mesh, connection, true, error));
+        }
+    }
+    return TUTTI_OK;
+}
+
+static uint32_t unmet_peers(const struct tutti_mesh *mesh)
+{
+    uint32_t unmet = all_peers(mesh);
+    for (int rank = 0; rank < mesh->ranks; rank++) {
+        unmet &= ~((uint32_t)(mesh->peers[rank].link != NULL) << rank);
+    }
+    return unmet;
+}
+
+static tutti_status check_cancelled(struct tutti_cancel_check cancel_check,
+                                    struct tutti_error *error)
+{
+    tutti_control_unlock();
+    tutti_status status = cancel_check.check(cancel_check.context, error);
+    tutti_control_lock();
+    return status;
+}
+
+static tutti_status join(struct tutti_mesh *mesh, struct tutti_cancel_check cancel_check,
+                         struct tutti_error *error)
+{
+    struct wait wait = {TUTTI_TOPIC_HELLO, tutti_running_seconds(), false};
+    uint32_t uncalled = (1U << mesh->rank) - 1;
+    if (!mesh->left) {
+        TUTTI_TRY(tutti_link_listen(mesh, error));
+    }
+    for (;;) {
+        TUTTI_TRY(call_lower_ranks(mesh, &uncalled, error));
+        if (unmet_peers(mesh) == 0) {
+            return TUTTI_OK;
+        }
+        /* Nobody can have finished init without this rank, so any departure is a failure. */
+        TUTTI_TRY(tutti_link_check(mesh, all_peers(mesh), error));
+        TUTTI_TRY(check_cancelled(cancel_check, error));
+        /* Nothing announces that a socket has begun to listen, so calls are tried again. */
+        double nap = 0.0002 + (tutti_running_seconds() - wait.start) / 50;
+        if (unmet_peers(mesh) != 0) {
+            TUTTI_TRY(await_ranks(mesh, &wait, unmet_peers(mesh),
+                                  uncalled != 0 && nap < 0.1 ? nap : 0.1, error));
+        }
+    }
+}
+
+tutti_status tutti_mesh_join(struct tutti_mesh *mesh, struct tutti_identity identity,
+                             const int *names, int rank, int ranks, double timeout,
+                             struct tutti_cancel_check cancel_check, struct tutti_error *error)
+{
+    tutti_control_lock();
+    mesh->identity = identity;
+    mesh->rank = rank;
+    mesh->ranks = ranks;
+    memcpy(mesh->names, names, (size_t)ranks * sizeof *names);
+    mesh->timeout = timeout;
+    tutti_status status = join(mesh, cancel_check, error);
+    mesh->listener.rank = rank;
+    tutti_control_unwatch(&mesh->listener.watch);
+    for (struct tutti_link *link = mesh->links; link != NULL; link = link->next) {
+        if (link->rank < 0 && (status == TUTTI_OK || !link->has_sent_hello)) {
+            tutti_link_shut(link);
+        }
+    }
+    tutti_control_unlock();
+    return status;
+}
+
+/* The place in the peer's inbox of its frame for the current exchange, or NULL. */
+static struct tutti_queued_frame **find_frame(struct tutti_mesh *mesh, int rank)
+{
+    struct tutti_queued_frame **place = &mesh->peers[rank].inbox;
+    while (*place != NULL && (*place)->frame.header.sequence != mesh->exchanges) {
+        place = &(*place)->next;
+    }
+    return *place != NULL ? place : NULL;
+}
+
+static tutti_status check_frame(const struct tutti_frame *frame, int rank, enum tutti_topic topic,
+                                size_t bytes, struct tutti_error *error)
+{
+    uint32_t theirs = frame->header.type;
+    if (theirs != topic || frame->header.length != bytes) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "rank %d is in %s while this rank is in %s",
+                          rank, theirs < TUTTI_TOPICS ? topic_names[theirs] : "an unknown call",
+                          topic_names[topic]);
+    }
+    errno = EMFILE;
+    return frame->lost_descriptor ? TUTTI_FAIL_ERRNO(error, "receiving rank %d's memory", rank)
+                                  : TUTTI_OK;
+}
+
+static tutti_status await_frames(struct tutti_mesh *mesh, enum tutti_topic topic, size_t bytes,
+                                 struct tutti_error *error)
+{
+    struct wait wait = {topic, tutti_running_seconds(), false};
+    uint32_t missing = all_peers(mesh);
+    for (;;) {
+        for (int rank = 0; rank < mesh->ranks; rank++) {
+            struct tutti_queued_frame **place = find_frame(mesh, rank);
+            if (place != NULL) {
+                TUTTI_TRY(check_frame(&(*place)->frame, mesh->names[rank], topic, bytes, error));
+                missing &= ~(1U << rank);
+            }
+        }
+        if (missing == 0) {
+            return TUTTI_OK;
+        }
+        TUTTI_TRY(await_ranks(mesh, &wait, missing, 0.25, error));
+    }
+}
+
+/* No rank gets more than one exchange ahead of another, so a socket is never full. */
+static tutti_status send_frames(struct tutti_mesh *mesh, enum tutti_topic topic, const void *mine,
+                                size_t bytes, int descriptor, struct tutti_error *error)
+{
+    for (int rank = 0; rank < mesh->ranks; rank++) {
+        const struct tutti_link *link = mesh->peers[rank].link;
+        if (link != NULL && !tutti_link_send(link, topic, mine, bytes, descriptor) &&
+            errno != EPIPE && errno != ECONNRESET && errno != ENOTCONN) {
+            return TUTTI_FAIL_ERRNO(error, "sending to rank %d", mesh->names[rank]);
+        }
+    }
+    return TUTTI_OK;
+}
+
+tutti_status tutti_mesh_all_gather(struct tutti_mesh *mesh, enum tutti_topic topic,
+                                   const void *mine, void *all, size_t bytes, int descriptor,
+                                   int *descriptors, struct tutti_error *error)
+{
+    for (int rank = 0; rank < mesh->ranks && descriptors != NULL; rank++) {
+        descriptors[rank] = -1;
+    }
+    tutti_control_lock();
+    mesh->exchanges++;
+    tutti_status status = send_frames(mesh, topic, mine, bytes, descriptor, error);
+    if (status == TUTTI_OK) {
+        status = await_frames(mesh, topic, bytes, error);
+    }
+    for (int rank = 0; rank < mesh->ranks && status == TUTTI_OK; rank++) {
+        struct tutti_queued_frame **place = find_frame(mesh, rank);
+        memcpy((char *)all + rank * bytes, place != NULL ? (*place)->frame.payload : mine, bytes);
+        if (place != NULL && descriptors != NULL) {
+            descriptors[rank] = (*place)->frame.descriptor;
+            (*place)->frame.descriptor = -1;
+        }
+        if (place != NULL) {
+            discard(place);
+        }
+    }
+    tutti_control_unlock();
+    return status;
+}
+
+tutti_status tutti_mesh_vote(struct tutti_mesh *mesh, enum tutti_topic topic,
+                             struct tutti_error *fallback, struct tutti_error *error)
+{
+    struct tutti_error *all = calloc((size_t)mesh->ranks, sizeof *all);
+    struct tutti_error mine = {.status = fallback->status};
+    if (all == NULL) {
+        return TUTTI_FAIL_MEMORY(error);
+    }
+    if (fallback->status != TUTTI_OK) {
+        tutti_error_set(&mine, fallback->status, "rank %d: %s", mesh->names[mesh->rank],
+                        fallback->text);
+    }
+    tutti_status status =
+        tutti_mesh_all_gather(mesh, topic, &mine, all, sizeof mine, -1, NULL, error);
+    for (int rank = mesh->ranks - 1; rank >= 0 && status == TUTTI_OK; rank--) {
+        if (all[rank].status != TUTTI_OK) {
+            *fallback = all[rank];
+            fallback->text[sizeof fallback->text - 1] = '\0';
+        }
+    }
+    free(all);
+    return status;
+}

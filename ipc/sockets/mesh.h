@@ -1,0 +1,61 @@
+/*
+ * A connection between every two ranks of a node, for set-up and for noticing who is gone. It
+ * numbers them from 0; their `names`, the numbers in the communicator, are for messages.
+ * One thread at a time may join, exchange or vote. ipc/sockets/liveness.h says how it ends.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "ipc/sockets/identity.h"
+
+struct tutti_mesh;
+
+/* What an exchange is about. Frames are matched by this and by their number. */
+enum tutti_topic {
+    TUTTI_TOPIC_HELLO,
+    TUTTI_TOPIC_CLOSE,
+    TUTTI_TOPIC_INIT,
+    TUTTI_TOPIC_MULTICAST,
+    TUTTI_TOPIC_SPLIT,
+    TUTTI_TOPIC_WINDOW,
+    TUTTI_TOPIC_OVERLAP,
+    TUTTI_TOPIC_ERROR,
+    TUTTI_TOPICS
+};
+
+TUTTI_MUST_CHECK tutti_status tutti_mesh_create(struct tutti_mesh **mesh,
+                                                struct tutti_error *error);
+
+/* Leaves, if that has not been done, and frees the mesh. */
+void tutti_mesh_destroy(struct tutti_mesh *mesh);
+
+/* Another source of bad news, which a join asks from time to time. */
+struct tutti_cancel_check {
+    tutti_status (*check)(void *context, struct tutti_error *error);
+    void *context;
+};
+
+/* Connects to all the other ranks. `timeout`, in seconds, also bounds each later exchange. */
+TUTTI_MUST_CHECK tutti_status tutti_mesh_join(struct tutti_mesh *mesh,
+                                              struct tutti_identity identity, const int *names,
+                                              int rank, int ranks, double timeout,
+                                              struct tutti_cancel_check cancel_check,
+                                              struct tutti_error *error);
+
+int tutti_mesh_rank(const struct tutti_mesh *mesh);
+int tutti_mesh_ranks(const struct tutti_mesh *mesh);
+int tutti_mesh_name(const struct tutti_mesh *mesh, int rank);
+
+/* Gives every rank the `bytes` of every rank, in rank order. If `descriptors` is not NULL it also
+ * gets each peer's descriptor, or -1, and the caller closes them. This rank's place holds -1. */
+TUTTI_MUST_CHECK tutti_status tutti_mesh_all_gather(struct tutti_mesh *mesh, enum tutti_topic topic,
+                                                    const void *mine, void *all, size_t bytes,
+                                                    int descriptor, int *descriptors,
+                                                    struct tutti_error *error);
+
+/* `fallback` holds this rank's objection, or the status TUTTI_OK. Afterwards it holds the objection
+ * of the lowest rank that had one, the same on all ranks. */
+TUTTI_MUST_CHECK tutti_status tutti_mesh_vote(struct tutti_mesh *mesh, enum tutti_topic topic,
+                                              struct tutti_error *fallback,
+                                              struct tutti_error *error);

@@ -1,0 +1,235 @@
+/* The GPU's threads, fences and word-sized accesses. */
+#pragma once
+
+#include <string.h>
+
+#define TUTTI_LANES 32
+#define TUTTI_BLOCK_FLOWS TUTTI_MULTINODE_BLOCK_FLOWS
+#define TUTTI_BATCH_POLLS 64 /* of several peers at once, before a wait turns to each in turn */
+#define TUTTI_ROLLED _Pragma("unroll 1")
+#define TUTTI_UNROLLED _Pragma("unroll")
+
+TUTTI_INLINE uint32_t tutti_block()
+{
+    return blockIdx.x;
+}
+
+TUTTI_INLINE uint32_t tutti_blocks()
+{
+    return gridDim.x;
+}
+
+TUTTI_INLINE uint32_t tutti_thread()
+{
+    return threadIdx.x;
+}
+
+TUTTI_INLINE uint32_t tutti_threads()
+{
+    return blockDim.x;
+}
+
+TUTTI_INLINE void tutti_warp_sync()
+{
+    __syncwarp();
+}
+
+TUTTI_INLINE bool tutti_warp_all(bool value)
+{
+    return __all_sync(~0U, value);
+}
+
+TUTTI_INLINE uint32_t tutti_warp_or(uint32_t bits)
+{
+    return __reduce_or_sync(~0U, bits);
+}
+
+TUTTI_INLINE bool tutti_block_all(bool value)
+{
+    return __syncthreads_and(value);
+}
+
+/* Polls of a heap in host memory queue up on their way to PCIe, and would starve other kernels'
+ * loads. */
+TUTTI_COLD bool tutti_back_off(uint32_t polls)
+{
+    __nanosleep(min(polls, gridDim.x * 16) * 256);
+    return polls % 128 == 0;
+}
+
+/* Looking around reads host memory, so it happens only about once a millisecond. */
+TUTTI_INLINE bool tutti_pause(const tutti_dev_comm *comm, uint32_t polls)
+{
+    if (__builtin_expect(polls > comm->spin_polls, false)) {
+        return tutti_back_off(polls);
+    }
+    return __builtin_expect(polls % 4096 == 0, false);
+}
+
+/* A launch may start while the previous kernel on its stream is ending. This waits until that one
+ * is complete and its writes are visible. */
+TUTTI_INLINE void tutti_await_previous_kernel()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/* When a thread of each block has said so, the stream's next kernel may be set up. It must not take
+ * the multiprocessors that a kernel still needs which this one is waiting for. */
+TUTTI_INLINE void tutti_admit_next_kernel()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+TUTTI_INLINE uint32_t tutti_microseconds()
+{
+    uint64_t nanoseconds;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
+    return static_cast<uint32_t>(nanoseconds / 1000);
+}
+
+TUTTI_INLINE uint32_t tutti_log2_ceiling(uint32_t value)
+{
+    return value <= 1 ? 0 : 32 - __clz(value - 1);
+}
+
+TUTTI_INLINE uint64_t tutti_load(const uint64_t *at)
+{
+    uint64_t word;
+    asm volatile("ld.relaxed.sys.global.b64 %0, [%1];" : "=l"(word) : "l"(at) : "memory");
+    return word;
+}
+
+TUTTI_INLINE void tutti_store(uint64_t *at, uint64_t word)
+{
+    asm volatile("st.relaxed.sys.global.b64 [%0], %1;" ::"l"(at), "l"(word) : "memory");
+}
+
+/* PTX makes each element of a vector one access, so .v2.b64 keeps a flag with its data. */
+TUTTI_INLINE tutti_pair tutti_load_pair(const tutti_pair *at)
+{
+    tutti_pair pair;
+    asm volatile("ld.relaxed.sys.global.v2.b64 {%0, %1}, [%2];"
+                 : "=l"(pair.low), "=l"(pair.high)
+                 : "l"(at)
+                 : "memory");
+    return pair;
+}
+
+TUTTI_INLINE void tutti_store_pair(tutti_pair *at, tutti_pair pair)
+{
+    asm volatile("st.relaxed.sys.global.v2.b64 [%0], {%1, %2};" ::"l"(at), "l"(pair.low),
+                 "l"(pair.high)
+                 : "memory");
+}
+
+TUTTI_INLINE uint64_t tutti_load_acquire(const uint64_t *at)
+{
+    uint64_t word;
+    asm volatile("ld.acquire.sys.global.b64 %0, [%1];" : "=l"(word) : "l"(at) : "memory");
+    return word;
+}
+
+/* Makes the relaxed load that has just read that word an acquire, so that polls need not be. */
+TUTTI_INLINE void tutti_acquire(const uint64_t *at)
+{
+#if __CUDA_ARCH__ >= 900 && 100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__ >= 1208
+    asm volatile("fence.acquire.sys;" ::: "memory");
+#else
+    tutti_load_acquire(at);
+#endif
+}
+
+TUTTI_INLINE void tutti_store_release(uint64_t *at, uint64_t word)
+{
+    asm volatile("st.release.sys.global.b64 [%0], %1;" ::"l"(at), "l"(word) : "memory");
+}
+
+TUTTI_INLINE void tutti_store_release_on_gpu(uint64_t *at, uint64_t word)
+{
+    asm volatile("st.release.gpu.global.b64 [%0], %1;" ::"l"(at), "l"(word) : "memory");
+}
+
+TUTTI_INLINE void tutti_fence()
+{
+    asm volatile("fence.acq_rel.sys;" ::: "memory");
+}
+
+TUTTI_INLINE void tutti_fence_aliases()
+{
+    asm volatile("fence.proxy.alias;" ::: "memory");
+}
+
+TUTTI_INLINE uint64_t tutti_load_settled(const uint64_t *at)
+{
+    return *at;
+}
+
+TUTTI_INLINE void tutti_add(uint64_t *at, uint64_t amount)
+{
+    asm volatile("red.relaxed.gpu.global.add.u64 [%0], %1;" ::"l"(at), "l"(amount) : "memory");
+}
+
+TUTTI_INLINE uint64_t tutti_fetch_add(uint64_t *at, uint64_t amount)
+{
+    uint64_t before;
+    asm volatile("atom.relaxed.gpu.global.add.u64 %0, [%1], %2;"
+                 : "=l"(before)
+                 : "l"(at), "l"(amount)
+                 : "memory");
+    return before;
+}
+
+TUTTI_INLINE void tutti_set_bits(uint64_t *at, uint64_t bits)
+{
+    asm volatile("red.relaxed.gpu.global.or.b64 [%0], %1;" ::"l"(at), "l"(bits) : "memory");
+}
+
+TUTTI_INLINE uint64_t tutti_exchange(uint64_t *at, uint64_t word)
+{
+    return atomicExch(reinterpret_cast<unsigned long long *>(at), word);
+}
+
+TUTTI_INLINE bool tutti_is_whole_line(const char *at, uint32_t bytes)
+{
+    return __builtin_expect(bytes == 8 && reinterpret_cast<uintptr_t>(at) % 8 == 0, true);
+}
+
+TUTTI_INLINE uint64_t tutti_load_line(const char *at, uint32_t bytes)
+{
+    __builtin_assume(__isGlobal(at));
+    if (tutti_is_whole_line(at, bytes)) {
+        return *reinterpret_cast<const uint64_t *>(at);
+    }
+    uint64_t line = 0;
+    TUTTI_UNROLLED for (uint32_t index = 0; index < 8; index++)
+    {
+        line |= index < bytes ? uint64_t{static_cast<uint8_t>(at[index])} << 8 * index : 0;
+    }
+    return line;
+}
+
+TUTTI_INLINE void tutti_store_line(char *at, uint64_t line, uint32_t bytes)
+{
+    __builtin_assume(__isGlobal(at));
+    if (tutti_is_whole_line(at, bytes)) {
+        *reinterpret_cast<uint64_t *>(at) = line;
+        return;
+    }
+    TUTTI_UNROLLED for (uint32_t index = 0; index < 8; index++)
+    {
+        if (index < bytes) {
+            at[index] = static_cast<char>(line >> 8 * index);
+        }
+    }
+}
+
+/* Returns the value. What follows from it is worked out again, and not kept ready in registers. */
+TUTTI_INLINE uint32_t tutti_rematerialize(uint32_t value)
+{
+    asm volatile("" : "+r"(value));
+    return value;
+}

@@ -1,0 +1,214 @@
+/*
+ * The GPU's general loop. A warp lands a strip of each source in shared memory, a row each, folds
+ * the rows, and delivers the first row to the targets. Asynchronous copies keep the whole landing
+ * in flight for any number of sources. Only the fold depends on the type, so copies and folds share
+ * most of their code: speed falls once the code that runs outgrows the instruction cache.
+ */
+#pragma once
+
+#include "kernels/machine/gpu/smem_stage.cuh"
+
+#if __CUDA_ARCH__ >= 900
+#define TUTTI_SWITCH_SUM(suffix)                                                               \
+    asm volatile("multimem.ld_reduce.relaxed.sys.global.add" suffix " {%0, %1, %2, %3}, [%4];" \
+                 : "=r"(sum.x), "=r"(sum.y), "=r"(sum.z), "=r"(sum.w)                          \
+                 : "l"(from))
+
+template <int type>
+TUTTI_INLINE void tutti_smem_load_sums(uint4 *row, const char *source, uint32_t bytes)
+{
+    uint32_t lane = tutti_rematerialize(threadIdx.x % TUTTI_LANES);
+    uint4 sums[tutti_lane_vectors];
+    TUTTI_UNROLLED for (uint32_t index = 0; index < tutti_lane_vectors; index++)
+    {
+        uint32_t offset = (index * TUTTI_LANES + lane) * TUTTI_VECTOR_BYTES;
+        const char *from = source + offset;
+        uint4 &sum = sums[index] = {};
+        if (offset >= bytes) {
+            continue;
+        }
+        if constexpr (type == TUTTI_FLOAT32) {
+            TUTTI_SWITCH_SUM(".v4.f32");
+        } else if constexpr (type == TUTTI_BFLOAT16) {
+            TUTTI_SWITCH_SUM(".acc::f32.v4.bf16x2");
+        } else {
+            TUTTI_SWITCH_SUM(".acc::f32.v4.f16x2");
+        }
+    }
+    TUTTI_UNROLLED for (uint32_t index = 0; index < tutti_lane_vectors; index++)
+    {
+        row[index * TUTTI_LANES + lane] = sums[index];
+    }
+}
+
+TUTTI_INLINE void tutti_smem_load_multicast(uint4 *row, const char *source, uint32_t bytes,
+                                            uint32_t type)
+{
+    if (type == TUTTI_FLOAT32) {
+        tutti_smem_load_sums<TUTTI_FLOAT32>(row, source, bytes);
+    } else if (type == TUTTI_BFLOAT16) {
+        tutti_smem_load_sums<TUTTI_BFLOAT16>(row, source, bytes);
+    } else {
+        tutti_smem_load_sums<TUTTI_FLOAT16>(row, source, bytes);
+    }
+}
+
+/* The store only copies bits, so .f32 serves for every type. */
+TUTTI_INLINE void tutti_smem_store_multicast(char *target, const uint4 *row, uint32_t bytes)
+{
+    for (uint32_t at = threadIdx.x % TUTTI_LANES; at * TUTTI_VECTOR_BYTES < bytes;
+         at += TUTTI_LANES) {
+        uint4 vector = row[at];
+        asm volatile("multimem.st.relaxed.sys.global.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(
+                         target + at * TUTTI_VECTOR_BYTES),
+                     "r"(vector.x), "r"(vector.y), "r"(vector.z), "r"(vector.w));
+    }
+}
+#else
+/* Older GPUs have no multicast, and the driver says so before a kernel could get here. */
+TUTTI_INLINE void tutti_smem_load_multicast(uint4 *, const char *, uint32_t, uint32_t)
+{
+    __trap();
+}
+
+TUTTI_INLINE void tutti_smem_store_multicast(char *, const uint4 *, uint32_t)
+{
+    __trap();
+}
+#endif
+
+/* Sums the rows into the first, in the same way as the fast loop and with the same result. */
+template <typename Stored, uint32_t depth>
+TUTTI_INLINE bool tutti_smem_sum(const tutti_tile_addresses *addresses, uint32_t sources,
+                                 uint32_t ragged, tutti_reduction reduction)
+{
+    constexpr uint32_t stride = depth * TUTTI_LANES + 1;
+    uint4 *mine = tutti_first_row() + threadIdx.x % TUTTI_LANES;
+    uint4 vectors[tutti_lane_vectors / depth][depth];
+    tutti_align_rows<depth>(addresses, ragged, stride);
+    TUTTI_UNROLLED for (uint32_t at = 0; at < tutti_lane_vectors; at++)
+    {
+        vectors[at / depth][at % depth] = mine[at / depth * stride + at % depth * TUTTI_LANES];
+    }
+    bool in_range = tutti_sum_rows<Stored>(vectors, sources, reduction);
+    TUTTI_UNROLLED for (uint32_t index = 0; index < depth; index++)
+    {
+        mine[index * TUTTI_LANES] = vectors[0][index];
+    }
+    return in_range;
+}
+
+/* Averages a strip again, into the first row, after its plain sum has overflowed. It reads the
+ * sources themselves, or each rank's own copy of one that the switch has summed. */
+TUTTI_INLINE void tutti_average_carefully(const tutti_tile_addresses *addresses, tutti_tile tile,
+                                          tutti_reduction reduction, uint32_t start, uint32_t bytes)
+{
+    uint32_t count = tile.multicast_source ? reduction.ranks : tile.sources;
+    reduction.op = TUTTI_AVERAGE;
+    __syncwarp();
+    tutti_with_type(tutti_rematerialize(reduction.type), [&]<typename Stored>(Stored) {
+        TUTTI_ROLLED for (uint32_t at =
+                              tutti_rematerialize(threadIdx.x) % TUTTI_LANES * TUTTI_LINE_BYTES;
+                          tutti_can_overflow<Stored> && at < bytes;
+                          at += TUTTI_LANES * TUTTI_LINE_BYTES)
+        {
+            tutti_careful_total<Stored, uint64_t> total = {};
+            TUTTI_ROLLED for (uint32_t row = 0; row < count; row++)
+            {
+                const char *source =
+                    tile.multicast_source
+                        ? tutti_unicast_source(addresses->sources[0], reduction, row)
+                        : addresses->sources[row];
+                total.add(tutti_load_line(source + start + at, min(bytes - at, TUTTI_LINE_BYTES)),
+                          reduction, row);
+            }
+            reinterpret_cast<uint64_t *>(tutti_first_row())[at / TUTTI_LINE_BYTES] =
+                total.result(reduction);
+        }
+    });
+}
+
+/* Makes the result of the rows that have landed. Returns how far into the first row it lies. */
+TUTTI_INLINE uint32_t tutti_smem_reduce(const tutti_tile_addresses *addresses, tutti_tile tile,
+                                        tutti_reduction reduction, uint32_t ragged, uint32_t start,
+                                        uint32_t bytes)
+{
+    if (!tile.reduces && !tile.multicast_target) {
+        return tutti_skew(addresses->sources[0]);
+    }
+    uint32_t stride = tutti_row_stride(tile.sources);
+    bool in_range = true;
+    if (tutti_reduces_in_registers(reduction, tile.sources)) {
+        in_range =
+            tutti_with_sum(reduction.type, tile.sources, [&]<typename Stored, uint32_t depth> {
+                return tutti_smem_sum<Stored, depth>(addresses, tile.sources, ragged, reduction);
+            });
+    } else {
+        tutti_align_rows<1>(addresses, ragged, stride);
+        if (tile.reduces && !(tile.multicast_source && reduction.op == TUTTI_SUM)) {
+            in_range =
+                tutti_reduce_rows(tutti_first_row(), tile.sources, stride,
+                                  (bytes + TUTTI_VECTOR_BYTES - 1) / TUTTI_VECTOR_BYTES, reduction);
+        }
+    }
+    if (!in_range) {
+        tutti_average_carefully(addresses, tile, reduction, start, bytes);
+    }
+    __syncwarp();
+    return 0;
+}
+
+/* `ragged` has a bit for each source that has edges. */
+TUTTI_INLINE void tutti_move_warp_tile(const tutti_tile_addresses *addresses, tutti_tile tile,
+                                       tutti_reduction reduction, uint32_t ragged, uint32_t start)
+{
+    uint32_t bytes = min(tile.bytes - start, tutti_row_bytes(tile.sources));
+    if (tile.multicast_source) {
+        tutti_smem_load_multicast(tutti_first_row(), addresses->sources[0] + start, bytes,
+                                  reduction.type);
+    } else {
+        tutti_smem_load_vectors(addresses, tile.sources, start, bytes);
+        tutti_smem_load_edges(addresses, tile.sources, ragged, start, bytes);
+    }
+    tutti_smem_await();
+    uint32_t skew = tutti_smem_reduce(addresses, tile, reduction, ragged, start, bytes);
+    if (tile.multicast_target) {
+        tutti_smem_store_multicast(addresses->targets[0] + start, tutti_first_row(), bytes);
+    }
+    TUTTI_ROLLED for (uint32_t number = tile.multicast_target; number < tile.targets; number++)
+    {
+        tutti_smem_store(addresses->targets[number] + start, skew, bytes,
+                         tile.user_targets >> number & 1);
+    }
+    __syncwarp();
+}
+
+/* Moves a tile from `start` on. */
+TUTTI_COLD void tutti_move_through_smem(const tutti_tile_addresses *addresses, tutti_tile tile,
+                                        tutti_reduction reduction, uint32_t start)
+{
+    __builtin_assume(__isShared(addresses));
+    __builtin_assume(__isShared(reduction.scalars));
+    uint32_t lane = threadIdx.x % TUTTI_LANES;
+    uint32_t ragged = __ballot_sync(~0U, lane < tile.sources &&
+                                             tutti_has_edges(addresses->sources[lane], tile.bytes));
+    TUTTI_ROLLED for (; start < tile.bytes; start += tutti_row_bytes(tile.sources))
+    {
+        reduction.ranks = tutti_rematerialize(reduction.ranks);
+        tile.sources = tutti_rematerialize(tile.sources);
+        tutti_move_warp_tile(addresses, tile, reduction, ragged, start);
+    }
+}
+
+TUTTI_INLINE void tutti_move(const tutti_tile_addresses *addresses, tutti_tile tile,
+                             tutti_reduction reduction)
+{
+    uint32_t moved = tutti_try_stream(addresses, tile, reduction);
+    if (moved < tile.bytes) {
+        tutti_move_through_smem(addresses, tile, reduction, moved);
+    }
+    /* A few blocks are short of instructions, and not of cache. */
+    if (!tile.multicast_source && gridDim.x > TUTTI_FEW_BLOCKS) {
+        tutti_discard_rings(addresses, tile);
+    }
+}

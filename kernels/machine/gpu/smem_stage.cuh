@@ -1,0 +1,245 @@
+/*
+ * A warp's landing is its part of shared memory. Strips of any length pass through it, from and to
+ * any address, a row for each source.
+ *
+ * Narrow accesses are slow, and no byte outside a strip may be touched. So a strip moves as aligned
+ * vectors, but for its edges: the vectors in which it starts and ends, which go byte by byte. It
+ * lands as far off alignment as it was, and is shifted when it is read.
+ */
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/machine/gpu/stream.cuh"
+
+/* A spare vector lies on each side of a row. */
+TUTTI_INLINE uint4 *tutti_first_row()
+{
+    extern __shared__ uint4 tutti_smem_stages[];
+    return tutti_smem_stages + 1 +
+           threadIdx.x / TUTTI_LANES * (TUTTI_WARP_SMEM_BYTES / TUTTI_VECTOR_BYTES);
+}
+
+/* There are spare vectors for 16 full rows. More rows are half as long. */
+TUTTI_INLINE uint32_t tutti_row_bytes(uint32_t sources)
+{
+    return tutti_warp_tile_bytes(sources) >> (sources > 16);
+}
+
+TUTTI_INLINE uint32_t tutti_row_stride(uint32_t sources)
+{
+    return tutti_row_bytes(sources) / TUTTI_VECTOR_BYTES + 1;
+}
+
+/* How far it lies past an aligned vector. */
+TUTTI_INLINE uint32_t tutti_skew(const char *data)
+{
+    return static_cast<uint32_t>(reinterpret_cast<uintptr_t>(data)) % TUTTI_VECTOR_BYTES;
+}
+
+TUTTI_INLINE bool tutti_has_edges(const char *data, uint32_t bytes)
+{
+    return (tutti_skew(data) | bytes % TUTTI_VECTOR_BYTES) != 0;
+}
+
+/* Offsets in a strip are unsigned, so those before its start count as past its end. */
+TUTTI_INLINE bool tutti_holds_vector(uint32_t bytes, uint32_t offset)
+{
+    return offset < bytes - min(bytes, TUTTI_VECTOR_BYTES - 1);
+}
+
+/* Where one of the 32 bytes of a strip's edges lies, from the start of the first. */
+TUTTI_INLINE uint32_t tutti_edge_byte(const char *data, uint32_t bytes, uint32_t index)
+{
+    constexpr uint32_t size = TUTTI_VECTOR_BYTES;
+    return (index < size ? 0 : (tutti_skew(data) + bytes) / size * size) + index % size;
+}
+
+/* Or the compiler would work an address out again for each predicated access near it. */
+template <typename Byte> TUTTI_INLINE Byte *tutti_address(Byte *data, int32_t offset)
+{
+    data += offset;
+    asm("" : "+l"(data));
+    return data;
+}
+
+/*
+ * Marking a vector as read once gains about 5%. But ptxas before 13.4 can make an illegal
+ * instruction of that, so among those only the build that has run on a GPU has the mark. It has
+ * none if it is the newest architecture, whose PTX a driver's own ptxas may get.
+ */
+constexpr int tutti_toolkit = __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__;
+constexpr bool tutti_can_mark =
+    tutti_toolkit >= 1304 ||
+    (tutti_toolkit == 1300 && __CUDA_ARCH__ == 900 && std::max({__CUDA_ARCH_LIST__}) > 900);
+
+/* The vector passes through the first-level cache, so that a sector which it shares with a
+ * neighbour or an edge is fetched only once. */
+TUTTI_INLINE void tutti_smem_load_vector(uint4 *to, const char *from)
+{
+    uint32_t shared = static_cast<uint32_t>(__cvta_generic_to_shared(to));
+    if constexpr (tutti_can_mark) {
+        uint64_t once;
+        asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(once));
+        asm volatile("cp.async.ca.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(shared),
+                     "l"(from), "l"(once));
+    } else {
+        asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(shared), "l"(from));
+    }
+}
+
+/* The warp lands in squads, each as wide as a line of the cache, which work on different rows or
+ * different parts of one. */
+constexpr uint32_t tutti_quarter_lanes = 8;
+constexpr uint32_t tutti_quarters = TUTTI_LANES / tutti_quarter_lanes;
+
+/* A squad takes a run of up to four lines at a time. A landing holds 8 whole runs. */
+TUTTI_INLINE void tutti_smem_load_vectors(const tutti_tile_addresses *addresses, uint32_t sources,
+                                          uint32_t start, uint32_t bytes)
+{
+    constexpr uint32_t run_vectors = 4 * tutti_quarter_lanes;
+    uint32_t row_bits = tutti_log2_ceiling(sources);
+    uint32_t run_bits = 3 - min(row_bits, 3U);
+    TUTTI_ROLLED for (uint32_t run = threadIdx.x / tutti_quarter_lanes % tutti_quarters;
+                      run < sources << run_bits; run += tutti_quarters)
+    {
+        uint32_t row = run >> run_bits;
+        uint32_t vector =
+            (run - (row << run_bits)) * run_vectors + threadIdx.x % tutti_quarter_lanes;
+        const char *source = addresses->sources[row] + start;
+        uint32_t offset = vector * TUTTI_VECTOR_BYTES - tutti_skew(source);
+        const char *from = tutti_address(source, offset);
+        uint4 *to = tutti_first_row() + row * tutti_row_stride(sources) + vector;
+        TUTTI_UNROLLED for (uint32_t at = 0; at < run_vectors; at += tutti_quarter_lanes)
+        {
+            if (tutti_holds_vector(bytes, offset + at * TUTTI_VECTOR_BYTES)) {
+                tutti_smem_load_vector(to + at, from + at * TUTTI_VECTOR_BYTES);
+            }
+        }
+    }
+}
+
+/* `rows` has a bit for each source with edges. A squad takes every fourth, and a lane one word. An
+ * edge that is a whole vector lands twice, in no order, with the same bytes. */
+TUTTI_INLINE void tutti_smem_load_edges(const tutti_tile_addresses *addresses, uint32_t sources,
+                                        uint32_t rows, uint32_t start, uint32_t bytes)
+{
+    TUTTI_ROLLED for (rows &= 0x11111111U << threadIdx.x / tutti_quarter_lanes % tutti_quarters;
+                      rows != 0; rows &= rows - 1)
+    {
+        uint32_t row = __ffs(rows) - 1;
+        const char *source = addresses->sources[row] + start;
+        uint32_t edge = tutti_edge_byte(source, bytes, threadIdx.x % tutti_quarter_lanes * 4);
+        uint32_t offset = edge - tutti_skew(source);
+        auto from = reinterpret_cast<const uint8_t *>(tutti_address(source, offset));
+        uint32_t word = 0;
+        TUTTI_UNROLLED for (uint32_t at = 0; at < 4; at++)
+        {
+            word |= uint32_t(offset + at < bytes ? __ldcs(from + at) : 0) << 8 * at;
+        }
+        reinterpret_cast<uint32_t *>(tutti_first_row() +
+                                     row * tutti_row_stride(sources))[edge / 4] = word;
+    }
+}
+
+TUTTI_INLINE void tutti_smem_await()
+{
+    asm volatile("cp.async.wait_all;" ::: "memory");
+    __syncwarp();
+}
+
+/* The vector that starts `shift` bytes into the first of two. */
+TUTTI_INLINE uint4 tutti_shift_vectors(const uint4 *two, uint32_t shift)
+{
+    uint4 low = two[0], high = two[1];
+    uint32_t words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+    TUTTI_UNROLLED for (uint32_t index = 0; index < 6; index++)
+    {
+        words[index] = shift & 8 ? words[index + 2] : words[index];
+    }
+    TUTTI_UNROLLED for (uint32_t index = 0; index < 5; index++)
+    {
+        words[index] = shift & 4 ? words[index + 1] : words[index];
+    }
+    uint32_t bits = shift % 4 * 8;
+    return {__funnelshift_r(words[0], words[1], bits), __funnelshift_r(words[1], words[2], bits),
+            __funnelshift_r(words[2], words[3], bits), __funnelshift_r(words[3], words[4], bits)};
+}
+
+/* Moves each strip that has a bit in `ragged` to the start of its row, `batch` vectors to a lane at
+ * a time. */
+template <uint32_t batch>
+TUTTI_INLINE void tutti_align_rows(const tutti_tile_addresses *addresses, uint32_t ragged,
+                                   uint32_t stride)
+{
+    TUTTI_ROLLED for (; ragged != 0; ragged &= ragged - 1)
+    {
+        uint32_t skew = tutti_skew(addresses->sources[__ffs(ragged) - 1]);
+        uint4 *row = tutti_first_row() + (__ffs(ragged) - 1) * stride;
+        TUTTI_ROLLED for (uint32_t first = 0; first < stride - 1; first += batch * TUTTI_LANES)
+        {
+            uint4 *mine = row + min(first + threadIdx.x % TUTTI_LANES, stride - 2);
+            uint4 vectors[batch];
+            TUTTI_UNROLLED for (uint32_t at = 0; at < batch; at++)
+            {
+                vectors[at] = tutti_shift_vectors(mine + at * TUTTI_LANES, skew);
+            }
+            __syncwarp();
+            TUTTI_UNROLLED for (uint32_t at = 0; at < batch; at++)
+            {
+                mine[at * TUTTI_LANES] = vectors[at];
+            }
+        }
+    }
+    __syncwarp();
+}
+
+/* Stores the aligned vectors of a strip, which `read` gets from the landing. */
+template <typename Read>
+TUTTI_INLINE void tutti_smem_store_vectors(char *target, uint32_t bytes, bool is_users, Read read)
+{
+    constexpr uint32_t batch = 2;
+    uint32_t vector = threadIdx.x % TUTTI_LANES;
+    uint32_t offset = vector * TUTTI_VECTOR_BYTES - tutti_skew(target);
+    TUTTI_ROLLED for (int32_t left = bytes; left > 0; left -= batch * tutti_warp_bytes)
+    {
+        char *to = tutti_address(target, offset);
+        uint4 vectors[batch];
+        TUTTI_UNROLLED for (uint32_t at = 0; at < batch; at++)
+        {
+            vectors[at] = read(vector + at * TUTTI_LANES);
+        }
+        auto store = [&](bool evicts) {
+            TUTTI_UNROLLED for (uint32_t at = 0; at < batch; at++)
+            {
+                if (tutti_holds_vector(bytes, offset + at * tutti_warp_bytes)) {
+                    tutti_store_vector(to + at * tutti_warp_bytes, vectors[at], evicts);
+                }
+            }
+        };
+        is_users ? store(true) : store(false);
+        vector += batch * TUTTI_LANES;
+        offset += batch * tutti_warp_bytes;
+    }
+}
+
+/* Stores the strip that lies `skew` bytes into the first row. */
+TUTTI_INLINE void tutti_smem_store(char *target, uint32_t skew, uint32_t bytes, bool is_users)
+{
+    const uint4 *row = tutti_first_row();
+    int32_t shift = skew - tutti_skew(target);
+    if (shift == 0) {
+        tutti_smem_store_vectors(target, bytes, is_users, [&](uint32_t at) { return row[at]; });
+    } else {
+        tutti_smem_store_vectors(target, bytes, is_users, [&](uint32_t at) {
+            return tutti_shift_vectors(row + (shift >> 4) + at, shift);
+        });
+    }
+    if (tutti_has_edges(target, bytes)) {
+        uint32_t offset =
+            tutti_edge_byte(target, bytes, threadIdx.x % TUTTI_LANES) - tutti_skew(target);
+        if (offset < bytes) { /* a write-back store would fetch the rest of its sector */
+            __stcs(target + offset, reinterpret_cast<const char *>(row)[skew + offset]);
+        }
+    }
+}

@@ -1,0 +1,182 @@
+/* The GPU's fast loop: a warp moves an aligned tile through registers. It serves copies, and the
+ * sums of training traffic on up to 8 ranks. move.cuh serves the rest. */
+#pragma once
+
+#include "kernels/machine/gpu/reduce.cuh"
+
+constexpr uint32_t tutti_lane_vectors = TUTTI_WARP_TILE_BYTES / TUTTI_VECTOR_BYTES / TUTTI_LANES;
+constexpr uint32_t tutti_warp_bytes = TUTTI_LANES * TUTTI_VECTOR_BYTES;
+
+/* A strip of each source fills a warp's registers, or its landing. */
+TUTTI_INLINE uint32_t tutti_warp_tile_bytes(uint32_t sources)
+{
+    return TUTTI_WARP_TILE_BYTES >> tutti_log2_ceiling(sources);
+}
+
+/* All that is loaded is read once, and so is what a user is given. Marking it so leaves L2 to the
+ * rings, whose data is about to be read. */
+TUTTI_INLINE void tutti_store_vector(char *to, uint4 vector, bool is_users)
+{
+    if (is_users) {
+        __stcs(reinterpret_cast<uint4 *>(to), vector);
+    } else {
+        __stwb(reinterpret_cast<uint4 *>(to), vector);
+    }
+}
+
+/* Drops the lines of a ring that have been read from L2, so that they are never written to memory.
+ * It counts as a write, which the release that frees the slot orders like any other. */
+TUTTI_INLINE void tutti_discard_rings(const tutti_tile_addresses *addresses, tutti_tile tile)
+{
+    constexpr uint32_t line_bytes = 128;
+    uint32_t warp_tile_bytes = tutti_warp_tile_bytes(tile.sources);
+    uint32_t at = threadIdx.x % TUTTI_LANES * line_bytes;
+    uint32_t source = at >> tutti_log2_ceiling(warp_tile_bytes);
+    const char *ring = addresses->sources[source];
+    __syncwarp();
+    if (source >= tile.sources || (tile.user_sources >> source & 1) ||
+        reinterpret_cast<uintptr_t>(ring) % line_bytes != 0) {
+        return;
+    }
+    TUTTI_ROLLED for (at &= warp_tile_bytes - 1; at + line_bytes <= tile.bytes;
+                      at += warp_tile_bytes)
+    {
+        asm volatile("discard.global.L2 [%0], 128;" ::"l"(ring + at) : "memory");
+    }
+}
+
+/* Sums the rows into the first. More than half of them have a source. Returns false, in all lanes,
+ * if an average is out of range, which tutti_average_carefully puts right. */
+template <typename Stored, uint32_t rows, uint32_t depth>
+TUTTI_INLINE bool tutti_sum_rows(uint4 (&vectors)[rows][depth], uint32_t sources,
+                                 tutti_reduction reduction)
+{
+    bool averages = !std::is_integral_v<Stored> && reduction.op == TUTTI_AVERAGE;
+    bool in_range = true;
+    TUTTI_UNROLLED for (uint32_t index = 0; index < depth; index++)
+    {
+        tutti_elements<Stored, uint4> total, next;
+        total.widen(vectors[0][index]);
+        TUTTI_UNROLLED for (uint32_t row = 1; row < rows; row++)
+        {
+            if (row <= rows / 2 || row < sources) {
+                next.widen(vectors[row][index]);
+                total.template apply<TUTTI_SUM>(next);
+            }
+        }
+        if (averages) {
+            total.halve(tutti_log2_ceiling(reduction.ranks));
+            in_range &= total.are_in_range();
+        }
+        vectors[0][index] = total.narrow();
+    }
+    return !averages || __all_sync(~0U, in_range);
+}
+
+/* Calls the template `body` with the type of a sum that folds in registers, and with how many
+ * vectors of each source a lane can hold. */
+template <typename Body>
+TUTTI_INLINE auto tutti_with_sum(uint32_t type, uint32_t sources, Body body)
+{
+    auto with_type = [&]<typename Stored>(Stored) {
+        if (sources > 4) {
+            return body.template operator()<Stored, 1>();
+        } else if (sources > 2) {
+            return body.template operator()<Stored, 2>();
+        } else {
+            return body.template operator()<Stored, 4>();
+        }
+    };
+    if (type == TUTTI_FLOAT32) {
+        return with_type(float{});
+    } else if (type == TUTTI_BFLOAT16) {
+        return with_type(__nv_bfloat16{});
+    } else if (type == TUTTI_FLOAT16) {
+        return with_type(__half{});
+    } else {
+        return with_type(uint32_t{}); /* whose sums have the same bits as signed ones */
+    }
+}
+
+/* A lane takes `depth` vectors from each source, so that it always has up to 8 loads in flight.
+ * `Stored` is void for a copy. Returns false, having stored nothing, if tutti_sum_rows does. */
+template <typename Stored, uint32_t depth>
+TUTTI_INLINE bool tutti_stream_warp_tile(const tutti_tile_addresses *addresses, tutti_tile tile,
+                                         tutti_reduction reduction, uint32_t start)
+{
+    constexpr uint32_t rows = tutti_lane_vectors / depth;
+    uint4 vectors[rows][depth] = {};
+    TUTTI_UNROLLED for (uint32_t row = 0; row < rows; row++)
+    {
+        const char *source = addresses->sources[row] + start;
+        TUTTI_UNROLLED for (uint32_t index = 0; index < depth; index++)
+        {
+            if (row < tile.sources && start + index * tutti_warp_bytes < tile.bytes) {
+                vectors[row][index] =
+                    __ldcs(reinterpret_cast<const uint4 *>(source + index * tutti_warp_bytes));
+            }
+        }
+    }
+    if constexpr (!std::is_void_v<Stored>) {
+        __syncwarp(); /* or the assembler would save registers by putting off the last loads */
+        if (!tutti_sum_rows<Stored>(vectors, tile.sources, reduction)) {
+            return false;
+        }
+    }
+    _Pragma("unroll 2") for (uint32_t number = 0; number < tile.targets; number++)
+    {
+        char *target = addresses->targets[number] + start;
+        TUTTI_UNROLLED for (uint32_t index = 0; index < depth; index++)
+        {
+            if (start + index * tutti_warp_bytes < tile.bytes) {
+                tutti_store_vector(target + index * tutti_warp_bytes, vectors[0][index],
+                                   tile.user_targets >> number & 1);
+            }
+        }
+    }
+    return true;
+}
+
+template <typename Stored, uint32_t depth>
+TUTTI_INLINE uint32_t tutti_stream_tile(const tutti_tile_addresses *addresses, tutti_tile tile,
+                                        tutti_reduction reduction)
+{
+    uint32_t lane_start = threadIdx.x % TUTTI_LANES * TUTTI_VECTOR_BYTES;
+    uint32_t start = 0;
+    TUTTI_ROLLED while (start < tile.bytes && tutti_stream_warp_tile<Stored, depth>(
+                                                  addresses, tile, reduction, start + lane_start))
+    {
+        start += depth * tutti_warp_bytes;
+    }
+    return start;
+}
+
+/* Whether the tile is whole, aligned vectors at unicast addresses. */
+TUTTI_INLINE bool tutti_is_all_vectors(const tutti_tile_addresses *addresses, tutti_tile tile)
+{
+    uint32_t lane = threadIdx.x % TUTTI_LANES;
+    uintptr_t bits =
+        (lane < tile.sources ? reinterpret_cast<uintptr_t>(addresses->sources[lane]) : 0) |
+        (lane < tile.targets ? reinterpret_cast<uintptr_t>(addresses->targets[lane]) : 0);
+    return __all_sync(~0U, (bits | tile.bytes) % TUTTI_VECTOR_BYTES == 0) &&
+           !tile.multicast_source && !tile.multicast_target;
+}
+
+/* Returns the offset up to which it has moved the tile, which is 0 if it is not one for this loop.
+ */
+TUTTI_INLINE uint32_t tutti_try_stream(const tutti_tile_addresses *addresses, tutti_tile tile,
+                                       tutti_reduction reduction)
+{
+    if (!tutti_is_all_vectors(addresses, tile)) {
+        return 0;
+    }
+    if (!tile.reduces) {
+        return tutti_stream_tile<void, tutti_lane_vectors>(addresses, tile, reduction);
+    }
+    if (!tutti_reduces_in_registers(reduction, tile.sources)) {
+        return 0;
+    }
+    return tutti_with_sum(reduction.type, tile.sources, [&]<typename Stored, uint32_t depth> {
+        return tutti_stream_tile<Stored, depth>(addresses, tile, reduction);
+    });
+}

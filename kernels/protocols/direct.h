@@ -1,0 +1,207 @@
+/*
+ * The direct protocol, for buffers in registered windows. Ranks read and write each other's buffers
+ * in place, between two barriers. The signatures are the first: a rank sends its own only when the
+ * earlier work on its stream is done.
+ */
+#pragma once
+
+#include "kernels/sync/progress.h"
+#include "kernels/sync/signature.h"
+
+TUTTI_INLINE char *tutti_window_base(struct tutti_window_ref ref, uint32_t rank)
+{
+    return ref.window != 0 ? (char *)tutti_load_settled(ref.bases + rank) : (char *)0;
+}
+
+/* What the ranks' offers allow. All ranks see all signatures, so they come to the same answer. */
+struct tutti_offers {
+    bool same_windows;
+    bool same_offsets;
+};
+
+/* Puts the peers' buffers on the roster. For the whole block, once the usher has the signatures. */
+TUTTI_INLINE struct tutti_offers tutti_read_offers(struct tutti_call *call)
+{
+    const struct tutti_work *work = call->work;
+    struct tutti_offers offers = {true, true};
+    if (tutti_is_sync_warp()) {
+        TUTTI_FOR_LANES(peer, call->comm->ranks) {
+            char *inputs = tutti_window_base(work->input_ref, peer);
+            char *outputs = tutti_window_base(work->output_ref, peer);
+            struct tutti_pair input = tutti_await_part(call, peer, TUTTI_SIGNATURE_INPUT);
+            struct tutti_pair output = tutti_await_part(call, peer, TUTTI_SIGNATURE_OUTPUT);
+            tutti_acquire(&tutti_signature_slot(call->comm, call->comm->rank, call->now.sequence,
+                                                peer)[TUTTI_SIGNATURE_OUTPUT]
+                               .low);
+            call->peer_table->inputs[peer] = (const char *)((uintptr_t)inputs + input.high);
+            call->peer_table->outputs[peer] = (char *)((uintptr_t)outputs + output.high);
+            if (work->direct_multicast) {
+                call->peer_table->scalars[peer] =
+                    (uintptr_t)inputs -
+                    (uintptr_t)tutti_window_base(work->input_ref, call->comm->ranks);
+            }
+            offers.same_windows &=
+                input.low == work->input_ref.window && output.low == work->output_ref.window;
+            offers.same_offsets &=
+                input.high == work->input_ref.offset && output.high == work->output_ref.offset;
+        }
+    }
+    offers.same_windows = tutti_block_all(offers.same_windows);
+    offers.same_offsets = work->direct_multicast && tutti_block_all(offers.same_offsets);
+    return offers;
+}
+
+/* Lists that offset in the outputs of all the span's ranks, but for one that is the source. */
+TUTTI_INLINE void tutti_target_outputs(const struct tutti_call *call, struct tutti_tile *tile,
+                                       struct tutti_span span, uint64_t offset, bool in_place)
+{
+    const struct tutti_dev_comm *comm = call->comm;
+    struct tutti_window_ref ref = call->work->output_ref;
+    if (tile->multicast_target) {
+        call->addresses->targets[0] = tutti_window_base(ref, comm->ranks) + ref.offset + offset;
+        tile->targets = 1;
+        return;
+    }
+    tile->targets = in_place ? tutti_span_peers(comm, span) : span.count;
+    TUTTI_FOR_LANES(turn, tile->targets) {
+        uint32_t rank = tutti_span_visit(comm, span, turn);
+        char *output = rank == comm->rank ? call->work->output : call->peer_table->outputs[rank];
+        call->addresses->targets[turn] = output + offset;
+    }
+}
+
+TUTTI_INLINE struct tutti_span tutti_span_of_one(uint32_t rank)
+{
+    struct tutti_span span = {(uint16_t)rank, 1};
+    return span;
+}
+
+/* An owner reads its piece from the senders, and writes the result to all who want it. */
+TUTTI_INLINE void tutti_direct_combine(const struct tutti_call *call, struct tutti_tile *tile,
+                                       uint64_t offset, bool multicast)
+{
+    const struct tutti_dev_comm *comm = call->comm;
+    const struct tutti_work *work = call->work;
+    const struct tutti_route *route = &work->route;
+    uint32_t me = tutti_span_index(comm, route->owners, comm->rank);
+    uint64_t from = me * route->input_stride + offset;
+    struct tutti_span receivers =
+        tutti_route_has_two_hops(route) ? route->receivers : tutti_span_of_one(comm->rank);
+
+    tile->reduces = work->op != TUTTI_NO_OP;
+    tile->multicast_source = multicast && tile->reduces;
+    tile->multicast_target = multicast && receivers.count == comm->ranks;
+    if (tile->multicast_source) {
+        call->addresses->sources[0] =
+            tutti_window_base(work->input_ref, comm->ranks) + work->input_ref.offset + from;
+    } else {
+        tile->sources = route->senders.count;
+        TUTTI_FOR_LANES(index, tile->sources) {
+            uint32_t sender = tutti_span_member(comm, route->senders, index);
+            call->addresses->sources[index] = call->peer_table->inputs[sender] + from;
+        }
+    }
+    tutti_target_outputs(call, tile, receivers, tutti_output_offset(route, 0, me) + offset, false);
+}
+
+/* A sender writes a piece to its owner or owners. In two hops the owners fetch it, and the sender
+ * only makes its own copy. */
+TUTTI_INLINE void tutti_direct_push(const struct tutti_call *call, struct tutti_tile *tile,
+                                    uint32_t owner, uint64_t offset, bool multicast)
+{
+    const struct tutti_dev_comm *comm = call->comm;
+    const struct tutti_work *work = call->work;
+    const struct tutti_route *route = &work->route;
+    uint32_t me = tutti_span_index(comm, route->senders, comm->rank);
+    const char *source = work->input + owner * route->input_stride + offset;
+    uint64_t to = tutti_output_offset(route, me, owner) + offset;
+    struct tutti_span owners = route->owners;
+    if (tutti_route_has_two_hops(route)) {
+        owners = tutti_span_of_one(comm->rank);
+    } else if (route->input_stride != 0) {
+        owners = tutti_span_of_one(tutti_span_member(comm, route->owners, owner));
+    }
+    call->addresses->sources[0] = source;
+    tile->multicast_target = multicast && owners.count == comm->ranks;
+    tutti_target_outputs(call, tile, owners, to, (uintptr_t)work->output + to == (uintptr_t)source);
+}
+
+/* Long tiles take less listing, but each team must have many for all to end together. */
+TUTTI_INLINE uint32_t tutti_direct_tile_bytes(uint64_t bytes, uint32_t warps, uint32_t fan)
+{
+    const uint32_t fewest_tiles = 16;
+    const uint32_t most_warp_tiles = 8;
+    uint32_t warp_tile_bytes = tutti_warp_tile_bytes(fan);
+    uint64_t warp_tiles = bytes >> tutti_log2_ceiling(fewest_tiles * warps * warp_tile_bytes);
+    return warp_tile_bytes *
+           (warp_tiles < 1 ? 1 : (uint32_t)tutti_min(warp_tiles, most_warp_tiles));
+}
+
+TUTTI_INLINE void tutti_direct_move(const struct tutti_call *call, bool multicast)
+{
+    const struct tutti_dev_comm *comm = call->comm;
+    const struct tutti_work *work = call->work;
+    const struct tutti_route *route = &work->route;
+    bool reduces = work->op != TUTTI_NO_OP;
+    bool combines =
+        tutti_span_has_me(comm, route->owners) && (reduces || tutti_route_has_two_hops(route));
+    if (!combines && (reduces || !tutti_span_has_me(comm, route->senders))) {
+        return;
+    }
+    uint32_t columns = combines || route->input_stride == 0 ? 1 : route->owners.count;
+    uint32_t warps = tutti_warps() * work->blocks;
+    uint32_t capacity = tutti_direct_tile_bytes(route->piece_bytes * columns, warps,
+                                                multicast || columns > 1 ? 1 : comm->ranks);
+    for (uint32_t index = tutti_warp() * work->blocks + call->block;; index += warps) {
+        uint32_t column = index % columns;
+        uint64_t offset = (uint64_t)(index / columns) * capacity;
+        if (offset >= route->piece_bytes) {
+            return;
+        }
+        uint32_t owner = combines ? tutti_span_index(comm, route->owners, comm->rank)
+                                  : tutti_span_turn(comm, route->owners, column);
+        uint32_t bytes = (uint32_t)tutti_clip(tutti_piece_bytes(route, owner), offset, capacity);
+        struct tutti_tile tile = {bytes, 1, 0, false, false, false, ~0U, ~0U};
+        if (combines) {
+            tutti_direct_combine(call, &tile, offset, multicast);
+        } else {
+            tutti_direct_push(call, &tile, owner, offset, multicast);
+        }
+        tutti_move_listed(call, tile);
+    }
+}
+
+/*
+ * For the usher, at the end. A rank that gives up goes on to poison its buffer. It says that it has
+ * quit before it does, so whoever has read that, or been given a result made of it, finds the word
+ * here. One that quit in a later call did no harm to this one.
+ */
+TUTTI_INLINE void tutti_check_quitters(struct tutti_call *call)
+{
+    const struct tutti_dev_comm *comm = call->comm;
+    struct tutti_pair none = {0, 0};
+    tutti_warp_sync();
+    TUTTI_FOR_LANES(peer, comm->ranks) {
+        if (tutti_load(&tutti_heap_of(comm, comm->rank)->quit[peer]) ==
+            tutti_tagged(call->now.sequence, 1)) {
+            tutti_give_up(comm, call->now.sequence, TUTTI_PEER_QUIT, peer, call->work->signature,
+                          none);
+            call->ok = false;
+        }
+    }
+}
+
+/* A killed rank's memory may drop out of the switch's sums. In the second meeting each rank shows
+ * that it was still alive when all had read. */
+TUTTI_INLINE void tutti_direct_run(struct tutti_call *call, bool multicast)
+{
+    tutti_tally(call, multicast ? TUTTI_DIRECT_MULTICAST : TUTTI_DIRECT);
+    tutti_direct_move(call, multicast);
+    tutti_peer_barrier(call, 1, multicast);
+    if (multicast && call->work->op != TUTTI_NO_OP) {
+        tutti_peer_barrier(call, 2, false);
+    }
+    if (tutti_is_sync_warp()) {
+        tutti_check_quitters(call);
+    }
+}

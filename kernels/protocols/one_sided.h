@@ -1,0 +1,144 @@
+/* The bodies of the kernels for put, signal and wait, and for the end of an overlap. */
+#pragma once
+
+#include "kernels/abi/engine_flags.h"
+#include "kernels/run.h"
+#include "kernels/sync/poison.h"
+
+TUTTI_INLINE void tutti_copy_sum_kernel(const struct tutti_dev_comm *comm,
+                                        const struct tutti_copy_sum *copy_sum,
+                                        struct tutti_bulk_memory *memory)
+{
+    struct tutti_tile_addresses *addresses = &memory->addresses[tutti_warp()];
+    struct tutti_reduction sum = {copy_sum->type, TUTTI_SUM, copy_sum->count,
+                                  memory->peer_table.scalars};
+    uint32_t capacity = tutti_warp_tile_bytes(copy_sum->count);
+    uint64_t stride = (uint64_t)tutti_warps() * tutti_blocks() * capacity;
+    uint64_t offset = (uint64_t)(tutti_warp() * tutti_blocks() + tutti_block()) * capacity;
+    tutti_await_previous_kernel();
+    bool ok = tutti_load_settled(&comm->state->failed) == 0;
+    TUTTI_ROLLED for (; ok && offset < copy_sum->bytes; offset += stride)
+    {
+        uint32_t bytes = (uint32_t)tutti_clip(copy_sum->bytes, offset, capacity);
+        struct tutti_tile tile = {bytes, copy_sum->count, 1,   copy_sum->count > 1,
+                                  false, false,           ~0U, 0};
+        TUTTI_FOR_LANES(index, copy_sum->count) {
+            addresses->sources[index] = copy_sum->sources[index] + offset;
+        }
+        addresses->targets[0] = copy_sum->target + offset;
+        tutti_warp_sync();
+        tutti_move(addresses, tile, sum);
+        tutti_warp_sync();
+    }
+}
+
+/* For one thread. The puts before a signal have ended, in the order of the stream, so the release
+ * covers them. */
+TUTTI_INLINE void tutti_signal_run(struct tutti_call *call, const struct tutti_signalling *what)
+{
+    const struct tutti_dev_comm *comm = call->comm;
+    uint64_t *counter = &comm->state->signals[what->sends][what->peer][what->signal];
+    uint64_t goal = tutti_load_settled(counter) + what->count;
+    const uint64_t *word = &tutti_heap_of(comm, comm->rank)->signals[what->peer][what->signal];
+    struct tutti_spin spin = {0, 0};
+    tutti_store(counter, goal);
+    if (what->sends) {
+        tutti_store_release(&tutti_heap_of(comm, what->peer)->signals[comm->rank][what->signal],
+                            goal);
+        return;
+    }
+    while ((int64_t)(tutti_load(word) - goal) < 0 &&
+           tutti_keep_waiting(call, &spin, 1U << what->peer)) {
+    }
+    tutti_acquire(word);
+}
+
+TUTTI_INLINE void tutti_signal_kernel(const struct tutti_dev_comm *comm,
+                                      const struct tutti_signalling *what, struct tutti_work *work)
+{
+    struct tutti_call call = tutti_call_begin(comm, work, (struct tutti_peer_table *)0,
+                                              (struct tutti_tile_addresses *)0);
+    tutti_clear_signature(work);
+    if (call.ok && tutti_thread() == 0) {
+        tutti_signal_run(&call, what);
+    }
+    tutti_arrive(&call, 1, false, (struct tutti_claim *)0);
+    call.now.arrivals++;
+    tutti_call_save(&call);
+}
+
+/*
+ * A rank that has quit no longer waits for FREE, and may send what it has computed from nothing. So
+ * its chunks count only if it has ended this collective well, and has not begun the next.
+ */
+TUTTI_INLINE uint32_t tutti_sender_failure(const struct tutti_dev_comm *comm,
+                                           const struct tutti_engine_flags *engine_flags,
+                                           uint32_t sender)
+{
+    const struct tutti_engine_flags *ours = engine_flags + comm->rank;
+    const struct tutti_engine_flags *theirs = engine_flags + sender;
+    bool forced = (tutti_load(&ours->by_sender[sender]) & TUTTI_FLAG_FORCED_BY_RECEIVER) != 0;
+    bool agrees = tutti_same_signature(tutti_load_pair(&ours->signature),
+                                       tutti_load_pair(&theirs->signature));
+    tutti_fence();
+    bool quit = (tutti_load(&theirs->quit) |
+                 tutti_load(&tutti_heap_of(comm, comm->rank)->quit[sender])) != 0;
+    tutti_fence();
+    if (quit && (forced || tutti_load(&theirs->idle_after) != tutti_load(&ours->ended) + 1)) {
+        return sender == comm->rank ? TUTTI_ABORTED : TUTTI_PEER_QUIT;
+    }
+    if (!forced && !agrees) {
+        return TUTTI_OVERLAP_DIFFERS;
+    }
+    return forced ? TUTTI_PEER_GONE : TUTTI_HEALTHY;
+}
+
+/* For one thread. Of several causes it reports the one that the others can follow from. */
+TUTTI_INLINE bool tutti_report_first_cause(const struct tutti_dev_comm *comm,
+                                           const struct tutti_overlap_check *check,
+                                           const uint64_t *causes)
+{
+    const struct tutti_engine_flags *ours = check->engine_flags + comm->rank;
+    const uint32_t order =
+        TUTTI_OVERLAP_DIFFERS | TUTTI_ABORTED << 4 | TUTTI_PEER_GONE << 8 | TUTTI_PEER_QUIT << 12;
+    TUTTI_ROLLED for (uint32_t rest = order; rest != 0; rest >>= 4)
+    {
+        TUTTI_ROLLED for (uint32_t rank = 0; rank < comm->ranks; rank++)
+        {
+            if (causes[rank] == (rest & 15)) {
+                tutti_give_up(comm, check->first_sequence + tutti_load(&ours->ended), rest & 15,
+                              rank, tutti_load_pair(&ours->signature),
+                              tutti_load_pair(&check->engine_flags[rank].signature));
+                return false;
+            }
+        }
+    }
+    return tutti_load(&comm->state->failed) == 0;
+}
+
+/* One block, after all that has used the chunks. It waits for nothing. */
+TUTTI_INLINE void tutti_overlap_check_kernel(const struct tutti_dev_comm *comm,
+                                             const struct tutti_overlap_check *check,
+                                             uint64_t *causes)
+{
+    struct tutti_engine_flags *ours = check->engine_flags + comm->rank;
+    tutti_await_previous_kernel();
+    TUTTI_FOR_THREADS(sender, comm->ranks) {
+        causes[sender] = tutti_sender_failure(comm, check->engine_flags, sender);
+    }
+    tutti_block_all(true);
+    if (!tutti_block_all(tutti_thread() != 0 || tutti_report_first_cause(comm, check, causes))) {
+        tutti_poison_bytes(check->results[0].target, check->results[0].bytes);
+        tutti_poison_bytes(check->results[1].target, check->results[1].bytes);
+        return;
+    }
+    TUTTI_FOR_THREADS(sender, comm->ranks) {
+        if (sender == comm->rank) {
+            uint64_t ended = tutti_load(&ours->ended) + 1;
+            tutti_store(&ours->ended, ended);
+            tutti_store(&ours->idle_after, ended);
+        } else {
+            tutti_store(&ours->by_sender[sender], TUTTI_FLAG_FREE);
+        }
+    }
+}

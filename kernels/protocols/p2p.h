@@ -1,0 +1,215 @@
+/*
+ * Send and receive, for any group. A team claims the next chunk of a flow, and moves it. No team
+ * ever blocks on one flow while it has another, and every block serves all the flows, so the oldest
+ * chunk of every flow can always move, however few blocks are running.
+ *
+ * A flow to or from another node has its ring in the depot, and a courier is at the other end.
+ * The courier checks the sizes, so the words there hold only the laps.
+ */
+#pragma once
+
+#include "kernels/abi/courier.h"
+#include "kernels/protocols/ring.h"
+#include "kernels/sync/poison.h"
+
+/* A team's place in one flow. */
+struct tutti_cursor {
+    struct tutti_flow flow; /* its `messages` are those of the pair so far, with the present one */
+    struct tutti_message message;
+    uint64_t chunk;       /* the next for this team, counted from the start of the flow */
+    uint64_t message_end; /* the first chunk after the message */
+    uint32_t ticket;      /* the chunks that the ring had carried before this launch, modulo 2^32 */
+    uint32_t number;      /* of the flow in its list */
+};
+
+enum {
+    TUTTI_CURSOR_LIMIT = TUTTI_FLOW_LIMIT + TUTTI_BULK_THREADS / TUTTI_WARP_THREADS
+};
+
+struct tutti_p2p {
+    const struct tutti_flow *flows;
+    uint32_t flow_count;
+    struct tutti_cursor *cursors; /* in the block's own memory */
+    bool multinode;               /* a constant, so that a kernel for one node has no such code */
+};
+
+TUTTI_INLINE const struct tutti_message *tutti_message_at(const struct tutti_p2p *p2p,
+                                                          uint32_t index)
+{
+    return (const struct tutti_message *)(p2p->flows + p2p->flow_count) + index;
+}
+
+/* Reads an item of a work list, which may lie in pinned memory. */
+TUTTI_INLINE void tutti_read_item(void *item, const void *from, uint32_t bytes)
+{
+    for (uint32_t index = 0; index < bytes / sizeof(uint64_t); index++) {
+        uint64_t word = tutti_load_settled((const uint64_t *)from + index);
+        memcpy((char *)item + index * sizeof word, &word, sizeof word);
+    }
+}
+
+TUTTI_INLINE bool tutti_flow_is_remote(const struct tutti_p2p *p2p, const struct tutti_flow *flow)
+{
+    return p2p->multinode && flow->depot_slots > 0;
+}
+
+TUTTI_INLINE struct tutti_slot tutti_slot_in_depot(const struct tutti_dev_comm *comm,
+                                                   const struct tutti_cursor *cursor)
+{
+    const struct tutti_flow *flow = &cursor->flow;
+    uint32_t position = flow->depot_first + ((uint32_t)cursor->chunk & (flow->depot_slots - 1));
+    struct tutti_slot slot = {comm->depot + position * TUTTI_SLOT_BYTES,
+                              &comm->control->slot_words[flow->is_send][position],
+                              &comm->control->slot_words[1 - flow->is_send][position],
+                              cursor->chunk >> tutti_log2_ceiling(flow->depot_slots)};
+    return slot;
+}
+
+TUTTI_INLINE struct tutti_slot tutti_slot_of(const struct tutti_dev_comm *comm,
+                                             const struct tutti_cursor *cursor, bool remote)
+{
+    return remote ? tutti_slot_in_depot(comm, cursor)
+                  : tutti_slot_in_heap(comm, &cursor->flow, cursor->ticket + cursor->chunk);
+}
+
+TUTTI_INLINE uint64_t tutti_claim_chunk(const struct tutti_dev_comm *comm,
+                                        const struct tutti_cursor *cursor)
+{
+    return tutti_fetch_add(&comm->state->claimed_chunks[cursor->number], 1);
+}
+
+/* For one lane: goes on to that chunk, and finds the message that the cursor is then in. */
+TUTTI_INLINE void tutti_cursor_advance(const struct tutti_p2p *p2p, struct tutti_cursor *cursor,
+                                       uint64_t chunk)
+{
+    cursor->chunk = chunk;
+    while (chunk < cursor->flow.chunks && chunk >= cursor->message_end) {
+        tutti_read_item(&cursor->message, tutti_message_at(p2p, cursor->flow.first_message++),
+                        sizeof cursor->message);
+        cursor->flow.messages++;
+        cursor->message_end += tutti_message_chunks(cursor->message.bytes);
+    }
+}
+
+/* Moves the cursor's chunk and claims another, if its slot is ready. Returns whether it did. */
+TUTTI_INLINE bool tutti_p2p_chunk(struct tutti_call *call, const struct tutti_p2p *p2p,
+                                  struct tutti_cursor *cursor, bool remote)
+{
+    const struct tutti_dev_comm *comm = call->comm;
+    struct tutti_message message = cursor->message;
+    bool local = !remote && cursor->flow.peer == comm->rank;
+    bool sends = cursor->flow.is_send != 0;
+    struct tutti_slot slot = tutti_slot_of(comm, cursor, remote);
+    uint64_t offset = (cursor->chunk + tutti_message_chunks(message.bytes) - cursor->message_end) *
+                      TUTTI_SLOT_BYTES;
+    const char *source = sends ? (const char *)((uintptr_t)message.source + offset) : slot.data;
+    char *target = sends && !local ? slot.data : (char *)((uintptr_t)message.target + offset);
+
+    if (!local) {
+        uint64_t word = tutti_load(slot.theirs);
+        uint64_t laps = slot.laps + (sends ? 0 : 1);
+        if (!tutti_warp_all(remote ? word == laps : tutti_word_has_laps(word, laps))) {
+            return false;
+        }
+        tutti_acquire(slot.theirs);
+        if (!sends && !remote && !tutti_check_size(call, &cursor->flow, word, message.bytes)) {
+            return false;
+        }
+    }
+    uint32_t bytes = (uint32_t)tutti_clip(message.bytes, offset, TUTTI_SLOT_BYTES);
+    struct tutti_tile tile = {bytes, 1, 1, false, false, false, sends || remote, local || !sends};
+    call->addresses->sources[0] = source;
+    call->addresses->targets[0] = target;
+    tutti_move_listed(call, tile);
+    if (tutti_lane() == 0) {
+        uint64_t next = tutti_claim_chunk(comm, cursor); /* it travels during the release */
+        if (!local) {
+            slot = tutti_slot_of(comm, cursor, remote); /* again: the move needs the registers */
+            tutti_store_release(slot.ours,
+                                remote ? slot.laps + 1
+                                       : tutti_lap_word(slot.laps + 1, cursor->message.bytes));
+        }
+        tutti_cursor_advance(p2p, cursor, next);
+    }
+    tutti_warp_sync();
+    return true;
+}
+
+/* Serves that many flows from `start` on, until all their chunks have been claimed. With more teams
+ * than flows, several teams share a flow. With fewer, a team has several flows. */
+TUTTI_INLINE void tutti_p2p_run(struct tutti_call *call, const struct tutti_p2p *p2p,
+                                uint32_t start, uint32_t flows)
+{
+    uint32_t warps = tutti_warps();
+    uint32_t first = warps >= flows ? (call->block * warps + tutti_warp()) % flows : tutti_warp();
+    uint32_t mine = (flows - first + warps - 1) / warps;
+    struct tutti_cursor *cursors = p2p->cursors + tutti_warp();
+
+    TUTTI_FOR_LANES(index, mine) {
+        struct tutti_cursor *cursor = cursors + index * tutti_warps();
+        cursor->number = start + first + index * warps;
+        uint64_t chunk = tutti_claim_chunk(call->comm, cursor);
+        tutti_read_item(&cursor->flow, p2p->flows + cursor->number, sizeof cursor->flow);
+        if (!tutti_flow_is_remote(p2p, &cursor->flow)) {
+            cursor->ticket =
+                (uint32_t)tutti_load_settled(tutti_chunk_counter(call->comm, cursor->flow));
+            cursor->flow.messages =
+                (uint32_t)tutti_load_settled(tutti_message_counter(call->comm, cursor->flow));
+        }
+        cursor->message_end = 0;
+        tutti_cursor_advance(p2p, cursor, chunk);
+    }
+    tutti_warp_sync();
+
+    struct tutti_spin spin = {0, 0};
+    bool unfinished;
+    do {
+        uint32_t awaited = 0;
+        bool moved = false;
+        unfinished = false;
+        TUTTI_ROLLED for (uint32_t index = 0; index < mine && call->ok; index++)
+        {
+            struct tutti_cursor *cursor = cursors + index * tutti_warps();
+            bool remote = tutti_flow_is_remote(p2p, &cursor->flow);
+            if (cursor->chunk >= cursor->flow.chunks) {
+                continue;
+            }
+            unfinished = true;
+            if (!tutti_p2p_chunk(call, p2p, cursor, remote)) {
+                awaited |= remote ? 0 : 1U << cursor->flow.peer;
+                continue;
+            }
+            moved = true;
+            spin.polls = 0;
+        }
+        if (!moved && unfinished) {
+            tutti_keep_waiting(call, &spin, awaited);
+        }
+        call->ok = tutti_warp_all(call->ok);
+    } while (call->ok && unfinished);
+}
+
+/* For the last block to finish. */
+TUTTI_INLINE void tutti_p2p_count(const struct tutti_dev_comm *comm, const struct tutti_p2p *p2p)
+{
+    TUTTI_FOR_THREADS(index, p2p->flow_count) {
+        struct tutti_flow flow;
+        tutti_read_item(&flow, p2p->flows + index, sizeof flow);
+        tutti_store(&comm->state->claimed_chunks[index], 0);
+        if (!tutti_flow_is_remote(p2p, &flow)) {
+            tutti_count_flow(comm, flow);
+        }
+    }
+}
+
+/* For one whole block. */
+TUTTI_INLINE void tutti_poison_messages(const struct tutti_p2p *p2p, uint32_t messages)
+{
+    for (uint32_t index = 0; index < messages; index++) {
+        struct tutti_message message;
+        tutti_read_item(&message, tutti_message_at(p2p, index), sizeof message);
+        if (message.target != NULL && message.target != message.source) {
+            tutti_poison_bytes(message.target, message.bytes);
+        }
+    }
+}

@@ -1,0 +1,86 @@
+/* The kernels' side of the desk. To a block the bridge is one more peer. Polls of one word in host
+ * memory cross PCIe one after another, so in a collective only the first block's usher goes there.
+ */
+#pragma once
+
+#include "kernels/abi/courier.h"
+#include "kernels/sync/wait.h"
+
+/* It differs from one work to the next, and is never zero. */
+TUTTI_INLINE uint64_t tutti_ticket(const struct tutti_call *call)
+{
+    return call->now.arrivals + 1;
+}
+
+/* For one team. The couriers have finished with the previous order, since its kernel has. */
+TUTTI_INLINE void tutti_post_net_op(const struct tutti_call *call,
+                                    const struct tutti_net_op *net_op, const uint64_t *item)
+{
+    struct tutti_courier_control *control = call->comm->control;
+    uint32_t words = TUTTI_WORDS(struct tutti_net_op) +
+                     net_op->transfers * TUTTI_WORDS(struct tutti_net_transfer);
+    TUTTI_FOR_LANES(index, words) {
+        tutti_store((uint64_t *)&control->net_op + index, tutti_load_settled(item + index));
+    }
+    if (tutti_lane() == 0) {
+        tutti_store(&control->clock, call->now.clock);
+        tutti_store(&control->sequence, call->now.sequence);
+    }
+    tutti_warp_sync();
+    TUTTI_FOR_LANES(courier, net_op->couriers) {
+        tutti_store_release(&control->couriers[courier].ticket, tutti_ticket(call));
+    }
+}
+
+/* If a courier fails, it ends this wait by the abort word. */
+TUTTI_INLINE void tutti_await_word(struct tutti_call *call, const uint64_t *word, uint64_t goal)
+{
+    struct tutti_spin spin = {0, 0};
+    while ((int64_t)(tutti_load(word) - goal) < 0 && tutti_keep_waiting(call, &spin, 0)) {
+    }
+    tutti_acquire(word);
+}
+
+/* Whether all lanes' waits have ended well. A vote alone would not order their accesses. */
+TUTTI_INLINE bool tutti_warp_is_ok(struct tutti_call *call)
+{
+    tutti_warp_sync();
+    call->ok = tutti_warp_all(call->ok);
+    return call->ok;
+}
+
+/* For the first block's usher: tells the couriers once all blocks have done those steps. Releases
+ * are cumulative, so the couriers that acquire the one word see what all have written. */
+TUTTI_INLINE void tutti_tell_couriers(struct tutti_call *call, uint32_t steps)
+{
+    uint64_t time = call->now.clock + steps;
+    TUTTI_FOR_LANES(block, call->work->blocks) {
+        tutti_await_word(call, &call->comm->state->relayed[block], time);
+    }
+    if (tutti_warp_is_ok(call) && tutti_lane() == 0) {
+        tutti_store_release(&call->comm->control->progress, time);
+    }
+}
+
+/* For every usher, before a barrier: waits until the bridge has done those steps. */
+TUTTI_INLINE void tutti_await_couriers(struct tutti_call *call, uint32_t couriers, uint32_t steps)
+{
+    uint64_t *couriers_done = &call->comm->state->couriers_done;
+    uint64_t time = call->now.clock + steps;
+    TUTTI_FOR_LANES(courier, call->block == 0 ? couriers : 1) {
+        tutti_await_word(
+            call, call->block == 0 ? &call->comm->control->couriers[courier].done : couriers_done,
+            time);
+    }
+    if (tutti_warp_is_ok(call) && call->block == 0 && tutti_lane() == 0 && call->work->blocks > 1) {
+        tutti_store_release_on_gpu(couriers_done, time);
+    }
+}
+
+/* For the team that has placed an order of messages. */
+TUTTI_INLINE void tutti_await_service(struct tutti_call *call, uint32_t couriers)
+{
+    TUTTI_FOR_LANES(courier, couriers) {
+        tutti_await_word(call, &call->comm->control->couriers[courier].served, tutti_ticket(call));
+    }
+}

@@ -1,0 +1,333 @@
+#include "multinode/bridge/connection.h"
+
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+
+#include "base/descriptors.h"
+#include "multinode/tcp/connect.h"
+#include "multinode/tcp/keepalive.h"
+
+#define CHECK_SECONDS 0.02 /* between two looks for farewells, while nothing moves */
+
+tutti_status tutti_connections_open(struct tutti_connections *connections,
+                                    struct tutti_error *error)
+{
+    size_t ranks = (size_t)connections->config->ranks;
+    connections->wakeup = (struct tutti_operation){
+        TUTTI_AWAIT_INPUT, .descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+    connections->transport = connections->config->nic != NULL ? &tutti_rdma : &tutti_tcp;
+    if (connections->wakeup.descriptor < 0) {
+        return TUTTI_FAIL_ERRNO(error, "creating an eventfd");
+    }
+    connections->mismatch.peer = -1;
+    connections->request_count = (4 * ranks + 64) * 2 * TUTTI_LAG_LIMIT;
+    connections->table =
+        (struct tutti_connection **)calloc(ranks * TUTTI_CHANNELS, sizeof *connections->table);
+    connections->requests = calloc(connections->request_count, sizeof *connections->requests);
+    connections->images =
+        tutti_allocate_pages(connections->request_count * sizeof *connections->images);
+    if (connections->table == NULL || connections->requests == NULL ||
+        connections->images == NULL) {
+        return TUTTI_FAIL_MEMORY(error);
+    }
+    TUTTI_TRY(tutti_loop_create(&connections->loop, error));
+    return connections->transport->start(connections, error);
+}
+
+void tutti_connections_cut(struct tutti_connections *connections)
+{
+    for (struct tutti_connection *conn = connections->all; conn != NULL; conn = conn->next) {
+        shutdown(conn->sockets[1], SHUT_RDWR);
+    }
+    while (connections->all != NULL) {
+        struct tutti_connection *conn = connections->all;
+        connections->all = conn->next;
+        connections->transport->close(conn);
+        tutti_close(&conn->sockets[1]);
+        tutti_reader_release(&conn->reader);
+        free(conn);
+    }
+}
+
+void tutti_connections_close(struct tutti_connections *connections)
+{
+    if (connections->loop != NULL) {
+        tutti_loop_destroy(connections->loop);
+    }
+    connections->transport->stop(connections);
+    tutti_close(&connections->wakeup.descriptor);
+    free((void *)connections->table);
+    free(connections->requests);
+    free(connections->images);
+}
+
+static void set_close_reason(struct tutti_connection *conn, const char *fate, const char *detail)
+{
+    const struct tutti_contact *contact = &conn->connections->config->contacts[conn->peer];
+    tutti_error_set(&conn->close_reason, TUTTI_ERROR_REMOTE, TUTTI_RANK_FORMAT " %s%s", conn->peer,
+                    contact->process, contact->host, fate, detail);
+}
+
+static void read_close_reason(struct tutti_connection *conn)
+{
+    if (conn->close_reason.status != TUTTI_OK) {
+        return;
+    }
+    errno = 0;
+    enum tutti_reception got =
+        tutti_reader_read(&conn->reader, conn->sockets[1], TUTTI_HANDSHAKE_LIMIT);
+    if (got == TUTTI_GOT_FRAME) {
+        tutti_frame_failure(&conn->reader, &conn->close_reason);
+    } else if (got == TUTTI_GOT_END) {
+        conn->is_unreachable = tutti_means_unreachable(errno);
+        set_close_reason(
+            conn, conn->is_unreachable ? TUTTI_UNREACHABLE_TEXT : "exited or was killed", "");
+    }
+}
+
+/* The farewell comes on the other socket, so it may be a moment behind. */
+tutti_status tutti_connection_fail(struct tutti_connection *conn, const char *cause,
+                                   struct tutti_error *error)
+{
+    if (conn->close_reason.status == TUTTI_OK && cause == NULL) {
+        set_close_reason(conn, TUTTI_UNREACHABLE_TEXT, "");
+    }
+    if (conn->close_reason.status == TUTTI_OK) {
+        poll(&(struct pollfd){conn->sockets[1], POLLIN, 0}, 1, 100);
+        read_close_reason(conn);
+    }
+    if (conn->close_reason.status == TUTTI_OK) {
+        set_close_reason(conn, "can no longer be reached: ", cause);
+    }
+    *error = conn->close_reason;
+    return error->status;
+}
+
+static void note_awaited(struct tutti_connections *connections, int peer)
+{
+    connections->is_stuck = true;
+    connections->awaited[peer / 64] |= 1ULL << peer % 64;
+}
+
+static void clear_awaited(struct tutti_connections *connections)
+{
+    for (int word = 0; connections->is_stuck && word * 64 < connections->config->ranks; word++) {
+        connections->awaited[word] = 0;
+    }
+    connections->is_stuck = false;
+}
+
+static bool keeps_going(void *connections)
+{
+    return !*((const struct tutti_connections *)connections)->stopping;
+}
+
+/* A peer that does not answer may have sent all that it had to, so that alone is no failure. */
+static tutti_status connect_to_peer(struct tutti_connection *conn, struct tutti_error *error)
+{
+    struct tutti_connections *connections = conn->connections;
+    struct tutti_handshake handshake = {
+        (uint32_t)connections->config->rank, connections->courier, conn->channel, {0}};
+    struct tutti_connector connector = {connections->acceptor->handler.identity,
+                                        .hello = &handshake,
+                                        .hello_bytes = sizeof handshake,
+                                        .interrupt = -1,
+                                        .keeps_going = keeps_going,
+                                        .context = connections};
+    TUTTI_TRY(connections->transport->open(conn, &handshake, error));
+    tutti_connector_aim(&connector, &connections->config->contacts[conn->peer].addresses);
+    note_awaited(connections, conn->peer);
+    tutti_status status = tutti_connect(&connector, error);
+    if (status == TUTTI_ERROR_SYSTEM) {
+        return status;
+    }
+    conn->sockets[1] = connector.connection;
+    if (status != TUTTI_OK) {
+        conn->close_reason = *error;
+    } else if (connector.connection < 0) {
+        set_close_reason(conn, "is gone, or cannot be reached at ", connector.tried);
+    } else if (connections->config->socket_bytes > 0) {
+        setsockopt(connector.connection, SOL_SOCKET, SO_SNDBUF, &connections->config->socket_bytes,
+                   sizeof(int));
+    }
+    connections->opened += connector.connection >= 0;
+    return TUTTI_OK;
+}
+
+tutti_status tutti_connections_post(struct tutti_connections *connections,
+                                    const struct tutti_net_transfer *transfer,
+                                    enum tutti_channel channel,
+                                    const struct tutti_net_request *request,
+                                    struct tutti_error *error)
+{
+    struct tutti_connection **place =
+        &connections->table[transfer->peer * TUTTI_CHANNELS + channel];
+    if (*place == NULL) {
+        *place = malloc(sizeof **place);
+        if (*place == NULL) {
+            return TUTTI_FAIL_MEMORY(error);
+        }
+        **place = (struct tutti_connection){
+            connections, (int)transfer->peer, channel, {-1, -1}, .next = connections->all};
+        connections->all = *place;
+        TUTTI_TRY(connect_to_peer(*place, error));
+    }
+    if (connections->spare == NULL && connections->unused == connections->request_count) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_INTERNAL, "the bridge has run out of parcels");
+    }
+    struct tutti_net_request *copy = connections->spare != NULL
+                                         ? connections->spare
+                                         : &connections->requests[connections->unused++];
+    connections->spare = copy->next;
+    *copy = *request;
+    copy->image = &connections->images[copy - connections->requests];
+    *copy->image =
+        transfer->is_send ? request->header : (struct tutti_net_header){.bytes = UINT64_MAX};
+    tutti_request_queue_add(&(*place)->queues[transfer->is_send], copy);
+    connections->has_moved = true;
+    return TUTTI_OK;
+}
+
+/* Only the first courier has a label of every message. */
+static tutti_status check_header(struct tutti_connection *conn,
+                                 const struct tutti_net_request *request, struct tutti_error *error)
+{
+    struct tutti_connections *connections = conn->connections;
+    conn->headers++;
+    if (memcmp(request->image, &request->header, sizeof request->header) == 0) {
+        return TUTTI_OK;
+    }
+    connections->mismatch = (struct tutti_mismatch){conn->peer, request->header, *request->image,
+                                                    connections->courier == 0 ? conn->headers : 0};
+    return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "rank %d is in another call", conn->peer);
+}
+
+tutti_status tutti_connection_advance(struct tutti_connection *conn, bool sends, size_t bytes,
+                                      struct tutti_error *error)
+{
+    struct tutti_connections *connections = conn->connections;
+    struct tutti_position *position = &conn->queues[sends].moved;
+    connections->has_moved = true;
+    connections->sent += sends ? (long long)bytes : 0;
+    while (bytes > 0 && position->request != NULL) {
+        struct tutti_net_request *request = position->request;
+        size_t span = tutti_position_span(*position).iov_len;
+        size_t part = bytes < span ? bytes : span;
+        if (!sends && tutti_position_is_in_header(*position) && part == span) {
+            TUTTI_TRY(check_header(conn, request, error));
+        }
+        bytes -= part;
+        tutti_position_advance(position, part);
+        if (position->request != request) {
+            request->next = connections->finished;
+            connections->finished = request;
+        }
+    }
+    return bytes == 0 ? TUTTI_OK
+                      : tutti_connection_fail(conn, "it sent more than it was asked to", error);
+}
+
+const struct tutti_net_request *tutti_connections_take(struct tutti_connections *connections)
+{
+    struct tutti_net_request *request = connections->finished;
+    if (request != NULL) {
+        connections->finished = request->next;
+        request->next = connections->spare;
+        connections->spare = request;
+    }
+    return request;
+}
+
+static tutti_status pump(struct tutti_connection *conn, bool will_sleep, struct tutti_error *error)
+{
+    struct tutti_connections *connections = conn->connections;
+    struct tutti_handshake handshake = {
+        (uint32_t)conn->peer, connections->courier, conn->channel, {0}};
+    bool needs_inbound =
+        will_sleep || conn->queues[0].moved.request != NULL || connections->config->nic != NULL;
+    if (conn->sockets[0] < 0 && needs_inbound) {
+        TUTTI_TRY(tutti_acceptor_find(connections->acceptor, &handshake, &conn->sockets[0], error));
+        if (conn->sockets[0] >= 0) {
+            TUTTI_TRY(connections->transport->accept(conn, &handshake, error));
+        }
+    }
+    return connections->transport->pump(conn, will_sleep, error);
+}
+
+/* What a peer sent over TCP before it left may still be on its way, and that socket's end tells.
+ * Anything else that it did has shown by the time of the next check. */
+static tutti_status check_peer(struct tutti_connection *conn, struct tutti_error *error)
+{
+    bool may_come = conn->connections->config->nic == NULL && conn->sockets[0] >= 0 &&
+                    conn->queues[1].moved.request == NULL && conn->unsent == 0 &&
+                    !conn->is_unreachable;
+    if (conn->peer_has_left && !may_come) {
+        return tutti_connection_fail(conn, "", error);
+    }
+    int fate = 0;
+    getsockopt(conn->sockets[0], SOL_SOCKET, SO_ERROR, &fate, &(socklen_t){sizeof fate});
+    if (tutti_means_unreachable(fate) || tutti_socket_is_unreachable(conn->sockets[1])) {
+        return tutti_connection_fail(conn, NULL, error);
+    }
+    conn->peer_has_left = conn->close_reason.status != TUTTI_OK;
+    note_awaited(conn->connections, conn->peer);
+    return TUTTI_OK;
+}
+
+static tutti_status reap(struct tutti_connections *connections, double seconds,
+                         struct tutti_error *error)
+{
+    struct tutti_operation *operation;
+    if (seconds > 0 && !connections->wakeup_is_armed) {
+        connections->wakeup_is_armed = true;
+        tutti_loop_start(connections->loop, &connections->wakeup);
+    }
+    for (; (operation = tutti_loop_next(connections->loop, seconds)) != NULL; seconds = 0) {
+        if (operation == &connections->wakeup) {
+            eventfd_read(operation->descriptor, &(eventfd_t){0});
+            connections->wakeup_is_armed = false;
+            connections->has_moved = true;
+        } else {
+            TUTTI_TRY(connections->transport->finish(connections, operation, error));
+        }
+    }
+    return TUTTI_OK;
+}
+
+static bool has_work(const struct tutti_connection *conn)
+{
+    return conn->queues[0].moved.request != NULL || conn->queues[1].moved.request != NULL ||
+           conn->unsent > 0;
+}
+
+tutti_status tutti_connections_run(struct tutti_connections *connections, double seconds,
+                                   struct tutti_error *error)
+{
+    for (struct tutti_connection *conn = connections->all; conn != NULL; conn = conn->next) {
+        TUTTI_TRY(has_work(conn) ? pump(conn, seconds > 0, error) : TUTTI_OK);
+    }
+    TUTTI_TRY(reap(connections, connections->has_moved ? 0 : seconds, error));
+    if (connections->has_moved) {
+        clear_awaited(connections);
+    }
+    if (connections->has_moved || seconds == 0 || tutti_seconds() < connections->next_check) {
+        return TUTTI_OK;
+    }
+    connections->next_check = tutti_seconds() + CHECK_SECONDS;
+    for (struct tutti_connection *conn = connections->all; conn != NULL; conn = conn->next) {
+        read_close_reason(conn);
+        /* That ranks disagree is news even for one that has done its part. */
+        if (conn->close_reason.status == TUTTI_ERROR_USAGE) {
+            return tutti_connection_fail(conn, "", error);
+        }
+        TUTTI_TRY(has_work(conn) ? check_peer(conn, error) : TUTTI_OK);
+    }
+    return TUTTI_OK;
+}
+
+void tutti_connections_wake(const struct tutti_connections *connections)
+{
+    eventfd_write(connections->wakeup.descriptor, 1);
+}

@@ -1,0 +1,284 @@
+#include "multinode/rdma/nic.h"
+
+#include <arpa/inet.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "base/settings.h"
+
+enum {
+    CANDIDATE_LIMIT = 256
+};
+
+struct candidate {
+    struct ibv_device *device;
+    uint8_t port;
+    bool infiniband;
+};
+
+static bool has_family(const struct in6_addr *address, int64_t family)
+{
+    return family == (IN6_IS_ADDR_V4MAPPED(address) ? TUTTI_FAMILY_IPV4 : TUTTI_FAMILY_IPV6);
+}
+
+static bool is_in_wanted_subnet(const struct in6_addr *address)
+{
+    const char *text = tutti_setting_text(TUTTI_SET_RDMA_SUBNET);
+    struct in6_addr subnet;
+    int64_t bits;
+    if (text == NULL || !tutti_parse_subnet(text, &subnet, &bits)) {
+        return false;
+    }
+    size_t bytes = (size_t)bits / 8;
+    return memcmp(address, &subnet, bytes) == 0 &&
+           (bits % 8 == 0 ||
+            (address->s6_addr[bytes] ^ subnet.s6_addr[bytes]) >> (8 - bits % 8) == 0);
+}
+
+/* A link-local address does not cross a router, and neither does RoCE v1. */
+static int roce_merit_of(const struct ibv_gid_entry *entry)
+{
+    struct in6_addr address;
+    memcpy(&address, entry->gid.raw, sizeof address);
+    int64_t family = tutti_setting_value(TUTTI_SET_RDMA_FAMILY);
+    int version = entry->gid_type == IBV_GID_TYPE_ROCE_V2 ? 2 : 1;
+    bool ipv4 = IN6_IS_ADDR_V4MAPPED(&address);
+    bool link_local = ipv4 ? address.s6_addr[12] == 169 && address.s6_addr[13] == 254
+                           : IN6_IS_ADDR_LINKLOCAL(&address);
+    /* Each outweighs all that follow it. */
+    const bool preferences[] = {
+        is_in_wanted_subnet(&address) &&
+            (family == TUTTI_FAMILY_ANY || has_family(&address, family)),
+        !link_local,
+        has_family(&address, family),
+        version == tutti_setting_value(TUTTI_SET_RDMA_ROCE_VERSION),
+        ipv4,
+    };
+    int merit = 1;
+    for (size_t index = 0; index < TUTTI_COUNT(preferences); index++) {
+        merit = 2 * merit + preferences[index];
+    }
+    return merit;
+}
+
+/* 0 for a hole in the table. */
+static int merit_of(const struct ibv_gid_entry *entry)
+{
+    if (entry->gid.global.interface_id == 0) {
+        return 0;
+    }
+    if (entry->gid_type != IBV_GID_TYPE_IB) {
+        return roce_merit_of(entry);
+    }
+    return 1 + (entry->gid_index == tutti_setting_value(TUTTI_SET_RDMA_ROUTABLE_GID) &&
+                tutti_gid_flid(&entry->gid) != 0);
+}
+
+tutti_status tutti_nic_choose_gid(struct tutti_nic_port *port, struct tutti_error *error)
+{
+    int64_t wanted;
+    int best = 0;
+    TUTTI_TRY(tutti_setting_number(TUTTI_SET_RDMA_GID, &wanted, error));
+    bool free_choice = wanted < 0 || port->attributes.link_layer != IBV_LINK_LAYER_ETHERNET;
+    for (int index = 0; index < port->attributes.gid_tbl_len; index++) {
+        struct ibv_gid_entry entry;
+        if ((free_choice || index == wanted) &&
+            tutti_verbs._ibv_query_gid_ex(port->context, port->number, (uint32_t)index, &entry, 0,
+                                          sizeof entry) == 0 &&
+            merit_of(&entry) > best) {
+            best = merit_of(&entry);
+            port->gid = entry;
+        }
+    }
+    if (best == 0) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "%s:%u has no GID%s",
+                          port->context->device->name, port->number,
+                          free_choice ? "" : " at NCCL_IB_GID_INDEX");
+    }
+    return TUTTI_OK;
+}
+
+static bool query_port(struct ibv_context *context, uint8_t number,
+                       struct ibv_port_attr *attributes)
+{
+    *attributes = (struct ibv_port_attr){.state = IBV_PORT_NOP};
+    return tutti_verbs.ibv_query_port(context, number,
+                                      (struct _compat_ibv_port_attr *)attributes) == 0 &&
+           attributes->state == IBV_PORT_ACTIVE;
+}
+
+static int list_ports(struct ibv_device *device, struct candidate *candidates, int count)
+{
+    const char *list = tutti_setting_text(TUTTI_SET_RDMA_DEVICES);
+    struct ibv_device_attr about = {.phys_port_cnt = 0};
+    struct ibv_port_attr attributes;
+    struct ibv_context *context =
+        device->transport_type == IBV_TRANSPORT_IB ? tutti_verbs.ibv_open_device(device) : NULL;
+    if (context == NULL) {
+        return count;
+    }
+    tutti_verbs.ibv_query_device(context, &about);
+    for (int port = 1; port <= about.phys_port_cnt && count < CANDIDATE_LIMIT; port++) {
+        if ((list == NULL || tutti_list_chooses(list, device->name, port)) &&
+            query_port(context, (uint8_t)port, &attributes)) {
+            candidates[count++] = (struct candidate){
+                device, (uint8_t)port, attributes.link_layer != IBV_LINK_LAYER_ETHERNET};
+        }
+    }
+    tutti_verbs.ibv_close_device(context);
+    return count;
+}
+
+static bool is_at(const struct ibv_device *device, const char *bus_id)
+{
+    char link[PATH_MAX];
+    char path[PATH_MAX];
+    snprintf(link, sizeof link, "%s/device", device->ibdev_path);
+    return bus_id != NULL && realpath(link, path) != NULL &&
+           strcmp(strrchr(path, '/') + 1, bus_id) == 0;
+}
+
+/* A machine with InfiniBand often has Ethernet ports for storage, which lead elsewhere. */
+static struct candidate pick(struct candidate *candidates, int count, const char *nearest, int turn)
+{
+    int kept = 0;
+    for (int index = 0; index < count; index++) {
+        if (candidates[index].infiniband) {
+            candidates[kept++] = candidates[index];
+        }
+    }
+    count = kept > 0 ? kept : count;
+    for (int index = 0; index < count; index++) {
+        const struct ibv_device *device = candidates[(turn + index) % count].device;
+        if (is_at(device, nearest) || (nearest != NULL && strcmp(device->name, nearest) == 0)) {
+            return candidates[(turn + index) % count];
+        }
+    }
+    return candidates[turn % count];
+}
+
+/* The top bit of a key tells a full member from a limited one, and is not part of its name. */
+static tutti_status choose_partition(struct tutti_nic_port *port, struct tutti_error *error)
+{
+    const int64_t name_bits = 0x7fff;
+    int64_t wanted_key = tutti_setting_value(TUTTI_SET_RDMA_PKEY);
+    int64_t wanted_index = tutti_setting_value(TUTTI_SET_RDMA_PKEY_INDEX);
+    if (wanted_key == TUTTI_UNSET &&
+        (wanted_index == 0 || wanted_index < port->attributes.pkey_tbl_len)) {
+        port->pkey_index = (uint16_t)wanted_index;
+        return TUTTI_OK;
+    }
+    for (int index = 0; wanted_key != TUTTI_UNSET && index < port->attributes.pkey_tbl_len;
+         index++) {
+        __be16 key;
+        if (tutti_verbs.ibv_query_pkey(port->context, port->number, index, &key) == 0 &&
+            (ntohs(key) & name_bits) == (wanted_key & name_bits)) {
+            port->pkey_index = (uint16_t)index;
+            return TUTTI_OK;
+        }
+    }
+    enum tutti_setting setting =
+        wanted_key != TUTTI_UNSET ? TUTTI_SET_RDMA_PKEY : TUTTI_SET_RDMA_PKEY_INDEX;
+    return TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "%s:%u has no partition for %s=%.100s",
+                      port->context->device->name, port->number, tutti_setting_name(setting),
+                      tutti_setting_text(setting));
+}
+
+static uint8_t setting_or(enum tutti_setting setting, uint8_t otherwise)
+{
+    int64_t value = tutti_setting_value(setting);
+    return value != TUTTI_UNSET ? (uint8_t)value : otherwise;
+}
+
+/* Timeouts have 5 bits and service levels 4. */
+static void choose_service(struct tutti_nic_port *port, bool infiniband, uint8_t traffic_class)
+{
+    int64_t timeout = tutti_setting_value(TUTTI_SET_RDMA_TIMEOUT);
+    port->service_level = setting_or(TUTTI_SET_RDMA_LEVEL, infiniband ? traffic_class % 16 : 0);
+    port->traffic_class = setting_or(TUTTI_SET_RDMA_CLASS, infiniband ? 0 : traffic_class);
+    port->timeout = timeout < 32 ? (uint8_t)timeout : 0;
+    port->retries = (uint8_t)tutti_setting_value(TUTTI_SET_RDMA_RETRIES);
+}
+
+static tutti_status open_port(struct tutti_nic_port *port, struct candidate chosen,
+                              uint8_t traffic_class, struct tutti_error *error)
+{
+    char gid[INET6_ADDRSTRLEN];
+    port->number = chosen.port;
+    port->context = tutti_verbs.ibv_open_device(chosen.device);
+    port->domain = port->context != NULL ? tutti_verbs.ibv_alloc_pd(port->context) : NULL;
+    if (port->domain == NULL || !query_port(port->context, port->number, &port->attributes)) {
+        return TUTTI_FAIL_ERRNO(error, "opening %s", chosen.device->name);
+    }
+    TUTTI_TRY(tutti_nic_choose_gid(port, error));
+    TUTTI_TRY(choose_partition(port, error));
+    choose_service(port, chosen.infiniband, traffic_class);
+    tutti_log(TUTTI_LOG_INFO, "RDMA port %s:%u (%s), GID %u (%s)", chosen.device->name,
+              port->number,
+              chosen.infiniband                            ? "InfiniBand"
+              : port->gid.gid_type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2"
+                                                           : "RoCE v1",
+              port->gid.gid_index, inet_ntop(AF_INET6, port->gid.gid.raw, gid, sizeof gid));
+    return TUTTI_OK;
+}
+
+tutti_status tutti_nic_open(struct tutti_nic_port *port, const char *nearest, int turn,
+                            uint8_t traffic_class, struct tutti_error *error)
+{
+    struct candidate candidates[CANDIDATE_LIMIT];
+    int count = 0;
+    TUTTI_TRY(tutti_verbs_load(error));
+    struct ibv_device **devices = tutti_verbs.ibv_get_device_list(NULL);
+    for (int index = 0; devices != NULL && devices[index] != NULL; index++) {
+        count = list_ports(devices[index], candidates, count);
+    }
+    tutti_status status =
+        count > 0 ? open_port(port, pick(candidates, count, nearest, turn), traffic_class, error)
+                  : TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "it has no active RDMA port%s",
+                               tutti_setting_text(TUTTI_SET_RDMA_DEVICES) != NULL
+                                   ? " that NCCL_IB_HCA chooses"
+                                   : "");
+    if (devices != NULL) {
+        tutti_verbs.ibv_free_device_list(devices);
+    }
+    return status;
+}
+
+void tutti_nic_close(struct tutti_nic_port *port)
+{
+    if (port->domain != NULL) {
+        tutti_verbs.ibv_dealloc_pd(port->domain);
+    }
+    if (port->context != NULL) {
+        tutti_verbs.ibv_close_device(port->context);
+    }
+    *port = (struct tutti_nic_port){0};
+}
+
+tutti_status tutti_nic_register(const struct tutti_nic_port *port, void *memory, size_t bytes,
+                                int dma_buffer, struct ibv_mr **region, struct tutti_error *error)
+{
+    int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+    *region = dma_buffer < 0
+                  ? tutti_verbs.ibv_reg_mr(port->domain, memory, bytes, access)
+                  : tutti_verbs.ibv_reg_dmabuf_mr(port->domain, 0, bytes, (uintptr_t)memory,
+                                                  dma_buffer, access | IBV_ACCESS_REMOTE_READ);
+    if (*region == NULL && dma_buffer >= 0) {
+        return TUTTI_FAIL_ERRNO(error, "registering GPU memory with %s",
+                                port->context->device->name);
+    }
+    if (*region == NULL) {
+        tutti_error_set_memlock(error, port->context->device->name, bytes);
+        return TUTTI_ERROR_SYSTEM;
+    }
+    return TUTTI_OK;
+}
+
+void tutti_nic_deregister(struct ibv_mr *region)
+{
+    if (region != NULL) {
+        tutti_verbs.ibv_dereg_mr(region);
+    }
+}

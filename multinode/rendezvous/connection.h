@@ -1,0 +1,29 @@
+/* One of a hub's connections. What it cannot send at once, it keeps. */
+#pragma once
+
+#include "multinode/rendezvous/round.h"
+
+struct tutti_hub_connection {
+    int socket; /* -1 once it has ended */
+    struct tutti_reader reader;
+    struct tutti_record record; /* of the rank at its other end, if that is known */
+    bool leads_up;
+    unsigned char *backlog;
+    size_t queued;
+    size_t sent;
+    struct tutti_hub_connection *next;
+};
+
+/* Takes the socket over. Returns NULL, and closes it, if there is no memory. */
+struct tutti_hub_connection *tutti_hub_connection_create(int socket, bool leads_up);
+void tutti_hub_connection_destroy(struct tutti_hub_connection *conn);
+
+/* If it fails, the line's next read finds its end. */
+void tutti_hub_connection_send(struct tutti_hub_connection *conn, struct tutti_frame_header header,
+                               const void *payload);
+void tutti_hub_connection_flush(struct tutti_hub_connection *conn);
+
+static inline bool tutti_hub_connection_has_backlog(const struct tutti_hub_connection *conn)
+{
+    return conn->socket >= 0 && conn->sent < conn->queued;
+}

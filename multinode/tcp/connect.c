@@ -1,0 +1,213 @@
+#include "multinode/tcp/connect.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/descriptors.h"
+#include "base/running_time.h"
+#include "multinode/tcp/keepalive.h"
+
+/* Once it has connected it waits for as long as the other machine answers: a peer that is stopped
+ * is slow, not gone. */
+struct attempt {
+    int socket;
+    double start;
+    bool connected;
+    bool redials; /* the door has dropped it before its hello came */
+    int fate;     /* an errno value */
+    struct tutti_reader reader;
+};
+
+void tutti_connector_aim(struct tutti_connector *connector, const struct tutti_addresses *addresses)
+{
+    connector->count =
+        addresses->count < TUTTI_ADDRESS_LIMIT ? addresses->count : TUTTI_ADDRESS_LIMIT;
+    for (int index = 0; index < connector->count; index++) {
+        connector->endpoints[index] = tutti_endpoint_of(addresses, index);
+    }
+}
+
+static void end(struct attempt *attempt, int fate)
+{
+    attempt->fate = fate;
+    tutti_close(&attempt->socket);
+}
+
+static tutti_status begin(struct attempt *attempt, const struct tutti_endpoint *endpoint,
+                          struct tutti_error *error)
+{
+    int family = endpoint->any.sa_family;
+    tutti_reader_release(&attempt->reader);
+    *attempt = (struct attempt){.start = tutti_running_seconds()};
+    attempt->socket =
+        tutti_keep_from_children(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    if (attempt->socket < 0) {
+        attempt->fate = errno;
+        return errno == EAFNOSUPPORT ? TUTTI_OK : TUTTI_FAIL_ERRNO(error, "opening a socket");
+    }
+    if (family != AF_UNIX) {
+        tutti_set_tcp_options(attempt->socket);
+    }
+    if (connect(attempt->socket, &endpoint->any, endpoint->length) != 0 && errno != EINPROGRESS) {
+        end(attempt, errno);
+    } else if (family == AF_UNIX && !tutti_socket_is_same_user(attempt->socket)) {
+        end(attempt, EACCES);
+    }
+    return TUTTI_OK;
+}
+
+/* A connection that has been made and broken again is read too, for what the door has said. */
+static void sends_hello(const struct tutti_connector *connector, struct attempt *attempt)
+{
+    int fate = 0;
+    getsockopt(attempt->socket, SOL_SOCKET, SO_ERROR, &fate, &(socklen_t){sizeof fate});
+    if (fate != 0 && fate != EPIPE && fate != ECONNRESET) {
+        end(attempt, fate);
+        return;
+    }
+    attempt->connected = true;
+    tutti_frame_post(attempt->socket, connector->identity, TUTTI_FRAME_HELLO, 0, connector->hello,
+                     connector->hello_bytes);
+}
+
+static tutti_status hear(struct tutti_connector *connector, struct attempt *attempt,
+                         struct tutti_error *error)
+{
+    const struct tutti_reader *reader = &attempt->reader;
+    errno = 0;
+    enum tutti_reception got =
+        tutti_reader_read(&attempt->reader, attempt->socket, TUTTI_HANDSHAKE_LIMIT);
+    bool ours = got == TUTTI_GOT_FRAME && tutti_frame_is_for(&reader->header, connector->identity);
+    if (ours && reader->header.type == TUTTI_FRAME_FAILURE) {
+        return tutti_frame_failure(reader, error);
+    }
+    if (ours && reader->header.type == TUTTI_FRAME_WELCOME &&
+        reader->header.length == sizeof connector->welcome) {
+        memcpy(&connector->welcome, reader->payload, sizeof connector->welcome);
+        connector->got_descriptor = reader->got_descriptor;
+        connector->connection = attempt->socket;
+        attempt->socket = -1;
+        fcntl(connector->connection, F_SETFL, 0);
+    } else if (got != TUTTI_GOT_NOTHING) {
+        attempt->redials = got == TUTTI_GOT_FRAME && reader->header.type == TUTTI_FRAME_RECONNECT;
+        end(attempt, tutti_means_unreachable(errno) ? errno : ECONNRESET);
+    }
+    return TUTTI_OK;
+}
+
+/* Waits a moment for the attempts, and takes each of them a step on. Sets `*over` if that is all.
+ */
+static tutti_status attend(struct tutti_connector *connector, struct attempt *attempts, int begun,
+                           bool *over, struct tutti_error *error)
+{
+    struct pollfd polls[TUTTI_ADDRESS_LIMIT + 1] = {{connector->interrupt, POLLIN, 0}};
+    for (int index = 0; index < begun; index++) {
+        short event = attempts[index].connected ? POLLIN : POLLOUT;
+        polls[index + 1] = (struct pollfd){attempts[index].socket, event, 0};
+    }
+    poll(polls, (nfds_t)begun + 1, 50);
+    for (int index = 0; index < begun && connector->connection < 0; index++) {
+        if (polls[index + 1].revents != 0 && attempts[index].connected) {
+            TUTTI_TRY(hear(connector, &attempts[index], error));
+        } else if (polls[index + 1].revents != 0) {
+            sends_hello(connector, &attempts[index]);
+        }
+    }
+    *over = connector->connection >= 0 || polls[0].revents != 0 ||
+            !connector->keeps_going(connector->context);
+    return TUTTI_OK;
+}
+
+/* Keep-alives do not watch a connection whose hello has not been acknowledged. */
+static bool is_unanswered(const struct attempt *attempt, double now)
+{
+    return attempt->connected ? tutti_socket_is_unreachable(attempt->socket)
+                              : now - attempt->start > tutti_keepalive_seconds();
+}
+
+static tutti_status race(struct tutti_connector *connector, struct attempt *attempts,
+                         struct tutti_error *error)
+{
+    double start = tutti_running_seconds();
+    int begun = 0;
+    for (bool over = false; !over;) {
+        double now = tutti_running_seconds();
+        int live = 0;
+        for (int index = 0; index < begun; index++) {
+            if (attempts[index].redials) {
+                TUTTI_TRY(begin(&attempts[index], &connector->endpoints[index], error));
+            }
+            if (attempts[index].socket >= 0 && is_unanswered(&attempts[index], now)) {
+                end(&attempts[index], ETIMEDOUT);
+            }
+            live += attempts[index].socket >= 0;
+        }
+        if (begun < connector->count && (live == 0 || now - start >= begun * TUTTI_HEAD_START)) {
+            TUTTI_TRY(begin(&attempts[begun], &connector->endpoints[begun], error));
+            begun++;
+        } else if (live > 0) {
+            TUTTI_TRY(attend(connector, attempts, begun, &over, error));
+        } else {
+            over = true;
+        }
+    }
+    return TUTTI_OK;
+}
+
+static void sum_up(struct tutti_connector *connector, const struct attempt *attempts)
+{
+    connector->tried[0] = '\0';
+    connector->is_closed = true;
+    connector->is_unwanted = true;
+    connector->has_connected = false;
+    connector->has_failed = true;
+    for (int index = 0; index < connector->count; index++) {
+        char address[TUTTI_ADDRESS_TEXT];
+        char meaning[64];
+        int fate = attempts[index].redials ? 0 : attempts[index].fate;
+        connector->is_closed &= fate == ECONNREFUSED;
+        connector->is_unwanted &= fate == ECONNREFUSED || fate == ECONNRESET;
+        connector->has_connected |= attempts[index].connected;
+        connector->has_failed &= fate != 0;
+        tutti_endpoint_describe(&connector->endpoints[index], address);
+        tutti_append(connector->tried, sizeof connector->tried, "%s%s (%s)",
+                     connector->tried[0] != '\0' ? ", " : "", address,
+                     fate != 0 ? strerror_r(fate, meaning, sizeof meaning) : "no answer");
+    }
+}
+
+static void hang_up(struct tutti_connector *connector, struct attempt *attempts)
+{
+    connector->is_late = false;
+    for (struct attempt *attempt = attempts; attempt < attempts + connector->count; attempt++) {
+        bool is_late = connector->connection < 0 && attempt->connected && attempt->socket >= 0;
+        if (is_late && !connector->is_late && connector->unanswered != NULL) {
+            *connector->unanswered = attempt->socket;
+            attempt->socket = -1;
+        }
+        connector->is_late |= is_late;
+        tutti_close(&attempt->socket);
+        tutti_reader_release(&attempt->reader);
+    }
+}
+
+tutti_status tutti_connect(struct tutti_connector *connector, struct tutti_error *error)
+{
+    struct attempt attempts[TUTTI_ADDRESS_LIMIT];
+    for (int index = 0; index < TUTTI_ADDRESS_LIMIT; index++) {
+        attempts[index] = (struct attempt){.socket = -1};
+    }
+    connector->connection = -1;
+    tutti_status status = race(connector, attempts, error);
+    sum_up(connector, attempts);
+    hang_up(connector, attempts);
+    return status;
+}
+
+bool tutti_has_time_left(void *deadline)
+{
+    return tutti_running_seconds() < *(const double *)deadline;
+}

@@ -1,0 +1,146 @@
+/* The API's collectives, and its calls between two ranks. Each is checked here and then handed to
+ * the group. */
+#include "runtime/api/group.h"
+#include "runtime/comm/comm.h"
+#include "runtime/launch/arguments.h"
+#include "runtime/launch/one_sided.h"
+
+static tutti_status check(tutti_comm *comm, struct tutti_request *request,
+                          struct tutti_error *error)
+{
+    TUTTI_TRY(tutti_check_request(comm->device, comm->rank, comm->ranks, request, error));
+    if (tutti_shapes[request->kind].reduces) {
+        TUTTI_TRY(tutti_ops_resolve(&comm->ops, request, error));
+    }
+    return tutti_is_one_sided(request->kind) ? tutti_one_sided_check(request, error) : TUTTI_OK;
+}
+
+static tutti_status submit_request(struct tutti_request *request)
+{
+    tutti_comm *comm = request->comm;
+    struct tutti_error error;
+    tutti_status status = tutti_comm_enter(comm, &error);
+    if (status == TUTTI_OK) {
+        status = check(comm, request, &error);
+        if (status == TUTTI_OK) {
+            status = tutti_group_add_request(request, &error);
+        }
+        tutti_comm_release(comm);
+    }
+    if (status != TUTTI_OK) {
+        tutti_error_explain(&error, "%s", tutti_shapes[request->kind].name);
+    }
+    return tutti_group_report(status, &error);
+}
+
+static tutti_status submit(enum tutti_kind kind, tutti_comm *comm, const void *input, void *output,
+                           size_t count, tutti_type type, tutti_op op, int root,
+                           tutti_stream stream)
+{
+    return submit_request(&(struct tutti_request){comm,
+                                                  stream,
+                                                  kind,
+                                                  {.start = (char *)input},
+                                                  {.start = output},
+                                                  count,
+                                                  type,
+                                                  op,
+                                                  .root = root});
+}
+
+tutti_status tutti_all_reduce(tutti_comm *comm, const void *input, void *output, size_t count,
+                              tutti_type type, tutti_op op, tutti_stream stream)
+{
+    return submit(TUTTI_ALL_REDUCE, comm, input, output, count, type, op, 0, stream);
+}
+
+tutti_status tutti_reduce(tutti_comm *comm, const void *input, void *output, size_t count,
+                          tutti_type type, tutti_op op, int root, tutti_stream stream)
+{
+    return submit(TUTTI_REDUCE, comm, input, output, count, type, op, root, stream);
+}
+
+tutti_status tutti_broadcast(tutti_comm *comm, const void *input, void *output, size_t count,
+                             tutti_type type, int root, tutti_stream stream)
+{
+    return submit(TUTTI_BROADCAST, comm, input, output, count, type, TUTTI_NO_OP, root, stream);
+}
+
+tutti_status tutti_all_gather(tutti_comm *comm, const void *input, void *output, size_t count,
+                              tutti_type type, tutti_stream stream)
+{
+    return submit(TUTTI_ALL_GATHER, comm, input, output, count, type, TUTTI_NO_OP, 0, stream);
+}
+
+tutti_status tutti_gather(tutti_comm *comm, const void *input, void *output, size_t count,
+                          tutti_type type, int root, tutti_stream stream)
+{
+    return submit(TUTTI_GATHER, comm, input, output, count, type, TUTTI_NO_OP, root, stream);
+}
+
+tutti_status tutti_reduce_scatter(tutti_comm *comm, const void *input, void *output, size_t count,
+                                  tutti_type type, tutti_op op, tutti_stream stream)
+{
+    return submit(TUTTI_REDUCE_SCATTER, comm, input, output, count, type, op, 0, stream);
+}
+
+tutti_status tutti_scatter(tutti_comm *comm, const void *input, void *output, size_t count,
+                           tutti_type type, int root, tutti_stream stream)
+{
+    return submit(TUTTI_SCATTER, comm, input, output, count, type, TUTTI_NO_OP, root, stream);
+}
+
+tutti_status tutti_all_to_all(tutti_comm *comm, const void *input, void *output, size_t count,
+                              tutti_type type, tutti_stream stream)
+{
+    return submit(TUTTI_ALL_TO_ALL, comm, input, output, count, type, TUTTI_NO_OP, 0, stream);
+}
+
+tutti_status tutti_barrier(tutti_comm *comm, tutti_stream stream)
+{
+    return submit(TUTTI_BARRIER, comm, NULL, NULL, 0, TUTTI_UINT8, TUTTI_NO_OP, 0, stream);
+}
+
+tutti_status tutti_send(tutti_comm *comm, const void *input, size_t count, tutti_type type,
+                        int peer, tutti_stream stream)
+{
+    return submit(TUTTI_SEND, comm, input, NULL, count, type, TUTTI_NO_OP, peer, stream);
+}
+
+tutti_status tutti_receive(tutti_comm *comm, void *output, size_t count, tutti_type type, int peer,
+                           tutti_stream stream)
+{
+    return submit(TUTTI_RECEIVE, comm, NULL, output, count, type, TUTTI_NO_OP, peer, stream);
+}
+
+tutti_status tutti_put(tutti_comm *comm, const void *input, size_t count, tutti_type type, int peer,
+                       const tutti_window *window, size_t offset, tutti_mover mover,
+                       tutti_stream stream)
+{
+    return submit_request(&(struct tutti_request){comm,
+                                                  stream,
+                                                  TUTTI_PUT,
+                                                  {.start = (char *)input},
+                                                  .count = count,
+                                                  .type = type,
+                                                  .peer = peer,
+                                                  .window = window,
+                                                  .offset = offset,
+                                                  .mover = mover});
+}
+
+tutti_status tutti_signal(tutti_comm *comm, int peer, int signal, tutti_stream stream)
+{
+    return submit_request(&(struct tutti_request){comm, stream, TUTTI_SIGNAL, .count = 1,
+                                                  .peer = peer, .signal = signal});
+}
+
+tutti_status tutti_wait_signal(tutti_comm *comm, int peer, int signal, int count,
+                               tutti_stream stream)
+{
+    struct tutti_error error;
+    TUTTI_TRY(tutti_group_report(
+        tutti_check_range("wait_signal: count", count, 0, INT32_MAX, &error), &error));
+    return submit_request(&(struct tutti_request){
+        comm, stream, TUTTI_WAIT_SIGNAL, .count = (uint64_t)count, .peer = peer, .signal = signal});
+}

@@ -1,0 +1,132 @@
+/* The API's overlapped collectives. Each call is checked here and then handed to the schedule. */
+#include <inttypes.h>
+
+#include "runtime/comm/comm.h"
+#include "runtime/launch/arguments.h"
+#include "runtime/overlap/schedule.h"
+
+/* One call, from its hold on the communicator to its report. */
+struct call {
+    const char *name;
+    tutti_comm *comm;
+    tutti_overlap *overlap;
+    struct tutti_context_scope scope;
+    struct tutti_error error;
+};
+
+static tutti_status report(struct call *call, tutti_status status)
+{
+    return status == TUTTI_OK
+               ? status
+               : tutti_report(tutti_error_explain(&call->error, "%s", call->name), &call->error);
+}
+
+/* If the driver has refused a step, the peers would wait for the rest in vain. */
+static tutti_status leave(struct call *call, tutti_status status)
+{
+    tutti_comm *comm = call->comm;
+    pthread_mutex_unlock(&comm->queue.lock);
+    tutti_device_leave(call->scope);
+    if (status == TUTTI_ERROR_CUDA) {
+        tutti_comm_conclude(comm, &call->error);
+    }
+    tutti_comm_release(comm);
+    return report(call, status);
+}
+
+static tutti_status enter(struct call *call, bool begins)
+{
+    tutti_comm *comm = call->comm;
+    TUTTI_TRY(report(call, tutti_comm_enter(comm, &call->error)));
+    call->scope = tutti_device_enter(comm->device);
+    pthread_mutex_lock(&comm->queue.lock);
+    tutti_status status = tutti_overlaps_find(&comm->overlaps, call->overlap, &call->error);
+    if (status == TUTTI_OK && begins != (call->overlap->schedule.request.comm == NULL)) {
+        status = TUTTI_FAIL(&call->error, TUTTI_ERROR_USAGE, "the overlap %s",
+                            begins ? "is in a collective that has not been ended"
+                                   : "is in no collective");
+    }
+    return status == TUTTI_OK ? status : leave(call, status);
+}
+
+static tutti_status begin(tutti_overlap *overlap, struct tutti_request *request, size_t rows,
+                          size_t columns, struct tutti_error *error)
+{
+    tutti_comm *comm = request->comm;
+    if (rows == 0 || rows > INT32_MAX || columns == 0 || columns > INT32_MAX) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
+                          "rows is %zu and columns is %zu, expected 1 to %d", rows, columns,
+                          INT32_MAX);
+    }
+    request->count = rows * columns;
+    TUTTI_TRY(tutti_check_request(comm->device, comm->rank, comm->ranks, request, error));
+    if (tutti_request_bytes(request) > overlap->bytes / (size_t)comm->ranks) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
+                          "the rows of all ranks take %" PRIu64
+                          " bytes, expected at most the overlap's %zu",
+                          tutti_request_bytes(request) * (uint64_t)comm->ranks, overlap->bytes);
+    }
+    TUTTI_TRY(tutti_comm_check(comm, error));
+    request->rows = (int)rows;
+    tutti_watchdog_log(&comm->watchdog, request);
+    return tutti_schedule_begin(overlap, request, error);
+}
+
+tutti_status tutti_overlap_all_gather(tutti_comm *comm, tutti_overlap *overlap, const void *input,
+                                      void **gathered, size_t rows, size_t columns, tutti_type type,
+                                      tutti_stream stream)
+{
+    struct tutti_request request = {
+        comm,         stream,           TUTTI_OVERLAP_ALL_GATHER, {.start = (char *)input},
+        .type = type, .op = TUTTI_NO_OP};
+    struct call call = {tutti_shapes[request.kind].name, comm, .overlap = overlap};
+    TUTTI_TRY(enter(&call, true));
+    tutti_status status = begin(overlap, &request, rows, columns, &call.error);
+    if (status == TUTTI_OK && gathered != NULL) {
+        *gathered = overlap->receive_buffer;
+    }
+    return leave(&call, status);
+}
+
+tutti_status tutti_overlap_reduce_scatter(tutti_comm *comm, tutti_overlap *overlap, void *input,
+                                          void *output, size_t rows, size_t columns,
+                                          tutti_type type, tutti_stream stream)
+{
+    struct tutti_request request = {comm,
+                                    stream,
+                                    TUTTI_OVERLAP_REDUCE_SCATTER,
+                                    {.start = input},
+                                    {.start = output},
+                                    .type = type,
+                                    .op = TUTTI_SUM};
+    struct call call = {tutti_shapes[request.kind].name, comm, .overlap = overlap};
+    TUTTI_TRY(enter(&call, true));
+    return leave(&call, begin(overlap, &request, rows, columns, &call.error));
+}
+
+tutti_status tutti_overlap_next(tutti_comm *comm, tutti_overlap *overlap, tutti_chunk *chunk)
+{
+    struct call call = {"overlap_next", comm, .overlap = overlap};
+    TUTTI_TRY(report(&call, tutti_check_given("chunk", chunk, &call.error)));
+    TUTTI_TRY(enter(&call, false));
+    return leave(&call, tutti_schedule_next(overlap, chunk, &call.error));
+}
+
+static tutti_status end(tutti_comm *comm, tutti_overlap *overlap, struct tutti_buffer result,
+                        struct tutti_error *error)
+{
+    TUTTI_TRY(tutti_check_buffer(comm->device, "result", &result, overlap->schedule.request.stream,
+                                 error));
+    TUTTI_TRY(tutti_schedule_end(overlap, result, error));
+    /* On the host the work has been done by now, so its failure is this call's. */
+    return tutti_device_is_gpu(comm->device) ? TUTTI_OK : tutti_comm_check(comm, error);
+}
+
+tutti_status tutti_overlap_end(tutti_comm *comm, tutti_overlap *overlap, void *result,
+                               size_t result_bytes)
+{
+    struct call call = {"overlap_end", comm, .overlap = overlap};
+    TUTTI_TRY(enter(&call, false));
+    return leave(&call,
+                 end(comm, overlap, (struct tutti_buffer){result, result_bytes, 0}, &call.error));
+}

@@ -1,0 +1,236 @@
+/* The API's windows. Registration shares the memory with all ranks, or agrees that it stays staged.
+ */
+#include <stdlib.h>
+
+#include "base/descriptors.h"
+#include "base/log.h"
+#include "base/phrases.h"
+#include "base/system.h"
+#include "base/warnings.h"
+#include "runtime/api/group.h"
+#include "runtime/comm/comm.h"
+#include "runtime/device/allocation.h"
+#include "runtime/launch/arguments.h"
+
+struct registration {
+    struct tutti_task task;
+    struct tutti_window *window;
+    tutti_window **handle;
+    struct tutti_error pending_error; /* from before the task began */
+    struct tutti_segment segment;
+    struct tutti_handle handles[TUTTI_NODE_RANKS];
+    int descriptors[TUTTI_NODE_RANKS];
+};
+
+static tutti_status export_memory(struct registration *job, struct tutti_handle *exported,
+                                  int *descriptor, struct tutti_error *error)
+{
+    const tutti_comm *comm = job->task.comm;
+    struct tutti_buffer buffer = job->window->buffer;
+    char *base;
+    if (job->pending_error.status != TUTTI_OK) {
+        *error = job->pending_error;
+        return error->status;
+    }
+    if (tutti_comm_spans_nodes(comm)) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "the communicator spans nodes");
+    }
+    if (buffer.bytes == 0) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "it is empty");
+    }
+    if (!tutti_device_is_gpu(comm->device)) {
+        TUTTI_TRY(tutti_memory_find(buffer.start, &base, &job->segment, error));
+        TUTTI_TRY(tutti_handle_of_segment(exported, &job->segment, (size_t)(buffer.start - base),
+                                          buffer.bytes, error));
+    } else if (tutti_heaps_are_on_host(&comm->heaps)) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "the GPUs do not reach each other's memory");
+    } else {
+        TUTTI_TRY(tutti_handle_of_gpu_memory(exported, &job->segment, comm->device->ordinal,
+                                             buffer.start, buffer.bytes, error));
+    }
+    return exported->kind == TUTTI_SHARED_SEGMENT
+               ? tutti_segment_export(&job->segment, descriptor, error)
+               : TUTTI_OK;
+}
+
+static int count_handles(const struct registration *job, enum tutti_handle_kind kind)
+{
+    int count = 0;
+    for (int rank = 0; rank < tutti_mesh_ranks(job->task.comm->mesh); rank++) {
+        count += job->handles[rank].kind == kind;
+    }
+    return count;
+}
+
+static tutti_status open_peers(struct registration *job, struct tutti_error *error)
+{
+    const tutti_comm *comm = job->task.comm;
+    for (int rank = 0; rank < tutti_mesh_ranks(comm->mesh); rank++) {
+        if (rank != tutti_mesh_rank(comm->mesh)) {
+            TUTTI_TRY(tutti_import_open(&job->window->peers[rank], comm->device->ordinal,
+                                        &job->handles[rank], job->descriptors[rank], error));
+        }
+    }
+    return TUTTI_OK;
+}
+
+static tutti_status share(struct registration *job, struct tutti_error *fallback,
+                          struct tutti_error *error)
+{
+    const tutti_comm *comm = job->task.comm;
+    struct tutti_handle exported = {.kind = TUTTI_NOT_SHARED};
+    int descriptor = -1;
+    fallback->status = export_memory(job, &exported, &descriptor, fallback);
+    exported.kind = fallback->status == TUTTI_OK ? exported.kind : TUTTI_NOT_SHARED;
+    tutti_status status =
+        tutti_mesh_all_gather(comm->mesh, TUTTI_TOPIC_WINDOW, &exported, job->handles,
+                              sizeof exported, descriptor, job->descriptors, error);
+    if (status == TUTTI_OK && count_handles(job, TUTTI_NOT_SHARED) == 0) {
+        fallback->status = open_peers(job, fallback);
+    }
+    tutti_close(&descriptor);
+    for (int rank = 0; rank < tutti_mesh_ranks(comm->mesh); rank++) {
+        tutti_close(&job->descriptors[rank]);
+    }
+    TUTTI_TRY(status);
+    return tutti_mesh_vote(comm->mesh, TUTTI_TOPIC_WINDOW, fallback, error);
+}
+
+static tutti_status bind_multicast(struct registration *job, struct tutti_error *error)
+{
+    const tutti_comm *comm = job->task.comm;
+    struct tutti_error fallback;
+    if (comm->heaps.dev_comm.multicast == NULL ||
+        count_handles(job, TUTTI_SHARED_SEGMENT) != tutti_mesh_ranks(comm->mesh)) {
+        return TUTTI_OK;
+    }
+    TUTTI_TRY(tutti_multicast_create(&job->window->multicast, comm->mesh, &job->segment,
+                                     job->handles[tutti_mesh_rank(comm->mesh)].offset,
+                                     job->window->buffer.bytes, &fallback, error));
+    if (fallback.status != TUTTI_OK && tutti_mesh_rank(comm->mesh) == 0) {
+        tutti_log(tutti_warn_once(TUTTI_NO_MULTICAST " on a window", fallback.text),
+                  TUTTI_NO_MULTICAST " on a window: %s", fallback.text);
+    }
+    return TUTTI_OK;
+}
+
+static tutti_status upload_bases(const tutti_comm *comm, struct tutti_window *window,
+                                 struct tutti_error *error)
+{
+    uint64_t bases[TUTTI_NODE_RANKS + 1] = {0};
+    for (int rank = 0; rank < tutti_mesh_ranks(comm->mesh); rank++) {
+        bases[rank] = (uintptr_t)window->peers[rank].address;
+    }
+    bases[tutti_mesh_rank(comm->mesh)] = (uintptr_t)window->buffer.start;
+    bases[tutti_mesh_ranks(comm->mesh)] = (uintptr_t)window->multicast.address;
+    TUTTI_TRY(tutti_pool_take(&comm->device->local, sizeof bases, &window->bases, error));
+    return tutti_device_copy(comm->device, window->bases->memory, bases, sizeof bases, error);
+}
+
+static tutti_status set_up(struct registration *job, struct tutti_error *error)
+{
+    tutti_comm *comm = job->task.comm;
+    struct tutti_window *window = job->window;
+    struct tutti_error fallback;
+    window->number = ++comm->windows.registrations;
+    TUTTI_TRY(share(job, &fallback, error));
+    if (fallback.status == TUTTI_OK) {
+        TUTTI_TRY(bind_multicast(job, error));
+        fallback.status = upload_bases(comm, window, &fallback);
+        TUTTI_TRY(tutti_mesh_vote(comm->mesh, TUTTI_TOPIC_WINDOW, &fallback, error));
+    }
+    if (fallback.status != TUTTI_OK) {
+        tutti_log(TUTTI_LOG_INFO, "the window at %p stays staged: %s", (void *)window->buffer.start,
+                  fallback.text);
+        tutti_window_unshare(window);
+    } else {
+        tutti_log(TUTTI_LOG_INFO, "the window at %p is direct; multicast %s",
+                  (void *)window->buffer.start, window->multicast.address != NULL ? "on" : "off");
+    }
+    return tutti_windows_add(&comm->windows, window, error);
+}
+
+/* A rank that drops out half way leaves its peers in an exchange, so the communicator ends. */
+static tutti_status run(struct tutti_task *task, struct tutti_error *error)
+{
+    struct registration *job = (struct registration *)task;
+    struct tutti_context_scope scope = tutti_device_enter_relaxed(task->comm->device);
+    tutti_status status = set_up(job, error);
+    tutti_segment_release(&job->segment);
+    if (status != TUTTI_OK) {
+        tutti_comm_conclude(task->comm, error);
+        tutti_window_unshare(job->window);
+    }
+    tutti_device_leave(scope);
+    return status;
+}
+
+static void finish(struct tutti_task *task, const struct tutti_error *failure)
+{
+    struct registration *job = (struct registration *)task;
+    if (failure != NULL) {
+        *job->handle = NULL;
+        free(job->window);
+    }
+    free(job);
+}
+
+static tutti_status submit(tutti_comm *comm, struct tutti_buffer buffer, tutti_window **handle,
+                           struct tutti_error *error)
+{
+    TUTTI_TRY(tutti_check_given("window", (void *)handle, error));
+    /* If it is the driver that fails, the peers are still waiting, and the memory can be staged. */
+    error->status = tutti_check_buffer(comm->device, "the window's memory", &buffer, NULL, error);
+    if (error->status == TUTTI_ERROR_ARGUMENT) {
+        return error->status;
+    }
+    tutti_fill_standard_descriptors();
+    struct registration *job = calloc(1, sizeof *job);
+    struct tutti_window *window = calloc(1, sizeof *window);
+    if (job == NULL || window == NULL) {
+        free(job);
+        free(window);
+        return TUTTI_FAIL_MEMORY(error);
+    }
+    window->queue = &comm->queue;
+    window->buffer = buffer;
+    comm->users++;
+    job->task = (struct tutti_task){comm, run, .finish = finish};
+    job->pending_error = *error;
+    job->window = window;
+    job->handle = handle;
+    *handle = window;
+    return tutti_group_add_task(&job->task, error);
+}
+
+tutti_status tutti_window_register(tutti_comm *comm, void *memory, size_t bytes,
+                                   tutti_window **window)
+{
+    struct tutti_error error;
+    TUTTI_TRY(tutti_group_report(tutti_comm_enter(comm, &error), &error));
+    tutti_status status = submit(comm, (struct tutti_buffer){memory, bytes, 0}, window, &error);
+    tutti_comm_release(comm);
+    return tutti_group_report(status, &error);
+}
+
+tutti_status tutti_window_deregister(tutti_comm *comm, tutti_window *window)
+{
+    struct tutti_error error;
+    if (window == NULL) {
+        return TUTTI_OK;
+    }
+    TUTTI_TRY(tutti_report(tutti_comm_hold(comm, &error), &error));
+    tutti_status status = tutti_windows_retire(&comm->windows, window, &error);
+    tutti_comm_release(comm);
+    return tutti_report(status, &error);
+}
+
+tutti_status tutti_window_memory(tutti_comm *comm, const tutti_window *window, void **memory)
+{
+    struct tutti_error error;
+    TUTTI_TRY(tutti_report(tutti_check_given("memory", (void *)memory, &error), &error));
+    TUTTI_TRY(tutti_report(tutti_comm_hold(comm, &error), &error));
+    tutti_status status = tutti_windows_find(&comm->windows, window, memory, &error);
+    tutti_comm_release(comm);
+    return tutti_report(status, &error);
+}

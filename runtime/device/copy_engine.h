@@ -1,0 +1,35 @@
+/* Work on a stream that takes no multiprocessor. On the host back end it is done at once. */
+#pragma once
+
+#include "runtime/device/device.h"
+
+/* Writes a word or, if it `waits`, waits until the word has one of those bits. */
+struct tutti_word_step {
+    uint64_t *word;
+    uint64_t bits;
+    bool waits;
+};
+
+enum {
+    TUTTI_WORD_STEP_LIMIT = TUTTI_NODE_RANKS + 4
+};
+
+TUTTI_MUST_CHECK tutti_status tutti_engine_copy(const struct tutti_device *device, void *to,
+                                                const void *from, size_t bytes, CUstream stream,
+                                                struct tutti_error *error);
+
+/* Copies the low half of a word that others wait on. As a copy it stays in the copy engine's queue,
+ * and so holds up no kernel where all streams share one queue for those. */
+TUTTI_MUST_CHECK tutti_status tutti_engine_signal(const struct tutti_device *device, uint64_t *word,
+                                                  const uint32_t *half, CUstream stream,
+                                                  struct tutti_error *error);
+
+/* In order, and as one operation. */
+TUTTI_MUST_CHECK tutti_status tutti_engine_step(const struct tutti_device *device,
+                                                const struct tutti_word_step *steps, uint32_t count,
+                                                CUstream stream, struct tutti_error *error);
+
+/* Makes later work on `waiter` wait for what is on `stream` now. */
+TUTTI_MUST_CHECK tutti_status tutti_engine_join(const struct tutti_device *device, CUstream waiter,
+                                                CUstream stream, CUevent event,
+                                                struct tutti_error *error);

@@ -1,0 +1,99 @@
+#include "runtime/device/placement.h"
+
+#include <linux/mempolicy.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "ipc/sockets/control.h"
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static struct tutti_machine machine;
+static struct tutti_error failure;
+
+static void discover(void)
+{
+    struct tutti_error warning;
+    const char *file = tutti_setting_topology_file(&warning);
+    if (warning.status != TUTTI_OK) {
+        tutti_log(TUTTI_LOG_WARN, "%s", warning.text);
+    }
+    failure.status = tutti_machine_discover(&machine, file, &failure);
+}
+
+static int find(const CUuuid *uuid)
+{
+    pthread_once(&once, discover);
+    return failure.status == TUTTI_OK ? tutti_machine_find_gpu(&machine, uuid->bytes) : TUTTI_NONE;
+}
+
+static int find_device(const struct tutti_device *device)
+{
+    return tutti_device_is_gpu(device) ? find(&device->uuid) : TUTTI_NONE;
+}
+
+bool tutti_cpus_near(const struct tutti_device *device, cpu_set_t *near)
+{
+    int gpu = find_device(device);
+    cpu_set_t allowed;
+    return gpu != TUTTI_NONE && sched_getaffinity(0, sizeof allowed, &allowed) == 0 &&
+           tutti_machine_cpus_near(&machine, gpu, &allowed, near);
+}
+
+const char *tutti_nearest_nic(const struct tutti_device *device)
+{
+    int gpu = find_device(device);
+    return gpu != TUTTI_NONE ? tutti_machine_nic_near(&machine, gpu) : NULL;
+}
+
+tutti_status tutti_place_thread(const struct tutti_device *device, struct tutti_error *error)
+{
+    cpu_set_t near;
+    if (!tutti_device_is_gpu(device)) {
+        return TUTTI_OK;
+    }
+    int gpu = find_device(device);
+    if (tutti_cpus_near(device, &near)) {
+        tutti_control_bind(&near);
+        tutti_log(TUTTI_LOG_INFO, "GPU %d is %s on NUMA node %d, where %d CPUs are allowed",
+                  device->ordinal, machine.gpus[gpu].pci.bus_id, machine.gpus[gpu].pci.numa,
+                  CPU_COUNT(&near));
+    }
+    *error = failure;
+    return failure.status;
+}
+
+/* Only a preference: where the node is full or not allowed, the kernel takes another. */
+void tutti_place_memory(const struct tutti_device *device, void *memory, size_t bytes)
+{
+    int gpu = find_device(device);
+    int node = gpu != TUTTI_NONE ? machine.gpus[gpu].pci.numa : TUTTI_NONE;
+    if (node >= 0 && node < 64) {
+        unsigned long nodes = 1UL << node;
+        syscall(SYS_mbind, memory, bytes, MPOL_PREFERRED, &nodes, 64 + 1, 0);
+    }
+}
+
+bool tutti_peer_access_is_allowed(const struct tutti_settings *settings, enum tutti_path path)
+{
+    static const enum tutti_path longest[] = {
+        [TUTTI_P2P_NVLINK] = TUTTI_PATH_NVLINK,
+        [TUTTI_P2P_PCIE_SWITCHES] = TUTTI_PATH_PCIE,
+        [TUTTI_P2P_ONE_CPU] = TUTTI_PATH_CPU,
+        [TUTTI_P2P_ALWAYS] = TUTTI_PATH_NUMA,
+    };
+    int64_t level = settings->of[TUTTI_SET_P2P_LEVEL];
+    return !settings->of[TUTTI_SET_P2P_DISABLE] && level != TUTTI_P2P_NEVER &&
+           path <= longest[level];
+}
+
+bool tutti_path_between(const CUuuid *from, const CUuuid *to, enum tutti_path *path)
+{
+    int first = find(from);
+    int second = find(to);
+    if (first == TUTTI_NONE || second == TUTTI_NONE || !machine.links_known) {
+        return false;
+    }
+    *path = tutti_machine_path(&machine, first, second);
+    return true;
+}

@@ -1,0 +1,26 @@
+/* What the machine's topology means for a communicator. It is discovered once in a process. */
+#pragma once
+
+#include "base/settings.h"
+#include "runtime/device/device.h"
+#include "topology/machine.h"
+
+/* Keeps the control thread near the GPU, within the CPUs that the calling thread may use. The
+ * caller's own threads are never moved. It fails only on a topology file that cannot be used. */
+TUTTI_MUST_CHECK tutti_status tutti_place_thread(const struct tutti_device *device,
+                                                 struct tutti_error *error);
+
+/* The CPUs near the GPU that the calling thread may use. Returns false if it knows none. */
+bool tutti_cpus_near(const struct tutti_device *device, cpu_set_t *near);
+
+/* Its PCI address or its name, or NULL. */
+const char *tutti_nearest_nic(const struct tutti_device *device);
+
+/* Asks for host memory that has not been touched yet to be put near the GPU. */
+void tutti_place_memory(const struct tutti_device *device, void *memory, size_t bytes);
+
+/* Whether GPUs that are joined by this path may use each other's memory. */
+bool tutti_peer_access_is_allowed(const struct tutti_settings *settings, enum tutti_path path);
+
+/* Returns false if the topology does not tell. */
+bool tutti_path_between(const CUuuid *from, const CUuuid *to, enum tutti_path *path);

@@ -1,0 +1,261 @@
+#include "runtime/device/queue.h"
+
+#include <stdlib.h>
+
+#include "base/system.h"
+#include "runtime/device/capture.h"
+
+/* Pinned memory that an eager kernel may still be reading. A loan with no items is spare. */
+struct tutti_busy_block {
+    struct tutti_pool_block *items;
+    CUevent done;
+    struct tutti_busy_block *next;
+};
+
+tutti_status tutti_queue_open(struct tutti_queue *queue, struct tutti_device *device,
+                              const struct tutti_dev_comm *dev_comm, bool orders_graphs,
+                              struct tutti_error *error)
+{
+    queue->device = device;
+    queue->dev_comm = dev_comm;
+    queue->orders_graphs = orders_graphs;
+    if (!tutti_device_is_gpu(device)) {
+        queue->block_memory = malloc(tutti_host_block_bytes);
+        return queue->block_memory != NULL ? TUTTI_OK : TUTTI_FAIL_MEMORY(error);
+    }
+    TUTTI_TRY_CUDA(error, cuEventCreate, &queue->latest, CU_EVENT_DISABLE_TIMING);
+    TUTTI_TRY_CUDA(error, cuEventCreate, &queue->join_event, CU_EVENT_DISABLE_TIMING);
+    return TUTTI_CUDA(error, cuEventCreate, &queue->checkpoint, CU_EVENT_DISABLE_TIMING);
+}
+
+static void destroy_event(CUevent event)
+{
+    if (event != NULL) {
+        tutti_cuda.cuEventDestroy(event);
+    }
+}
+
+void tutti_queue_close(struct tutti_queue *queue)
+{
+    while (queue->busy_blocks != NULL) {
+        struct tutti_busy_block *busy_block = queue->busy_blocks;
+        queue->busy_blocks = busy_block->next;
+        tutti_pool_give(&queue->device->pinned, busy_block->items);
+        destroy_event(busy_block->done);
+        free(busy_block);
+    }
+    destroy_event(queue->latest);
+    destroy_event(queue->join_event);
+    destroy_event(queue->checkpoint);
+    tutti_words_release(&queue->uses);
+    free(queue->block_memory);
+}
+
+/* An error means that the context is dead, and then nothing runs either. */
+static bool has_passed(CUevent event)
+{
+    return event == NULL || tutti_cuda.cuEventQuery(event) != CUDA_ERROR_NOT_READY;
+}
+
+tutti_status tutti_queue_borrow(struct tutti_queue *queue, size_t bytes,
+                                struct tutti_pool_block **items, struct tutti_error *error)
+{
+    struct tutti_context_scope scope = tutti_device_enter_relaxed(queue->device);
+    for (struct tutti_busy_block *busy_block = queue->busy_blocks; busy_block != NULL;
+         busy_block = busy_block->next) {
+        if (busy_block->items != NULL && has_passed(busy_block->done)) {
+            tutti_pool_give(&queue->device->pinned, busy_block->items);
+            busy_block->items = NULL;
+        }
+    }
+    tutti_status status = tutti_pool_take(&queue->device->pinned, bytes, items, error);
+    tutti_device_leave(scope);
+    return status;
+}
+
+static tutti_status find_spare_busy_block(struct tutti_queue *queue,
+                                          struct tutti_busy_block **spare,
+                                          struct tutti_error *error)
+{
+    struct tutti_busy_block *busy_block = queue->busy_blocks;
+    while (busy_block != NULL && busy_block->items != NULL) {
+        busy_block = busy_block->next;
+    }
+    if (busy_block == NULL) {
+        busy_block = calloc(1, sizeof *busy_block);
+        if (busy_block == NULL) {
+            return TUTTI_FAIL_MEMORY(error);
+        }
+        busy_block->next = queue->busy_blocks;
+        queue->busy_blocks = busy_block;
+    }
+    if (busy_block->done == NULL) {
+        TUTTI_TRY_CUDA(error, cuEventCreate, &busy_block->done, CU_EVENT_DISABLE_TIMING);
+    }
+    *spare = busy_block;
+    return TUTTI_OK;
+}
+
+/* From Hopper on there are clusters, and a kernel may be set up while the one before it ends; it
+ * waits for that one itself. */
+static tutti_status start_kernel(const struct tutti_queue *queue, const struct tutti_launch *launch,
+                                 struct tutti_error *error)
+{
+    if (launch->instead != NULL) {
+        return launch->instead(queue->device, launch, error);
+    }
+    void *arguments[] = {(void *)queue->dev_comm, (void *)launch->argument};
+    CUlaunchAttribute attributes[] = {
+        {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+         .value.programmaticStreamSerializationAllowed = 1},
+        {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {2, 1, 1}},
+    };
+    CUlaunchConfig config = {
+        launch->blocks,
+        1,
+        1,
+        launch->threads,
+        1,
+        1,
+        tutti_kernel_shared_bytes(launch->kernel),
+        launch->stream,
+        attributes,
+        queue->device->generation >= 9 ? 1 + launch->in_pairs : 0,
+    };
+    return TUTTI_CUDA(error, cuLaunchKernelEx, &config, queue->device->kernels[launch->kernel],
+                      arguments, NULL);
+}
+
+/* Sets `*items` to NULL once the kernel may be reading them. */
+static tutti_status launch_eagerly(struct tutti_queue *queue, const struct tutti_launch *launch,
+                                   unsigned long long stream_id, struct tutti_pool_block **items,
+                                   struct tutti_error *error)
+{
+    struct tutti_busy_block *busy_block = NULL;
+    if (*items != NULL) {
+        TUTTI_TRY(find_spare_busy_block(queue, &busy_block, error));
+    }
+    /* A graph may have been launched since, which the library does not see. */
+    if (queue->has_captured || (queue->has_launched && stream_id != queue->latest_stream)) {
+        TUTTI_TRY_CUDA(error, cuStreamWaitEvent, launch->stream, queue->latest, 0);
+    }
+    TUTTI_TRY(start_kernel(queue, launch, error));
+    queue->has_launched = true;
+    queue->latest_stream = stream_id;
+    queue->lost_track = true;
+    if (busy_block != NULL) {
+        busy_block->items = *items;
+        *items = NULL;
+        TUTTI_TRY_CUDA(error, cuEventRecord, busy_block->done, launch->stream);
+    }
+    TUTTI_TRY_CUDA(error, cuEventRecord, queue->latest, launch->stream);
+    queue->lost_track = false;
+    if (queue->asked > queue->recorded && queue->recorded == queue->passed) {
+        TUTTI_TRY_CUDA(error, cuEventRecord, queue->checkpoint, launch->stream);
+        queue->recorded = queue->asked;
+    }
+    return TUTTI_OK;
+}
+
+static tutti_status launch_on_gpu(struct tutti_queue *queue, const struct tutti_launch *launch,
+                                  struct tutti_pool_block **items, struct tutti_error *error)
+{
+    CUstreamCaptureStatus status;
+    cuuint64_t id;
+    CUgraph graph;
+    unsigned long long stream_id = (uintptr_t)launch->stream;
+    struct tutti_capture *capture;
+    TUTTI_TRY_CUDA(error, cuStreamGetCaptureInfo, launch->stream, &status, &id, &graph, NULL, NULL,
+                   NULL);
+    if (status == CU_STREAM_CAPTURE_STATUS_NONE) {
+        TUTTI_TRY_CUDA(error, cuStreamGetId, launch->stream, &stream_id);
+        return launch_eagerly(queue, launch, stream_id, items, error);
+    }
+    if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
+                          "the stream's graph capture has already failed");
+    }
+    TUTTI_TRY(tutti_capture_begin(queue, launch->stream, stream_id, id, graph, &capture, error));
+    if (*items != NULL) {
+        (*items)->next = capture->items;
+        capture->items = *items;
+        *items = NULL;
+    }
+    TUTTI_TRY(start_kernel(queue, launch, error));
+    return tutti_capture_end(queue, capture, launch->stream, error);
+}
+
+tutti_status tutti_queue_launch(struct tutti_queue *queue, const struct tutti_launch *launch,
+                                struct tutti_error *error)
+{
+    struct tutti_pool_block *items = launch->items;
+    tutti_status status = TUTTI_OK;
+    if (tutti_device_is_gpu(queue->device)) {
+        status = launch_on_gpu(queue, launch, &items, error);
+    } else if (launch->instead != NULL) {
+        status = launch->instead(queue->device, launch, error);
+    } else {
+        tutti_run_on_host(launch->kernel, queue->dev_comm, launch->argument, queue->block_memory);
+    }
+    tutti_pool_give(&queue->device->pinned, items);
+    tutti_words_clear(&queue->uses);
+    return status;
+}
+
+/* Under the lock. Forgets the graphs that are gone, and finds how far the launches have come. */
+static bool poll_progress(struct tutti_queue *queue)
+{
+    if (queue->latest == NULL) {
+        queue->passed = queue->recorded = queue->asked;
+        return true;
+    }
+    struct tutti_context_scope scope = tutti_device_enter_relaxed(queue->device);
+    tutti_capture_collect(queue);
+    if (queue->lost_track) {
+        tutti_cuda.cuCtxSynchronize();
+    }
+    bool idle = has_passed(queue->latest);
+    if (idle) {
+        queue->passed = queue->recorded = queue->asked;
+    } else if (queue->recorded > queue->passed && has_passed(queue->checkpoint)) {
+        queue->passed = queue->recorded;
+    }
+    tutti_device_leave(scope);
+    return idle;
+}
+
+bool tutti_queue_is_idle(struct tutti_queue *queue, bool graphs)
+{
+    if (pthread_mutex_trylock(&queue->lock) != 0) {
+        return false;
+    }
+    bool idle = poll_progress(queue) && (!graphs || queue->captures == NULL);
+    pthread_mutex_unlock(&queue->lock);
+    return idle;
+}
+
+void tutti_queue_nap(double waited)
+{
+    tutti_sleep(waited < 0.1 ? 50e-6 : 2e-3);
+}
+
+void tutti_queue_note_use(struct tutti_queue *queue, struct tutti_usage *usage)
+{
+    tutti_words_add(&queue->uses, &(uint64_t){(uintptr_t)usage}, sizeof(uint64_t));
+}
+
+bool tutti_queue_is_done_with(struct tutti_queue *queue, struct tutti_usage *usage)
+{
+    if (pthread_mutex_trylock(&queue->lock) != 0) {
+        return false;
+    }
+    tutti_words_clear(&queue->uses); /* of a call that failed before its launch */
+    tutti_capture_collect(queue);
+    usage->checkpoint = usage->checkpoint > 0 ? usage->checkpoint : ++queue->asked;
+    if (usage->graphs == 0 && queue->passed < usage->checkpoint) {
+        poll_progress(queue);
+    }
+    bool done = usage->graphs == 0 && queue->passed >= usage->checkpoint;
+    pthread_mutex_unlock(&queue->lock);
+    return done;
+}

@@ -1,0 +1,88 @@
+/* Launches a communicator's kernels so that they run in the order of issue, whatever streams and
+ * graphs they are on. On the host it runs them. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/words.h"
+#include "runtime/device/device.h"
+
+struct tutti_capture;
+struct tutti_busy_block;
+
+struct tutti_queue {
+    pthread_mutex_t lock; /* held from planning to launch, and by the caller of most functions */
+    struct tutti_device *device;
+    const struct tutti_dev_comm *dev_comm;
+    void *block_memory; /* on the host */
+    bool orders_graphs;
+    CUevent latest;     /* recorded after every launch */
+    CUevent join_event; /* for joining streams */
+    bool has_launched;
+    bool has_captured;
+    bool lost_track; /* a kernel was launched, but the event could not be recorded after it */
+    unsigned long long latest_stream; /* an id, since the stream itself may be gone */
+    void *captures;                   /* a tree for tsearch(3), by id */
+    struct tutti_capture *_Atomic destroyed_captures;
+    atomic_int graphs; /* captures that CUDA has not destroyed */
+    struct tutti_busy_block *busy_blocks;
+    struct tutti_words uses; /* the tutti_usage of all that the next launch uses */
+    /* A queue that is never idle shows its progress by an event after one of its eager launches.
+     * Those who ask take numbers, and the event answers all that were taken before it. */
+    CUevent checkpoint;
+    uint64_t asked;
+    uint64_t recorded;
+    uint64_t passed;
+};
+
+/* Who needs a window or an overlap. It starts zeroed, and the queue's lock guards it. */
+struct tutti_usage {
+    int graphs;
+    uint64_t latest_graph; /* its id, plus one */
+    uint64_t checkpoint;   /* the number that it has taken, or 0 */
+};
+
+struct tutti_launch {
+    enum tutti_kernel kernel;
+    const void *argument; /* the kernel's second */
+    uint32_t blocks;
+    uint32_t threads;
+    CUstream stream;
+    struct tutti_pool_block
+        *items; /* pinned memory that the kernel reads, or NULL; the queue takes it */
+    /* If it is set, it puts one other operation on the stream in place of a kernel. */
+    tutti_status (*instead)(const struct tutti_device *device, const struct tutti_launch *launch,
+                            struct tutti_error *error);
+    bool in_pairs; /* asks for clusters of two blocks */
+};
+
+TUTTI_MUST_CHECK tutti_status tutti_queue_open(struct tutti_queue *queue,
+                                               struct tutti_device *device,
+                                               const struct tutti_dev_comm *dev_comm,
+                                               bool orders_graphs, struct tutti_error *error);
+
+/* Once it is idle and has no graphs, on an entered device. */
+void tutti_queue_close(struct tutti_queue *queue);
+
+/* Pinned memory for a list that is too long for the arguments. */
+TUTTI_MUST_CHECK tutti_status tutti_queue_borrow(struct tutti_queue *queue, size_t bytes,
+                                                 struct tutti_pool_block **items,
+                                                 struct tutti_error *error);
+
+TUTTI_MUST_CHECK tutti_status tutti_queue_launch(struct tutti_queue *queue,
+                                                 const struct tutti_launch *launch,
+                                                 struct tutti_error *error);
+
+/* Whether all that has been launched is done and, with `graphs`, whether nothing can be replayed.
+ * It takes the lock itself, and waits only if the queue has lost track. */
+bool tutti_queue_is_idle(struct tutti_queue *queue, bool graphs);
+
+/* Sleeps between two polls of a queue, for longer once the wait has grown long. */
+void tutti_queue_nap(double waited);
+
+/* Says that the next launch uses the object. */
+void tutti_queue_note_use(struct tutti_queue *queue, struct tutti_usage *usage);
+
+/* Whether no launch or graph needs the object any more, once no new launch can use it. It takes the
+ * lock itself. */
+bool tutti_queue_is_done_with(struct tutti_queue *queue, struct tutti_usage *usage);

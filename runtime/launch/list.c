@@ -1,0 +1,218 @@
+#include "runtime/launch/list.h"
+
+#include "kernels/abi/route.h"
+#include "runtime/comm/comm.h"
+#include "runtime/plan/hierarchy.h"
+
+enum {
+    DEPOT_RING_SLOTS = 512 /* at most */
+};
+
+static void need_blocks(struct tutti_listing *listing, uint32_t blocks)
+{
+    listing->blocks = blocks > listing->blocks ? blocks : listing->blocks;
+}
+
+static tutti_status add_collective(tutti_comm *comm, const struct tutti_request *request,
+                                   struct tutti_listing *listing, struct tutti_error *error)
+{
+    struct tutti_builder *builder = &comm->network.builder;
+    listing->list.works++;
+    if (!tutti_comm_spans_nodes(comm)) {
+        struct tutti_work work = tutti_windows_plan(&comm->windows, &comm->planner, request);
+        tutti_words_add(&comm->items, &work, sizeof work);
+        need_blocks(listing, work.blocks);
+        listing->in_pairs |= tutti_plan_pairs(&comm->planner, &work);
+        return TUTTI_OK;
+    }
+    TUTTI_TRY(tutti_plan_hierarchy(
+        builder, request, tutti_plan_block_limit(&comm->planner, request), &comm->items, error));
+    listing->net_ops += builder->relay.net_op.transfers > 0;
+    need_blocks(listing, builder->relay.work.blocks);
+    return TUTTI_OK;
+}
+
+/* The table has a flow for each peer and direction. A rank's messages to itself count as sends. */
+static void count_messages(struct tutti_batch batch, struct tutti_listing *listing,
+                           struct tutti_flow *table)
+{
+    TUTTI_FOR_REQUESTS(request, batch) {
+        bool sends = request->kind == TUTTI_SEND;
+        if (sends || (request->kind == TUTTI_RECEIVE && request->peer != batch.comm->rank)) {
+            struct tutti_flow *flow = &table[2 * request->peer + sends];
+            uint64_t bytes = tutti_request_bytes(request);
+            listing->list.flows += flow->messages++ == 0;
+            listing->list.messages++;
+            listing->largest_message =
+                bytes > listing->largest_message ? bytes : listing->largest_message;
+            flow->chunks += tutti_message_chunks(bytes);
+        }
+    }
+}
+
+static bool is_remote(const tutti_comm *comm, int rank)
+{
+    const struct tutti_location *locations = comm->network.map.locations;
+    return locations[rank].node != locations[comm->rank].node;
+}
+
+/* The flows to and from other nodes share the depot evenly. Gives the slots of each. */
+static tutti_status share_depot(const tutti_comm *comm, const struct tutti_list *list,
+                                const struct tutti_flow *table, uint32_t *slots,
+                                struct tutti_error *error)
+{
+    uint32_t room = (uint32_t)(comm->network.builder.depot_bytes / TUTTI_SLOT_BYTES);
+    uint32_t flows = 0;
+    uint32_t messages = 0;
+    for (int index = 0; index < 2 * comm->ranks; index++) {
+        flows += table[index].messages > 0 && is_remote(comm, index / 2);
+        messages += is_remote(comm, index / 2) ? table[index].messages : 0;
+    }
+    if (messages > TUTTI_NET_TRANSFER_LIMIT) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
+                          "the group has %u messages to and from other nodes, and the limit is %d",
+                          messages, TUTTI_NET_TRANSFER_LIMIT);
+    }
+    if (flows > room || list->flows > TUTTI_MULTINODE_FLOW_LIMIT) {
+        return TUTTI_FAIL(
+            error, TUTTI_ERROR_ARGUMENT,
+            "the group has %u ranks to send to and receive from; the limit is %d, and "
+            "one on another node takes 8 KiB of TUTTI_DEPOT_BYTES",
+            list->flows, TUTTI_MULTINODE_FLOW_LIMIT);
+    }
+    for (*slots = DEPOT_RING_SLOTS; *slots * flows > room;) {
+        *slots /= 2;
+    }
+    return TUTTI_OK;
+}
+
+/* Returns the chunks of all flows. Leaves in the table where each flow's messages go. */
+static uint64_t add_flows(tutti_comm *comm, struct tutti_flow *table, uint32_t slots)
+{
+    uint64_t chunks = 0;
+    uint32_t messages = 0;
+    uint32_t used = 0;
+    for (int index = 0; index < 2 * comm->ranks; index++) {
+        struct tutti_flow *flow = &table[index];
+        int peer = index / 2;
+        flow->first_message = messages;
+        if (flow->messages == 0) {
+            continue;
+        }
+        flow->is_send = (uint32_t)index % 2;
+        flow->peer =
+            (uint32_t)(is_remote(comm, peer) ? peer : comm->network.map.locations[peer].index);
+        flow->depot_first = used;
+        flow->depot_slots = is_remote(comm, peer) ? slots : 0;
+        tutti_words_add(&comm->items, flow, sizeof *flow);
+        used += flow->depot_slots;
+        messages += flow->messages;
+        chunks += flow->chunks;
+    }
+    table[2 * comm->rank].first_message = table[2 * comm->rank + 1].first_message;
+    return chunks;
+}
+
+static void fill_messages(struct tutti_batch batch, struct tutti_flow *table,
+                          struct tutti_message *messages)
+{
+    TUTTI_FOR_REQUESTS(request, batch) {
+        bool sends = request->kind == TUTTI_SEND;
+        if (!tutti_is_message(request->kind)) {
+            continue;
+        }
+        struct tutti_message *message = &messages[table[2 * request->peer + sends].first_message++];
+        message->bytes = tutti_request_bytes(request);
+        if (sends) {
+            message->source = request->input.start;
+        } else {
+            message->target = request->output.start;
+        }
+    }
+}
+
+/* A port for each message to or from another node. A courier has a part if it has a stripe. */
+static struct tutti_net_op net_op_for(tutti_comm *comm, const struct tutti_flow *flows,
+                                      uint32_t count, struct tutti_words *transfers)
+{
+    const struct tutti_message *messages = (const struct tutti_message *)(flows + count);
+    struct tutti_net_op net_op = {.transfers = 0};
+    for (const struct tutti_flow *flow = flows; flow < flows + count; flow++) {
+        struct tutti_net_transfer transfer = {0,
+                                              0,
+                                              flow->depot_first * TUTTI_SLOT_BYTES,
+                                              flow->depot_slots,
+                                              flow->peer,
+                                              flow->is_send};
+        for (uint32_t index = 0; flow->depot_slots > 0 && index < flow->messages; index++) {
+            transfer.bytes = messages[flow->first_message + index].bytes;
+            uint64_t stripes =
+                tutti_divide_up(tutti_message_chunks(transfer.bytes), TUTTI_STRIPE_CHUNKS);
+            uint32_t couriers = (uint32_t)tutti_min(stripes, comm->network.builder.couriers);
+            net_op.couriers = couriers > net_op.couriers ? couriers : net_op.couriers;
+            net_op.transfers++;
+            tutti_words_add(transfers, &transfer, sizeof transfer);
+            transfer.first += tutti_message_chunks(transfer.bytes);
+        }
+    }
+    return net_op;
+}
+
+static void add_net_op(tutti_comm *comm, const struct tutti_flow *flows,
+                       struct tutti_listing *listing)
+{
+    struct tutti_words *transfers = &comm->network.builder.transfers;
+    tutti_words_clear(transfers);
+    struct tutti_net_op net_op = net_op_for(comm, flows, listing->list.flows, transfers);
+    tutti_words_add(&comm->items, &net_op, sizeof net_op);
+    tutti_words_append(&comm->items, transfers);
+    listing->net_ops += net_op.transfers > 0;
+    need_blocks(listing,
+                (uint32_t)tutti_divide_up(listing->list.flows, TUTTI_MULTINODE_BLOCK_FLOWS));
+}
+
+static tutti_status add_messages(struct tutti_batch batch, struct tutti_listing *listing,
+                                 struct tutti_error *error)
+{
+    tutti_comm *comm = batch.comm;
+    struct tutti_list *list = &listing->list;
+    size_t start = comm->items.count;
+    uint32_t slots;
+    tutti_words_clear(&comm->flows);
+    tutti_words_add(&comm->flows, NULL, 2 * (size_t)comm->ranks * sizeof(struct tutti_flow));
+    if (comm->flows.lacks_memory) {
+        return TUTTI_FAIL_MEMORY(error);
+    }
+    struct tutti_flow *table = (struct tutti_flow *)comm->flows.at;
+    count_messages(batch, listing, table);
+    TUTTI_TRY(share_depot(comm, list, table, &slots, error));
+    need_blocks(listing, tutti_plan_p2p_blocks(&comm->planner, add_flows(comm, table, slots)));
+    tutti_words_add(&comm->items, NULL, list->messages * sizeof(struct tutti_message));
+    if (comm->items.lacks_memory) {
+        return TUTTI_FAIL_MEMORY(error);
+    }
+    struct tutti_flow *flows = (struct tutti_flow *)(comm->items.at + start);
+    fill_messages(batch, table, (struct tutti_message *)(flows + list->flows));
+    if (tutti_comm_spans_nodes(comm)) {
+        add_net_op(comm, flows, listing);
+    }
+    return TUTTI_OK;
+}
+
+tutti_status tutti_list_write(struct tutti_batch batch, struct tutti_listing *listing,
+                              struct tutti_error *error)
+{
+    bool has_messages = false;
+    tutti_words_clear(&batch.comm->items);
+    TUTTI_FOR_REQUESTS(request, batch) {
+        has_messages |= tutti_is_message(request->kind);
+        if (tutti_is_collective(request->kind)) {
+            TUTTI_TRY(add_collective(batch.comm, request, listing, error));
+        }
+    }
+    if (has_messages) {
+        TUTTI_TRY(add_messages(batch, listing, error));
+    }
+    listing->blocks += listing->in_pairs ? listing->blocks % 2 : 0;
+    return batch.comm->items.lacks_memory ? TUTTI_FAIL_MEMORY(error) : TUTTI_OK;
+}

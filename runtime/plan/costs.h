@@ -1,0 +1,35 @@
+/* What a collective costs on each kind of link: a start, a latency for each hop, and the bytes of
+ * the busiest link at a bandwidth. The planner chooses protocols by it. */
+#pragma once
+
+#include "kernels/abi/dev_comm.h"
+
+enum tutti_interconnect {
+    TUTTI_OVER_NVLINK,
+    TUTTI_OVER_PCIE,
+    TUTTI_OVER_ONE_GPU,
+    TUTTI_OVER_HOST,
+    TUTTI_INTERCONNECTS
+};
+
+enum {
+    TUTTI_COSTED_PROTOCOLS = TUTTI_DIRECT + 1 /* the multicast forms count as their unicast ones */
+};
+
+struct tutti_cost {
+    double start; /* microseconds */
+    double hop;
+    double gb_per_second;
+};
+
+struct tutti_costs {
+    const char *name;
+    const char *source; /* of the figures */
+    bool is_shared;     /* the bandwidth is that of all ranks together */
+    struct tutti_cost of[TUTTI_COSTED_PROTOCOLS];
+};
+
+extern const struct tutti_costs tutti_link_costs[TUTTI_INTERCONNECTS];
+
+double tutti_cost_microseconds(const struct tutti_costs *costs, tutti_protocol protocol,
+                               const struct tutti_route *route, uint32_t ranks);

@@ -1,0 +1,201 @@
+#include "runtime/plan/hierarchy.h"
+
+#include "base/system.h"
+#include "kernels/abi/route.h"
+#include "runtime/plan/algorithms.h"
+#include "runtime/plan/signature.h"
+
+enum {
+    /* Up to here steps cost more than bytes, so a buffer stays whole and climbs the tree. */
+    SMALL_BYTES = 64 << 10,
+    PIECE_ALIGNMENT = 512
+};
+
+/* How a collective is cut into pieces, and how they travel. */
+struct cut {
+    uint32_t (*travel)(struct tutti_builder *builder, const struct tutti_piece *piece);
+    struct tutti_needs needs;
+    int slices;
+    int owners; /* the nodes that are home to a piece of each slice */
+};
+
+static bool is_per_rank(const struct tutti_request *request)
+{
+    const struct tutti_shape *shape = &tutti_shapes[request->kind];
+    return (shape->input_per_rank || shape->output_per_rank) && request->count > 0;
+}
+
+/* Between two nodes the tree also moves the fewest bytes. A root's node is home to no piece, so
+ * that its links carry the data once. */
+static struct cut cut_buffer(const struct tutti_node_map *map, const struct tutti_request *request)
+{
+    uint64_t bytes = tutti_request_bytes(request);
+    uint32_t nodes = (uint32_t)map->nodes;
+    uint32_t levels = tutti_tree_levels(map->nodes);
+    uint32_t top = (uint32_t)tutti_min(nodes, TUTTI_TREE_RADIX);
+    struct cut cut = {tutti_piece_tree,
+                      {0, top + (TUTTI_TREE_RADIX + 2) * levels, 2 + 2 * levels},
+                      bytes > SMALL_BYTES ? map->smallest : 1,
+                      1};
+    if (bytes > SMALL_BYTES && nodes > 2) {
+        cut.travel = tutti_piece_exchange;
+        cut.needs = (struct tutti_needs){0, 3 * nodes, 2 * nodes};
+        cut.owners = map->nodes - tutti_has_root(&tutti_shapes[request->kind]);
+    }
+    uint64_t pieces = (uint64_t)cut.slices * (uint64_t)cut.owners;
+    cut.needs.piece_bytes =
+        pieces > 1 ? tutti_round_up(tutti_divide_up(bytes, pieces), PIECE_ALIGNMENT) : bytes;
+    return cut;
+}
+
+static struct cut cut_by_rank(const struct tutti_node_map *map, const struct tutti_request *request)
+{
+    uint64_t bytes = tutti_request_bytes(request);
+    uint32_t nodes = (uint32_t)map->nodes;
+    uint32_t per_gateway = nodes * (uint32_t)tutti_divide_up(map->largest, map->smallest);
+    if (request->kind == TUTTI_ALL_GATHER || request->kind == TUTTI_REDUCE_SCATTER) {
+        return (struct cut){
+            tutti_piece_exchange,
+            .needs = {bytes, per_gateway + nodes, per_gateway + 2 + nodes / TUTTI_NODE_RANKS}};
+    }
+    return (struct cut){tutti_piece_pass, .needs = {bytes, 2 * (uint32_t)map->ranks, 1}};
+}
+
+static uint32_t move_buffer(struct tutti_builder *builder, const struct tutti_request *request,
+                            struct cut cut)
+{
+    const struct tutti_node_map *map = builder->map;
+    bool has_data = request->count > 0;
+    int skipped = cut.owners == map->nodes - 1 ? map->locations[request->root].node : map->nodes;
+    uint32_t stages = 0;
+    for (int index = 0; index < cut.slices * cut.owners; index++) {
+        int node = index % cut.owners;
+        uint64_t offset = (uint64_t)index * cut.needs.piece_bytes;
+        struct tutti_piece piece = {
+            offset,
+            offset,
+            tutti_clip(tutti_request_bytes(request), offset, cut.needs.piece_bytes),
+            tutti_node_members(map, node + (node >= skipped))[index / cut.owners],
+            has_data && request->kind == TUTTI_BROADCAST ? request->root : TUTTI_NOBODY,
+            has_data && request->kind == TUTTI_REDUCE ? request->root : TUTTI_NOBODY,
+        };
+        if (piece.bytes > 0 || index == 0) {
+            stages = cut.travel(builder, &piece);
+        }
+    }
+    return stages;
+}
+
+/* A shard's home is the rank that it belongs to. */
+static uint32_t move_shards(struct tutti_builder *builder, const struct tutti_request *request)
+{
+    uint64_t bytes = tutti_request_bytes(request);
+    uint32_t stages = 0;
+    for (int rank = 0; rank < builder->map->ranks; rank++) {
+        uint64_t offset = (uint64_t)rank * bytes;
+        struct tutti_piece gathered = {0, offset, bytes, rank, rank, TUTTI_NOBODY};
+        struct tutti_piece reduced = {offset, 0, bytes, rank, TUTTI_NOBODY, rank};
+        stages =
+            tutti_piece_exchange(builder, request->kind == TUTTI_ALL_GATHER ? &gathered : &reduced);
+    }
+    return stages;
+}
+
+static uint32_t pass(struct tutti_builder *builder, const struct tutti_request *request, int source,
+                     int destination)
+{
+    const struct tutti_shape *shape = &tutti_shapes[request->kind];
+    uint64_t bytes = tutti_request_bytes(request);
+    struct tutti_piece piece = {shape->input_per_rank ? (uint64_t)destination * bytes : 0,
+                                shape->output_per_rank ? (uint64_t)source * bytes : 0,
+                                bytes,
+                                source,
+                                source,
+                                destination};
+    bool exists = (shape->input != TUTTI_ROOT_ONLY || source == request->root) &&
+                  (shape->output != TUTTI_ROOT_ONLY || destination == request->root);
+    return exists ? tutti_piece_pass(builder, &piece) : 0;
+}
+
+/* Each rank starts after itself, so that they do not all send to the same peer at once. */
+static uint32_t move_pairs(struct tutti_builder *builder, const struct tutti_request *request)
+{
+    int ranks = builder->map->ranks;
+    pass(builder, request, builder->rank, builder->rank);
+    for (int turn = 1; turn < ranks; turn++) {
+        pass(builder, request, builder->rank, (builder->rank + turn) % ranks);
+        pass(builder, request, (builder->rank + ranks - turn) % ranks, builder->rank);
+    }
+    return 2;
+}
+
+/* Nodes in different calls may have no edge in common. This ring of labels has one whatever the
+ * call, so some node finds out. */
+static void add_header_ring(struct tutti_builder *builder, uint32_t stage)
+{
+    const struct tutti_node_map *map = builder->map;
+    struct tutti_location location = map->locations[builder->rank];
+    if (location.index == 0) {
+        int previous = (location.node + map->nodes - 1) % map->nodes;
+        tutti_add_header(builder, *tutti_node_members(map, (location.node + 1) % map->nodes), true,
+                         stage);
+        tutti_add_header(builder, *tutti_node_members(map, previous), false, stage);
+    }
+}
+
+/* A failed call must not poison a root's source, or a rank's own shard. */
+static void spare_own_data(struct tutti_relay *relay, const struct tutti_request *request, int rank)
+{
+    const struct tutti_shape *shape = &tutti_shapes[request->kind];
+    uint64_t bytes = tutti_request_bytes(request);
+    uint64_t input = shape->input_per_rank ? (uint64_t)rank * bytes : 0;
+    uint64_t output = shape->output_per_rank ? (uint64_t)rank * bytes : 0;
+    if (!shape->reduces && request->input.bytes > 0 && request->output.bytes > 0 &&
+        request->input.start + input == request->output.start + output) {
+        relay->spared_start = output;
+        relay->spared_end = output + bytes;
+    }
+}
+
+tutti_status tutti_plan_hierarchy(struct tutti_builder *builder,
+                                  const struct tutti_request *request, uint32_t max_blocks,
+                                  struct tutti_words *items, struct tutti_error *error)
+{
+    const struct tutti_node_map *map = builder->map;
+    struct cut cut = is_per_rank(request) ? cut_by_rank(map, request) : cut_buffer(map, request);
+    struct tutti_work work = tutti_work_for(request);
+    work.route.output_bytes = request->output.bytes;
+    struct tutti_pair label = tutti_signature_of(request, &work); /* grids may differ by node */
+    work.blocks = (uint8_t)max_blocks;
+    TUTTI_TRY(tutti_builder_begin(builder, work, cut.needs, error));
+    builder->relay.net_op.signature = label;
+    builder->relay.work.signature = tutti_signature_of(request, &builder->relay.work);
+    spare_own_data(&builder->relay, request, builder->rank);
+
+    /* Stage 0 gathers inside the node, and is also when the scalars of a scaled sum travel. */
+    bool gathers = !is_per_rank(request) || request->kind == TUTTI_REDUCE_SCATTER;
+    builder->idle_stages = gathers && map->largest == 1 && request->op != TUTTI_SCALED_SUM;
+    uint32_t stages = !is_per_rank(request)            ? move_buffer(builder, request, cut)
+                      : cut.travel == tutti_piece_pass ? move_pairs(builder, request)
+                                                       : move_shards(builder, request);
+    add_header_ring(builder, gathers);
+    tutti_builder_end(builder, stages, items);
+    return TUTTI_OK;
+}
+
+double tutti_hierarchy_microseconds(const struct tutti_node_map *map, int rank,
+                                    const struct tutti_request *request)
+{
+    const double hop = 8;
+    const double bytes_per_microsecond = 45e3;
+    double bytes = (double)(request->input.bytes > request->output.bytes ? request->input.bytes
+                                                                         : request->output.bytes);
+    if (!tutti_is_collective(request->kind)) {
+        bool is_far = map->locations[request->root].node != map->locations[rank].node;
+        return is_far ? hop + bytes / bytes_per_microsecond : 0;
+    }
+    bool is_shared = !is_per_rank(request) || cut_by_rank(map, request).travel != tutti_piece_pass;
+    double hops = request->kind == TUTTI_ALL_REDUCE ? 2 : 1;
+    bytes *= (map->nodes - 1.0) / map->nodes / (is_shared ? map->smallest : 1);
+    return map->nodes > 1 ? hops * (hop + bytes / bytes_per_microsecond) : 0;
+}

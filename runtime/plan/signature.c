@@ -1,0 +1,82 @@
+#include "runtime/plan/signature.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "kernels/abi/route.h"
+
+/* The low word of a signature. The high one is the count of a reduction, or else the bytes, since a
+ * copy gives the same result whatever type each rank calls it. */
+struct fields {
+    uint64_t present : 1;
+    uint64_t kind : 4;
+    uint64_t type : 4;
+    uint64_t op : 4;
+    uint64_t is_packet : 1;
+    uint64_t two_hops : 1;
+    uint64_t blocks : 9;
+    uint64_t root : 31;
+    uint64_t multicast : 1;
+    uint64_t tag : 8;
+};
+
+struct tutti_pair tutti_signature_of(const struct tutti_request *request,
+                                     const struct tutti_work *work)
+{
+    bool reduces = tutti_shapes[request->kind].reduces;
+    struct fields fields = {
+        .present = 1,
+        .kind = request->kind,
+        .type = reduces ? request->type : 0,
+        .op = (uint32_t)request->op,
+        .is_packet = work->is_packet,
+        .two_hops = tutti_route_has_two_hops(&work->route),
+        .blocks = work->blocks,
+        .root = (uint32_t)request->root,
+        .multicast = work->staged_multicast,
+    };
+    struct tutti_pair signature = {0, reduces ? request->count : tutti_request_bytes(request)};
+    memcpy(&signature.low, &fields, sizeof fields);
+    return signature;
+}
+
+void tutti_signature_describe(struct tutti_pair signature, bool plan, char *text, size_t capacity)
+{
+    static const char *const ops[16] = {"sum", "product", "max", "min", "average", "scaled sum"};
+    char size[80];
+    char root[24] = "";
+    char how[48] = "";
+    struct fields fields;
+    memcpy(&fields, &signature.low, sizeof fields);
+    const struct tutti_shape *shape = &tutti_shapes[fields.kind % TUTTI_KINDS];
+    if (shape->reduces) {
+        snprintf(size, sizeof size, "count %" PRIu64 ", %s, %s", signature.high,
+                 tutti_type_name(fields.type), ops[fields.op] != NULL ? ops[fields.op] : "unknown");
+    } else {
+        snprintf(size, sizeof size, "%" PRIu64 " bytes", signature.high);
+    }
+    if (tutti_has_root(shape)) {
+        snprintf(root, sizeof root, ", root %u", (unsigned)fields.root);
+    } else if (fields.kind >= TUTTI_OVERLAP_ALL_GATHER) {
+        snprintf(root, sizeof root, ", %u rows", (unsigned)fields.root);
+    } else if (fields.kind >= TUTTI_SEND) {
+        snprintf(root, sizeof root, ", peer %u", (unsigned)fields.root);
+    }
+    if (plan) {
+        snprintf(how, sizeof how, " on %u blocks%s", (unsigned)fields.blocks,
+                 fields.multicast ? " by multicast" : "");
+    }
+    snprintf(text, capacity, "%s(%s%s)%s", shape->name, size, root, how);
+}
+
+void tutti_call_describe(struct tutti_pair signature, uint64_t number, char *text, size_t capacity)
+{
+    char call[TUTTI_CALL_TEXT];
+    if (signature.low == 0) {
+        snprintf(text, capacity, "a send or receive, or a wait for a signal");
+        return;
+    }
+    tutti_signature_describe(signature, false, call, sizeof call);
+    snprintf(text, capacity, "collective %" PRIu64 ", %s", number, call);
+}

@@ -1,0 +1,18 @@
+/* What ranks compare of a call, in two words, and how it reads in a message. */
+#pragma once
+
+#include "runtime/plan/request.h"
+
+/* All that ranks must agree on about a planned collective. */
+struct tutti_pair tutti_signature_of(const struct tutti_request *request,
+                                     const struct tutti_work *work);
+
+enum {
+    TUTTI_CALL_TEXT = 128
+};
+
+/* Such as "all_reduce(count 8, float32, sum)". With `plan`, also how it was to be carried. */
+void tutti_signature_describe(struct tutti_pair signature, bool plan, char *text, size_t capacity);
+
+/* The call that a kernel is in: "collective 7, barrier(0 bytes)", or what has no signature. */
+void tutti_call_describe(struct tutti_pair signature, uint64_t number, char *text, size_t capacity);

@@ -1,0 +1,171 @@
+#include "tools/status/snapshot.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/descriptors.h"
+#include "base/system.h"
+#include "tools/common/support.h"
+
+#define ANSWER_SECONDS 0.6
+
+struct search {
+    struct snapshot snapshot;
+    int process;
+};
+
+static void enrol(void *context, int descriptor)
+{
+    struct search *search = context;
+    struct snapshot *snapshot = &search->snapshot;
+    struct member member = {.process = search->process};
+    if (!tutti_status_page_read(descriptor, &member.page)) {
+        return;
+    }
+    member.descriptor = dup(descriptor);
+    struct member *members = realloc(snapshot->members, (snapshot->count + 1) * sizeof member);
+    if (members == NULL || member.descriptor < 0) {
+        die(EXIT_FAILURE, "keeping track of %zu ranks: %m", snapshot->count);
+    }
+    members[snapshot->count++] = member;
+    snapshot->members = members;
+}
+
+/* All that this user may see. */
+static struct snapshot count_everyone(int process)
+{
+    struct search search = {.process = process};
+    if (!tutti_status_pages_of(process, enrol, &search)) {
+        die(EXIT_FAILURE,
+            errno == ENOENT ? "there is no process %d" : "process %d is another user's", process);
+    }
+    DIR *processes = opendir("/proc");
+    for (const struct dirent *entry; processes != NULL && (entry = readdir(processes)) != NULL;) {
+        search.process = (int)strtol(entry->d_name, NULL, 10);
+        if (search.process > 0 && search.process != process && search.process != getpid()) {
+            tutti_status_pages_of(search.process, enrol, &search);
+        }
+    }
+    if (processes != NULL) {
+        closedir(processes);
+    }
+    return search.snapshot;
+}
+
+static int parent_of(int process)
+{
+    char line[256];
+    int parent = 0;
+    snprintf(line, sizeof line, "/proc/%d/status", process);
+    FILE *file = fopen(line, "r");
+    if (file == NULL) {
+        return 0;
+    }
+    while (parent == 0 && fgets(line, sizeof line, file) != NULL) {
+        parent = strncmp(line, "PPid:", 5) == 0 ? (int)strtol(line + 5, NULL, 10) : 0;
+    }
+    fclose(file);
+    return parent;
+}
+
+static bool descends_from(int process, int ancestor)
+{
+    while (process != 0 && process != ancestor) {
+        process = parent_of(process);
+    }
+    return process == ancestor;
+}
+
+static void admit(struct snapshot *snapshot, struct member *member) // NOLINT(misc-no-recursion)
+{
+    member->is_in_job = true;
+    for (struct member *other = snapshot->members; other < snapshot->members + snapshot->count;
+         other++) {
+        if (!other->is_in_job && (other->process == member->process ||
+                                  other->page.communicator == member->page.communicator)) {
+            admit(snapshot, other);
+        }
+    }
+}
+
+static void keep_job(struct snapshot *snapshot, int process)
+{
+    size_t kept = 0;
+    for (size_t index = 0; index < snapshot->count; index++) {
+        if (!snapshot->members[index].is_in_job &&
+            descends_from(snapshot->members[index].process, process)) {
+            admit(snapshot, &snapshot->members[index]);
+        }
+    }
+    for (size_t index = 0; index < snapshot->count; index++) {
+        if (snapshot->members[index].is_in_job) {
+            snapshot->members[kept++] = snapshot->members[index];
+        } else {
+            close(snapshot->members[index].descriptor);
+        }
+    }
+    snapshot->count = kept;
+}
+
+/* Returns whether there is no more to wait for. */
+static bool hear(struct member *member, uint64_t question)
+{
+    struct tutti_status_page fresh;
+    if (!tutti_status_page_read(member->descriptor, &fresh)) {
+        return true;
+    }
+    member->page = fresh;
+    member->is_current = fresh.answered == question;
+    return member->is_current || tutti_status_page_is_stopped(&fresh);
+}
+
+static void ask_for_counts(struct snapshot *snapshot)
+{
+    double deadline = tutti_seconds() + ANSWER_SECONDS;
+    uint64_t question = tutti_process_identity();
+    for (size_t index = 0; index < snapshot->count; index++) {
+        (void)!pwrite(snapshot->members[index].descriptor, &question, sizeof question,
+                      offsetof(struct tutti_status_page, asked));
+    }
+    for (bool is_complete = false; !is_complete && tutti_seconds() < deadline;) {
+        tutti_sleep(0.02);
+        is_complete = true;
+        for (size_t index = 0; index < snapshot->count; index++) {
+            is_complete &= hear(&snapshot->members[index], question);
+        }
+    }
+}
+
+static int compare(const void *left, const void *right)
+{
+    const struct tutti_status_page *first = left;
+    const struct tutti_status_page *second = right;
+    if (first->communicator != second->communicator) {
+        return first->communicator < second->communicator ? -1 : 1;
+    }
+    return first->rank - second->rank;
+}
+
+struct snapshot snapshot_take(int process)
+{
+    tutti_raise_descriptor_limit();
+    struct snapshot snapshot = count_everyone(process);
+    keep_job(&snapshot, process);
+    if (snapshot.count == 0) {
+        die(EXIT_FAILURE,
+            "neither process %d nor its children have a communicator of this release "
+            "that has finished init",
+            process);
+    }
+    ask_for_counts(&snapshot);
+    qsort(snapshot.members, snapshot.count, sizeof *snapshot.members, compare);
+    return snapshot;
+}
+
+const struct member *snapshot_find(const struct snapshot *snapshot, uint64_t communicator, int rank)
+{
+    struct tutti_status_page key = {.communicator = communicator, .rank = rank};
+    return bsearch(&key, snapshot->members, snapshot->count, sizeof *snapshot->members, compare);
+}

@@ -1,0 +1,67 @@
+#include "tools/validate/verdict.h"
+
+const char *const outcome_names[OUTCOMES] = {"not run", "not offered", "passed", "failed"};
+
+static void add_setting(struct conclusion *conclusion, const char *setting)
+{
+    if (strstr(conclusion->settings, setting) == NULL) {
+        tutti_append(conclusion->settings, sizeof conclusion->settings, "%s%s",
+                     conclusion->settings[0] != '\0' ? " " : "", setting);
+    }
+}
+
+/* Returns how many paths have that outcome, and names them after the title if there are any. */
+static int name_paths(const struct validation *validation, enum outcome outcome, const char *title,
+                      struct conclusion *conclusion)
+{
+    int count = 0;
+    for (int index = 0; index < PATHS; index++) {
+        if (validation->tests[index].outcome == outcome) {
+            tutti_append(conclusion->text, sizeof conclusion->text, "%s%s",
+                         count++ == 0 ? title : "; ", paths[index].name);
+        }
+    }
+    tutti_append(conclusion->text, sizeof conclusion->text, "%s", count > 0 ? "." : "");
+    return count;
+}
+
+/* The default settings take several paths. If they gave a wrong result and so did one of those, its
+ * setting is the narrower remedy. */
+static void choose_settings(const struct validation *validation, struct conclusion *conclusion)
+{
+    for (int index = PATHS - 1; index >= 0; index--) {
+        if (validation->tests[index].outcome == FAILED &&
+            (index > 0 || conclusion->settings[0] == '\0' || validation->tests[0].calls > 0)) {
+            add_setting(conclusion, paths[index].off);
+        }
+    }
+}
+
+struct conclusion validate_conclude(const struct validation *validation)
+{
+    struct conclusion conclusion = {false, "", ""};
+    int problems = findings_count(&validation->findings, VERDICT_PROBLEM);
+    int passed = 0;
+    for (int index = 0; index < PATHS; index++) {
+        passed += validation->tests[index].outcome == PASSED;
+    }
+    tutti_append(conclusion.text, sizeof conclusion.text, "%d path%s passed.", passed,
+                 plural(passed));
+    int missing = name_paths(validation, FAILED, " Failed: ", &conclusion);
+    missing += name_paths(validation, NOT_RUN, " Not run: ", &conclusion);
+    if (validation->benchmark.outcome != PASSED) {
+        tutti_append(conclusion.text, sizeof conclusion.text, " The benchmark: %s.",
+                     outcome_names[validation->benchmark.outcome]);
+    }
+    if (problems > 0) {
+        tutti_append(conclusion.text, sizeof conclusion.text,
+                     " The machine's checks found %d problem%s.", problems, plural(problems));
+    }
+    conclusion.is_sound = missing == 0 && problems == 0 && validation->benchmark.outcome == PASSED;
+    if (conclusion.is_sound) {
+        tutti_append(conclusion.text, sizeof conclusion.text,
+                     " That is all that this machine offers, and every result was right.");
+    }
+    choose_settings(validation, &conclusion);
+    return conclusion;
+}

@@ -1,0 +1,14 @@
+/* What a proof comes to. */
+#pragma once
+
+#include "tools/validate/validate.h"
+
+extern const char *const outcome_names[OUTCOMES];
+
+struct conclusion {
+    bool is_sound;
+    char text[1024];
+    char settings[256]; /* that turn off the paths that have failed, with spaces between them */
+};
+
+struct conclusion validate_conclude(const struct validation *validation);
