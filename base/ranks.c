@@ -1,6 +1,15 @@
 #include "base/ranks.h"
 
+#include <unistd.h>
+
 #include "base/error.h"
+
+struct tutti_process tutti_this_process(void)
+{
+    struct tutti_process process = {.pid = getpid()};
+    gethostname(process.host, sizeof process.host - 1);
+    return process;
+}
 
 int tutti_ranks_next(const struct tutti_ranks *ranks, int rank)
 {

@@ -5,7 +5,15 @@
 
 #include "tutti.h"
 
-/* For printf: the rank, its process and its host. */
+/* A rank's process, as messages name it. */
+struct tutti_process {
+    int32_t pid;
+    char host[68];
+};
+
+struct tutti_process tutti_this_process(void);
+
+/* For printf: the rank, its pid and its host. The host need not end with a zero. */
 #define TUTTI_RANK_FORMAT "rank %d (pid %d on %.64s)"
 
 enum {

@@ -2,23 +2,11 @@ load("//tools/bazel:c.bzl", "tutti_library")
 load("//tools/bazel:fatbin.bzl", "tutti_fatbin")
 
 package(default_visibility = [
-    "//multinode:__pkg__",
     "//runtime:__subpackages__",
     "//tests:__subpackages__",
 ])
 
-INTERFACE = glob(["abi/*.h"])
-
-PROTOCOLS = glob(
-    ["**/*.h"],
-    exclude = INTERFACE,
-)
-
-tutti_library(
-    name = "interface",
-    hdrs = INTERFACE,
-    deps = ["//include"],
-)
+PROTOCOLS = glob(["**/*.h"])
 
 # The protocols' source with the CPU's primitives.
 tutti_library(
@@ -29,13 +17,16 @@ tutti_library(
         "-fno-trapping-math",
     ],
     textual_hdrs = PROTOCOLS,
-    deps = [":interface"],
+    deps = ["//kernels/abi"],
 )
 
 tutti_fatbin(
     name = "gpu",
     src = "gpu_entries.cu",
-    hdrs = INTERFACE + PROTOCOLS + glob(["machine/gpu/*.cuh"]) + ["//include:tutti.h"],
+    hdrs = PROTOCOLS + glob(["machine/gpu/*.cuh"]) + [
+        "//include:tutti.h",
+        "//kernels/abi:headers",
+    ],
     symbol = "tutti_fatbin",
 )
 

@@ -8,10 +8,6 @@ exports_files(
 
 # The parts that the tutti command needs too. They make no driver call.
 PLAIN = [
-    "plan/costs",
-    "plan/plan",
-    "plan/request",
-    "plan/signature",
     "health/status_page",
 ]
 
@@ -22,7 +18,7 @@ tutti_library(
     visibility = ["//tools:__subpackages__"],
     deps = [
         "//base",
-        "//kernels:interface",
+        "//runtime/plan",
     ],
 )
 
@@ -40,9 +36,9 @@ tutti_library(
     deps = [
         ":plain",
         "//base",
-        "//ipc",
+        "//ipc/memory",
         "//kernels",
-        "//multinode",
+        "//multinode/bridge",
         "//topology",
     ],
     alwayslink = True,

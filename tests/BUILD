@@ -134,13 +134,19 @@ backend_test(name = "windows_test")
 backend_test(
     name = "bootstrap_test",
     machines = [],
-    deps = ["//multinode"],
+    deps = [
+        "//multinode/rdma",
+        "//multinode/rendezvous",
+    ],
 )
 
 backend_test(
     name = "rendezvous_test",
     machines = [],
-    deps = ["//multinode"],
+    deps = [
+        "//multinode/rdma",
+        "//multinode/rendezvous",
+    ],
 )
 
 backend_test(

@@ -276,36 +276,6 @@ static void one_launch_body(struct rank *rank)
     }
 }
 
-static void pairs_body(struct rank *rank)
-{
-    void *buffer = buffer_allocate(rank, BYTES);
-    check_float_sum(rank, rank->comm, buffer);
-    CHECK(sim()->clusters == *(const long *)rank->argument);
-    buffer_free(rank, buffer);
-}
-
-/* The call takes 10 blocks. The receive would take 11, then 13, which is the limit. */
-static void grouped_pairs_body(struct rank *rank)
-{
-    char *buffer = buffer_allocate(rank, 2 * (size_t)BYTES);
-    int peer = 1 - rank->number;
-    for (size_t blocks = 11; blocks <= 13; blocks += 2) {
-        size_t bytes = blocks * 32768;
-        sim()->clusters = 0;
-        CHECK_OK(tutti_group_begin());
-        CHECK_OK(tutti_group_set_options(10, NULL));
-        CHECK_OK(tutti_all_reduce(rank->comm, buffer, buffer, COUNT, TUTTI_INT32, TUTTI_SUM,
-                                  rank->stream));
-        CHECK_OK(tutti_send(rank->comm, buffer + BYTES, bytes, TUTTI_UINT8, peer, rank->stream));
-        CHECK_OK(tutti_receive(rank->comm, buffer + BYTES + bytes, bytes, TUTTI_UINT8, peer,
-                               rank->stream));
-        CHECK_OK(tutti_group_end());
-        rank_synchronize(rank);
-        CHECK(sim()->clusters == 6);
-    }
-    buffer_free(rank, buffer);
-}
-
 static void delays_body(struct rank *rank)
 {
     struct arena arena = arena_open(rank, SHAREABLE_ARENA, BYTES);
@@ -415,24 +385,6 @@ TEST(a_group_is_one_launch)
     job_run((struct job){2, .body = one_launch_body});
 }
 
-TEST(blocks_start_in_pairs_only_on_a_shared_gpu)
-{
-    const char *const gpus[] = {"CUDA_VISIBLE_DEVICES=0", "CUDA_VISIBLE_DEVICES=0,1"};
-    const long pairs[] = {5, 0};
-    for (int index = 0; index < 2; index++) {
-        job_run((struct job){2, .body = pairs_body, .argument = &pairs[index],
-                             .settings = {gpus[index], "SIM_LARGE_GPUS=1", "NCCL_MAX_CTAS=11",
-                                          "TUTTI_PACKET_BYTES=1K"}});
-    }
-}
-
-TEST(a_group_is_paired_like_its_calls_and_within_the_limit)
-{
-    job_run((struct job){2, .body = grouped_pairs_body,
-                         .settings = {"CUDA_VISIBLE_DEVICES=0", "SIM_LARGE_GPUS=1",
-                                      "NCCL_MAX_CTAS=13", "TUTTI_PACKET_BYTES=1K"}});
-}
-
 TEST(random_delays)
 {
     const char *const seeds[] = {"SIM_SEED=1", "SIM_SEED=2", "SIM_SEED=3"};
@@ -451,7 +403,4 @@ TEST_MAIN(cmocka_unit_test(a_rank_that_stalls_in_multicast_set_up_is_named),
           cmocka_unit_test(settings_turn_paths_off),
           cmocka_unit_test(a_path_that_gives_wrong_answers_is_dropped_with_one_line),
           cmocka_unit_test(gpus_are_known_by_uuid), cmocka_unit_test(another_gpus_pointer_is_named),
-          cmocka_unit_test(a_group_is_one_launch),
-          cmocka_unit_test(blocks_start_in_pairs_only_on_a_shared_gpu),
-          cmocka_unit_test(a_group_is_paired_like_its_calls_and_within_the_limit),
-          cmocka_unit_test(random_delays))
+          cmocka_unit_test(a_group_is_one_launch), cmocka_unit_test(random_delays))

@@ -6,7 +6,7 @@ tutti_library(
     hdrs = ["machine.h"],
     linkopts = ["-Wl,--wrap=arc4random_buf"],
     visibility = [
-        "//runtime:__pkg__",
+        "//runtime:__subpackages__",
         "//tests:__subpackages__",
         "//tools:__subpackages__",
     ],

@@ -35,7 +35,7 @@ tutti_status tutti_link_check(const struct tutti_mesh *mesh, uint32_t ranks,
         const struct tutti_peer *peer = &mesh->peers[rank];
         if (ranks >> rank & 1 && peer->gone) {
             return TUTTI_FAIL(error, TUTTI_ERROR_REMOTE, TUTTI_RANK_FORMAT " %s", mesh->names[rank],
-                              peer->hello.process, peer->hello.host,
+                              peer->hello.process.pid, peer->hello.process.host,
                               peer->close_reason[0] != '\0' ? peer->close_reason
                                                             : "exited or was killed");
         }
@@ -53,8 +53,7 @@ static void report_departure(const struct tutti_link *link)
 /* If this fails the peer has gone, which the next read shows. */
 static void send_hello(struct tutti_link *link)
 {
-    struct tutti_hello hello = {link->mesh->rank, link->mesh->ranks, getpid(), ""};
-    gethostname(hello.host, sizeof hello.host - 1);
+    struct tutti_hello hello = {link->mesh->rank, link->mesh->ranks, tutti_this_process()};
     tutti_link_send(link, TUTTI_TOPIC_HELLO, &hello, sizeof hello, -1);
     link->has_sent_hello = true;
 }
@@ -77,7 +76,7 @@ static bool take_hello(struct tutti_link *link, const struct tutti_frame *frame)
         return false;
     }
     memcpy(&hello, frame->payload, sizeof hello);
-    hello.host[sizeof hello.host - 1] = '\0';
+    hello.process.host[sizeof hello.process.host - 1] = '\0';
     if (hello.rank > mesh->rank) {
         send_hello(link);
     }

@@ -2,8 +2,7 @@
  * it is under the control lock. */
 #pragma once
 
-#include <limits.h>
-
+#include "base/ranks.h"
 #include "ipc/sockets/control.h"
 #include "ipc/sockets/frame.h"
 #include "ipc/sockets/mesh.h"
@@ -24,8 +23,7 @@ struct tutti_queued_frame {
 struct tutti_hello {
     int32_t rank;
     int32_t ranks;
-    int32_t process;
-    char host[HOST_NAME_MAX + 4];
+    struct tutti_process process;
 };
 
 struct tutti_peer {

@@ -118,7 +118,7 @@ bool tutti_mesh_await_reason(struct tutti_mesh *mesh, int rank, bool may_wait,
     *fate = peer->peer_error;
     if (fate->status == TUTTI_OK && tutti_link_check(mesh, 1U << rank, fate) == TUTTI_OK) {
         tutti_error_set(fate, TUTTI_ERROR_REMOTE, TUTTI_RANK_FORMAT " has given up",
-                        mesh->names[rank], peer->hello.process, peer->hello.host);
+                        mesh->names[rank], peer->hello.process.pid, peer->hello.process.host);
     }
     tutti_control_unlock();
     return is_final;
@@ -128,7 +128,7 @@ int tutti_mesh_process_of(const struct tutti_mesh *mesh, int name)
 {
     int process = 0;
     for (int rank = 0; rank < mesh->ranks; rank++) {
-        process = mesh->names[rank] == name ? mesh->peers[rank].hello.process : process;
+        process = mesh->names[rank] == name ? mesh->peers[rank].hello.process.pid : process;
     }
     return process;
 }

@@ -208,7 +208,7 @@ TUTTI_INLINE uint64_t tutti_packet_reduce(struct tutti_call *call, uint32_t line
         }
     }
     return tutti_reduce_lines(data, tutti_packet_at(call, comm->rank, 0, 0, line),
-                            comm->packet_lane_bytes, tutti_reduction_of(call));
+                              comm->packet_lane_bytes, tutti_reduction_of(call));
 }
 
 /* An owner makes one piece of all that it gets, and keeps it or passes it on. */

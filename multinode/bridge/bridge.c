@@ -51,7 +51,7 @@ void tutti_bridge_leave(struct tutti_bridge *bridge, const char *reason)
     const struct tutti_contact *own = &config->contacts[config->rank];
     struct tutti_error close_reason;
     tutti_error_set(&close_reason, TUTTI_ERROR_REMOTE, TUTTI_RANK_FORMAT " %s", config->rank,
-                    own->process, own->host, reason);
+                    own->process.pid, own->process.host, reason);
     tutti_bridge_fail(bridge, &close_reason);
 }
 

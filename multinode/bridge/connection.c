@@ -67,7 +67,7 @@ static void set_close_reason(struct tutti_connection *conn, const char *fate, co
 {
     const struct tutti_contact *contact = &conn->connections->config->contacts[conn->peer];
     tutti_error_set(&conn->close_reason, TUTTI_ERROR_REMOTE, TUTTI_RANK_FORMAT " %s%s", conn->peer,
-                    contact->process, contact->host, fate, detail);
+                    contact->process.pid, contact->process.host, fate, detail);
 }
 
 static void read_close_reason(struct tutti_connection *conn)

@@ -24,8 +24,7 @@ enum tutti_channel {
 /* How to reach a rank, and how to name it. */
 struct tutti_contact {
     struct tutti_addresses addresses;
-    int32_t process;
-    char host[68];
+    struct tutti_process process;
 };
 
 /* What all of a rank's couriers share. */

@@ -114,8 +114,8 @@ static tutti_status open_connection(struct tutti_connection *conn, struct tutti_
 
 /* A write that came before the peer's end was connected would be lost for seconds, so each end says
  * when it is. */
-static tutti_status accept(struct tutti_connection *conn, const struct tutti_handshake *theirs,
-                           struct tutti_error *error)
+static tutti_status take_handshake(struct tutti_connection *conn,
+                                   const struct tutti_handshake *theirs, struct tutti_error *error)
 {
     struct rdma_link *link = conn->state;
     struct handshake handshake;
@@ -318,5 +318,5 @@ static void stop(struct tutti_connections *connections)
     free(station);
 }
 
-const struct tutti_transport tutti_rdma = {start,  open_connection,  accept, pump,
-                                           finish, close_connection, stop};
+const struct tutti_transport tutti_rdma = {
+    start, open_connection, take_handshake, pump, finish, close_connection, stop};

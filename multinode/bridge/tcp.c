@@ -45,8 +45,8 @@ static tutti_status open_connection(struct tutti_connection *conn, struct tutti_
     return conn->state != NULL ? TUTTI_OK : TUTTI_FAIL_MEMORY(error);
 }
 
-static tutti_status accept(struct tutti_connection *conn, const struct tutti_handshake *theirs,
-                           struct tutti_error *error)
+static tutti_status take_handshake(struct tutti_connection *conn,
+                                   const struct tutti_handshake *theirs, struct tutti_error *error)
 {
     (void)conn;
     (void)theirs;
@@ -168,5 +168,5 @@ static void stop(struct tutti_connections *connections)
     (void)connections;
 }
 
-const struct tutti_transport tutti_tcp = {start,  open_connection,  accept, pump,
-                                          finish, close_connection, stop};
+const struct tutti_transport tutti_tcp = {
+    start, open_connection, take_handshake, pump, finish, close_connection, stop};

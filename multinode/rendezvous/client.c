@@ -200,8 +200,8 @@ static tutti_status seek_root(struct tutti_rendezvous *rendezvous, struct tutti_
         rendezvous->absence[0] = '\0';
     } else if (connector.is_closed && rendezvous->listener != NULL) {
         return TUTTI_FAIL(error, TUTTI_ERROR_REMOTE, TUTTI_RANK_FORMAT " is gone from %s",
-                          (int)rendezvous->root_rank.rank, rendezvous->root_rank.process,
-                          rendezvous->root_rank.host, connector.tried);
+                          (int)rendezvous->root_rank.rank, rendezvous->root_rank.process.pid,
+                          rendezvous->root_rank.process.host, connector.tried);
     } else if (rendezvous->rank != 0 || rendezvous->root != NULL || !unique_id->rank_zero_hosts) {
         note_absence(rendezvous, &connector);
     }
@@ -326,10 +326,10 @@ tutti_status tutti_rendezvous_all_gather(struct tutti_rendezvous *rendezvous, co
     struct {
         struct tutti_record record;
         char body[TUTTI_RECORD_LIMIT];
-    } payload = {{(uint32_t)rendezvous->rank, (uint32_t)rendezvous->ranks, getpid(), ""}, ""};
+    } payload = {{(uint32_t)rendezvous->rank, (uint32_t)rendezvous->ranks, tutti_this_process()},
+                 ""};
     struct table table = {all, bytes * (size_t)rendezvous->ranks,
                           .whole_until = tutti_running_seconds()};
-    gethostname(payload.record.host, sizeof payload.record.host - 1);
     memcpy(payload.body, mine, bytes);
     tutti_frame_post(rendezvous->socket, rendezvous->unique_id.identity, TUTTI_FRAME_RECORD,
                      rendezvous->round_number, &payload, sizeof payload.record + bytes);

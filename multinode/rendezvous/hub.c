@@ -95,9 +95,8 @@ static void introduce_host(struct tutti_hub *hub, struct tutti_hub_connection *c
 
 static void recognise_host(struct tutti_hub *hub, const struct tutti_record *record)
 {
-    char host[sizeof record->host] = "";
-    if (hub->host.ranks != 0 || record->process != getpid() ||
-        gethostname(host, sizeof host - 1) != 0 || strcmp(host, record->host) != 0) {
+    struct tutti_process own = tutti_this_process();
+    if (hub->host.ranks != 0 || memcmp(&record->process, &own, sizeof own) != 0) {
         return;
     }
     hub->host = *record;

@@ -40,7 +40,7 @@ tutti_status tutti_round_add(struct tutti_round *round, const unsigned char *pay
         body_bytes > TUTTI_RECORD_LIMIT) {
         return TUTTI_FAIL(error, TUTTI_ERROR_REMOTE, "a peer sent a malformed card");
     }
-    record.host[sizeof record.host - 1] = '\0';
+    record.process.host[sizeof record.process.host - 1] = '\0';
     if (round->records == NULL) {
         TUTTI_TRY(begin(round, record.ranks, body_bytes, error));
     }
@@ -57,7 +57,8 @@ tutti_status tutti_round_add(struct tutti_round *round, const unsigned char *pay
     if (taken->ranks != 0) {
         return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
                           "pid %d on %s wants to be rank %u, which pid %d on %s has already taken",
-                          record.process, record.host, record.rank, taken->process, taken->host);
+                          record.process.pid, record.process.host, record.rank, taken->process.pid,
+                          taken->process.host);
     }
     round->records[record.rank] = record;
     memcpy(round->table + record.rank * body_bytes, payload + sizeof record, body_bytes);
@@ -86,9 +87,10 @@ tutti_status tutti_record_explain_loss(const struct tutti_record *record, const 
 {
     const char *fate =
         tutti_means_unreachable(errno) ? TUTTI_UNREACHABLE_TEXT : "exited or was killed";
-    return record->ranks == 0 ? TUTTI_FAIL(error, TUTTI_ERROR_REMOTE, "%s %s", stranger, fate)
-                              : TUTTI_FAIL(error, TUTTI_ERROR_REMOTE, TUTTI_RANK_FORMAT " %s",
-                                           (int)record->rank, record->process, record->host, fate);
+    return record->ranks == 0
+               ? TUTTI_FAIL(error, TUTTI_ERROR_REMOTE, "%s %s", stranger, fate)
+               : TUTTI_FAIL(error, TUTTI_ERROR_REMOTE, TUTTI_RANK_FORMAT " %s", (int)record->rank,
+                            record->process.pid, record->process.host, fate);
 }
 
 void tutti_round_missing(const struct tutti_round *round, char *text, size_t capacity)

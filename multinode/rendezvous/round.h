@@ -12,8 +12,7 @@ enum {
 struct tutti_record {
     uint32_t rank;
     uint32_t ranks;
-    int32_t process;
-    char host[68];
+    struct tutti_process process;
 };
 
 /* Takes the payload of a host frame, unless it is malformed. */

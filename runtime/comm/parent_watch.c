@@ -48,7 +48,7 @@ static void query_next(struct tutti_parent_watch *watch)
     watch->last_contact = reply == TUTTI_UNREACHED ? watch->last_contact : now;
     if (reply == TUTTI_NO_SUCH_RANK || now - watch->last_contact > tutti_keepalive_seconds()) {
         tutti_error_set(&watch->loss, TUTTI_ERROR_REMOTE, TUTTI_RANK_FORMAT " %s", next,
-                        contact->process, contact->host,
+                        contact->process.pid, contact->process.host,
                         reply == TUTTI_NO_SUCH_RANK ? "is gone" : TUTTI_UNREACHABLE_TEXT);
     }
 }
@@ -94,7 +94,6 @@ struct tutti_rendezvous tutti_watched_rendezvous(struct tutti_parent_watch *watc
         const struct tutti_contact *first = &watch->parent->network.contacts[watch->first];
         rendezvous.root_rank =
             (struct tutti_record){(uint32_t)watch->first, .process = first->process};
-        memcpy(rendezvous.root_rank.host, first->host, sizeof first->host);
     }
     return rendezvous;
 }

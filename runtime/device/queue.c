@@ -96,8 +96,7 @@ static tutti_status find_spare_busy_block(struct tutti_queue *queue,
     return TUTTI_OK;
 }
 
-/* From Hopper on there are clusters, and a kernel may be set up while the one before it ends; it
- * waits for that one itself. */
+/* From Hopper on, a kernel may start while the one before it ends. It waits for that one itself. */
 static tutti_status start_kernel(const struct tutti_queue *queue, const struct tutti_launch *launch,
                                  struct tutti_error *error)
 {
@@ -105,22 +104,19 @@ static tutti_status start_kernel(const struct tutti_queue *queue, const struct t
         return launch->instead(queue->device, launch, error);
     }
     void *arguments[] = {(void *)queue->dev_comm, (void *)launch->argument};
-    CUlaunchAttribute attributes[] = {
-        {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-         .value.programmaticStreamSerializationAllowed = 1},
-        {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {2, 1, 1}},
-    };
+    CUlaunchAttribute early_start = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                     .value.programmaticStreamSerializationAllowed = 1};
     CUlaunchConfig config = {
-        launch->blocks,
-        1,
-        1,
-        launch->threads,
-        1,
-        1,
-        tutti_kernel_shared_bytes(launch->kernel),
-        launch->stream,
-        attributes,
-        queue->device->generation >= 9 ? 1 + launch->in_pairs : 0,
+        .gridDimX = launch->blocks,
+        .gridDimY = 1,
+        .gridDimZ = 1,
+        .blockDimX = launch->threads,
+        .blockDimY = 1,
+        .blockDimZ = 1,
+        .sharedMemBytes = tutti_kernel_shared_bytes(launch->kernel),
+        .hStream = launch->stream,
+        .attrs = &early_start,
+        .numAttrs = queue->device->generation >= 9,
     };
     return TUTTI_CUDA(error, cuLaunchKernelEx, &config, queue->device->kernels[launch->kernel],
                       arguments, NULL);

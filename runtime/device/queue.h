@@ -53,7 +53,6 @@ struct tutti_launch {
     /* If it is set, it puts one other operation on the stream in place of a kernel. */
     tutti_status (*instead)(const struct tutti_device *device, const struct tutti_launch *launch,
                             struct tutti_error *error);
-    bool in_pairs; /* asks for clusters of two blocks */
 };
 
 TUTTI_MUST_CHECK tutti_status tutti_queue_open(struct tutti_queue *queue,

@@ -66,7 +66,7 @@ static tutti_status find_outside_cause(const tutti_comm *comm, uint64_t cause,
                ? TUTTI_OK
                : TUTTI_FAIL(error, TUTTI_ERROR_REMOTE,
                             TUTTI_RANK_FORMAT " revoked or aborted its communicator", own->rank,
-                            own->process, own->host);
+                            own->process.pid, own->process.host);
 }
 
 /* The first cause, in words that are the same on every rank that it reaches. */

@@ -77,7 +77,7 @@ bool tutti_status_pages_of(int process, void (*take)(void *context, int descript
 
 bool tutti_status_page_sanitize(struct tutti_status_page *copy)
 {
-    copy->host[sizeof copy->host - 1] = '\0';
+    copy->process.host[sizeof copy->process.host - 1] = '\0';
     copy->failure.text[sizeof copy->failure.text - 1] = '\0';
     return copy->version == TUTTI_STATUS_PAGE_VERSION && copy->rank >= 0 &&
            copy->rank < copy->ranks && copy->ranks <= TUTTI_MAX_RANKS;
@@ -119,7 +119,7 @@ static void describe_state(const struct tutti_status_page *page, char *text, siz
 void tutti_status_page_describe(const struct tutti_status_page *page, char *text, size_t capacity)
 {
     char latest[TUTTI_CALL_TEXT];
-    snprintf(text, capacity, TUTTI_RANK_FORMAT, page->rank, page->process, page->host);
+    snprintf(text, capacity, TUTTI_RANK_FORMAT, page->rank, page->process.pid, page->process.host);
     describe_state(page, text, capacity);
     if (page->latest.low == 0) {
         tutti_append(text, capacity, " has made no call");

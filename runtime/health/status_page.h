@@ -9,7 +9,7 @@
 #include "kernels/abi/dev_comm.h"
 
 enum {
-    TUTTI_STATUS_PAGE_VERSION = 1
+    TUTTI_STATUS_PAGE_VERSION = 2
 };
 
 /* A call that has waited for more than a moment. */
@@ -22,11 +22,10 @@ struct tutti_wait {
 
 struct tutti_status_page {
     uint32_t version; /* 0 during init, and after the end */
-    int32_t process;
-    uint64_t communicator;
     int32_t rank;
     int32_t ranks;
-    char host[72];
+    struct tutti_process process;
+    uint64_t communicator;
 
     /* Kept by whoever issues a call. One that is captured counts once, however often it runs. */
     struct tutti_pair latest;

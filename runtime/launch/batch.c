@@ -67,7 +67,6 @@ static tutti_status launch_one(tutti_comm *comm, const struct tutti_request *req
         .blocks = work.blocks,
         .threads = work.is_packet ? tutti_plan_packet_threads(&work) : TUTTI_BULK_THREADS,
         .stream = request->stream,
-        .in_pairs = tutti_plan_pairs(&comm->planner, &work),
     };
     return tutti_queue_launch(&comm->queue, &launch, error);
 }
@@ -115,9 +114,8 @@ static tutti_status launch_list(struct tutti_batch batch, tutti_stream stream,
     struct tutti_bridge *bridge = comm->network.bridge;
     struct tutti_listing listing = {.blocks = 1};
     TUTTI_TRY(tutti_list_write(batch, &listing, error));
-    struct tutti_launch launch = {TUTTI_LIST_KERNEL, &listing.list,
-                                  listing.blocks,    TUTTI_BULK_THREADS,
-                                  .stream = stream,  .in_pairs = listing.in_pairs};
+    struct tutti_launch launch = {TUTTI_LIST_KERNEL, &listing.list, listing.blocks,
+                                  TUTTI_BULK_THREADS, .stream = stream};
     size_t bytes = comm->items.count * sizeof *comm->items.at;
     void *items = listing.list.inline_items;
     if (bytes > sizeof listing.list.inline_items) {

@@ -22,7 +22,6 @@ static tutti_status add_collective(tutti_comm *comm, const struct tutti_request 
         struct tutti_work work = tutti_windows_plan(&comm->windows, &comm->planner, request);
         tutti_words_add(&comm->items, &work, sizeof work);
         need_blocks(listing, work.blocks);
-        listing->in_pairs |= tutti_plan_pairs(&comm->planner, &work);
         return TUTTI_OK;
     }
     TUTTI_TRY(tutti_plan_hierarchy(
@@ -213,6 +212,5 @@ tutti_status tutti_list_write(struct tutti_batch batch, struct tutti_listing *li
     if (has_messages) {
         TUTTI_TRY(add_messages(batch, listing, error));
     }
-    listing->blocks += listing->in_pairs ? listing->blocks % 2 : 0;
     return batch.comm->items.lacks_memory ? TUTTI_FAIL_MEMORY(error) : TUTTI_OK;
 }

@@ -8,7 +8,6 @@
 struct tutti_listing {
     struct tutti_list list; /* its counts; the items are the communicator's */
     uint32_t blocks;
-    bool in_pairs;
     uint32_t net_ops;         /* that the kernel will give the bridge */
     uint64_t largest_message; /* in bytes */
 };

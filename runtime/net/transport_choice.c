@@ -81,7 +81,7 @@ static tutti_status prepare(tutti_comm *comm, struct introduction *mine, struct 
     TUTTI_TRY(tutti_depot_take(&network->depot, comm->device,
                                (size_t)comm->settings.of[TUTTI_SET_DEPOT_BYTES], error));
     *mine = (struct introduction){
-        {*tutti_listener_addresses(network->listener), getpid(), ""},
+        {*tutti_listener_addresses(network->listener), tutti_this_process()},
         comm->settings,
         tutti_machine_number(),
         tutti_node_number(),
@@ -91,7 +91,6 @@ static tutti_status prepare(tutti_comm *comm, struct introduction *mine, struct 
         (int32_t)sysconf(_SC_NPROCESSORS_ONLN),
         offer_rdma(comm),
     };
-    gethostname(mine->contact.host, sizeof mine->contact.host - 1);
     return TUTTI_OK;
 }
 

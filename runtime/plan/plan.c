@@ -61,7 +61,6 @@ struct tutti_planner tutti_planner_make(const struct tutti_dev_comm *dev_comm,
         .dev_comm = dev_comm,
         .costs = &tutti_link_costs[link],
         .max_blocks = max_blocks,
-        .shares_gpu = link == TUTTI_OVER_ONE_GPU,
         .forced = (int)settings->of[TUTTI_SET_PROTOCOL] - 1,
         .switch_reduces = !settings->of[TUTTI_SET_DETERMINISTIC],
         .deterministic_in = (uint32_t)(settings->of[TUTTI_SET_NCCL_ALGORITHMS] |
@@ -304,22 +303,6 @@ static uint8_t turns_for(const struct tutti_dev_comm *dev_comm, const struct tut
     return tutti_route_has_two_hops(&work->route) ? 3 : 2;
 }
 
-static bool are_paired(const struct tutti_planner *planner, uint32_t blocks)
-{
-    return planner->shares_gpu && blocks / 2 * 2 > TUTTI_FEW_BLOCKS;
-}
-
-/* Limits are cut like this too, so that a group has room to complete its last pair. */
-static uint32_t whole_pairs(const struct tutti_planner *planner, uint32_t blocks)
-{
-    return are_paired(planner, blocks) ? blocks / 2 * 2 : blocks;
-}
-
-bool tutti_plan_pairs(const struct tutti_planner *planner, const struct tutti_work *work)
-{
-    return !work->is_packet && are_paired(planner, work->blocks);
-}
-
 static void plan_bulk(const struct tutti_planner *planner, const struct tutti_request *request,
                       uint32_t max_blocks, struct tutti_work *work)
 {
@@ -328,8 +311,7 @@ static void plan_bulk(const struct tutti_planner *planner, const struct tutti_re
     if (!work->staged_multicast || request->kind != TUTTI_BROADCAST) {
         work->route = route_in_two_hops(work->route, request, planner->dev_comm->ranks, true);
     }
-    uint32_t blocks = clamp(tutti_divide_up(size, BULK_BLOCK_BYTES), max_blocks);
-    work->blocks = (uint8_t)whole_pairs(planner, blocks);
+    work->blocks = (uint8_t)clamp(tutti_divide_up(size, BULK_BLOCK_BYTES), max_blocks);
     work->turns = turns_for(planner->dev_comm, work);
     work->offers_direct = planner->forced == TUTTI_UNSET || planner->forced == TUTTI_DIRECT ||
                           planner->forced == TUTTI_DIRECT_MULTICAST;
@@ -348,7 +330,7 @@ uint32_t tutti_plan_block_limit(const struct tutti_planner *planner,
 struct tutti_work tutti_plan(const struct tutti_planner *planner,
                              const struct tutti_request *request)
 {
-    uint32_t max_blocks = whole_pairs(planner, tutti_plan_block_limit(planner, request));
+    uint32_t max_blocks = tutti_plan_block_limit(planner, request);
     struct tutti_work work = tutti_work_for(request);
     work.route = route_in_one_hop(request, planner->dev_comm->ranks);
     if (!plan_packets(planner, request, max_blocks, &work)) {
@@ -371,7 +353,7 @@ uint32_t tutti_plan_small_p2p_threads(const struct tutti_planner *planner, uint3
 
 uint32_t tutti_plan_p2p_blocks(const struct tutti_planner *planner, uint64_t chunks)
 {
-    return clamp(tutti_divide_up(chunks, 4), whole_pairs(planner, planner->max_blocks));
+    return clamp(tutti_divide_up(chunks, 4), planner->max_blocks);
 }
 
 double tutti_plan_microseconds(const struct tutti_planner *planner,

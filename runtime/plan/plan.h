@@ -10,8 +10,7 @@ struct tutti_planner {
     const struct tutti_dev_comm *dev_comm;
     const struct tutti_costs *costs;
     uint32_t max_blocks;
-    bool shares_gpu; /* all ranks do, as far as the topology tells */
-    int forced;      /* a tutti_protocol, or TUTTI_UNSET */
+    int forced; /* a tutti_protocol, or TUTTI_UNSET */
     bool switch_reduces;
     uint32_t deterministic_in; /* TUTTI_IN_ bits of the collectives where the switch must not sum */
     int64_t one_hop_bytes;     /* these are TUTTI_UNSET unless a setting overrides the model */
@@ -36,11 +35,6 @@ uint32_t tutti_plan_block_limit(const struct tutti_planner *planner,
  * all that could stand in the way of them. */
 struct tutti_work tutti_plan(const struct tutti_planner *planner,
                              const struct tutti_request *request);
-
-/* Whether its blocks start in pairs: neighbouring multiprocessors fetch instructions more slowly if
- * they run two processes' code. Then so must a group that holds it. Single blocks could leave free
- * multiprocessors only where a peer's pairs do not fit. */
-bool tutti_plan_pairs(const struct tutti_planner *planner, const struct tutti_work *work);
 
 /* The threads in each block of a packet kernel. Ranks need not agree on it. */
 uint32_t tutti_plan_packet_threads(const struct tutti_work *work);

@@ -53,8 +53,8 @@ static void ask_other_node(const tutti_comm *comm, int rank, struct tutti_status
     const struct tutti_contact *contact = &comm->network.contacts[rank];
     enum tutti_reply reply =
         tutti_query_status(comm->identity, &contact->addresses, QUERY_SECONDS, page, sizeof *page);
-    snprintf(text, TEXT_BYTES, TUTTI_RANK_FORMAT " %s", rank, contact->process, contact->host,
-             replies[reply]);
+    snprintf(text, TEXT_BYTES, TUTTI_RANK_FORMAT " %s", rank, contact->process.pid,
+             contact->process.host, replies[reply]);
 }
 
 /* Says what a rank is doing. Returns the ranks that it is waiting for, if it is. */

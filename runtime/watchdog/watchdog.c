@@ -163,9 +163,11 @@ tutti_status tutti_watchdog_open(tutti_comm *comm, struct tutti_error *error)
 {
     struct tutti_watchdog *watchdog = &comm->watchdog;
     TUTTI_TRY(tutti_status_page_create(&watchdog->page, &watchdog->descriptor, error));
-    *watchdog->page = (struct tutti_status_page){
-        0, getpid(), comm->identity.name, comm->rank, comm->ranks, .heartbeat = tutti_seconds()};
-    gethostname(watchdog->page->host, sizeof watchdog->page->host - 1);
+    *watchdog->page = (struct tutti_status_page){.rank = comm->rank,
+                                                 .ranks = comm->ranks,
+                                                 .process = tutti_this_process(),
+                                                 .communicator = comm->identity.name,
+                                                 .heartbeat = tutti_seconds()};
     watchdog->comm = comm;
     watchdog->timer.on_tick = make_round;
     tutti_finished_count_open(&watchdog->finished_count, comm);

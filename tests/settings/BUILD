@@ -51,6 +51,6 @@ tutti_test(
     },
     deps = [
         ":nccl_configs",
-        "//multinode",
+        "//multinode/rdma",
     ],
 )

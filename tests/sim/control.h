@@ -15,7 +15,7 @@ struct sim_control {
     atomic_long objects;           /* handles, mappings, events and the like that are alive */
     atomic_long allocations;       /* by cuMemAlloc and cuMemHostAlloc, which may outlive main */
     atomic_long launches;
-    atomic_long clusters; /* of blocks, in all launches */
+    atomic_long reserved; /* programs outside the repository depend on the offsets that follow */
     /* What this process's kernels have caused each GPU to send and receive, in bytes. */
     atomic_llong sent[SIM_GPUS];
     atomic_llong received[SIM_GPUS];

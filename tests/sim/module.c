@@ -84,14 +84,6 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f, void **ker
         config->blockDimX > most || config->sharedMemBytes > (unsigned)f->shared_limit) {
         return CUDA_ERROR_INVALID_VALUE;
     }
-    for (unsigned index = 0; index < config->numAttrs; index++) {
-        const CUlaunchAttribute *attribute = &config->attrs[index];
-        if (attribute->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
-            SIM_REQUIRE(config->gridDimX % attribute->value.clusterDim.x == 0,
-                        "a grid is not made of whole clusters");
-            sim_control.clusters += config->gridDimX / attribute->value.clusterDim.x;
-        }
-    }
     memcpy(kernel.arguments[0], kernelParams[0], sizeof(struct tutti_dev_comm));
     memcpy(kernel.arguments[1], kernelParams[1], argument_bytes[f->entry]);
     sim_stream_add(stream, step);

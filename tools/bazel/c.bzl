@@ -16,6 +16,17 @@ _COPTS = [
 def tutti_library(name, copts = [], **kwargs):
     cc_library(name = name, copts = _COPTS + copts, linkstatic = True, **kwargs)
 
+def tutti_package(deps, visibility, **kwargs):
+    """The folder's C files as one library, which is named after the folder. Tests are left out."""
+    tutti_library(
+        name = native.package_name().split("/")[-1],
+        srcs = native.glob(["*.c"], exclude = ["*_test.c"], allow_empty = True),
+        hdrs = native.glob(["*.h"], allow_empty = True),
+        visibility = visibility + ["//tests:__subpackages__"],
+        deps = deps,
+        **kwargs
+    )
+
 def tutti_binary(name, copts = [], **kwargs):
     cc_binary(name = name, copts = _COPTS + copts, **kwargs)
 

@@ -142,7 +142,7 @@ static void check_sweep(const struct options *options)
 
 struct options options_parse(int argc, char **argv)
 {
-    const struct option options[] = {
+    const struct option flags[] = {
         {"ranks", required_argument, NULL, 'r'},
         {"nodes", required_argument, NULL, 'n'},
         {"collectives", required_argument, NULL, 'c'},
@@ -167,7 +167,7 @@ struct options options_parse(int argc, char **argv)
         .elements = 1U << FLOAT32,
         .modes = (1U << MODES) - 1,
     };
-    for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
+    for (int option; (option = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
         apply(&options, option, argv);
     }
     if (optind < argc) {

@@ -18,8 +18,9 @@ tutti_library(
     visibility = ["//tools:__subpackages__"],
     deps = [
         "//base",
-        "//ipc",
-        "//multinode",
+        "//ipc/memory",
+        "//multinode/rdma",
+        "//multinode/tcp",
         "//tools/common",
         "//topology",
     ],

@@ -99,7 +99,7 @@ static void print_json_member(const struct member *member)
            ", \"bytes\": %" PRIu64 ", \"waited_seconds\": %.3f",
            page->rank, member->process, state_of(page), page->collectives, page->finished,
            member->is_current ? "true" : "false", page->others, page->bytes, page->waited);
-    print_json_field(stdout, "host", page->host);
+    print_json_field(stdout, "host", page->process.host);
     print_json_field(stdout, "last_call", call);
     print_json_field(stdout, "failure", page->failure.text);
     fputs(", \"wait\": ", stdout);

@@ -1,0 +1,18 @@
+load("//tools/bazel:c.bzl", "tutti_package")
+
+filegroup(
+    name = "headers",
+    srcs = glob(["*.h"]),
+    visibility = ["//kernels:__pkg__"],
+)
+
+tutti_package(
+    visibility = [
+        "//kernels:__subpackages__",
+        "//multinode/bridge:__pkg__",
+        "//runtime:__subpackages__",
+    ],
+    deps = [
+        "//include",
+    ],
+)

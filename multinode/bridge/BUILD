@@ -1,0 +1,14 @@
+load("//tools/bazel:c.bzl", "tutti_package")
+
+tutti_package(
+    visibility = [
+        "//runtime:__subpackages__",
+    ],
+    deps = [
+        "//base",
+        "//ipc/sockets",
+        "//kernels/abi",
+        "//multinode/rdma",
+        "//multinode/tcp",
+    ],
+)
