@@ -1,6 +1,7 @@
 #include "base/system.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -66,6 +67,12 @@ tutti_status tutti_thread_start(pthread_t *thread, const char *name, void *(*bod
     }
     pthread_setname_np(*thread, name);
     return TUTTI_OK;
+}
+
+int tutti_allowed_cpus(void)
+{
+    cpu_set_t cpus;
+    return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
 }
 
 tutti_status tutti_random(void *bytes, size_t count, struct tutti_error *error)

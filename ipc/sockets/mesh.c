@@ -306,26 +306,17 @@ tutti_status tutti_mesh_all_gather(struct tutti_mesh *mesh, enum tutti_topic top
     return status;
 }
 
-tutti_status tutti_mesh_vote(struct tutti_mesh *mesh, enum tutti_topic topic,
-                             struct tutti_error *fallback, struct tutti_error *error)
+static tutti_status gather_for_exchange(struct tutti_exchange exchange, const void *mine, void *all,
+                                        size_t bytes, struct tutti_error *error)
 {
-    struct tutti_error *all = calloc((size_t)mesh->ranks, sizeof *all);
-    struct tutti_error mine = {.status = fallback->status};
-    if (all == NULL) {
-        return TUTTI_FAIL_MEMORY(error);
-    }
-    if (fallback->status != TUTTI_OK) {
-        tutti_error_set(&mine, fallback->status, "rank %d: %s", mesh->names[mesh->rank],
-                        fallback->text);
-    }
-    tutti_status status =
-        tutti_mesh_all_gather(mesh, topic, &mine, all, sizeof mine, -1, NULL, error);
-    for (int rank = mesh->ranks - 1; rank >= 0 && status == TUTTI_OK; rank--) {
-        if (all[rank].status != TUTTI_OK) {
-            *fallback = all[rank];
-            fallback->text[sizeof fallback->text - 1] = '\0';
-        }
-    }
-    free(all);
-    return status;
+    return tutti_mesh_all_gather(exchange.group, exchange.topic, mine, all, bytes, -1, NULL, error);
+}
+
+struct tutti_exchange tutti_mesh_exchange(struct tutti_mesh *mesh, enum tutti_topic topic)
+{
+    return (struct tutti_exchange){.ranks = mesh->ranks,
+                                   .name = mesh->names[mesh->rank],
+                                   .group = mesh,
+                                   .topic = topic,
+                                   .all_gather = gather_for_exchange};
 }

@@ -7,6 +7,7 @@
 
 #include <stdbool.h>
 
+#include "ipc/sockets/exchange.h"
 #include "ipc/sockets/identity.h"
 
 struct tutti_mesh;
@@ -54,8 +55,13 @@ TUTTI_MUST_CHECK tutti_status tutti_mesh_all_gather(struct tutti_mesh *mesh, enu
                                                     int descriptor, int *descriptors,
                                                     struct tutti_error *error);
 
-/* `fallback` holds this rank's objection, or the status TUTTI_OK. Afterwards it holds the objection
- * of the lowest rank that had one, the same on all ranks. */
-TUTTI_MUST_CHECK tutti_status tutti_mesh_vote(struct tutti_mesh *mesh, enum tutti_topic topic,
-                                              struct tutti_error *fallback,
-                                              struct tutti_error *error);
+/* The mesh must have joined. */
+struct tutti_exchange tutti_mesh_exchange(struct tutti_mesh *mesh, enum tutti_topic topic);
+
+TUTTI_MUST_CHECK static inline tutti_status tutti_mesh_vote(struct tutti_mesh *mesh,
+                                                            enum tutti_topic topic,
+                                                            struct tutti_error *fallback,
+                                                            struct tutti_error *error)
+{
+    return tutti_exchange_vote(tutti_mesh_exchange(mesh, topic), fallback, error);
+}

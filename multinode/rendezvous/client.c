@@ -344,6 +344,20 @@ tutti_status tutti_rendezvous_all_gather(struct tutti_rendezvous *rendezvous, co
     return TUTTI_OK;
 }
 
+static tutti_status gather_for_exchange(struct tutti_exchange exchange, const void *mine, void *all,
+                                        size_t bytes, struct tutti_error *error)
+{
+    return tutti_rendezvous_all_gather(exchange.group, mine, all, bytes, error);
+}
+
+struct tutti_exchange tutti_rendezvous_exchange(struct tutti_rendezvous *rendezvous)
+{
+    return (struct tutti_exchange){.ranks = rendezvous->ranks,
+                                   .name = rendezvous->rank,
+                                   .group = rendezvous,
+                                   .all_gather = gather_for_exchange};
+}
+
 tutti_status tutti_rendezvous_check(void *rendezvous, struct tutti_error *error)
 {
     struct tutti_rendezvous *own = rendezvous;

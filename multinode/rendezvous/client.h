@@ -45,6 +45,9 @@ TUTTI_MUST_CHECK tutti_status tutti_rendezvous_all_gather(struct tutti_rendezvou
                                                           const void *mine, void *all, size_t bytes,
                                                           struct tutti_error *error);
 
+/* The rendezvous must be open. */
+struct tutti_exchange tutti_rendezvous_exchange(struct tutti_rendezvous *rendezvous);
+
 /* Between two rounds: fails if a rank has. `rendezvous` is a struct tutti_rendezvous, open or not.
  */
 TUTTI_MUST_CHECK tutti_status tutti_rendezvous_check(void *rendezvous, struct tutti_error *error);
