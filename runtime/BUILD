@@ -6,50 +6,12 @@ exports_files(
     visibility = ["//tests/planted:__pkg__"],
 )
 
-# The parts that the tutti command needs too. They make no driver call.
-PLAIN = [
-    "health/status_page",
-]
-
-tutti_library(
-    name = "plain",
-    srcs = [name + ".c" for name in PLAIN],
-    hdrs = [name + ".h" for name in PLAIN],
-    visibility = ["//tools:__subpackages__"],
-    deps = [
-        "//base",
-        "//runtime/plan",
-    ],
-)
-
-tutti_library(
-    name = "runtime",
-    srcs = glob(
-        ["**/*.c"],
-        exclude = [name + ".c" for name in PLAIN],
-    ),
-    hdrs = glob(
-        ["**/*.h"],
-        exclude = [name + ".h" for name in PLAIN],
-    ),
-    visibility = ["//tests:__subpackages__"],
-    deps = [
-        ":plain",
-        "//base",
-        "//ipc/memory",
-        "//kernels",
-        "//multinode/bridge",
-        "//topology",
-    ],
-    alwayslink = True,
-)
-
 tutti_shared_library(
     name = "libtutti.so.0",
     linkopts = ["-Wl,-rpath,$$ORIGIN"],  # for a bundled hwloc
     visibility = ["//visibility:public"],
     exports = "exports.lds",
-    deps = [":runtime"],
+    deps = ["//runtime/api"],
 )
 
 alias(

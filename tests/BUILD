@@ -35,14 +35,6 @@ backend_test(
     host = False,
 )
 
-tutti_test(
-    name = "window_index_test",
-    deps = [
-        "//runtime",
-        "//tests/support",
-    ],
-)
-
 backend_test(
     name = "communicators_test",
     nodes = {"TEST_NODES": "2"},
@@ -165,7 +157,7 @@ tutti_test(
     name = "hierarchy_test",
     tags = ["slow"],
     deps = [
-        "//runtime",
+        "//runtime/plan",
         "//tests/support",
     ],
 )

@@ -1,32 +1,28 @@
 /* The API's collectives, and its calls between two ranks. Each is checked here and then handed to
  * the group. */
+#include "runtime/api/call.h"
 #include "runtime/api/group.h"
-#include "runtime/comm/comm.h"
-#include "runtime/launch/arguments.h"
 #include "runtime/launch/one_sided.h"
 
-static tutti_status check(tutti_comm *comm, struct tutti_request *request,
-                          struct tutti_error *error)
+static tutti_status check_and_add(struct tutti_request *request, struct tutti_error *error)
 {
-    TUTTI_TRY(tutti_check_request(comm->device, comm->rank, comm->ranks, request, error));
+    struct tutti_launcher *launcher = &request->comm->launcher;
+    const struct tutti_members *members = launcher->members;
+    TUTTI_TRY(tutti_resolve_request(launcher->queue.device, members->rank, members->ranks, request,
+                                    error));
     if (tutti_shapes[request->kind].reduces) {
-        TUTTI_TRY(tutti_ops_resolve(&comm->ops, request, error));
+        TUTTI_TRY(tutti_ops_resolve(&launcher->ops, request, error));
     }
-    return tutti_is_one_sided(request->kind) ? tutti_one_sided_check(request, error) : TUTTI_OK;
+    if (tutti_is_one_sided(request->kind)) {
+        TUTTI_TRY(tutti_one_sided_check(launcher, request, error));
+    }
+    return tutti_group_add_request(request, error);
 }
 
 static tutti_status submit_request(struct tutti_request *request)
 {
-    tutti_comm *comm = request->comm;
     struct tutti_error error;
-    tutti_status status = tutti_comm_enter(comm, &error);
-    if (status == TUTTI_OK) {
-        status = check(comm, request, &error);
-        if (status == TUTTI_OK) {
-            status = tutti_group_add_request(request, &error);
-        }
-        tutti_comm_release(comm);
-    }
+    tutti_status status = TUTTI_ENTERED(request->comm, &error, check_and_add(request, &error));
     if (status != TUTTI_OK) {
         tutti_error_explain(&error, "%s", tutti_shapes[request->kind].name);
     }
@@ -37,14 +33,14 @@ static tutti_status submit(enum tutti_kind kind, tutti_comm *comm, const void *i
                            size_t count, tutti_type type, tutti_op op, int root,
                            tutti_stream stream)
 {
-    return submit_request(&(struct tutti_request){comm,
-                                                  stream,
-                                                  kind,
-                                                  {.start = (char *)input},
-                                                  {.start = output},
-                                                  count,
-                                                  type,
-                                                  op,
+    return submit_request(&(struct tutti_request){.comm = comm,
+                                                  .stream = stream,
+                                                  .kind = kind,
+                                                  .input.start = (char *)input,
+                                                  .output.start = output,
+                                                  .count = count,
+                                                  .type = type,
+                                                  .op = op,
                                                   .root = root});
 }
 
@@ -117,10 +113,10 @@ tutti_status tutti_put(tutti_comm *comm, const void *input, size_t count, tutti_
                        const tutti_window *window, size_t offset, tutti_mover mover,
                        tutti_stream stream)
 {
-    return submit_request(&(struct tutti_request){comm,
-                                                  stream,
-                                                  TUTTI_PUT,
-                                                  {.start = (char *)input},
+    return submit_request(&(struct tutti_request){.comm = comm,
+                                                  .stream = stream,
+                                                  .kind = TUTTI_PUT,
+                                                  .input.start = (char *)input,
                                                   .count = count,
                                                   .type = type,
                                                   .peer = peer,
@@ -131,8 +127,12 @@ tutti_status tutti_put(tutti_comm *comm, const void *input, size_t count, tutti_
 
 tutti_status tutti_signal(tutti_comm *comm, int peer, int signal, tutti_stream stream)
 {
-    return submit_request(&(struct tutti_request){comm, stream, TUTTI_SIGNAL, .count = 1,
-                                                  .peer = peer, .signal = signal});
+    return submit_request(&(struct tutti_request){.comm = comm,
+                                                  .stream = stream,
+                                                  .kind = TUTTI_SIGNAL,
+                                                  .count = 1,
+                                                  .peer = peer,
+                                                  .signal = signal});
 }
 
 tutti_status tutti_wait_signal(tutti_comm *comm, int peer, int signal, int count,
@@ -141,6 +141,10 @@ tutti_status tutti_wait_signal(tutti_comm *comm, int peer, int signal, int count
     struct tutti_error error;
     TUTTI_TRY(tutti_group_report(
         tutti_check_range("wait_signal: count", count, 0, INT32_MAX, &error), &error));
-    return submit_request(&(struct tutti_request){
-        comm, stream, TUTTI_WAIT_SIGNAL, .count = (uint64_t)count, .peer = peer, .signal = signal});
+    return submit_request(&(struct tutti_request){.comm = comm,
+                                                  .stream = stream,
+                                                  .kind = TUTTI_WAIT_SIGNAL,
+                                                  .count = (uint64_t)count,
+                                                  .peer = peer,
+                                                  .signal = signal});
 }

@@ -3,26 +3,27 @@
 #include <string.h>
 
 #include "base/descriptors.h"
+#include "runtime/api/call.h"
 #include "runtime/api/group.h"
-#include "runtime/comm/comm.h"
 #include "runtime/comm/init.h"
-#include "runtime/launch/arguments.h"
+#include "runtime/comm/teardown.h"
 
 enum {
     FIRST_CONFIG_BYTES = 24 /* of tutti_config, in release 0.1 */
 };
 
-struct job {
+struct init_job {
     struct tutti_task task; /* its communicator is the parent, or else the new one */
-    tutti_comm *comm;       /* NULL for a rank with no color */
+    tutti_comm *comm;       /* the new one; NULL for a rank with no color */
     tutti_comm **handle;
-    struct tutti_error pending_error;
+    struct tutti_error pending_error; /* found before init, which then tells the peers of it */
     struct tutti_parent_watch watch;
     bool splits;
     int color;
     int key;
 };
 
+/* What a rank has passed to a split. */
 struct choice {
     int32_t color;
     int32_t key;
@@ -62,72 +63,74 @@ static tutti_status read_config(const tutti_config *given, tutti_config *config,
     return tutti_check_range("config.max_blocks", config->max_blocks, 0, INT32_MAX, error);
 }
 
-/* Where some of a parent's ranks meet: at the door of the first. */
-static struct tutti_unique_id derive_id(const tutti_comm *parent, int first, const void *salt,
-                                        size_t bytes)
+/* The id for a rendezvous of some of a parent's ranks, at the listener of the rank `root`. */
+static struct tutti_unique_id derive_id(const struct tutti_members *parent, int root,
+                                        const void *salt, size_t bytes)
 {
     struct tutti_unique_id unique_id = {
         .identity = tutti_identity_derive(parent->identity, salt, bytes), .rank_zero_hosts = 1};
-    if (tutti_comm_spans_nodes(parent)) {
-        unique_id.addresses = parent->network.contacts[first].addresses;
+    if (tutti_spans_nodes(parent)) {
+        unique_id.addresses = parent->contacts[root].addresses;
     }
     return unique_id;
 }
 
-/* Seats the child among the parent's ranks that have its color, in the order of their keys. */
-static void place_child(struct job *job, const struct choice *all, const void *salt, size_t bytes)
+/* Numbers the parent's ranks that have this rank's color, in the order of their keys. */
+static void place_child(struct init_job *job, const struct choice *all, const void *salt,
+                        size_t bytes)
 {
-    const tutti_comm *parent = job->task.comm;
-    tutti_comm *child = job->comm;
-    const struct tutti_location *locations = parent->network.map.locations;
-    struct choice mine = all[parent->rank];
+    const struct tutti_members *old = &job->task.comm->members;
+    struct tutti_members *child = &job->comm->members;
+    struct choice mine = all[old->rank];
     int first = -1;
-    for (int rank = 0; rank < parent->ranks; rank++) {
+    for (int rank = 0; rank < old->ranks; rank++) {
         if (all[rank].color == mine.color) {
-            tutti_ranks_add(&job->watch.members, rank);
+            tutti_ranks_add(&job->watch.expected, rank);
             child->ranks++;
             child->rank +=
-                all[rank].key < mine.key || (all[rank].key == mine.key && rank < parent->rank);
-            child->needs_rendezvous |= locations[rank].node != locations[parent->rank].node;
+                all[rank].key < mine.key || (all[rank].key == mine.key && rank < old->rank);
+            child->needs_rendezvous |= tutti_is_remote(old, rank);
             first = first < 0 || all[rank].key < all[first].key ? rank : first;
         }
     }
-    job->watch.parent = parent;
-    job->watch.first = first;
-    child->unique_id = derive_id(parent, first, salt, bytes);
-    child->network.listener =
-        child->needs_rendezvous ? tutti_listener_hold(parent->network.listener) : NULL;
+    job->watch.parent = job->task.comm;
+    job->watch.root = first;
+    child->unique_id = derive_id(old, first, salt, bytes);
+    child->listener = child->needs_rendezvous ? tutti_listener_hold(old->listener) : NULL;
 }
 
-static tutti_status share_choices(tutti_comm *parent, struct choice mine, struct choice *all,
-                                  struct tutti_error *error)
+static tutti_status gather_choices(tutti_comm *parent, struct choice mine, void **all,
+                                   struct tutti_error *error)
 {
-    if (!tutti_comm_spans_nodes(parent)) {
-        return tutti_mesh_all_gather(parent->mesh, TUTTI_TOPIC_SPLIT, &mine, all, sizeof mine, -1,
-                                     NULL, error);
+    if (!tutti_spans_nodes(&parent->members)) {
+        return tutti_exchange_all_gather(
+            tutti_mesh_exchange(parent->domain.mesh, TUTTI_TOPIC_SPLIT), &mine, sizeof mine, all,
+            error);
     }
     struct tutti_parent_watch watch = {.parent = parent};
-    for (int rank = 0; rank < parent->ranks; rank++) {
-        tutti_ranks_add(&watch.members, rank);
+    for (int rank = 0; rank < parent->members.ranks; rank++) {
+        tutti_ranks_add(&watch.expected, rank);
     }
     struct tutti_rendezvous rendezvous = tutti_watched_rendezvous(
-        &watch, parent, derive_id(parent, 0, &parent->splits, sizeof parent->splits), "split");
+        &watch, parent, derive_id(&parent->members, 0, &parent->splits, sizeof parent->splits),
+        "split");
     tutti_status status = tutti_rendezvous_open(&rendezvous, error);
     if (status == TUTTI_OK) {
-        status = tutti_rendezvous_all_gather(&rendezvous, &mine, all, sizeof mine, error);
+        status = tutti_exchange_all_gather(tutti_rendezvous_exchange(&rendezvous), &mine,
+                                           sizeof mine, all, error);
     }
     tutti_rendezvous_close(&rendezvous, status != TUTTI_OK ? error : NULL);
     return status;
 }
 
-static tutti_status sort_colors(struct job *job, struct tutti_error *error)
+/* A failed exchange leaves the parent's ranks out of step, so it fails the parent too. */
+static tutti_status sort_colors(struct init_job *job, struct tutti_error *error)
 {
     tutti_comm *parent = job->task.comm;
-    struct choice *all = calloc((size_t)parent->ranks, sizeof *all);
-    struct choice mine = {job->color, job->key};
     uint32_t salt[] = {++parent->splits, (uint32_t)job->color};
+    void *all = NULL;
     tutti_status status =
-        all != NULL ? share_choices(parent, mine, all, error) : TUTTI_FAIL_MEMORY(error);
+        gather_choices(parent, (struct choice){job->color, job->key}, &all, error);
     if (status != TUTTI_OK) {
         tutti_comm_conclude(parent, error);
     } else if (job->comm != NULL) {
@@ -139,7 +142,7 @@ static tutti_status sort_colors(struct job *job, struct tutti_error *error)
 
 static tutti_status run_init_job(struct tutti_task *task, struct tutti_error *error)
 {
-    struct job *job = (struct job *)task;
+    struct init_job *job = (struct init_job *)task;
     if (job->splits) {
         TUTTI_TRY(sort_colors(job, error));
     }
@@ -147,7 +150,7 @@ static tutti_status run_init_job(struct tutti_task *task, struct tutti_error *er
         return TUTTI_OK;
     }
     tutti_comm_set_pending_child(task->comm, task->child);
-    tutti_status status = tutti_startup(job->comm, &job->watch, &job->pending_error, error);
+    tutti_status status = tutti_comm_init(job->comm, &job->watch, &job->pending_error, error);
     tutti_comm_set_pending_child(task->comm, NULL);
     return status;
 }
@@ -155,7 +158,7 @@ static tutti_status run_init_job(struct tutti_task *task, struct tutti_error *er
 /* A caller that has already gone on with the handle must still destroy it. */
 static void finish_init_job(struct tutti_task *task, const struct tutti_error *failure)
 {
-    struct job *job = (struct job *)task;
+    struct init_job *job = (struct init_job *)task;
     tutti_comm *comm = job->comm;
     if (comm != NULL) {
         tutti_comm_conclude(comm, failure);
@@ -170,10 +173,10 @@ static void finish_init_job(struct tutti_task *task, const struct tutti_error *f
 
 /* Makes the task and, if `wanted`, a communicator for it that has its config and settings. */
 static tutti_status init_job_create(tutti_comm **handle, tutti_config config, bool wanted,
-                                    struct job **job, struct tutti_error *error)
+                                    struct init_job **job, struct tutti_error *error)
 {
     tutti_fill_standard_descriptors();
-    struct job *made = calloc(1, sizeof *made);
+    struct init_job *made = calloc(1, sizeof *made);
     if (made == NULL) {
         return TUTTI_FAIL_MEMORY(error);
     }
@@ -184,10 +187,10 @@ static tutti_status init_job_create(tutti_comm **handle, tutti_config config, bo
     }
     tutti_comm *comm = made->comm;
     if (comm != NULL) {
-        comm->users++;
-        made->pending_error.status = tutti_settings_read(&comm->settings, &made->pending_error);
-        tutti_settings_merge_config(&comm->settings, &config);
-        comm->config = config;
+        made->pending_error.status =
+            tutti_settings_read(&comm->members.settings, &made->pending_error);
+        tutti_settings_merge_config(&comm->members.settings, &config);
+        comm->members.config = config;
     }
     made->task = (struct tutti_task){.run = run_init_job, .finish = finish_init_job};
     made->handle = handle;
@@ -201,7 +204,7 @@ static tutti_status create(tutti_comm **handle, const tutti_id *id, int rank, in
 {
     tutti_config config = TUTTI_CONFIG_INIT;
     struct tutti_unique_id unique_id;
-    struct job *job;
+    struct init_job *job;
     TUTTI_TRY(tutti_check_given("comm", (void *)handle, error));
     *handle = NULL;
     TUTTI_TRY(tutti_check_given("id", id, error));
@@ -212,17 +215,16 @@ static tutti_status create(tutti_comm **handle, const tutti_id *id, int rank, in
     TUTTI_TRY(init_job_create(handle, config, true, &job, error));
 
     tutti_comm *comm = job->comm;
-    comm->unique_id = unique_id;
-    comm->needs_rendezvous = ranks > 1;
-    comm->rank = rank;
-    comm->ranks = ranks;
+    comm->members.unique_id = unique_id;
+    comm->members.needs_rendezvous = ranks > 1;
+    comm->members.rank = rank;
+    comm->members.ranks = ranks;
     if (job->pending_error.status == TUTTI_OK) {
         job->pending_error.status =
-            tutti_device_choose(config.device, &comm->device, &job->pending_error);
+            tutti_device_choose(config.device, &comm->domain.device, &job->pending_error);
     }
-    comm->users++;
-    job->task.comm = comm;
-    job->task.in_background = comm->config.nonblocking;
+    job->task.comm = tutti_comm_retain(comm);
+    job->task.in_background = comm->members.config.nonblocking;
     return tutti_group_add_task(&job->task, error);
 }
 
@@ -235,27 +237,26 @@ tutti_status tutti_comm_create(tutti_comm **comm, const tutti_id *id, int rank, 
 
 /* The parent has been entered. The task gets a hold of its own on it. */
 static tutti_status child_job_create(tutti_comm *parent, const tutti_config *given, bool wanted,
-                                     tutti_comm **handle, struct job **job,
+                                     tutti_comm **handle, struct init_job **job,
                                      struct tutti_error *error)
 {
-    tutti_config config = parent->config;
+    tutti_config config = parent->members.config;
     TUTTI_TRY(tutti_check_given("newcomm", (void *)handle, error));
     TUTTI_TRY(read_config(given, &config, error));
     TUTTI_TRY(init_job_create(handle, config, wanted, job, error));
     if (wanted) {
-        (*job)->comm->device = parent->device;
+        (*job)->comm->domain.device = parent->domain.device;
     }
-    parent->users++;
-    (*job)->task.comm = parent;
+    (*job)->task.comm = tutti_comm_retain(parent);
     (*job)->task.child = (*job)->comm;
-    (*job)->task.in_background = parent->config.nonblocking;
+    (*job)->task.in_background = parent->members.config.nonblocking;
     return TUTTI_OK;
 }
 
 static tutti_status split(tutti_comm *parent, int color, int key, const tutti_config *config,
                           tutti_comm **child, struct tutti_error *error)
 {
-    struct job *job;
+    struct init_job *job;
     TUTTI_TRY(child_job_create(parent, config, color != TUTTI_NO_COLOR, child, &job, error));
     job->splits = true;
     job->color = color;
@@ -267,55 +268,54 @@ tutti_status tutti_comm_split(tutti_comm *parent, int color, int key, const tutt
                               tutti_comm **child)
 {
     struct tutti_error error;
-    TUTTI_TRY(tutti_group_report(tutti_comm_enter(parent, &error), &error));
-    tutti_status status = split(parent, color, key, config, child, &error);
-    tutti_comm_release(parent);
-    return tutti_group_report(status, &error);
+    return tutti_group_report(
+        TUTTI_ENTERED(parent, &error, split(parent, color, key, config, child, &error)), &error);
 }
 
-/* The survivors need no word with each other, so it works whatever state the parent is in. */
-static tutti_status shrink(tutti_comm *parent, const int *excluded, int count,
-                           const tutti_config *config, tutti_comm **child, struct choice *all,
-                           struct tutti_error *error)
+static tutti_status exclude(const struct tutti_members *old, const int *excluded, int count,
+                            struct choice *all, struct tutti_error *error)
 {
-    struct job *job;
-    if (all == NULL) {
-        return TUTTI_FAIL_MEMORY(error);
-    }
     TUTTI_TRY(tutti_check_range("the number of excluded ranks", count, 0, INT32_MAX, error));
     for (int index = 0; index < count; index++) {
         TUTTI_TRY(tutti_check_given("the list of excluded ranks", excluded, error));
-        TUTTI_TRY(
-            tutti_check_range("an excluded rank", excluded[index], 0, parent->ranks - 1, error));
+        TUTTI_TRY(tutti_check_range("an excluded rank", excluded[index], 0, old->ranks - 1, error));
         all[excluded[index]].color = TUTTI_NO_COLOR;
     }
-    if (all[parent->rank].color == TUTTI_NO_COLOR) {
-        return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
-                          "an excluded rank is %d, the caller; expected only others", parent->rank);
-    }
-    TUTTI_TRY(child_job_create(parent, config, true, child, &job, error));
-    place_child(job, all, all, (size_t)parent->ranks * sizeof *all);
-    return tutti_group_add_task(&job->task, error);
+    return all[old->rank].color != TUTTI_NO_COLOR
+               ? TUTTI_OK
+               : TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
+                            "an excluded rank is %d, the caller; expected only others", old->rank);
 }
 
-static bool knows_its_ranks(const tutti_comm *comm)
+/* The survivors exchange nothing through the parent, so this works whatever state that is in. */
+static tutti_status shrink(tutti_comm *parent, const int *excluded, int count,
+                           const tutti_config *config, tutti_comm **child,
+                           struct tutti_error *error)
 {
-    return comm->phase != TUTTI_STARTING && comm->device != NULL &&
-           (comm->network.map.nodes == 1 || comm->network.contacts != NULL);
+    const struct tutti_members *old = &parent->members;
+    struct init_job *job;
+    if (parent->life.phase == TUTTI_STARTING || parent->domain.device == NULL ||
+        (old->map.nodes != 1 && old->contacts == NULL)) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "the communicator has not been initialised");
+    }
+    struct choice *all = calloc((size_t)old->ranks, sizeof *all);
+    tutti_status status =
+        all != NULL ? exclude(old, excluded, count, all, error) : TUTTI_FAIL_MEMORY(error);
+    if (status == TUTTI_OK) {
+        status = child_job_create(parent, config, true, child, &job, error);
+    }
+    if (status == TUTTI_OK) {
+        place_child(job, all, all, (size_t)old->ranks * sizeof *all);
+        status = tutti_group_add_task(&job->task, error);
+    }
+    free(all);
+    return status;
 }
 
 tutti_status tutti_comm_shrink(tutti_comm *parent, const int *excluded, int count,
                                const tutti_config *config, tutti_comm **child)
 {
     struct tutti_error error;
-    TUTTI_TRY(tutti_group_report(tutti_comm_hold(parent, &error), &error));
-    struct choice *all =
-        knows_its_ranks(parent) ? calloc((size_t)parent->ranks, sizeof *all) : NULL;
-    tutti_status status =
-        knows_its_ranks(parent)
-            ? shrink(parent, excluded, count, config, child, all, &error)
-            : TUTTI_FAIL(&error, TUTTI_ERROR_USAGE, "the communicator has not been initialised");
-    free(all);
-    tutti_comm_release(parent);
-    return tutti_group_report(status, &error);
+    return tutti_group_report(
+        TUTTI_HELD(parent, &error, shrink(parent, excluded, count, config, child, &error)), &error);
 }

@@ -1,10 +1,11 @@
+/* Collects a group's calls, and launches them communicator by communicator at its end. */
 #include "runtime/api/group.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/system.h"
-#include "runtime/comm/comm.h"
+#include "runtime/api/call.h"
 #include "runtime/launch/batch.h"
 
 enum {
@@ -19,7 +20,7 @@ struct options {
     bool discards;
 };
 
-/* All of it is empty between two groups, but for the room in `requests`. */
+/* All of it is empty between two groups, except that `requests` keeps its allocation. */
 struct group {
     int depth;
     struct tutti_request *requests;
@@ -32,7 +33,7 @@ struct group {
 };
 
 static _Thread_local struct group group;
-static pthread_key_t room_key; /* frees the room when its thread exits */
+static pthread_key_t room_key; /* frees `requests` when its thread exits */
 
 /* The calls in a group that was open at a fork are the parent's to make. */
 static void after_fork_in_child(void)
@@ -69,7 +70,8 @@ tutti_status tutti_group_add_request(struct tutti_request *request, struct tutti
     struct options options = group.next;
     atomic_store_explicit(&request->comm->latest_caller, pthread_self(), memory_order_relaxed);
     if (group.depth == 0) {
-        return tutti_batch_launch((struct tutti_batch){request->comm, request, 1}, error);
+        return tutti_batch_launch((struct tutti_batch){&request->comm->launcher, request, 1},
+                                  error);
     }
     group.next = (struct options){0};
     if (options.discards) {
@@ -82,7 +84,7 @@ tutti_status tutti_group_add_request(struct tutti_request *request, struct tutti
     request->launch_event = options.launch_event;
     request->deterministic = options.deterministic;
     request->position = (uint32_t)group.count;
-    request->comm->users++;
+    tutti_comm_retain(request->comm);
     group.requests[group.count++] = *request;
     return TUTTI_OK;
 }
@@ -167,12 +169,14 @@ tutti_status tutti_group_set_options(int max_blocks, void *launch_event)
 
 static int compare_requests(const void *left, const void *right)
 {
-    const struct tutti_request *a = left;
-    const struct tutti_request *b = right;
-    int order = TUTTI_COMPARE(a->comm->age, b->comm->age);
-    order = order != 0 ? order : TUTTI_COMPARE(a->comm->identity.name, b->comm->identity.name);
-    order = order != 0 ? order : TUTTI_COMPARE(a->comm->rank, b->comm->rank);
-    return order != 0 ? order : TUTTI_COMPARE(a->position, b->position);
+    const struct tutti_request *first = left;
+    const struct tutti_request *second = right;
+    const struct tutti_members *a = &first->comm->members;
+    const struct tutti_members *b = &second->comm->members;
+    int order = TUTTI_COMPARE(a->age, b->age);
+    order = order != 0 ? order : TUTTI_COMPARE(a->identity.name, b->identity.name);
+    order = order != 0 ? order : TUTTI_COMPARE(a->rank, b->rank);
+    return order != 0 ? order : TUTTI_COMPARE(first->position, second->position);
 }
 
 /* Brings each communicator's calls together. Kernels on one stream run one after another, so all
@@ -193,7 +197,7 @@ static struct tutti_batch batch_at(struct tutti_request *first)
     struct tutti_batch batch = {NULL, first, 0};
     size_t left = group.count - (size_t)(first - group.requests);
     while (batch.count < left && first[batch.count].comm == first->comm) {
-        batch.comm = first->comm;
+        batch.launcher = &first->comm->launcher;
         batch.count++;
     }
     return batch;
@@ -226,8 +230,9 @@ static tutti_status defer(struct tutti_batch batch, struct tutti_error *error)
     if (task == NULL) {
         return TUTTI_FAIL_MEMORY(error);
     }
-    *task = (struct batch_task){{batch.comm, run_batch, .finish = free_batch}, batch};
-    batch.comm->users++;
+    *task = (struct batch_task){
+        {.comm = tutti_comm_retain(batch.requests->comm), .run = run_batch, .finish = free_batch},
+        batch};
     append(&task->task);
     return TUTTI_OK;
 }
@@ -236,11 +241,11 @@ static tutti_status start_batches(struct tutti_error *error)
 {
     sort_requests();
     FOR_BATCHES(batch) {
-        TUTTI_TRY(tutti_batch_check(batch, error));
+        TUTTI_TRY(tutti_batch_admit(batch, error));
     }
     FOR_BATCHES(batch) {
         bool alone = batch.count == group.count && group.tasks == NULL;
-        TUTTI_TRY(alone || tutti_device_is_gpu(batch.comm->device)
+        TUTTI_TRY(alone || tutti_device_is_gpu(batch.launcher->queue.device)
                       ? tutti_batch_launch(batch, error)
                       : defer(batch, error));
     }

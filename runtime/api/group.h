@@ -1,7 +1,8 @@
-/* The calling thread's group. Outside one, what is added starts at once. */
+/* The calling thread's group, which collects calls until its end. Outside a group, what is added
+ * starts at once. */
 #pragma once
 
-#include "runtime/comm/task.h"
+#include "runtime/api/task.h"
 #include "runtime/plan/request.h"
 
 /* The caller holds the request's communicator. */

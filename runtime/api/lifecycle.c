@@ -1,30 +1,20 @@
-/* The API's questions about a communicator, and its ways of bringing one to rest. */
-#include "base/system.h"
-#include "runtime/comm/comm.h"
+/* The API's ways of bringing a communicator to rest, and of ending it. */
+#include <stdlib.h>
 
-static tutti_status drain(tutti_comm *comm)
+#include "runtime/api/call.h"
+#include "runtime/api/group.h"
+#include "runtime/comm/teardown.h"
+
+static tutti_status finalize(tutti_comm *comm, struct tutti_error *error)
 {
-    double start = tutti_seconds();
-    if (comm->config.nonblocking) {
-        comm->draining = !tutti_queue_is_idle(&comm->queue, false);
-        return comm->draining ? TUTTI_IN_PROGRESS : TUTTI_OK;
-    }
-    while (!tutti_queue_is_idle(&comm->queue, false)) {
-        tutti_queue_nap(tutti_seconds() - start);
-    }
-    return TUTTI_OK;
+    TUTTI_TRY(tutti_comm_drain(comm));
+    return tutti_health_report(&comm->health, error);
 }
 
 tutti_status tutti_comm_finalize(tutti_comm *comm)
 {
     struct tutti_error error;
-    TUTTI_TRY(tutti_report(tutti_comm_enter(comm, &error), &error));
-    tutti_status status = drain(comm);
-    if (status == TUTTI_OK) {
-        status = tutti_comm_check(comm, &error);
-    }
-    tutti_comm_release(comm);
-    return tutti_report(status, &error);
+    return tutti_report(TUTTI_ENTERED(comm, &error, finalize(comm, &error)), &error);
 }
 
 tutti_status tutti_comm_revoke(tutti_comm *comm)
@@ -32,97 +22,77 @@ tutti_status tutti_comm_revoke(tutti_comm *comm)
     struct tutti_error error;
     TUTTI_TRY(tutti_report(tutti_comm_enter(comm, &error), &error));
     tutti_comm_stop(comm);
-    tutti_status status = drain(comm);
+    return tutti_call_end(comm, tutti_comm_drain(comm));
+}
+
+/* A destroy inside a group, which must wait until the group's calls have been launched. */
+struct ending {
+    struct tutti_task task;
+    pthread_t thread;
+};
+
+static tutti_status run_ending(struct tutti_task *task, struct tutti_error *error)
+{
+    return tutti_comm_await_work(task->comm, ((struct ending *)task)->thread, error);
+}
+
+static void finish_ending(struct tutti_task *task, const struct tutti_error *failure)
+{
+    (void)failure;
+    tutti_comm_close(task->comm);
+    free(task);
+}
+
+/* The task takes over the hold on the communicator. */
+static tutti_status end_with_group(tutti_comm *comm, struct tutti_error *error)
+{
+    struct ending *ending = malloc(sizeof *ending);
+    if (ending == NULL) {
+        return tutti_call_end(comm, TUTTI_FAIL_MEMORY(error));
+    }
+    *ending =
+        (struct ending){{.comm = comm, .run = run_ending, .finish = finish_ending}, pthread_self()};
+    return tutti_group_add_task(&ending->task, error);
+}
+
+enum manner {
+    AT_ONCE,
+    WAITING,
+    ABORTING
+};
+
+/* A forked child has no part in its parent's communicator, so it has nothing to end. */
+static tutti_status end(tutti_comm *comm, enum manner manner, struct tutti_error *error)
+{
+    if (comm == NULL || tutti_comm_is_inherited(comm)) {
+        return TUTTI_OK;
+    }
+    TUTTI_TRY(tutti_comm_hold(comm, error));
+    bool is_aborted = tutti_comm_begin_end(comm, manner == ABORTING);
+    if (!is_aborted && manner == WAITING && tutti_group_is_open()) {
+        return end_with_group(comm, error);
+    }
+    bool waits = manner == WAITING || (manner == AT_ONCE && tutti_is_exiting());
+    tutti_status status = waits ? tutti_comm_await_work(comm, pthread_self(), error) : TUTTI_OK;
     tutti_comm_release(comm);
+    tutti_comm_close(comm);
     return status;
 }
 
-static tutti_status status_of(tutti_comm *comm, struct tutti_error *error)
-{
-    if (comm->phase == TUTTI_BROKEN) {
-        *error = comm->failure;
-        return error->status;
-    }
-    if (comm->busy > 0 || comm->phase != TUTTI_READY) {
-        return TUTTI_IN_PROGRESS;
-    }
-    if (comm->draining && !tutti_queue_is_idle(&comm->queue, false)) {
-        return TUTTI_IN_PROGRESS;
-    }
-    comm->draining = false;
-    /* What a revoke has cut short is no news to the caller. */
-    return comm->stopped && !comm->aborted ? TUTTI_OK : tutti_comm_check(comm, error);
-}
-
-tutti_status tutti_comm_status(tutti_comm *comm)
+tutti_status tutti_comm_destroy(tutti_comm *comm)
 {
     struct tutti_error error;
-    TUTTI_TRY(tutti_report(tutti_comm_hold(comm, &error), &error));
-    tutti_status status = status_of(comm, &error);
-    tutti_comm_release(comm);
-    return tutti_report(status, &error);
+    return tutti_report(end(comm, AT_ONCE, &error), &error);
 }
 
-static tutti_status property_of(tutti_comm *comm, tutti_property property, int64_t *value,
-                                struct tutti_error *error)
-{
-    const struct tutti_heaps *heaps = &comm->heaps;
-    bool on_host = tutti_heaps_are_on_host(heaps);
-    size_t state = tutti_device_is_gpu(comm->device) ? heaps->state->bytes : 0;
-    const struct tutti_network *network = &comm->network;
-    int64_t sent = network->bridge != NULL ? tutti_bridge_bytes_sent(network->bridge) : 0;
-    size_t depot = network->depot.is_on_gpu ? network->depot.block->bytes : 0;
-    const int64_t values[] = {
-        [TUTTI_RANK] = comm->rank,
-        [TUTTI_RANKS] = comm->ranks,
-        [TUTTI_DEVICE] = comm->device->ordinal,
-        [TUTTI_MAX_BLOCKS] = comm->planner.max_blocks,
-        [TUTTI_MULTICAST] = heaps->dev_comm.multicast != NULL,
-        [TUTTI_HOST_HEAP] = on_host,
-        [TUTTI_GPU_BYTES] = (int64_t)(state + depot + (on_host ? 0 : heaps->symmetric.own.bytes) +
-                                      tutti_overlaps_gpu_bytes(&comm->overlaps)),
-        [TUTTI_HASH] = (int64_t)comm->identity.name,
-        [TUTTI_NODES] = network->map.nodes,
-        [TUTTI_NODE] = network->map.locations[comm->rank].node,
-        [TUTTI_CONNECTIONS] =
-            network->bridge != NULL ? tutti_bridge_connections(network->bridge) : 0,
-        [TUTTI_TCP_BYTES] = network->nic.context == NULL ? sent : 0,
-        [TUTTI_RDMA_BYTES] = network->nic.context != NULL ? sent : 0,
-    };
-    if ((size_t)property >= TUTTI_COUNT(values)) {
-        return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT, "property is %d, expected 0 to %zu",
-                          (int)property, TUTTI_COUNT(values) - 1);
-    }
-    *value = values[property];
-    return TUTTI_OK;
-}
-
-tutti_status tutti_comm_get(tutti_comm *comm, tutti_property property, int64_t *value)
+tutti_status tutti_comm_wait_and_destroy(tutti_comm *comm)
 {
     struct tutti_error error;
-    if (value == NULL) {
-        return tutti_refuse(TUTTI_ERROR_ARGUMENT, "value is NULL, expected a place for the answer");
-    }
-    TUTTI_TRY(tutti_report(tutti_comm_enter(comm, &error), &error));
-    tutti_status status = property_of(comm, property, value, &error);
-    tutti_comm_release(comm);
-    return tutti_report(status, &error);
+    return tutti_report(end(comm, WAITING, &error), &error);
 }
 
-tutti_status tutti_comm_tally(tutti_comm *comm, tutti_protocol protocol, uint64_t *calls)
+tutti_status tutti_comm_abort(tutti_comm *comm)
 {
     struct tutti_error error;
-    if ((size_t)protocol >= TUTTI_PROTOCOLS || calls == NULL) {
-        return tutti_refuse(TUTTI_ERROR_ARGUMENT,
-                            "protocol is %d and calls is %p, expected 0 to %d and a place for the "
-                            "answer",
-                            (int)protocol, (void *)calls, TUTTI_PROTOCOLS - 1);
-    }
-    TUTTI_TRY(tutti_report(tutti_comm_enter(comm, &error), &error));
-    struct tutti_context_scope scope = tutti_device_enter_relaxed(comm->device);
-    tutti_status status = tutti_device_copy(
-        comm->device, calls, &comm->heaps.dev_comm.state->tally[protocol], sizeof *calls, &error);
-    tutti_device_leave(scope);
-    tutti_comm_release(comm);
-    return tutti_report(status, &error);
+    return tutti_report(end(comm, ABORTING, &error), &error);
 }

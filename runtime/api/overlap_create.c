@@ -4,9 +4,8 @@
 
 #include "base/descriptors.h"
 #include "base/system.h"
-#include "runtime/comm/comm.h"
+#include "runtime/api/call.h"
 #include "runtime/device/placement.h"
-#include "runtime/launch/arguments.h"
 
 enum {
     UNIT = 2 << 20,
@@ -38,7 +37,7 @@ static tutti_status make_marks(struct tutti_device *device, struct tutti_overlap
 
 static bool needs_send_buffers(const tutti_comm *comm)
 {
-    return tutti_device_is_gpu(comm->device) && tutti_heaps_are_on_host(&comm->heaps);
+    return tutti_device_is_gpu(comm->domain.device) && tutti_heaps_are_on_host(&comm->domain);
 }
 
 static tutti_status make_own_part(tutti_comm *comm, struct tutti_overlap *overlap,
@@ -46,38 +45,39 @@ static tutti_status make_own_part(tutti_comm *comm, struct tutti_overlap *overla
 {
     struct tutti_symmetric *receive_buffers = &overlap->receive_buffers;
     size_t bytes = tutti_round_up(overlap->bytes, UNIT);
-    TUTTI_TRY(tutti_symmetric_create(&overlap->engine_flags, comm->mesh, TUTTI_HOST,
+    TUTTI_TRY(tutti_symmetric_create(&overlap->engine_flags, comm->domain.mesh, TUTTI_HOST,
                                      sizeof(struct tutti_engine_flags), error));
-    for (int peer = 0; peer < comm->ranks; peer++) {
-        ((struct tutti_engine_flags *)overlap->engine_flags.all.base)[comm->rank].by_sender[peer] =
-            TUTTI_FLAG_FREE;
+    for (int peer = 0; peer < comm->members.ranks; peer++) {
+        ((struct tutti_engine_flags *)overlap->engine_flags.all.base)[comm->members.rank]
+            .by_sender[peer] = TUTTI_FLAG_FREE;
     }
     if (needs_send_buffers(comm)) {
-        TUTTI_TRY(
-            tutti_symmetric_create(&overlap->send_buffers, comm->mesh, TUTTI_HOST, bytes, error));
-        tutti_place_memory(comm->device,
-                           tutti_symmetric_part(&overlap->send_buffers, (uint32_t)comm->rank),
-                           bytes);
+        TUTTI_TRY(tutti_symmetric_create(&overlap->send_buffers, comm->domain.mesh, TUTTI_HOST,
+                                         bytes, error));
+        tutti_place_memory(
+            comm->domain.device,
+            tutti_symmetric_part(&overlap->send_buffers, (uint32_t)comm->members.rank), bytes);
         TUTTI_TRY(tutti_segment_allocate(&receive_buffers->own, &receive_buffers->all,
-                                         comm->device->ordinal, bytes, error));
+                                         comm->domain.device->ordinal, bytes, error));
         overlap->receive_buffer = receive_buffers->all.base;
     } else {
-        TUTTI_TRY(tutti_symmetric_create(receive_buffers, comm->mesh, comm->device->ordinal, bytes,
-                                         error));
-        overlap->receive_buffer = tutti_symmetric_part(receive_buffers, (uint32_t)comm->rank);
+        TUTTI_TRY(tutti_symmetric_create(receive_buffers, comm->domain.mesh,
+                                         comm->domain.device->ordinal, bytes, error));
+        overlap->receive_buffer =
+            tutti_symmetric_part(receive_buffers, (uint32_t)comm->members.rank);
     }
-    TUTTI_TRY(make_marks(comm->device, overlap, error));
-    return tutti_device_is_gpu(comm->device) ? make_streams(overlap, error) : TUTTI_OK;
+    TUTTI_TRY(make_marks(comm->domain.device, overlap, error));
+    return tutti_device_is_gpu(comm->domain.device) ? make_streams(overlap, error) : TUTTI_OK;
 }
 
 static tutti_status set_up(tutti_comm *comm, struct tutti_overlap *overlap,
                            struct tutti_error *fallback, struct tutti_error *error)
 {
-    bool on_gpu = tutti_device_is_gpu(comm->device);
+    bool on_gpu = tutti_device_is_gpu(comm->domain.device);
     size_t sizes[TUTTI_NODE_RANKS];
-    TUTTI_TRY(tutti_mesh_all_gather(comm->mesh, TUTTI_TOPIC_OVERLAP, &overlap->bytes, sizes,
+    TUTTI_TRY(tutti_mesh_all_gather(comm->domain.mesh, TUTTI_TOPIC_OVERLAP, &overlap->bytes, sizes,
                                     sizeof *sizes, -1, NULL, error));
-    for (int rank = 1; rank < comm->ranks; rank++) {
+    for (int rank = 1; rank < comm->members.ranks; rank++) {
         if (sizes[rank] != sizes[0]) {
             tutti_error_set(fallback, TUTTI_ERROR_USAGE,
                             "ranks disagree: rank 0 wants %zu bytes, but rank %d wants %zu",
@@ -86,35 +86,41 @@ static tutti_status set_up(tutti_comm *comm, struct tutti_overlap *overlap,
         }
     }
     fallback->status = make_own_part(comm, overlap, fallback);
-    TUTTI_TRY(tutti_symmetric_share(&overlap->engine_flags, comm->mesh, TUTTI_TOPIC_OVERLAP, on_gpu,
-                                    fallback, error));
-    TUTTI_TRY(tutti_symmetric_share(needs_send_buffers(comm) ? &overlap->send_buffers
-                                                             : &overlap->receive_buffers,
-                                    comm->mesh, TUTTI_TOPIC_OVERLAP, on_gpu, fallback, error));
-    return tutti_mesh_vote(comm->mesh, TUTTI_TOPIC_OVERLAP, fallback, error);
+    TUTTI_TRY(tutti_symmetric_share(&overlap->engine_flags, comm->domain.mesh, TUTTI_TOPIC_OVERLAP,
+                                    on_gpu, fallback, error));
+    TUTTI_TRY(tutti_symmetric_share(
+        needs_send_buffers(comm) ? &overlap->send_buffers : &overlap->receive_buffers,
+        comm->domain.mesh, TUTTI_TOPIC_OVERLAP, on_gpu, fallback, error));
+    return tutti_mesh_vote(comm->domain.mesh, TUTTI_TOPIC_OVERLAP, fallback, error);
 }
 
-/* After an objection the ranks are still in step. One that drops out half way ends the
- * communicator. */
+/* If a rank cannot make its part, all ranks fail alike and the communicator stays usable. If an
+ * exchange fails, the ranks are out of step, and the communicator fails too. */
 static tutti_status create(tutti_comm *comm, size_t bytes, tutti_overlap **handle,
                            struct tutti_error *error)
 {
     struct tutti_error fallback;
     TUTTI_TRY(tutti_check_given("overlap", (void *)handle, error));
-    TUTTI_TRY(tutti_check_one_node(comm->network.map.nodes, error));
+    TUTTI_TRY(tutti_check_one_node(comm->members.map.nodes, error));
     if (bytes == 0 || bytes > TUTTI_BYTES_LIMIT) {
         return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT, "bytes is %zu, expected 1 to 2^48", bytes);
     }
-    TUTTI_TRY(tutti_comm_check(comm, error));
+    TUTTI_TRY(tutti_health_report(&comm->health, error));
     tutti_fill_standard_descriptors();
     struct tutti_overlap *made = calloc(1, sizeof *made);
     if (made == NULL) {
         return TUTTI_FAIL_MEMORY(error);
     }
-    made->queue = &comm->queue;
+    made->resource =
+        (struct tutti_resource){.kind = &tutti_overlap_kind, .owner = &comm->domain.resources};
+    made->members = &comm->members;
+    made->queue = &comm->launcher.queue;
     made->bytes = bytes;
-    struct tutti_context_scope scope = tutti_device_enter_relaxed(comm->device);
+    struct tutti_context_scope scope = tutti_device_enter_relaxed(comm->domain.device);
     error->status = set_up(comm, made, &fallback, error);
+    if (error->status == TUTTI_OK && fallback.status == TUTTI_OK) {
+        error->status = tutti_overlaps_add(&comm->overlaps, made, error);
+    }
     if (error->status != TUTTI_OK) {
         tutti_comm_conclude(comm, error);
     } else {
@@ -123,7 +129,6 @@ static tutti_status create(tutti_comm *comm, size_t bytes, tutti_overlap **handl
     if (error->status != TUTTI_OK) {
         tutti_overlap_free(made);
     } else {
-        tutti_overlaps_add(&comm->overlaps, made);
         *handle = made;
     }
     tutti_device_leave(scope);
@@ -134,8 +139,7 @@ tutti_status tutti_overlap_create(tutti_comm *comm, size_t bytes, tutti_overlap 
 {
     struct tutti_error error;
     TUTTI_TRY(tutti_report(tutti_comm_enter(comm, &error), &error));
-    tutti_status status = create(comm, bytes, overlap, &error);
-    tutti_comm_release(comm);
+    tutti_status status = tutti_call_end(comm, create(comm, bytes, overlap, &error));
     return status == TUTTI_OK ? status
                               : tutti_report(tutti_error_explain(&error, "overlap_create"), &error);
 }
@@ -146,8 +150,8 @@ tutti_status tutti_overlap_destroy(tutti_comm *comm, tutti_overlap *overlap)
     if (overlap == NULL) {
         return TUTTI_OK;
     }
-    TUTTI_TRY(tutti_report(tutti_comm_hold(comm, &error), &error));
-    tutti_status status = tutti_overlaps_retire(&comm->overlaps, overlap, &error);
-    tutti_comm_release(comm);
-    return tutti_report(status, &error);
+    return tutti_report(TUTTI_HELD(comm, &error,
+                                   tutti_resources_retire(&comm->domain.resources,
+                                                          &tutti_overlap_kind, overlap, &error)),
+                        &error);
 }

@@ -1,5 +1,5 @@
-/* The API's windows. Registration shares the memory with all ranks, or agrees that it stays staged.
- */
+/* The API's windows. A registration shares the memory with all ranks. If any rank cannot do its
+ * part, all agree that calls on the window are staged. */
 #include <stdlib.h>
 
 #include "base/descriptors.h"
@@ -7,10 +7,10 @@
 #include "base/phrases.h"
 #include "base/system.h"
 #include "base/warnings.h"
+#include "runtime/api/call.h"
 #include "runtime/api/group.h"
-#include "runtime/comm/comm.h"
 #include "runtime/device/allocation.h"
-#include "runtime/launch/arguments.h"
+#include "runtime/domain/windows.h"
 
 struct registration {
     struct tutti_task task;
@@ -32,20 +32,20 @@ static tutti_status export_memory(struct registration *job, struct tutti_handle 
         *error = job->pending_error;
         return error->status;
     }
-    if (tutti_comm_spans_nodes(comm)) {
+    if (tutti_spans_nodes(&comm->members)) {
         return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "the communicator spans nodes");
     }
     if (buffer.bytes == 0) {
         return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "it is empty");
     }
-    if (!tutti_device_is_gpu(comm->device)) {
-        TUTTI_TRY(tutti_memory_find(buffer.start, &base, &job->segment, error));
+    if (!tutti_device_is_gpu(comm->domain.device)) {
+        TUTTI_TRY(tutti_allocation_find(buffer.start, &base, &job->segment, error));
         TUTTI_TRY(tutti_handle_of_segment(exported, &job->segment, (size_t)(buffer.start - base),
                                           buffer.bytes, error));
-    } else if (tutti_heaps_are_on_host(&comm->heaps)) {
+    } else if (tutti_heaps_are_on_host(&comm->domain)) {
         return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "the GPUs do not reach each other's memory");
     } else {
-        TUTTI_TRY(tutti_handle_of_gpu_memory(exported, &job->segment, comm->device->ordinal,
+        TUTTI_TRY(tutti_handle_of_gpu_memory(exported, &job->segment, comm->domain.device->ordinal,
                                              buffer.start, buffer.bytes, error));
     }
     return exported->kind == TUTTI_SHARED_SEGMENT
@@ -56,7 +56,7 @@ static tutti_status export_memory(struct registration *job, struct tutti_handle 
 static int count_handles(const struct registration *job, enum tutti_handle_kind kind)
 {
     int count = 0;
-    for (int rank = 0; rank < tutti_mesh_ranks(job->task.comm->mesh); rank++) {
+    for (int rank = 0; rank < tutti_mesh_ranks(job->task.comm->domain.mesh); rank++) {
         count += job->handles[rank].kind == kind;
     }
     return count;
@@ -65,9 +65,9 @@ static int count_handles(const struct registration *job, enum tutti_handle_kind 
 static tutti_status open_peers(struct registration *job, struct tutti_error *error)
 {
     const tutti_comm *comm = job->task.comm;
-    for (int rank = 0; rank < tutti_mesh_ranks(comm->mesh); rank++) {
-        if (rank != tutti_mesh_rank(comm->mesh)) {
-            TUTTI_TRY(tutti_import_open(&job->window->peers[rank], comm->device->ordinal,
+    for (int rank = 0; rank < tutti_mesh_ranks(comm->domain.mesh); rank++) {
+        if (rank != tutti_mesh_rank(comm->domain.mesh)) {
+            TUTTI_TRY(tutti_import_open(&job->window->peers[rank], comm->domain.device->ordinal,
                                         &job->handles[rank], job->descriptors[rank], error));
         }
     }
@@ -83,31 +83,31 @@ static tutti_status share(struct registration *job, struct tutti_error *fallback
     fallback->status = export_memory(job, &exported, &descriptor, fallback);
     exported.kind = fallback->status == TUTTI_OK ? exported.kind : TUTTI_NOT_SHARED;
     tutti_status status =
-        tutti_mesh_all_gather(comm->mesh, TUTTI_TOPIC_WINDOW, &exported, job->handles,
+        tutti_mesh_all_gather(comm->domain.mesh, TUTTI_TOPIC_WINDOW, &exported, job->handles,
                               sizeof exported, descriptor, job->descriptors, error);
     if (status == TUTTI_OK && count_handles(job, TUTTI_NOT_SHARED) == 0) {
         fallback->status = open_peers(job, fallback);
     }
     tutti_close(&descriptor);
-    for (int rank = 0; rank < tutti_mesh_ranks(comm->mesh); rank++) {
+    for (int rank = 0; rank < tutti_mesh_ranks(comm->domain.mesh); rank++) {
         tutti_close(&job->descriptors[rank]);
     }
     TUTTI_TRY(status);
-    return tutti_mesh_vote(comm->mesh, TUTTI_TOPIC_WINDOW, fallback, error);
+    return tutti_mesh_vote(comm->domain.mesh, TUTTI_TOPIC_WINDOW, fallback, error);
 }
 
 static tutti_status bind_multicast(struct registration *job, struct tutti_error *error)
 {
     const tutti_comm *comm = job->task.comm;
     struct tutti_error fallback;
-    if (comm->heaps.dev_comm.multicast == NULL ||
-        count_handles(job, TUTTI_SHARED_SEGMENT) != tutti_mesh_ranks(comm->mesh)) {
+    if (comm->domain.dev_comm.multicast == NULL ||
+        count_handles(job, TUTTI_SHARED_SEGMENT) != tutti_mesh_ranks(comm->domain.mesh)) {
         return TUTTI_OK;
     }
-    TUTTI_TRY(tutti_multicast_create(&job->window->multicast, comm->mesh, &job->segment,
-                                     job->handles[tutti_mesh_rank(comm->mesh)].offset,
+    TUTTI_TRY(tutti_multicast_create(&job->window->multicast, comm->domain.mesh, &job->segment,
+                                     job->handles[tutti_mesh_rank(comm->domain.mesh)].offset,
                                      job->window->buffer.bytes, &fallback, error));
-    if (fallback.status != TUTTI_OK && tutti_mesh_rank(comm->mesh) == 0) {
+    if (fallback.status != TUTTI_OK && tutti_mesh_rank(comm->domain.mesh) == 0) {
         tutti_log(tutti_warn_once(TUTTI_NO_MULTICAST " on a window", fallback.text),
                   TUTTI_NO_MULTICAST " on a window: %s", fallback.text);
     }
@@ -118,13 +118,14 @@ static tutti_status upload_bases(const tutti_comm *comm, struct tutti_window *wi
                                  struct tutti_error *error)
 {
     uint64_t bases[TUTTI_NODE_RANKS + 1] = {0};
-    for (int rank = 0; rank < tutti_mesh_ranks(comm->mesh); rank++) {
+    for (int rank = 0; rank < tutti_mesh_ranks(comm->domain.mesh); rank++) {
         bases[rank] = (uintptr_t)window->peers[rank].address;
     }
-    bases[tutti_mesh_rank(comm->mesh)] = (uintptr_t)window->buffer.start;
-    bases[tutti_mesh_ranks(comm->mesh)] = (uintptr_t)window->multicast.address;
-    TUTTI_TRY(tutti_pool_take(&comm->device->local, sizeof bases, &window->bases, error));
-    return tutti_device_copy(comm->device, window->bases->memory, bases, sizeof bases, error);
+    bases[tutti_mesh_rank(comm->domain.mesh)] = (uintptr_t)window->buffer.start;
+    bases[tutti_mesh_ranks(comm->domain.mesh)] = (uintptr_t)window->multicast.address;
+    TUTTI_TRY(tutti_pool_take(&comm->domain.device->local, sizeof bases, &window->bases, error));
+    return tutti_device_copy(comm->domain.device, window->bases->memory, bases, sizeof bases,
+                             error);
 }
 
 static tutti_status set_up(struct registration *job, struct tutti_error *error)
@@ -132,12 +133,12 @@ static tutti_status set_up(struct registration *job, struct tutti_error *error)
     tutti_comm *comm = job->task.comm;
     struct tutti_window *window = job->window;
     struct tutti_error fallback;
-    window->number = ++comm->windows.registrations;
+    window->number = ++comm->domain.registrations;
     TUTTI_TRY(share(job, &fallback, error));
     if (fallback.status == TUTTI_OK) {
         TUTTI_TRY(bind_multicast(job, error));
         fallback.status = upload_bases(comm, window, &fallback);
-        TUTTI_TRY(tutti_mesh_vote(comm->mesh, TUTTI_TOPIC_WINDOW, &fallback, error));
+        TUTTI_TRY(tutti_mesh_vote(comm->domain.mesh, TUTTI_TOPIC_WINDOW, &fallback, error));
     }
     if (fallback.status != TUTTI_OK) {
         tutti_log(TUTTI_LOG_INFO, "the window at %p stays staged: %s", (void *)window->buffer.start,
@@ -147,14 +148,14 @@ static tutti_status set_up(struct registration *job, struct tutti_error *error)
         tutti_log(TUTTI_LOG_INFO, "the window at %p is direct; multicast %s",
                   (void *)window->buffer.start, window->multicast.address != NULL ? "on" : "off");
     }
-    return tutti_windows_add(&comm->windows, window, error);
+    return tutti_window_add(window, error);
 }
 
 /* A rank that drops out half way leaves its peers in an exchange, so the communicator ends. */
 static tutti_status run(struct tutti_task *task, struct tutti_error *error)
 {
     struct registration *job = (struct registration *)task;
-    struct tutti_context_scope scope = tutti_device_enter_relaxed(task->comm->device);
+    struct tutti_context_scope scope = tutti_device_enter_relaxed(task->comm->domain.device);
     tutti_status status = set_up(job, error);
     tutti_segment_release(&job->segment);
     if (status != TUTTI_OK) {
@@ -180,7 +181,8 @@ static tutti_status submit(tutti_comm *comm, struct tutti_buffer buffer, tutti_w
 {
     TUTTI_TRY(tutti_check_given("window", (void *)handle, error));
     /* If it is the driver that fails, the peers are still waiting, and the memory can be staged. */
-    error->status = tutti_check_buffer(comm->device, "the window's memory", &buffer, NULL, error);
+    error->status =
+        tutti_resolve_buffer(comm->domain.device, "the window's memory", &buffer, NULL, error);
     if (error->status == TUTTI_ERROR_ARGUMENT) {
         return error->status;
     }
@@ -192,10 +194,9 @@ static tutti_status submit(tutti_comm *comm, struct tutti_buffer buffer, tutti_w
         free(window);
         return TUTTI_FAIL_MEMORY(error);
     }
-    window->queue = &comm->queue;
+    window->domain = &comm->domain;
     window->buffer = buffer;
-    comm->users++;
-    job->task = (struct tutti_task){comm, run, .finish = finish};
+    job->task = (struct tutti_task){.comm = tutti_comm_retain(comm), .run = run, .finish = finish};
     job->pending_error = *error;
     job->window = window;
     job->handle = handle;
@@ -207,10 +208,9 @@ tutti_status tutti_window_register(tutti_comm *comm, void *memory, size_t bytes,
                                    tutti_window **window)
 {
     struct tutti_error error;
-    TUTTI_TRY(tutti_group_report(tutti_comm_enter(comm, &error), &error));
-    tutti_status status = submit(comm, (struct tutti_buffer){memory, bytes, 0}, window, &error);
-    tutti_comm_release(comm);
-    return tutti_group_report(status, &error);
+    struct tutti_buffer buffer = {memory, bytes, 0};
+    return tutti_group_report(TUTTI_ENTERED(comm, &error, submit(comm, buffer, window, &error)),
+                              &error);
 }
 
 tutti_status tutti_window_deregister(tutti_comm *comm, tutti_window *window)
@@ -219,18 +219,29 @@ tutti_status tutti_window_deregister(tutti_comm *comm, tutti_window *window)
     if (window == NULL) {
         return TUTTI_OK;
     }
-    TUTTI_TRY(tutti_report(tutti_comm_hold(comm, &error), &error));
-    tutti_status status = tutti_windows_retire(&comm->windows, window, &error);
-    tutti_comm_release(comm);
-    return tutti_report(status, &error);
+    return tutti_report(TUTTI_HELD(comm, &error,
+                                   tutti_resources_retire(&comm->domain.resources,
+                                                          &tutti_window_kind, window, &error)),
+                        &error);
+}
+
+static tutti_status find_memory(struct tutti_resources *resources, const tutti_window *window,
+                                void **memory, struct tutti_error *error)
+{
+    pthread_mutex_lock(&resources->lock);
+    tutti_status status = tutti_resources_check(resources, &tutti_window_kind, window, error);
+    if (status == TUTTI_OK) {
+        *memory = window->buffer.start;
+    }
+    pthread_mutex_unlock(&resources->lock);
+    return status;
 }
 
 tutti_status tutti_window_memory(tutti_comm *comm, const tutti_window *window, void **memory)
 {
     struct tutti_error error;
     TUTTI_TRY(tutti_report(tutti_check_given("memory", (void *)memory, &error), &error));
-    TUTTI_TRY(tutti_report(tutti_comm_hold(comm, &error), &error));
-    tutti_status status = tutti_windows_find(&comm->windows, window, memory, &error);
-    tutti_comm_release(comm);
-    return tutti_report(status, &error);
+    return tutti_report(
+        TUTTI_HELD(comm, &error, find_memory(&comm->domain.resources, window, memory, &error)),
+        &error);
 }

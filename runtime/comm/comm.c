@@ -1,107 +1,13 @@
+/* Holds on a communicator, and its changes of phase. */
 #include "runtime/comm/comm.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "base/system.h"
 
-#define UNBINDING_SECONDS 0.5
-#define COMM_MAGIC 0x636f697474757401
-
-/* A handle is kept for a while after its communicator is freed, so that a thread that still polls
- * it gets an error and not a crash. */
-static tutti_comm *_Atomic retired[256];
-static atomic_uint retired_count;
-
-/* A failure that nobody has asked about goes first, since the peers have more use for that. Until
- * init has ended the bridge is its thread's, and the meeting tells the other nodes. */
-static void tell_peers(tutti_comm *comm, const char *reason)
-{
-    struct tutti_error error;
-    if (comm->phase == TUTTI_READY && tutti_failure_is_more_than_abort(comm)) {
-        error.status = tutti_failure_read(comm, true, &error);
-    }
-    if (comm->phase != TUTTI_STARTING && comm->network.bridge != NULL) {
-        tutti_bridge_leave(comm->network.bridge, reason);
-    }
-    tutti_mesh_leave(comm->mesh, reason);
-}
-
-/* After a failure the peers may be in the middle of a call, and reach this rank's memory through
- * the switch. It stays bound until they have had time to look around. */
-static bool may_unbind(tutti_comm *comm)
-{
-    const struct tutti_dev_comm *dev_comm = &comm->heaps.dev_comm;
-    if (dev_comm->multicast == NULL || comm->phase != TUTTI_READY ||
-        (!comm->stopped && !tutti_failure_is_more_than_abort(comm))) {
-        return true;
-    }
-    comm->unbinding = comm->unbinding > 0 ? comm->unbinding : tutti_seconds() + UNBINDING_SECONDS;
-    return tutti_seconds() >= comm->unbinding;
-}
-
-static enum tutti_deferred_state tear_down(struct tutti_deferred *deferred)
-{
-    tutti_comm *comm = (tutti_comm *)deferred;
-    if (comm->users > 0 || !tutti_queue_is_idle(&comm->queue, false) ||
-        !tutti_registry_remove(comm)) {
-        return TUTTI_DEFERRED_AWAITS_KERNELS;
-    }
-    tell_peers(comm, "destroyed its communicator");
-    if (!tutti_watchdog_stop(&comm->watchdog) || !may_unbind(comm)) {
-        return TUTTI_DEFERRED_AWAITS_KERNELS;
-    }
-    if (!tutti_queue_is_idle(&comm->queue, true)) {
-        return TUTTI_DEFERRED_AWAITS_USER;
-    }
-    if (!tutti_windows_close(&comm->windows) || !tutti_overlaps_close(&comm->overlaps)) {
-        return TUTTI_DEFERRED_AWAITS_KERNELS;
-    }
-    tutti_network_release(&comm->network, comm->device);
-    tutti_watchdog_close(&comm->watchdog);
-    tutti_mesh_destroy(comm->mesh);
-    if (comm->device != NULL) {
-        struct tutti_context_scope scope = tutti_device_enter_relaxed(comm->device);
-        tutti_queue_close(&comm->queue);
-        tutti_heaps_release(&comm->heaps, comm->device);
-        tutti_device_leave(scope);
-    }
-    tutti_ops_release(&comm->ops);
-    tutti_words_release(&comm->items);
-    tutti_words_release(&comm->flows);
-    free(atomic_exchange(&retired[retired_count++ % TUTTI_COUNT(retired)], comm));
-    return TUTTI_DEFERRED_DONE;
-}
-
-tutti_status tutti_comm_allocate(tutti_comm **comm, struct tutti_error *error)
-{
-    tutti_comm *made = calloc(1, sizeof *made);
-    if (made == NULL) {
-        return TUTTI_FAIL_MEMORY(error);
-    }
-    tutti_status status = tutti_mesh_create(&made->mesh, error);
-    if (status != TUTTI_OK) {
-        free(made);
-        return status;
-    }
-    made->teardown.attempt = tear_down;
-    made->magic = COMM_MAGIC;
-    made->process = tutti_process_identity();
-    made->latest_caller = pthread_self();
-    pthread_mutex_init(&made->lock, NULL);
-    pthread_cond_init(&made->settled, NULL);
-    pthread_mutex_init(&made->queue.lock, NULL);
-    pthread_mutex_init(&made->windows.lock, NULL);
-    pthread_mutex_init(&made->overlaps.lock, NULL);
-    pthread_mutex_init(&made->ops.lock, NULL);
-    tutti_registry_add(made);
-    *comm = made;
-    return TUTTI_OK;
-}
-
 bool tutti_comm_is_inherited(const tutti_comm *comm)
 {
-    return comm->magic == COMM_MAGIC && comm->process != tutti_process_identity();
+    return comm->life.magic == TUTTI_COMM_MAGIC && comm->life.process != tutti_process_identity();
 }
 
 tutti_status tutti_comm_hold(tutti_comm *comm, struct tutti_error *error)
@@ -109,7 +15,7 @@ tutti_status tutti_comm_hold(tutti_comm *comm, struct tutti_error *error)
     if (comm == NULL) {
         return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT, "comm is NULL, expected a communicator");
     }
-    if (comm->magic != COMM_MAGIC) {
+    if (comm->life.magic != TUTTI_COMM_MAGIC) {
         return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
                           "comm is %p, which Tutti did not make. If a second NCCL in this process "
                           "made it, load NCCL by the name libnccl.so.2, and not by a path",
@@ -120,36 +26,32 @@ tutti_status tutti_comm_hold(tutti_comm *comm, struct tutti_error *error)
                           "comm is %p, which belongs to the process that forked this one",
                           (void *)comm);
     }
-    comm->users++;
-    if (comm->closed) {
-        comm->users--;
+    /* The hold comes first, so that either this sees the close or the teardown sees the hold. */
+    if (tutti_comm_retain(comm)->life.is_closed) {
+        tutti_comm_release(comm);
         return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
                           "comm is %p, which has been destroyed or aborted", (void *)comm);
     }
     return TUTTI_OK;
 }
 
-void tutti_comm_release(tutti_comm *comm)
-{
-    comm->users--;
-}
-
 tutti_status tutti_comm_enter(tutti_comm *comm, struct tutti_error *error)
 {
     TUTTI_TRY(tutti_comm_hold(comm, error));
-    if (comm->busy == 0 && comm->phase == TUTTI_READY) {
+    struct tutti_life *life = &comm->life;
+    if (life->busy == 0 && life->phase == TUTTI_READY) {
         return TUTTI_OK;
     }
-    pthread_mutex_lock(&comm->lock);
-    while (comm->busy > 0) {
-        pthread_cond_wait(&comm->settled, &comm->lock);
+    pthread_mutex_lock(&life->lock);
+    while (life->busy > 0) {
+        pthread_cond_wait(&life->settled, &life->lock);
     }
-    *error = comm->failure;
-    if (comm->phase == TUTTI_STARTING) {
+    *error = life->failure;
+    if (life->phase == TUTTI_STARTING) {
         tutti_error_set(error, TUTTI_ERROR_USAGE,
                         "the communicator cannot be used before the group that creates it ends");
     }
-    pthread_mutex_unlock(&comm->lock);
+    pthread_mutex_unlock(&life->lock);
     if (error->status != TUTTI_OK) {
         tutti_comm_release(comm);
     }
@@ -158,21 +60,37 @@ tutti_status tutti_comm_enter(tutti_comm *comm, struct tutti_error *error)
 
 void tutti_comm_mark_busy(tutti_comm *comm, int change)
 {
-    pthread_mutex_lock(&comm->lock);
-    comm->busy += change;
-    pthread_cond_broadcast(&comm->settled);
-    pthread_mutex_unlock(&comm->lock);
+    pthread_mutex_lock(&comm->life.lock);
+    comm->life.busy += change;
+    pthread_cond_broadcast(&comm->life.settled);
+    pthread_mutex_unlock(&comm->life.lock);
+}
+
+/* A failure that nobody has asked about goes out first, since it tells the peers more than the
+ * reason does. During init only init's thread may use the bridge, and the rendezvous tells the
+ * other nodes. */
+static void tell_peers(tutti_comm *comm, const char *reason)
+{
+    struct tutti_error error;
+    if (comm->life.phase == TUTTI_READY && tutti_health_has_fault(&comm->health)) {
+        error.status = tutti_health_propagate(&comm->health, true, &error);
+    }
+    if (comm->life.phase != TUTTI_STARTING && comm->health.bridge != NULL) {
+        tutti_bridge_leave(comm->health.bridge, reason);
+    }
+    tutti_mesh_leave(comm->domain.mesh, reason);
 }
 
 void tutti_comm_conclude(tutti_comm *comm, const struct tutti_error *failure)
 {
+    struct tutti_life *life = &comm->life;
     char reason[sizeof failure->text + 16];
-    pthread_mutex_lock(&comm->lock);
-    if (comm->phase != TUTTI_BROKEN && failure != NULL) {
-        comm->failure = *failure;
+    pthread_mutex_lock(&life->lock);
+    if (life->phase != TUTTI_BROKEN && failure != NULL) {
+        life->failure = *failure;
     }
-    comm->phase = comm->failure.status == TUTTI_OK ? TUTTI_READY : TUTTI_BROKEN;
-    pthread_mutex_unlock(&comm->lock);
+    life->phase = life->failure.status == TUTTI_OK ? TUTTI_READY : TUTTI_BROKEN;
+    pthread_mutex_unlock(&life->lock);
     if (failure != NULL) {
         snprintf(reason, sizeof reason, TUTTI_FAILED "%s", failure->text);
         tell_peers(comm, reason);
@@ -181,48 +99,55 @@ void tutti_comm_conclude(tutti_comm *comm, const struct tutti_error *failure)
 
 void tutti_comm_set_pending_child(tutti_comm *parent, const tutti_comm *child)
 {
-    pthread_mutex_lock(&parent->lock);
-    parent->pending_child = child != NULL ? child->mesh : NULL;
-    if (child != NULL && parent->aborted) {
-        tutti_mesh_leave(child->mesh, "aborted the parent communicator");
+    pthread_mutex_lock(&parent->life.lock);
+    parent->life.pending_child = child != NULL ? child->domain.mesh : NULL;
+    if (child != NULL && parent->health.aborted) {
+        tutti_mesh_leave(child->domain.mesh, "aborted the parent communicator");
     }
-    pthread_mutex_unlock(&parent->lock);
+    pthread_mutex_unlock(&parent->life.lock);
 }
 
 void tutti_comm_leave(tutti_comm *comm, const char *reason)
 {
     tell_peers(comm, reason);
-    pthread_mutex_lock(&comm->lock);
-    if (comm->pending_child != NULL) {
-        tutti_mesh_leave(comm->pending_child, reason);
+    pthread_mutex_lock(&comm->life.lock);
+    if (comm->life.pending_child != NULL) {
+        tutti_mesh_leave(comm->life.pending_child, reason);
     }
-    pthread_mutex_unlock(&comm->lock);
+    pthread_mutex_unlock(&comm->life.lock);
 }
 
 void tutti_comm_stop(tutti_comm *comm)
 {
-    comm->stopped = true;
-    if (comm->phase != TUTTI_STARTING && comm->heaps.dev_comm.host_flags != NULL) {
-        __atomic_store_n(&comm->heaps.dev_comm.host_flags->abort, TUTTI_ABORTED, __ATOMIC_RELEASE);
+    comm->health.stopped = true;
+    if (comm->life.phase != TUTTI_STARTING && comm->health.flags != NULL) {
+        __atomic_store_n(&comm->health.flags->abort, TUTTI_ABORTED, __ATOMIC_RELEASE);
     }
 }
 
-void tutti_comm_close(tutti_comm *comm)
+tutti_status tutti_comm_drain(tutti_comm *comm)
 {
-    if (!atomic_exchange(&comm->closed, true)) {
-        tutti_reaper_add(&comm->teardown);
+    if (comm->members.config.nonblocking) {
+        comm->life.is_draining = !tutti_queue_is_idle(&comm->launcher.queue, false);
+        return comm->life.is_draining ? TUTTI_IN_PROGRESS : TUTTI_OK;
     }
+    tutti_queue_await_idle(&comm->launcher.queue);
+    return TUTTI_OK;
 }
 
-tutti_status tutti_comm_check(tutti_comm *comm, struct tutti_error *error)
+tutti_status tutti_comm_poll(tutti_comm *comm, struct tutti_error *error)
 {
-    if (comm->stopped) {
-        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "the communicator was %s",
-                          comm->aborted ? "aborted" : "revoked");
+    struct tutti_life *life = &comm->life;
+    if (life->phase == TUTTI_BROKEN) {
+        *error = life->failure;
+        return error->status;
     }
-    tutti_status status = tutti_failure_read(comm, true, error);
-    if (status != TUTTI_OK) {
-        comm->has_reported_failure = true;
+    if (life->busy > 0 || life->phase != TUTTI_READY ||
+        (life->is_draining && !tutti_queue_is_idle(&comm->launcher.queue, false))) {
+        return TUTTI_IN_PROGRESS;
     }
-    return status;
+    life->is_draining = false;
+    /* After a revoke the caller expects work to have been cut short, so that is no error. */
+    bool is_revoked = comm->health.stopped && !comm->health.aborted;
+    return is_revoked ? TUTTI_OK : tutti_health_report(&comm->health, error);
 }

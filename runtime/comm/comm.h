@@ -1,118 +1,96 @@
-/* A communicator: its parts, and who may use it when. */
+/* A communicator: its parts, and who may use it when. Only runtime/comm/ and runtime/api/ see the
+ * whole of it. Every other layer is given the parts that it uses.
+ *
+ * A caller must hold a communicator while it uses it. Any thread may call these functions. */
 #pragma once
 
 #include <stdatomic.h>
 
-#include "runtime/comm/registry.h"
-#include "runtime/comm/report.h"
-#include "runtime/device/queue.h"
-#include "runtime/device/reaper.h"
-#include "runtime/domain/heaps.h"
-#include "runtime/domain/windows.h"
-#include "runtime/health/health.h"
-#include "runtime/launch/ops.h"
-#include "runtime/net/net.h"
-#include "runtime/overlap/overlaps.h"
-#include "runtime/plan/plan.h"
+#include "runtime/launch/launcher.h"
 #include "runtime/watchdog/watchdog.h"
 
-enum tutti_phase_of_life {
+#define TUTTI_COMM_MAGIC 0x636f697474757401
+
+enum tutti_comm_phase {
     TUTTI_STARTING,
     TUTTI_READY,
     TUTTI_BROKEN, /* by `failure` */
 };
 
-struct tutti_comm {
+/* How far a communicator is between creation and teardown. Only runtime/comm/ changes this. */
+struct tutti_life {
     struct tutti_deferred teardown;
-    uint64_t magic;      /* tells it from another library's handle */
-    double unbinding;    /* when the teardown may leave the switch; 0 until that is known */
-    atomic_int users;    /* calls and tasks in progress */
-    atomic_bool closed;  /* by destroy or abort */
-    atomic_bool stopped; /* by revoke or abort */
-    atomic_bool aborted;
-    atomic_bool draining;
-    atomic_bool is_ending; /* a destroy or abort has begun */
-    atomic_bool has_reported_failure;
-    _Atomic double failed_at; /* when a wait for its work first saw a failure, or 0 */
-    _Atomic pthread_t latest_caller;
+    uint64_t magic;   /* tells it from another library's handle */
     uint64_t process; /* that made it */
-    struct tutti_registry_links links;
+    atomic_int users; /* the holds of calls and tasks in progress */
+    atomic_bool is_draining;
+    atomic_bool is_ending;    /* a destroy or an abort has begun */
+    atomic_bool is_closed;    /* the reaper has it, and no new hold is granted */
+    _Atomic double failed_at; /* when a wait for its work first saw a failure, or 0 */
+    double unbind_at;         /* when the teardown may unbind from the switch, or 0 */
+    tutti_comm *previous;     /* in the registry */
+    tutti_comm *next;
 
-    pthread_mutex_t lock; /* for changes to the next four */
-    _Atomic enum tutti_phase_of_life phase;
-    atomic_int busy; /* tasks that are running */
+    pthread_mutex_t lock; /* for changes to the next four fields */
+    _Atomic enum tutti_comm_phase phase;
+    atomic_int busy; /* tasks that are running in the background */
     struct tutti_error failure;
     struct tutti_mesh *pending_child; /* of a child that is in init, which an abort must end too */
-    pthread_cond_t settled;
-
-    tutti_config config;
-    struct tutti_settings settings;
-    struct tutti_unique_id unique_id;
-    bool needs_rendezvous; /* its ranks are not yet known to be neighbours */
-    struct tutti_identity identity;
-    uint32_t age; /* the same on all ranks, and above that of their earlier communicators */
-    int rank;
-    int ranks;
-    uint32_t splits;
-    uint64_t first_sequence; /* of the user's first collective */
-    struct tutti_device *device;
-    struct tutti_network network;
-    struct tutti_mesh *mesh; /* this and the heaps are the node's */
-    struct tutti_heaps heaps;
-    struct tutti_planner planner;
-    struct tutti_queue queue;
-    struct tutti_words items; /* of the list that is being launched */
-    struct tutti_words flows;
-    struct tutti_windows windows;
-    struct tutti_overlaps overlaps;
-    struct tutti_ops ops;
-    struct tutti_watchdog watchdog;
-    struct tutti_host_error host_error;
+    pthread_cond_t settled;           /* is signalled when `busy` changes */
 };
 
-static inline bool tutti_comm_spans_nodes(const tutti_comm *comm)
-{
-    return comm->network.map.nodes > 1;
-}
-
-/* A communicator that is yet to be started. */
-TUTTI_MUST_CHECK tutti_status tutti_comm_allocate(tutti_comm **comm, struct tutti_error *error);
+struct tutti_comm {
+    struct tutti_life life;
+    struct tutti_members members;
+    struct tutti_health health;
+    struct tutti_domain domain;
+    struct tutti_net *net; /* NULL on one node */
+    struct tutti_launcher launcher;
+    struct tutti_overlaps overlaps;
+    struct tutti_watchdog watchdog;
+    uint32_t splits;                 /* so far; each split's children get ids of their own */
+    _Atomic pthread_t latest_caller; /* of a collective, a message or a one-sided call */
+};
 
 /* Whether this process is a forked child of the one that made it. */
 bool tutti_comm_is_inherited(const tutti_comm *comm);
 
-/* Keeps the communicator from being freed until tutti_comm_release. */
+/* Checks a user's handle, and keeps the communicator from being freed until tutti_comm_release. */
 TUTTI_MUST_CHECK tutti_status tutti_comm_hold(tutti_comm *comm, struct tutti_error *error);
 
 /* The same, but it first waits for tasks in the background, and fails if init has failed. */
 TUTTI_MUST_CHECK tutti_status tutti_comm_enter(tutti_comm *comm, struct tutti_error *error);
 
-void tutti_comm_release(tutti_comm *comm);
+/* Takes one more hold on a communicator that is known to be alive, and returns it. */
+static inline tutti_comm *tutti_comm_retain(tutti_comm *comm)
+{
+    comm->life.users++;
+    return comm;
+}
 
-/* Counts a task in or, with -1, out. */
+static inline void tutti_comm_release(tutti_comm *comm)
+{
+    comm->life.users--;
+}
+
+/* Counts a background task in or, with -1, out. */
 void tutti_comm_mark_busy(tutti_comm *comm, int change);
 
-/* Ends the STARTING phase, with a failure or without one. A failure can also come later. The peers
- * are told of it. */
+/* Ends init with a failure, or with NULL for success. A later step that leaves the ranks out of
+ * step with each other may call it too. The peers are told of a failure. */
 void tutti_comm_conclude(tutti_comm *comm, const struct tutti_error *failure);
 
 /* Names the child that is now in init, or none. */
 void tutti_comm_set_pending_child(tutti_comm *parent, const tutti_comm *child);
 
-/* Leaves the peers, those of a child that is in init included. */
+/* Tells the peers why this rank leaves, as in "rank 3 ...", also those of a child in init. */
 void tutti_comm_leave(tutti_comm *comm, const char *reason);
 
 /* Ends the kernels' waits. It takes no lock that a launch can hold, and makes no driver call. */
 void tutti_comm_stop(tutti_comm *comm);
 
-/* Hands the communicator to the reaper. */
-void tutti_comm_close(tutti_comm *comm);
+/* Waits for the work that has been issued, or gives TUTTI_IN_PROGRESS if it may not block. */
+tutti_status tutti_comm_drain(tutti_comm *comm);
 
-/* The sticky error, if a kernel has failed or the communicator was stopped. */
-TUTTI_MUST_CHECK tutti_status tutti_comm_check(tutti_comm *comm, struct tutti_error *error);
-
-/* Collectives are numbered from 1 for the user, wherever the kernels' counter has started. */
-static inline uint64_t tutti_comm_number_of(const tutti_comm *comm, uint64_t sequence)
-{
-    return sequence - comm->first_sequence + 1;
-}
+/* The result of tutti_comm_status. */
+tutti_status tutti_comm_poll(tutti_comm *comm, struct tutti_error *error);

@@ -1,3 +1,4 @@
+/* Notices a parent's rank that dies on its way to a rendezvous. */
 #include "runtime/comm/parent_watch.h"
 
 #include <errno.h>
@@ -6,12 +7,11 @@
 #include "base/running_time.h"
 #include "multinode/tcp/keepalive.h"
 #include "multinode/tcp/status_query.h"
-#include "runtime/comm/comm.h"
 
 #define QUERY_SECONDS 0.15
 
-/* New calls to a stopped rank would fill the queue of its port, after which its machine would seem
- * silent. So the call that it has not answered is watched instead. */
+/* More connections to a stopped rank would fill its listener's backlog, and its machine would then
+ * seem unreachable. So this watches the one connection that the rank has not answered. */
 static enum tutti_reply watch_unanswered(struct tutti_parent_watch *watch)
 {
     int cause = recv(watch->unanswered, &(char){0}, 1, MSG_DONTWAIT | MSG_PEEK) < 0 ? errno : 0;
@@ -26,18 +26,17 @@ static enum tutti_reply watch_unanswered(struct tutti_parent_watch *watch)
     return is_unreachable ? TUTTI_UNREACHED : TUTTI_UNANSWERED;
 }
 
-/* Each member looks after the next one, if that is on another node. */
+/* Each rank queries the next expected one, if that is on another node. The mesh covers the rest. */
 static void query_next(struct tutti_parent_watch *watch)
 {
-    const tutti_comm *parent = watch->parent;
-    const struct tutti_location *locations = parent->network.map.locations;
+    const struct tutti_members *parent = &watch->parent->members;
     struct tutti_status_page status_reply;
-    int next = tutti_ranks_next(&watch->members, parent->rank + 1);
-    next = next >= 0 ? next : tutti_ranks_next(&watch->members, 0);
-    if (locations[next].node == locations[parent->rank].node) {
+    int next = tutti_ranks_next(&watch->expected, parent->rank + 1);
+    next = next >= 0 ? next : tutti_ranks_next(&watch->expected, 0);
+    if (!tutti_is_remote(parent, next)) {
         return;
     }
-    const struct tutti_contact *contact = &parent->network.contacts[next];
+    const struct tutti_contact *contact = &parent->contacts[next];
     enum tutti_reply reply =
         watch->unanswered >= 0
             ? watch_unanswered(watch)
@@ -53,10 +52,10 @@ static void query_next(struct tutti_parent_watch *watch)
     }
 }
 
-static tutti_status check(void *context, struct tutti_error *error)
+static tutti_status poll_parent(void *context, struct tutti_error *error)
 {
     struct tutti_parent_watch *watch = context;
-    TUTTI_TRY(tutti_mesh_check_alive(watch->parent->mesh, &watch->members, error));
+    TUTTI_TRY(tutti_mesh_check_alive(watch->parent->domain.mesh, &watch->expected, error));
     if (watch->loss.status == TUTTI_OK && tutti_running_seconds() > watch->next_query) {
         query_next(watch);
     }
@@ -74,26 +73,27 @@ struct tutti_rendezvous tutti_watched_rendezvous(struct tutti_parent_watch *watc
                                                  struct tutti_unique_id unique_id,
                                                  const char *purpose)
 {
-    struct tutti_rendezvous rendezvous = {unique_id,
-                                          comm->network.listener,
-                                          comm->mesh,
-                                          purpose,
-                                          comm->rank,
-                                          comm->ranks,
-                                          (double)comm->settings.of[TUTTI_SET_INIT_TIMEOUT],
-                                          .socket = -1};
+    struct tutti_rendezvous rendezvous = {
+        .unique_id = unique_id,
+        .listener = comm->members.listener,
+        .mesh = comm->domain.mesh,
+        .purpose = purpose,
+        .rank = comm->members.rank,
+        .ranks = comm->members.ranks,
+        .timeout = (double)comm->members.settings.of[TUTTI_SET_INIT_TIMEOUT],
+        .socket = -1,
+    };
     if (watch->parent == NULL) {
         return rendezvous;
     }
     watch->unanswered = -1;
     watch->last_contact = tutti_running_seconds();
     watch->next_query = watch->last_contact + QUERY_SECONDS;
-    rendezvous.cancel_check = (struct tutti_cancel_check){check, watch};
+    rendezvous.cancel_check = (struct tutti_cancel_check){poll_parent, watch};
     rendezvous.release_cancel_check = release;
-    if (tutti_comm_spans_nodes(watch->parent)) {
-        const struct tutti_contact *first = &watch->parent->network.contacts[watch->first];
-        rendezvous.root_rank =
-            (struct tutti_record){(uint32_t)watch->first, .process = first->process};
+    if (tutti_spans_nodes(&watch->parent->members)) {
+        rendezvous.root_rank.rank = (uint32_t)watch->root;
+        rendezvous.root_rank.process = watch->parent->members.contacts[watch->root].process;
     }
     return rendezvous;
 }

@@ -1,6 +1,5 @@
+/* A doubly linked list of communicators, under one lock. */
 #include "runtime/comm/registry.h"
-
-#include "runtime/comm/comm.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static tutti_comm *first;
@@ -21,9 +20,9 @@ void tutti_registry_add(tutti_comm *comm)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
     pthread_mutex_lock(&lock);
-    comm->links.next = first;
+    comm->life.next = first;
     if (first != NULL) {
-        first->links.previous = comm;
+        first->life.previous = comm;
     }
     first = comm;
     pthread_mutex_unlock(&lock);
@@ -32,14 +31,14 @@ void tutti_registry_add(tutti_comm *comm)
 bool tutti_registry_remove(tutti_comm *comm)
 {
     pthread_mutex_lock(&lock);
-    struct tutti_registry_links links = comm->links;
-    bool is_unused = comm->users == 0;
-    if (is_unused && (links.previous != NULL || first == comm)) {
-        *(links.previous != NULL ? &links.previous->links.next : &first) = links.next;
-        if (links.next != NULL) {
-            links.next->links.previous = links.previous;
+    struct tutti_life *life = &comm->life;
+    bool is_unused = life->users == 0;
+    if (is_unused && (life->previous != NULL || first == comm)) {
+        *(life->previous != NULL ? &life->previous->life.next : &first) = life->next;
+        if (life->next != NULL) {
+            life->next->life.previous = life->previous;
         }
-        comm->links = (struct tutti_registry_links){NULL, NULL};
+        life->previous = life->next = NULL;
     }
     pthread_mutex_unlock(&lock);
     return is_unused;
@@ -48,12 +47,12 @@ bool tutti_registry_remove(tutti_comm *comm)
 tutti_comm *tutti_registry_next(tutti_comm *previous)
 {
     pthread_mutex_lock(&lock);
-    tutti_comm *next = previous != NULL ? previous->links.next : first;
-    while (next != NULL && next->phase == TUTTI_STARTING) {
-        next = next->links.next;
+    tutti_comm *next = previous != NULL ? previous->life.next : first;
+    while (next != NULL && next->life.phase == TUTTI_STARTING) {
+        next = next->life.next;
     }
     if (next != NULL) {
-        next->users++;
+        tutti_comm_retain(next);
     }
     if (previous != NULL) {
         tutti_comm_release(previous);

@@ -2,22 +2,14 @@
  * starts with none. */
 #pragma once
 
-#include <stdbool.h>
-
-#include "tutti.h"
-
-struct tutti_registry_links {
-    tutti_comm *previous;
-    tutti_comm *next;
-};
+#include "runtime/comm/comm.h"
 
 void tutti_registry_add(tutti_comm *comm);
 
 /* Returns false, and leaves it in, if somebody holds the communicator. */
 bool tutti_registry_remove(tutti_comm *comm);
 
-/* Releases `previous` and holds the one after it. NULL comes before the first and after the last.
- */
+/* Releases `previous` and holds the next one. NULL comes before the first and after the last. */
 tutti_comm *tutti_registry_next(tutti_comm *previous);
 
 /* Visits those that have been through init, destroyed ones too. The loop must run to its end. */

@@ -1,25 +1,12 @@
+/* Allocates shareable memory, and finds an allocation by any address inside it. */
 #include "runtime/device/allocation.h"
 
-#include <math.h>
 #include <search.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/descriptors.h"
 #include "base/system.h"
-#include "runtime/comm/destroy.h"
-#include "runtime/comm/report.h"
-#include "runtime/device/reaper.h"
-#include "runtime/launch/arguments.h"
-
-struct allocation {
-    struct tutti_deferred deferred_free;
-    struct tutti_device *device;
-    struct tutti_segment segment;
-    struct tutti_mapping mapping;
-    uint64_t serial;
-    uint64_t process; /* that made it */
-};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *allocations; /* a tree for tsearch(3) */
@@ -43,39 +30,39 @@ static void watch_forks(void)
 /* An allocation equals any that starts inside it. */
 static int compare_addresses(const void *key, const void *member)
 {
-    const struct tutti_mapping *mapping = &((const struct allocation *)member)->mapping;
-    uintptr_t address = (uintptr_t)((const struct allocation *)key)->mapping.base;
+    const struct tutti_mapping *mapping = &((const struct tutti_allocation *)member)->mapping;
+    uintptr_t address = (uintptr_t)((const struct tutti_allocation *)key)->mapping.base;
     return address < (uintptr_t)mapping->base
                ? -1
                : address - (uintptr_t)mapping->base >= mapping->part_bytes;
 }
 
 /* Under the lock. NULL if there is none. */
-static struct allocation *allocation_around(const void *address)
+static struct tutti_allocation *allocation_around(const void *address)
 {
-    struct allocation key = {.mapping.base = (char *)address};
-    struct allocation **found = tfind(&key, &allocations, compare_addresses);
+    struct tutti_allocation key = {.mapping.base = (char *)address};
+    struct tutti_allocation **found = tfind(&key, &allocations, compare_addresses);
     return found != NULL ? *found : NULL;
 }
 
-uint64_t tutti_memory_serial(const void *address)
+uint64_t tutti_allocation_serial(const void *address)
 {
     if (serials == 0) {
         return 0;
     }
     pthread_mutex_lock(&lock);
-    const struct allocation *found = allocation_around(address);
+    const struct tutti_allocation *found = allocation_around(address);
     uint64_t serial = found != NULL ? found->serial : 0;
     pthread_mutex_unlock(&lock);
     return serial;
 }
 
-tutti_status tutti_memory_find(const void *address, char **base, struct tutti_segment *segment,
-                               struct tutti_error *error)
+tutti_status tutti_allocation_find(const void *address, char **base, struct tutti_segment *segment,
+                                   struct tutti_error *error)
 {
     tutti_status status;
     pthread_mutex_lock(&lock);
-    const struct allocation *found = allocation_around(address);
+    const struct tutti_allocation *found = allocation_around(address);
     if (found == NULL || found->segment.device != TUTTI_HOST) {
         status = TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "it is not from tutti_memory_allocate");
     } else {
@@ -104,7 +91,7 @@ static void grant_peers(const struct tutti_mapping *mapping)
     }
 }
 
-static void release(struct allocation *allocation)
+void tutti_allocation_destroy(struct tutti_allocation *allocation)
 {
     struct tutti_context_scope scope = tutti_device_enter_relaxed(allocation->device);
     tutti_mapping_release(&allocation->mapping);
@@ -113,22 +100,14 @@ static void release(struct allocation *allocation)
     free(allocation);
 }
 
-static tutti_status allocate(void **memory, size_t bytes, struct tutti_error *error)
+tutti_status tutti_allocation_create(void **memory, size_t bytes, struct tutti_error *error)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     struct tutti_device *device;
     pthread_once(&once, watch_forks);
     tutti_fill_standard_descriptors();
-    TUTTI_TRY(tutti_check_given("memory", (void *)memory, error));
-    if (bytes > TUTTI_BYTES_LIMIT) {
-        return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT, "size is %zu, expected at most 2^48", bytes);
-    }
-    if (bytes == 0) {
-        *memory = NULL;
-        return TUTTI_OK;
-    }
     TUTTI_TRY(tutti_device_choose(-1, &device, error));
-    struct allocation *made = calloc(1, sizeof *made);
+    struct tutti_allocation *made = calloc(1, sizeof *made);
     if (made == NULL) {
         return TUTTI_FAIL_MEMORY(error);
     }
@@ -148,53 +127,21 @@ static tutti_status allocate(void **memory, size_t bytes, struct tutti_error *er
     }
     pthread_mutex_unlock(&lock);
     if (status != TUTTI_OK) {
-        release(made);
+        tutti_allocation_destroy(made);
         return status;
     }
     *memory = made->mapping.base;
     return TUTTI_OK;
 }
 
-tutti_status tutti_memory_allocate(void **memory, size_t bytes)
+struct tutti_allocation *tutti_allocation_remove(const void *memory)
 {
-    struct tutti_error error;
-    return tutti_report(allocate(memory, bytes, &error), &error);
-}
-
-static enum tutti_deferred_state free_later(struct tutti_deferred *deferred)
-{
-    if (tutti_await_destroyed(0) != TUTTI_WORK_ENDED) {
-        return TUTTI_DEFERRED_AWAITS_USER;
-    }
-    release((struct allocation *)deferred);
-    return TUTTI_DEFERRED_DONE;
-}
-
-tutti_status tutti_memory_free(void *memory)
-{
-    if (memory == NULL) {
-        return TUTTI_OK;
-    }
     pthread_mutex_lock(&lock);
-    struct allocation *found = allocation_around(memory);
+    struct tutti_allocation *found = allocation_around(memory);
     found = found != NULL && found->mapping.base == memory ? found : NULL;
     if (found != NULL) {
         tdelete(found, &allocations, compare_addresses);
     }
     pthread_mutex_unlock(&lock);
-    if (found == NULL) {
-        return tutti_refuse(TUTTI_ERROR_ARGUMENT,
-                            "memory is %p, expected a live result of tutti_memory_allocate or "
-                            "ncclMemAlloc",
-                            memory);
-    }
-    if (found->process != tutti_process_identity() && tutti_device_is_gpu(found->device)) {
-        free(found); /* the GPU's memory is the parent's */
-    } else if (tutti_await_destroyed(INFINITY) == TUTTI_WORK_ENDED) {
-        release(found);
-    } else {
-        found->deferred_free.attempt = free_later;
-        tutti_reaper_post(&found->deferred_free);
-    }
-    return TUTTI_OK;
+    return found;
 }

@@ -1,3 +1,4 @@
+/* Orders a communicator's kernels inside graphs, and keeps their memory while a graph lives. */
 #include "runtime/device/capture.h"
 
 #include <search.h>
@@ -13,42 +14,42 @@ static int compare_ids(const void *a, const void *b)
 
 /* CUDA calls this on a thread of its own, where no driver call is allowed. Once the capture is on
  * the list, the queue may be freed. */
-static void note_destroyed(void *argument)
+static void on_graph_destroyed(void *argument)
 {
     struct tutti_capture *capture = argument;
-    struct tutti_queue *queue = capture->queue;
-    queue->graphs--;
-    capture->next = queue->destroyed_captures;
-    while (!atomic_compare_exchange_weak(&queue->destroyed_captures, &capture->next, capture)) {
+    struct tutti_captures *captures = capture->owner;
+    captures->alive--;
+    capture->next = captures->destroyed;
+    while (!atomic_compare_exchange_weak(&captures->destroyed, &capture->next, capture)) {
     }
 }
 
-static void forget(struct tutti_queue *queue, struct tutti_capture *capture)
+static void forget(struct tutti_captures *captures, struct tutti_capture *capture)
 {
     while (capture->items != NULL) {
         struct tutti_pool_block *block = capture->items;
         capture->items = block->next;
-        tutti_pool_give(&queue->device->pinned, block);
+        tutti_pool_give(&captures->device->pinned, block);
     }
     for (size_t index = 0; index < capture->uses.count; index++) {
         ((struct tutti_usage *)capture->uses.at[index])->graphs--;
     }
     tutti_words_release(&capture->uses);
-    tdelete(capture, &queue->captures, compare_ids);
+    tdelete(capture, &captures->by_id, compare_ids);
     free(capture);
 }
 
-void tutti_capture_collect(struct tutti_queue *queue)
+void tutti_captures_collect(struct tutti_captures *captures)
 {
-    struct tutti_capture *capture = atomic_exchange(&queue->destroyed_captures, NULL);
+    struct tutti_capture *capture = atomic_exchange(&captures->destroyed, NULL);
     while (capture != NULL) {
         struct tutti_capture *next = capture->next;
-        forget(queue, capture);
+        forget(captures, capture);
         capture = next;
     }
 }
 
-static tutti_status adopt_graph(struct tutti_queue *queue, cuuint64_t id, CUgraph graph,
+static tutti_status adopt_graph(struct tutti_captures *captures, cuuint64_t id, CUgraph graph,
                                 struct tutti_capture **adopted, struct tutti_error *error)
 {
     struct tutti_capture *capture = malloc(sizeof *capture);
@@ -56,17 +57,17 @@ static tutti_status adopt_graph(struct tutti_queue *queue, cuuint64_t id, CUgrap
     if (capture == NULL) {
         return TUTTI_FAIL_MEMORY(error);
     }
-    *capture = (struct tutti_capture){id, .queue = queue};
-    if (tsearch(capture, &queue->captures, compare_ids) == NULL) {
+    *capture = (struct tutti_capture){.id = id, .owner = captures};
+    if (tsearch(capture, &captures->by_id, compare_ids) == NULL) {
         free(capture);
         return TUTTI_FAIL_MEMORY(error);
     }
-    if (TUTTI_CUDA(error, cuUserObjectCreate, &object, capture, note_destroyed, 1,
+    if (TUTTI_CUDA(error, cuUserObjectCreate, &object, capture, on_graph_destroyed, 1,
                    CU_USER_OBJECT_NO_DESTRUCTOR_SYNC) != TUTTI_OK) {
-        forget(queue, capture);
+        forget(captures, capture);
         return TUTTI_ERROR_CUDA;
     }
-    queue->graphs++;
+    captures->alive++;
     if (TUTTI_CUDA(error, cuGraphRetainUserObject, graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE) !=
         TUTTI_OK) {
         tutti_cuda.cuUserObjectRelease(object, 1);
@@ -77,14 +78,14 @@ static tutti_status adopt_graph(struct tutti_queue *queue, cuuint64_t id, CUgrap
     return TUTTI_OK;
 }
 
-static tutti_status find_or_adopt(struct tutti_queue *queue, cuuint64_t id, CUgraph graph,
+static tutti_status find_or_adopt(struct tutti_captures *captures, cuuint64_t id, CUgraph graph,
                                   struct tutti_capture **capture, struct tutti_error *error)
 {
-    tutti_capture_collect(queue);
+    tutti_captures_collect(captures);
     struct tutti_capture **found =
-        tfind(&(struct tutti_capture){.id = id}, &queue->captures, compare_ids);
+        tfind(&(struct tutti_capture){.id = id}, &captures->by_id, compare_ids);
     if (found == NULL) {
-        return adopt_graph(queue, id, graph, capture, error);
+        return adopt_graph(captures, id, graph, capture, error);
     }
     *capture = *found;
     return (*found)->graph != NULL
@@ -110,31 +111,31 @@ static tutti_status keep_uses(struct tutti_capture *capture, const struct tutti_
     return uses->lacks_memory ? TUTTI_FAIL_MEMORY(error) : TUTTI_OK;
 }
 
-tutti_status tutti_capture_begin(struct tutti_queue *queue, CUstream stream,
-                                 unsigned long long stream_id, cuuint64_t id, CUgraph graph,
+tutti_status tutti_capture_begin(struct tutti_captures *captures, CUstream stream, cuuint64_t id,
+                                 CUgraph graph, const struct tutti_words *uses,
                                  struct tutti_capture **capture, struct tutti_error *error)
 {
     struct tutti_capture *found;
-    TUTTI_TRY(find_or_adopt(queue, id, graph, &found, error));
-    TUTTI_TRY(keep_uses(found, &queue->uses, error));
-    /* That handle names another stream on each thread. */
-    bool is_same_stream = found->latest_stream == stream_id && stream != CU_STREAM_PER_THREAD;
-    if (found->latest == NULL && queue->orders_graphs) {
-        queue->has_captured = true;
-        TUTTI_TRY_CUDA(error, cuStreamWaitEvent, stream, queue->latest, CU_EVENT_WAIT_EXTERNAL);
+    TUTTI_TRY(find_or_adopt(captures, id, graph, &found, error));
+    TUTTI_TRY(keep_uses(found, uses, error));
+    /* CU_STREAM_PER_THREAD names another stream on each thread. */
+    bool is_same_stream = found->latest_stream == stream && stream != CU_STREAM_PER_THREAD;
+    if (found->latest == NULL && captures->order != NULL) {
+        captures->has_ordered = true;
+        TUTTI_TRY_CUDA(error, cuStreamWaitEvent, stream, captures->order, CU_EVENT_WAIT_EXTERNAL);
     } else if (found->latest != NULL && !is_same_stream) {
         TUTTI_TRY_CUDA(error, cuStreamUpdateCaptureDependencies, stream, &found->latest, NULL, 1,
                        CU_STREAM_ADD_CAPTURE_DEPENDENCIES);
     }
-    found->latest_stream = stream_id;
+    found->latest_stream = stream;
     *capture = found;
     return TUTTI_OK;
 }
 
 /* The graph gets one record node, which moves along behind the last kernel. A node after every
  * kernel would cost each of them microseconds. */
-tutti_status tutti_capture_end(const struct tutti_queue *queue, struct tutti_capture *capture,
-                               CUstream stream, struct tutti_error *error)
+tutti_status tutti_capture_end(struct tutti_capture *capture, CUstream stream,
+                               struct tutti_error *error)
 {
     CUstreamCaptureStatus status;
     const CUgraphNode *nodes;
@@ -147,12 +148,12 @@ tutti_status tutti_capture_end(const struct tutti_queue *queue, struct tutti_cap
     }
     CUgraphNode previous = capture->latest;
     capture->latest = nodes[0];
-    if (!queue->orders_graphs) {
+    if (capture->owner->order == NULL) {
         return TUTTI_OK;
     }
     if (capture->tail == NULL) {
         return TUTTI_CUDA(error, cuGraphAddEventRecordNode, &capture->tail, capture->graph,
-                          &capture->latest, 1, queue->latest);
+                          &capture->latest, 1, capture->owner->order);
     }
     /* A graph that allocates memory cannot lose an edge. The old one is then merely redundant. */
     CUresult removed =

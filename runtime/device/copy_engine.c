@@ -1,3 +1,4 @@
+/* Copies, flag writes and flag waits as stream operations, or at once on the host. */
 #include "runtime/device/copy_engine.h"
 
 #include <sched.h>

@@ -1,4 +1,5 @@
-/* Work on a stream that takes no multiprocessor. On the host back end it is done at once. */
+/* Work on a stream that takes no multiprocessor. On the host back end it is done at once. The
+ * caller has entered the device. */
 #pragma once
 
 #include "runtime/device/device.h"
@@ -24,7 +25,7 @@ TUTTI_MUST_CHECK tutti_status tutti_engine_signal(const struct tutti_device *dev
                                                   const uint32_t *half, CUstream stream,
                                                   struct tutti_error *error);
 
-/* In order, and as one operation. */
+/* Issues the steps in order, as one stream operation. */
 TUTTI_MUST_CHECK tutti_status tutti_engine_step(const struct tutti_device *device,
                                                 const struct tutti_word_step *steps, uint32_t count,
                                                 CUstream stream, struct tutti_error *error);

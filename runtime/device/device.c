@@ -1,3 +1,4 @@
+/* Finds or makes the device for a CUDA context, and loads the kernels into it. */
 #include "runtime/device/device.h"
 
 #include <stdlib.h>
@@ -133,7 +134,7 @@ tutti_status tutti_device_prepare(struct tutti_device *device, struct tutti_erro
 
 struct tutti_context_scope tutti_device_enter(const struct tutti_device *device)
 {
-    struct tutti_context_scope scope = {false, false, CU_STREAM_CAPTURE_MODE_RELAXED};
+    struct tutti_context_scope scope = {.mode = CU_STREAM_CAPTURE_MODE_RELAXED};
     CUcontext current = NULL;
     if (tutti_device_is_gpu(device) &&
         (tutti_cuda.cuCtxGetCurrent(&current) != CUDA_SUCCESS || current != device->context)) {

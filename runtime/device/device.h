@@ -1,5 +1,6 @@
 /* Where a rank runs: one CUDA context, or the host. A device is shared by all the communicators on
- * it and lasts as long as the process, like the module that is loaded into it. */
+ * it and lasts as long as the process, like the module that is loaded into it. Any thread may
+ * call. "Entered" means that the calling thread is between tutti_device_enter and _leave. */
 #pragma once
 
 #include <pthread.h>

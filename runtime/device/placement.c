@@ -1,3 +1,4 @@
+/* Looks a device up in the machine's topology. */
 #include "runtime/device/placement.h"
 
 #include <linux/mempolicy.h>

@@ -1,4 +1,5 @@
-/* What the machine's topology means for a communicator. It is discovered once in a process. */
+/* What the machine's topology means for a communicator. The topology is discovered once in a
+ * process, and any thread may call. */
 #pragma once
 
 #include "base/settings.h"
@@ -13,7 +14,7 @@ TUTTI_MUST_CHECK tutti_status tutti_place_thread(const struct tutti_device *devi
 /* The CPUs near the GPU that the calling thread may use. Returns false if it knows none. */
 bool tutti_cpus_near(const struct tutti_device *device, cpu_set_t *near);
 
-/* Its PCI address or its name, or NULL. */
+/* The PCI address or the name of the NIC that is closest to the GPU, or NULL. */
 const char *tutti_nearest_nic(const struct tutti_device *device);
 
 /* Asks for host memory that has not been touched yet to be put near the GPU. */

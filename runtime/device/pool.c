@@ -1,3 +1,4 @@
+/* Cuts blocks from slabs, and keeps a free list for each power of two. */
 #include "runtime/device/pool.h"
 
 #include <stdlib.h>
@@ -58,7 +59,7 @@ static tutti_status grow(struct tutti_pool *pool, size_t bytes, struct tutti_err
     return TUTTI_OK;
 }
 
-/* A lot of a page or more shares no page: dma-buf demands that, and a forked child may lack the
+/* A block of a page or more shares no page: dma-buf demands that, and a forked child may lack the
  * pages that a NIC has pinned. */
 static tutti_status carve(struct tutti_pool *pool, size_t bytes, char **memory,
                           struct tutti_error *error)

@@ -1,5 +1,5 @@
-/* Lots, or pieces, of pinned or GPU memory. The driver never gets them back, because freeing either
- * kind waits for every running kernel. Any thread may use a pool. */
+/* Blocks of pinned or GPU memory. The driver never gets them back, because freeing either kind
+ * waits for every running kernel. A device owns its pools, and any thread may use them. */
 #pragma once
 
 #include <pthread.h>
@@ -9,8 +9,7 @@
 enum tutti_pool_kind {
     TUTTI_POOL_HOST,
     TUTTI_POOL_PINNED,  /* at the same address for the host and the GPU */
-    TUTTI_POOL_LASTING, /* pinned too, but a reset of the context leaves it to the threads that poll
-                           it */
+    TUTTI_POOL_LASTING, /* pinned too, but it stays mapped on the host if the context is reset */
     TUTTI_POOL_GPU,
 };
 
@@ -28,9 +27,9 @@ struct tutti_pool {
     size_t slab_bytes;
 };
 
-#define TUTTI_POOL_INIT(kind) {kind, PTHREAD_MUTEX_INITIALIZER, {NULL}, NULL, 0}
+#define TUTTI_POOL_INIT(which) {.kind = (which), .lock = PTHREAD_MUTEX_INITIALIZER}
 
-/* The lot's contents are whatever was left there. It may allocate, in the current context. */
+/* The block's contents are whatever was left there. It may allocate, in the current context. */
 TUTTI_MUST_CHECK tutti_status tutti_pool_take(struct tutti_pool *pool, size_t bytes,
                                               struct tutti_pool_block **block,
                                               struct tutti_error *error);

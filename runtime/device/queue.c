@@ -1,11 +1,11 @@
+/* Launches kernels in order, and tracks which launches have ended. */
 #include "runtime/device/queue.h"
 
 #include <stdlib.h>
 
 #include "base/system.h"
-#include "runtime/device/capture.h"
 
-/* Pinned memory that an eager kernel may still be reading. A loan with no items is spare. */
+/* Pinned memory that an eager kernel may still be reading. One with no items is spare. */
 struct tutti_busy_block {
     struct tutti_pool_block *items;
     CUevent done;
@@ -18,12 +18,13 @@ tutti_status tutti_queue_open(struct tutti_queue *queue, struct tutti_device *de
 {
     queue->device = device;
     queue->dev_comm = dev_comm;
-    queue->orders_graphs = orders_graphs;
+    queue->captures.device = device;
     if (!tutti_device_is_gpu(device)) {
         queue->block_memory = malloc(tutti_host_block_bytes);
         return queue->block_memory != NULL ? TUTTI_OK : TUTTI_FAIL_MEMORY(error);
     }
     TUTTI_TRY_CUDA(error, cuEventCreate, &queue->latest, CU_EVENT_DISABLE_TIMING);
+    queue->captures.order = orders_graphs ? queue->latest : NULL;
     TUTTI_TRY_CUDA(error, cuEventCreate, &queue->join_event, CU_EVENT_DISABLE_TIMING);
     return TUTTI_CUDA(error, cuEventCreate, &queue->checkpoint, CU_EVENT_DISABLE_TIMING);
 }
@@ -124,15 +125,16 @@ static tutti_status start_kernel(const struct tutti_queue *queue, const struct t
 
 /* Sets `*items` to NULL once the kernel may be reading them. */
 static tutti_status launch_eagerly(struct tutti_queue *queue, const struct tutti_launch *launch,
-                                   unsigned long long stream_id, struct tutti_pool_block **items,
-                                   struct tutti_error *error)
+                                   struct tutti_pool_block **items, struct tutti_error *error)
 {
+    unsigned long long stream_id;
     struct tutti_busy_block *busy_block = NULL;
+    TUTTI_TRY_CUDA(error, cuStreamGetId, launch->stream, &stream_id);
     if (*items != NULL) {
         TUTTI_TRY(find_spare_busy_block(queue, &busy_block, error));
     }
     /* A graph may have been launched since, which the library does not see. */
-    if (queue->has_captured || (queue->has_launched && stream_id != queue->latest_stream)) {
+    if (queue->captures.has_ordered || (queue->has_launched && stream_id != queue->latest_stream)) {
         TUTTI_TRY_CUDA(error, cuStreamWaitEvent, launch->stream, queue->latest, 0);
     }
     TUTTI_TRY(start_kernel(queue, launch, error));
@@ -159,26 +161,25 @@ static tutti_status launch_on_gpu(struct tutti_queue *queue, const struct tutti_
     CUstreamCaptureStatus status;
     cuuint64_t id;
     CUgraph graph;
-    unsigned long long stream_id = (uintptr_t)launch->stream;
     struct tutti_capture *capture;
     TUTTI_TRY_CUDA(error, cuStreamGetCaptureInfo, launch->stream, &status, &id, &graph, NULL, NULL,
                    NULL);
     if (status == CU_STREAM_CAPTURE_STATUS_NONE) {
-        TUTTI_TRY_CUDA(error, cuStreamGetId, launch->stream, &stream_id);
-        return launch_eagerly(queue, launch, stream_id, items, error);
+        return launch_eagerly(queue, launch, items, error);
     }
     if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) {
         return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
                           "the stream's graph capture has already failed");
     }
-    TUTTI_TRY(tutti_capture_begin(queue, launch->stream, stream_id, id, graph, &capture, error));
+    TUTTI_TRY(tutti_capture_begin(&queue->captures, launch->stream, id, graph, &queue->uses,
+                                  &capture, error));
     if (*items != NULL) {
         (*items)->next = capture->items;
         capture->items = *items;
         *items = NULL;
     }
     TUTTI_TRY(start_kernel(queue, launch, error));
-    return tutti_capture_end(queue, capture, launch->stream, error);
+    return tutti_capture_end(capture, launch->stream, error);
 }
 
 tutti_status tutti_queue_launch(struct tutti_queue *queue, const struct tutti_launch *launch,
@@ -206,7 +207,7 @@ static bool poll_progress(struct tutti_queue *queue)
         return true;
     }
     struct tutti_context_scope scope = tutti_device_enter_relaxed(queue->device);
-    tutti_capture_collect(queue);
+    tutti_captures_collect(&queue->captures);
     if (queue->lost_track) {
         tutti_cuda.cuCtxSynchronize();
     }
@@ -225,17 +226,25 @@ bool tutti_queue_is_idle(struct tutti_queue *queue, bool graphs)
     if (pthread_mutex_trylock(&queue->lock) != 0) {
         return false;
     }
-    bool idle = poll_progress(queue) && (!graphs || queue->captures == NULL);
+    bool idle = poll_progress(queue) && (!graphs || queue->captures.by_id == NULL);
     pthread_mutex_unlock(&queue->lock);
     return idle;
 }
 
-void tutti_queue_nap(double waited)
+void tutti_queue_sleep(double waited)
 {
     tutti_sleep(waited < 0.1 ? 50e-6 : 2e-3);
 }
 
-void tutti_queue_note_use(struct tutti_queue *queue, struct tutti_usage *usage)
+void tutti_queue_await_idle(struct tutti_queue *queue)
+{
+    double start = tutti_seconds();
+    while (!tutti_queue_is_idle(queue, false)) {
+        tutti_queue_sleep(tutti_seconds() - start);
+    }
+}
+
+void tutti_queue_add_use(struct tutti_queue *queue, struct tutti_usage *usage)
 {
     tutti_words_add(&queue->uses, &(uint64_t){(uintptr_t)usage}, sizeof(uint64_t));
 }
@@ -246,7 +255,7 @@ bool tutti_queue_is_done_with(struct tutti_queue *queue, struct tutti_usage *usa
         return false;
     }
     tutti_words_clear(&queue->uses); /* of a call that failed before its launch */
-    tutti_capture_collect(queue);
+    tutti_captures_collect(&queue->captures);
     usage->checkpoint = usage->checkpoint > 0 ? usage->checkpoint : ++queue->asked;
     if (usage->graphs == 0 && queue->passed < usage->checkpoint) {
         poll_progress(queue);

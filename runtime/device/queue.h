@@ -1,55 +1,43 @@
 /* Launches a communicator's kernels so that they run in the order of issue, whatever streams and
- * graphs they are on. On the host it runs them. */
+ * graphs they are on. On the host back end it runs them at once. The launcher owns it, and callers
+ * hold its lock unless a function says otherwise. */
 #pragma once
 
-#include <stdatomic.h>
+#include "runtime/device/capture.h"
 
-#include "base/words.h"
-#include "runtime/device/device.h"
-
-struct tutti_capture;
 struct tutti_busy_block;
 
 struct tutti_queue {
-    pthread_mutex_t lock; /* held from planning to launch, and by the caller of most functions */
+    pthread_mutex_t lock; /* held from planning to launch */
     struct tutti_device *device;
     const struct tutti_dev_comm *dev_comm;
-    void *block_memory; /* on the host */
-    bool orders_graphs;
+    void *block_memory; /* the host back end's stand-in for shared memory */
     CUevent latest;     /* recorded after every launch */
     CUevent join_event; /* for joining streams */
     bool has_launched;
-    bool has_captured;
     bool lost_track; /* a kernel was launched, but the event could not be recorded after it */
     unsigned long long latest_stream; /* an id, since the stream itself may be gone */
-    void *captures;                   /* a tree for tsearch(3), by id */
-    struct tutti_capture *_Atomic destroyed_captures;
-    atomic_int graphs; /* captures that CUDA has not destroyed */
+    struct tutti_captures captures;
     struct tutti_busy_block *busy_blocks;
     struct tutti_words uses; /* the tutti_usage of all that the next launch uses */
-    /* A queue that is never idle shows its progress by an event after one of its eager launches.
-     * Those who ask take numbers, and the event answers all that were taken before it. */
+
+    /* A queue that is never idle must still show when earlier launches have ended. Whoever wants to
+     * know takes the next checkpoint number. The next eager launch records the event for all the
+     * numbers taken so far, and they have passed once that event is complete. */
     CUevent checkpoint;
     uint64_t asked;
     uint64_t recorded;
     uint64_t passed;
 };
 
-/* Who needs a window or an overlap. It starts zeroed, and the queue's lock guards it. */
-struct tutti_usage {
-    int graphs;
-    uint64_t latest_graph; /* its id, plus one */
-    uint64_t checkpoint;   /* the number that it has taken, or 0 */
-};
-
 struct tutti_launch {
     enum tutti_kernel kernel;
-    const void *argument; /* the kernel's second */
+    const void *argument; /* the kernel's second argument; the first is the dev_comm */
     uint32_t blocks;
     uint32_t threads;
     CUstream stream;
-    struct tutti_pool_block
-        *items; /* pinned memory that the kernel reads, or NULL; the queue takes it */
+    /* Pinned memory that the kernel reads, or NULL. The queue takes it over. */
+    struct tutti_pool_block *items;
     /* If it is set, it puts one other operation on the stream in place of a kernel. */
     tutti_status (*instead)(const struct tutti_device *device, const struct tutti_launch *launch,
                             struct tutti_error *error);
@@ -77,10 +65,13 @@ TUTTI_MUST_CHECK tutti_status tutti_queue_launch(struct tutti_queue *queue,
 bool tutti_queue_is_idle(struct tutti_queue *queue, bool graphs);
 
 /* Sleeps between two polls of a queue, for longer once the wait has grown long. */
-void tutti_queue_nap(double waited);
+void tutti_queue_sleep(double waited);
+
+/* Polls until it is idle. It takes the lock itself. */
+void tutti_queue_await_idle(struct tutti_queue *queue);
 
 /* Says that the next launch uses the object. */
-void tutti_queue_note_use(struct tutti_queue *queue, struct tutti_usage *usage);
+void tutti_queue_add_use(struct tutti_queue *queue, struct tutti_usage *usage);
 
 /* Whether no launch or graph needs the object any more, once no new launch can use it. It takes the
  * lock itself. */

@@ -1,3 +1,4 @@
+/* Tries deferred work again and again, with longer and longer sleeps, until it is done. */
 #include "runtime/device/reaper.h"
 
 #include <stdlib.h>
@@ -7,21 +8,21 @@
 
 #define CALLER_WAIT_SECONDS 0.25
 #define EXIT_WAIT_SECONDS 5.0
-#define SHORTEST_NAP 0.0005
-#define LONGEST_NAP 0.064
-#define NAP_PER_DEFERRED 5e-6 /* so that many chores that wait cost little time together */
+#define SHORTEST_SLEEP 0.0005
+#define LONGEST_SLEEP 0.064
+#define SLEEP_PER_DEFERRED 5e-6 /* so that a long list takes little CPU time */
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static struct tutti_deferred *fresh;   /* not tried yet */
-static struct tutti_deferred *waiting; /* tried again after each nap */
+static struct tutti_deferred *waiting; /* tried again after each sleep */
 static size_t waiting_count;
 static unsigned long added;
 static unsigned long tried;
 static bool running;
 static double exit_deadline; /* 0 until the process exits */
 
-/* Tries every chore of a list once, and returns whether any still awaits kernels. */
+/* Tries every entry of a list once, and returns whether any still awaits kernels. */
 static bool try_each(struct tutti_deferred **list)
 {
     struct tutti_deferred *mine = *list;
@@ -45,25 +46,25 @@ static bool try_each(struct tutti_deferred **list)
 
 static void *run(void *unused)
 {
-    double nap = SHORTEST_NAP;
+    double pause = SHORTEST_SLEEP;
     double latest_retry = 0;
     pthread_mutex_lock(&lock);
     while (fresh != NULL || waiting != NULL) {
         unsigned long taken = added;
-        double due = latest_retry + nap + NAP_PER_DEFERRED * (double)waiting_count;
+        double due = latest_retry + pause + SLEEP_PER_DEFERRED * (double)waiting_count;
         bool kernels = true;
         if (tutti_seconds() >= due) {
             waiting_count = 0;
             kernels = try_each(&waiting);
             latest_retry = tutti_seconds();
-            nap = nap < LONGEST_NAP ? 2 * nap : nap;
+            pause = pause < LONGEST_SLEEP ? 2 * pause : pause;
         } else if (fresh == NULL) {
             tutti_wait_until(&changed, &lock, due);
         }
         if (fresh != NULL) {
             taken = added;
             kernels |= try_each(&fresh);
-            nap = SHORTEST_NAP;
+            pause = SHORTEST_SLEEP;
         }
         tried = taken;
         pthread_cond_broadcast(&changed);

@@ -1,10 +1,5 @@
+/* Runs one all-reduce through the switch, and compares it with the known sums. */
 #include "runtime/domain/selftest.h"
-
-#include <string.h>
-
-#include "base/system.h"
-#include "runtime/comm/comm.h"
-#include "runtime/health/health.h"
 
 enum {
     ELEMENTS = 128 * TUTTI_NODE_RANKS, /* so that every rank owns a piece */
@@ -34,7 +29,10 @@ static tutti_status run_all_reduce(struct tutti_queue *queue, struct tutti_plann
     planner.switch_reduces = true;
     planner.deterministic_in = 0;
     struct tutti_work work = tutti_plan(&planner, &request);
-    struct tutti_launch launch = {TUTTI_BULK_KERNEL, &work, work.blocks, TUTTI_BULK_THREADS,
+    struct tutti_launch launch = {.kernel = TUTTI_BULK_KERNEL,
+                                  .argument = &work,
+                                  .blocks = work.blocks,
+                                  .threads = TUTTI_BULK_THREADS,
                                   .stream = queue->device->stream};
     return tutti_queue_launch(queue, &launch, error);
 }
@@ -55,34 +53,33 @@ static tutti_status compare(const float *sums, uint32_t ranks, struct tutti_erro
 }
 
 /* The buffers are pinned memory, so that no copy has to queue up beside the waiting kernel. */
-static tutti_status run(tutti_comm *comm, float *buffers, struct tutti_error *fallback,
-                        struct tutti_error *error)
+static tutti_status run(struct tutti_queue *queue, struct tutti_planner planner,
+                        const struct tutti_health *health, float *buffers,
+                        struct tutti_error *fallback, struct tutti_error *error)
 {
-    struct tutti_queue *queue = &comm->queue;
     const struct tutti_dev_comm *dev_comm = queue->dev_comm;
     for (uint32_t index = 0; index < ELEMENTS; index++) {
         buffers[index] = input_of(dev_comm->rank, index);
         buffers[ELEMENTS + index] = 0;
     }
-    tutti_status status = run_all_reduce(queue, comm->planner, (char *)buffers, error);
+    tutti_status status = run_all_reduce(queue, planner, (char *)buffers, error);
     /* Even a launch that reports a failure may have started the kernel. */
-    while (!tutti_queue_is_idle(queue, false)) {
-        tutti_sleep(50e-6);
-    }
+    tutti_queue_await_idle(queue);
     TUTTI_TRY(status);
-    TUTTI_TRY(tutti_failure_read(comm, true, error));
+    TUTTI_TRY(tutti_health_propagate(health, true, error));
     TUTTI_TRY(tutti_device_clear(queue->device, dev_comm->state->tally,
                                  sizeof dev_comm->state->tally, error));
     fallback->status = compare(buffers + ELEMENTS, dev_comm->ranks, fallback);
-    return tutti_mesh_vote(comm->mesh, TUTTI_TOPIC_MULTICAST, fallback, error);
+    return tutti_mesh_vote(health->mesh, TUTTI_TOPIC_MULTICAST, fallback, error);
 }
 
-tutti_status tutti_selftest_multicast(tutti_comm *comm, struct tutti_error *fallback,
-                                      struct tutti_error *error)
+tutti_status tutti_selftest_multicast(struct tutti_queue *queue, struct tutti_planner planner,
+                                      const struct tutti_health *health,
+                                      struct tutti_error *fallback, struct tutti_error *error)
 {
     struct tutti_pool_block *buffers;
-    TUTTI_TRY(tutti_pool_take(&comm->device->pinned, 2 * BYTES, &buffers, error));
-    tutti_status status = run(comm, (float *)buffers->memory, fallback, error);
-    tutti_pool_give(&comm->device->pinned, buffers);
+    TUTTI_TRY(tutti_pool_take(&queue->device->pinned, 2 * BYTES, &buffers, error));
+    tutti_status status = run(queue, planner, health, (float *)buffers->memory, fallback, error);
+    tutti_pool_give(&queue->device->pinned, buffers);
     return status;
 }

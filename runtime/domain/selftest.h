@@ -1,10 +1,14 @@
-/* The known-answer test that multicast must pass before it is used. */
+/* The known-answer test that multicast must pass before it is used. Init's thread runs it. */
 #pragma once
 
-#include "base/error.h"
+#include "runtime/device/queue.h"
+#include "runtime/health/health.h"
+#include "runtime/plan/plan.h"
 
-/* Collective. It leaves the same verdict in `fallback` on all ranks, and fails only if the ranks
+/* Collective. It leaves the same outcome in `fallback` on all ranks, and fails only if the ranks
  * can no longer work together. */
-TUTTI_MUST_CHECK tutti_status tutti_selftest_multicast(tutti_comm *comm,
+TUTTI_MUST_CHECK tutti_status tutti_selftest_multicast(struct tutti_queue *queue,
+                                                       struct tutti_planner planner,
+                                                       const struct tutti_health *health,
                                                        struct tutti_error *fallback,
                                                        struct tutti_error *error);

@@ -1,3 +1,4 @@
+/* A sorted array of windows, searched by address. */
 #include "runtime/domain/window_index.h"
 
 #include <stdlib.h>

@@ -1,4 +1,5 @@
-/* Finds the window that holds a buffer. Windows may overlap. The index starts zeroed. */
+/* Finds the window that holds a buffer. Windows may overlap. The index starts zeroed, does not own
+ * the windows, and leaves locking to its caller. */
 #pragma once
 
 #include "runtime/plan/request.h"

@@ -1,61 +1,37 @@
-/* A communicator's windows: which one a buffer is in, and when one can be freed. */
+/* A window is a user's buffer that the domain's ranks have mapped from each other, so that calls on
+ * it need no staging. The domain's resources own it. Any thread may call. */
 #pragma once
 
-#include <stdatomic.h>
-
 #include "ipc/memory/handle.h"
-#include "ipc/memory/multicast.h"
-#include "runtime/device/queue.h"
-#include "runtime/device/reaper.h"
-#include "runtime/domain/window_index.h"
+#include "runtime/domain/domain.h"
 #include "runtime/plan/plan.h"
-#include "runtime/plan/request.h"
-
-struct tutti_windows {
-    pthread_mutex_t lock;
-    void *handles;                   /* a tree for tsearch(3), of all windows */
-    struct tutti_window_index index; /* of those that are not staged */
-    uint64_t registrations;
-    atomic_int retiring; /* those that the reaper has */
-};
 
 struct tutti_window {
-    struct tutti_deferred retirement;
-    struct tutti_windows *windows;
-    struct tutti_queue *queue;
+    struct tutti_resource resource;
+    struct tutti_domain *domain;
     struct tutti_buffer buffer;
-    uint64_t number; /* the same on all ranks; 0 if its memory is staged */
+    uint64_t number; /* the same on all ranks; 0 if it could not be shared, and so is staged */
     struct tutti_import peers[TUTTI_NODE_RANKS];
     struct tutti_multicast multicast;
-    struct tutti_pool_block *bases; /* for a tutti_window_ref */
-    struct tutti_usage usage;
+    struct tutti_pool_block *bases; /* each rank's address and the multicast one, for kernels */
 };
 
-TUTTI_MUST_CHECK tutti_status tutti_windows_add(struct tutti_windows *windows,
-                                                struct tutti_window *window,
-                                                struct tutti_error *error);
+extern const struct tutti_resource_kind tutti_window_kind;
 
-/* The work of a collective on one node, with its buffers' windows if it may go direct. The
- * caller holds the queue's lock. */
-struct tutti_work tutti_windows_plan(struct tutti_windows *windows,
-                                     const struct tutti_planner *planner,
-                                     const struct tutti_request *request);
-
-/* Both fail if it is not one of these windows. The second hands it to the reaper. */
-TUTTI_MUST_CHECK tutti_status tutti_windows_find(struct tutti_windows *windows,
-                                                 const struct tutti_window *window, void **memory,
-                                                 struct tutti_error *error);
-TUTTI_MUST_CHECK tutti_status tutti_windows_retire(struct tutti_windows *windows,
-                                                   struct tutti_window *window,
-                                                   struct tutti_error *error);
-
-/* Where a put goes, in a peer's window or, if `is_own`, in this rank's. */
-TUTTI_MUST_CHECK tutti_status tutti_windows_aim(struct tutti_windows *windows,
-                                                const struct tutti_request *put, bool is_own,
-                                                char **target, struct tutti_error *error);
+/* Hands a window to its domain, unless this fails. */
+TUTTI_MUST_CHECK tutti_status tutti_window_add(struct tutti_window *window,
+                                               struct tutti_error *error);
 
 /* Lets go of the peers' memory, on an entered device. No kernel may be using it. */
 void tutti_window_unshare(struct tutti_window *window);
 
-/* Frees all windows once the queue is idle for good. Returns false if some are still retiring. */
-bool tutti_windows_close(struct tutti_windows *windows);
+/* Plans a collective on one node, and names its buffers' windows in the work if it may go direct.
+ * The caller holds the queue's lock. */
+struct tutti_work tutti_windows_plan(struct tutti_domain *domain,
+                                     const struct tutti_planner *planner,
+                                     const struct tutti_request *request);
+
+/* Finds the address that a put writes to. Fails if the window or the range is not valid. */
+TUTTI_MUST_CHECK tutti_status tutti_windows_find_target(struct tutti_domain *domain,
+                                                        const struct tutti_request *put,
+                                                        char **target, struct tutti_error *error);

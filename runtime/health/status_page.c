@@ -1,3 +1,4 @@
+/* Makes a status page, finds those of other processes, and puts one into words. */
 #include "runtime/health/status_page.h"
 
 #include <dirent.h>
@@ -11,10 +12,9 @@
 #include "base/descriptors.h"
 #include "base/shared_memory.h"
 #include "base/system.h"
-#include "runtime/plan/request.h"
 #include "runtime/plan/signature.h"
 
-#define FILE_NAME "tutti-logbook"
+#define FILE_NAME "tutti-status"
 #define STOPPED_SECONDS 1.0
 
 tutti_status tutti_status_page_create(struct tutti_status_page **page, int *descriptor,
@@ -44,6 +44,20 @@ void tutti_status_page_destroy(struct tutti_status_page *page, int descriptor)
 {
     munmap(page, sizeof *page);
     tutti_close(&descriptor);
+}
+
+static void count(uint64_t *calls)
+{
+    __atomic_store_n(calls, tutti_peek(calls) + 1, __ATOMIC_RELAXED);
+}
+
+void tutti_status_page_log(struct tutti_status_page *page, const struct tutti_request *request)
+{
+    static const struct tutti_work unplanned;
+    uint64_t input = request->input.bytes;
+    page->latest = tutti_signature_of(request, &unplanned);
+    page->bytes += input > request->output.bytes ? input : request->output.bytes;
+    count(tutti_is_collective(request->kind) ? &page->collectives : &page->others);
 }
 
 static bool is_status_page(int folder, const char *name)

@@ -1,12 +1,11 @@
-/*
- * What a rank shows of itself, for each communicator. It lies in a memory file, which others of the
- * same user can read through /proc even while the process is stopped. They may see it half updated.
- */
+/* What a rank shows of itself for each communicator. The page is in a memory file, which the same
+ * user's processes can read through /proc even while the rank is stopped. They take no lock, so
+ * they may see it half updated. The communicator's health owns it. */
 #pragma once
 
 #include "base/error.h"
 #include "base/ranks.h"
-#include "kernels/abi/dev_comm.h"
+#include "runtime/plan/request.h"
 
 enum {
     TUTTI_STATUS_PAGE_VERSION = 2
@@ -27,13 +26,13 @@ struct tutti_status_page {
     struct tutti_process process;
     uint64_t communicator;
 
-    /* Kept by whoever issues a call. One that is captured counts once, however often it runs. */
+    /* Written by whoever issues a call. A captured call counts once, however often it runs. */
     struct tutti_pair latest;
     uint64_t collectives;
     uint64_t others; /* messages, one-sided calls and overlaps */
     uint64_t bytes;  /* of each call's larger buffer */
 
-    /* Kept by the sentry. */
+    /* Written by the watchdog. */
     double heartbeat; /* by tutti_seconds */
     double age;       /* of the heartbeat, when a copy was made */
     double quiet;     /* seconds since the latest call */
@@ -41,9 +40,12 @@ struct tutti_status_page {
     struct tutti_wait wait;
     uint64_t elsewhere; /* another communicator that the process waits in, or 0 */
     struct tutti_error failure;
-    uint64_t finished; /* collectives. On a GPU it is brought up to date only on request: */
+
+    /* On a GPU the count of finished collectives is fetched only on request. A reader changes
+     * `asked`, and waits until `answered` has the same value. */
+    uint64_t finished;
     uint64_t answered;
-    uint64_t asked; /* a reader changes this, and waits for `answered` to follow */
+    uint64_t asked;
 };
 
 /* Only tutti_status_page_destroy may close the descriptor. */
@@ -51,7 +53,10 @@ TUTTI_MUST_CHECK tutti_status tutti_status_page_create(struct tutti_status_page 
                                                        int *descriptor, struct tutti_error *error);
 void tutti_status_page_destroy(struct tutti_status_page *page, int descriptor);
 
-/* Calls `take` with each of the process's logbooks, open for as long as that runs. Returns false,
+/* Counts a call, under the queue's lock. */
+void tutti_status_page_log(struct tutti_status_page *page, const struct tutti_request *request);
+
+/* Calls `take` with each page of the process, which is open only during that call. Returns false,
  * with errno set, if the process is not there or is another user's. */
 bool tutti_status_pages_of(int process, void (*take)(void *context, int descriptor), void *context);
 

@@ -1,3 +1,4 @@
+/* Checks that a call's buffers exist, can be reached, and do not overlap. */
 #include "runtime/launch/arguments.h"
 
 #include <inttypes.h>
@@ -14,7 +15,7 @@ enum {
 };
 
 /* What the driver knows of an address. All of it is zero if the driver knows nothing. */
-struct facts {
+struct pointer_info {
     unsigned memory_type;
     CUdeviceptr reachable_at;
     unsigned long long allocation;
@@ -22,16 +23,17 @@ struct facts {
     size_t bytes;
 };
 
-static tutti_status ask_driver(const char *address, struct facts *facts, struct tutti_error *error)
+static tutti_status ask_driver(const char *address, struct pointer_info *info,
+                               struct tutti_error *error)
 {
     CUpointer_attribute attributes[] = {
         CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
         CU_POINTER_ATTRIBUTE_BUFFER_ID,   CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
         CU_POINTER_ATTRIBUTE_RANGE_SIZE,
     };
-    void *values[] = {&facts->memory_type, &facts->reachable_at, &facts->allocation, &facts->start,
-                      &facts->bytes};
-    *facts = (struct facts){0};
+    void *values[] = {&info->memory_type, &info->reachable_at, &info->allocation, &info->start,
+                      &info->bytes};
+    *info = (struct pointer_info){0};
     return TUTTI_CUDA(error, cuPointerGetAttributes, TUTTI_COUNT(attributes), attributes, values,
                       (CUdeviceptr)address);
 }
@@ -52,34 +54,34 @@ static bool may_come_later(tutti_stream stream)
     return status == CU_STREAM_CAPTURE_STATUS_ACTIVE;
 }
 
-static tutti_status check_gpu_buffer(const struct tutti_device *device, const char *name,
-                                     struct tutti_buffer *buffer, tutti_stream stream,
-                                     struct tutti_error *error)
+static tutti_status resolve_gpu_buffer(const struct tutti_device *device, const char *name,
+                                       struct tutti_buffer *buffer, tutti_stream stream,
+                                       struct tutti_error *error)
 {
     const char *last = buffer->start + buffer->bytes - 1;
-    struct facts facts;
-    TUTTI_TRY(ask_driver(buffer->start, &facts, error));
-    buffer->allocation = facts.allocation;
-    if (facts.memory_type == 0 || facts.reachable_at == 0) {
-        bool pageable = facts.memory_type == 0 && host_can_read(buffer->start);
+    struct pointer_info info;
+    TUTTI_TRY(ask_driver(buffer->start, &info, error));
+    buffer->allocation = info.allocation;
+    if (info.memory_type == 0 || info.reachable_at == 0) {
+        bool pageable = info.memory_type == 0 && host_can_read(buffer->start);
         if (pageable ? device->reaches_pageable : may_come_later(stream)) {
             return TUTTI_OK;
         }
         return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
                           "%s is %p, which is %s; expected memory that GPU %d can reach", name,
                           (void *)buffer->start,
-                          pageable                 ? "pageable host memory"
-                          : facts.memory_type == 0 ? "not allocated"
-                                                   : "another GPU's memory",
+                          pageable                ? "pageable host memory"
+                          : info.memory_type == 0 ? "not allocated"
+                                                  : "another GPU's memory",
                           device->ordinal);
     }
     /* The range of memory from cuMemMap is its reservation, whose pages need not all be mapped. */
     bool leaves_page =
         (uintptr_t)last / MAPPED_PAGE_BYTES != (uintptr_t)buffer->start / MAPPED_PAGE_BYTES;
-    if ((CUdeviceptr)last - facts.start >= facts.bytes || leaves_page) {
-        TUTTI_TRY(ask_driver(last, &facts, error));
+    if ((CUdeviceptr)last - info.start >= info.bytes || leaves_page) {
+        TUTTI_TRY(ask_driver(last, &info, error));
     }
-    if (facts.memory_type == 0) {
+    if (info.memory_type == 0) {
         return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
                           "%s is %p, and its allocation ends before the %" PRIu64 " bytes expected",
                           name, (void *)buffer->start, buffer->bytes);
@@ -87,9 +89,9 @@ static tutti_status check_gpu_buffer(const struct tutti_device *device, const ch
     return TUTTI_OK;
 }
 
-tutti_status tutti_check_buffer(const struct tutti_device *device, const char *name,
-                                struct tutti_buffer *buffer, tutti_stream stream,
-                                struct tutti_error *error)
+tutti_status tutti_resolve_buffer(const struct tutti_device *device, const char *name,
+                                  struct tutti_buffer *buffer, tutti_stream stream,
+                                  struct tutti_error *error)
 {
     if (buffer->bytes == 0) {
         return TUTTI_OK;
@@ -99,11 +101,11 @@ tutti_status tutti_check_buffer(const struct tutti_device *device, const char *n
                           name, buffer->bytes);
     }
     if (!tutti_device_is_gpu(device)) {
-        buffer->allocation = tutti_memory_serial(buffer->start);
+        buffer->allocation = tutti_allocation_serial(buffer->start);
         return TUTTI_OK;
     }
     struct tutti_context_scope scope = tutti_device_enter(device);
-    tutti_status status = check_gpu_buffer(device, name, buffer, stream, error);
+    tutti_status status = resolve_gpu_buffer(device, name, buffer, stream, error);
     tutti_device_leave(scope);
     return status;
 }
@@ -119,8 +121,7 @@ static tutti_status check_alignment(const char *name, struct tutti_buffer buffer
     return TUTTI_OK;
 }
 
-/* Buffers that overlap in any other way than in place would give a result that depends on timing.
- */
+/* Buffers that overlap, other than in place, would give a result that depends on timing. */
 static tutti_status check_overlap(const struct tutti_request *request, int rank,
                                   struct tutti_error *error)
 {
@@ -148,8 +149,8 @@ static uint64_t bytes_held(const struct tutti_request *request, enum tutti_holde
     return held ? pieces * tutti_request_bytes(request) : 0;
 }
 
-tutti_status tutti_check_request(const struct tutti_device *device, int rank, int ranks,
-                                 struct tutti_request *request, struct tutti_error *error)
+tutti_status tutti_resolve_request(const struct tutti_device *device, int rank, int ranks,
+                                   struct tutti_request *request, struct tutti_error *error)
 {
     const struct tutti_shape *shape = &tutti_shapes[request->kind];
     int inputs = shape->input_per_rank ? ranks : 1;
@@ -165,22 +166,11 @@ tutti_status tutti_check_request(const struct tutti_device *device, int rank, in
     }
     request->input.bytes = bytes_held(request, shape->input, inputs, rank);
     request->output.bytes = bytes_held(request, shape->output, outputs, rank);
-    TUTTI_TRY(tutti_check_buffer(device, INPUT, &request->input, request->stream, error));
-    TUTTI_TRY(tutti_check_buffer(device, OUTPUT, &request->output, request->stream, error));
+    TUTTI_TRY(tutti_resolve_buffer(device, INPUT, &request->input, request->stream, error));
+    TUTTI_TRY(tutti_resolve_buffer(device, OUTPUT, &request->output, request->stream, error));
     if (shape->reduces) {
         TUTTI_TRY(check_alignment(INPUT, request->input, request->type, error));
         TUTTI_TRY(check_alignment(OUTPUT, request->output, request->type, error));
     }
     return check_overlap(request, rank, error);
-}
-
-tutti_status tutti_check_same_backend(int rank, bool on_gpu, int other, bool other_on_gpu,
-                                      struct tutti_error *error)
-{
-    if (on_gpu != other_on_gpu) {
-        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
-                          "rank %d is on a GPU, but rank %d is on the host back end",
-                          on_gpu ? rank : other, on_gpu ? other : rank);
-    }
-    return TUTTI_OK;
 }

@@ -1,4 +1,5 @@
-/* Checks of what callers pass. Each error names the argument, its value and what was expected. */
+/* Checks of what callers pass. Each error names the argument, its value and what was expected. Any
+ * thread may call. */
 #pragma once
 
 #include "runtime/device/device.h"
@@ -33,16 +34,12 @@ static inline tutti_status tutti_check_one_node(int nodes, struct tutti_error *e
                                    "the communicator spans %d nodes, expected one", nodes);
 }
 
-/* Checks that the device can reach the buffer, and notes which allocation it is in. */
-TUTTI_MUST_CHECK tutti_status tutti_check_buffer(const struct tutti_device *device,
-                                                 const char *name, struct tutti_buffer *buffer,
-                                                 tutti_stream stream, struct tutti_error *error);
+/* Checks that the device can reach the buffer, and records in it which allocation it is in. */
+TUTTI_MUST_CHECK tutti_status tutti_resolve_buffer(const struct tutti_device *device,
+                                                   const char *name, struct tutti_buffer *buffer,
+                                                   tutti_stream stream, struct tutti_error *error);
 
 /* Checks all of a request but its operator, and sizes its buffers for this rank. */
-TUTTI_MUST_CHECK tutti_status tutti_check_request(const struct tutti_device *device, int rank,
-                                                  int ranks, struct tutti_request *request,
-                                                  struct tutti_error *error);
-
-TUTTI_MUST_CHECK tutti_status tutti_check_same_backend(int rank, bool on_gpu, int other,
-                                                       bool other_on_gpu,
-                                                       struct tutti_error *error);
+TUTTI_MUST_CHECK tutti_status tutti_resolve_request(const struct tutti_device *device, int rank,
+                                                    int ranks, struct tutti_request *request,
+                                                    struct tutti_error *error);

@@ -1,23 +1,20 @@
+/* Turns a put into a copy, and a signal or a wait into a kernel of one warp. */
 #include "runtime/launch/one_sided.h"
 
-#include "runtime/comm/comm.h"
 #include "runtime/device/copy_engine.h"
+#include "runtime/domain/windows.h"
 #include "runtime/launch/arguments.h"
 
-static tutti_status find_target(const struct tutti_request *request, char **target,
-                                struct tutti_error *error)
-{
-    tutti_comm *comm = request->comm;
-    return tutti_windows_aim(&comm->windows, request, request->peer == comm->rank, target, error);
-}
-
-tutti_status tutti_one_sided_check(const struct tutti_request *request, struct tutti_error *error)
+tutti_status tutti_one_sided_check(const struct tutti_launcher *launcher,
+                                   const struct tutti_request *request, struct tutti_error *error)
 {
     char *target;
-    TUTTI_TRY(tutti_check_one_node(request->comm->network.map.nodes, error));
+    TUTTI_TRY(tutti_check_one_node(launcher->members->map.nodes, error));
     TUTTI_TRY(tutti_check_range("signal", request->signal, 0, TUTTI_SIGNALS - 1, error));
     TUTTI_TRY(tutti_check_range("mover", (int)request->mover, 0, TUTTI_BY_KERNEL, error));
-    return request->kind == TUTTI_PUT ? find_target(request, &target, error) : TUTTI_OK;
+    return request->kind == TUTTI_PUT
+               ? tutti_windows_find_target(launcher->domain, request, &target, error)
+               : TUTTI_OK;
 }
 
 static tutti_status copy(const struct tutti_device *device, const struct tutti_launch *launch,
@@ -29,34 +26,40 @@ static tutti_status copy(const struct tutti_device *device, const struct tutti_l
 }
 
 /* The window is looked up again, since it may have gone while the group was open. */
-static tutti_status launch_put(const struct tutti_request *request, tutti_stream stream,
-                               struct tutti_error *error)
+static tutti_status launch_put(struct tutti_launcher *launcher, const struct tutti_request *request,
+                               tutti_stream stream, struct tutti_error *error)
 {
-    tutti_comm *comm = request->comm;
     struct tutti_copy_sum copy_sum = {
-        {request->input.start}, .bytes = request->input.bytes, .count = 1};
+        .sources = {request->input.start}, .bytes = request->input.bytes, .count = 1};
     struct tutti_launch launch = {
-        TUTTI_COPY_SUM_KERNEL,
-        &copy_sum,
-        tutti_plan_p2p_blocks(&comm->planner, tutti_message_chunks(copy_sum.bytes)),
-        TUTTI_BULK_THREADS,
-        stream,
-        .instead = request->mover == TUTTI_BY_COPY_ENGINE ? copy : NULL};
-    TUTTI_TRY(find_target(request, &copy_sum.target, error));
+        .kernel = TUTTI_COPY_SUM_KERNEL,
+        .argument = &copy_sum,
+        .blocks = tutti_plan_p2p_blocks(&launcher->planner, tutti_message_chunks(copy_sum.bytes)),
+        .threads = TUTTI_BULK_THREADS,
+        .stream = stream,
+        .instead = request->mover == TUTTI_BY_COPY_ENGINE ? copy : NULL,
+    };
+    TUTTI_TRY(tutti_windows_find_target(launcher->domain, request, &copy_sum.target, error));
     if (copy_sum.bytes == 0) {
         return TUTTI_OK;
     }
-    tutti_queue_note_use(&comm->queue, (struct tutti_usage *)&request->window->usage);
-    return tutti_queue_launch(&comm->queue, &launch, error);
+    tutti_queue_add_use(&launcher->queue, (struct tutti_usage *)&request->window->resource.usage);
+    return tutti_queue_launch(&launcher->queue, &launch, error);
 }
 
-tutti_status tutti_one_sided_launch(const struct tutti_request *request, tutti_stream stream,
+tutti_status tutti_one_sided_launch(struct tutti_launcher *launcher,
+                                    const struct tutti_request *request, tutti_stream stream,
                                     struct tutti_error *error)
 {
-    struct tutti_signalling what = {(uint32_t)request->peer, (uint32_t)request->signal,
-                                    (uint32_t)request->count, request->kind == TUTTI_SIGNAL};
-    struct tutti_launch launch = {TUTTI_SIGNAL_KERNEL, &what, 1, TUTTI_WARP_THREADS,
+    struct tutti_signalling signalling = {.peer = (uint32_t)request->peer,
+                                          .signal = (uint32_t)request->signal,
+                                          .count = (uint32_t)request->count,
+                                          .sends = request->kind == TUTTI_SIGNAL};
+    struct tutti_launch launch = {.kernel = TUTTI_SIGNAL_KERNEL,
+                                  .argument = &signalling,
+                                  .blocks = 1,
+                                  .threads = TUTTI_WARP_THREADS,
                                   .stream = stream};
-    return request->kind == TUTTI_PUT ? launch_put(request, stream, error)
-                                      : tutti_queue_launch(&request->comm->queue, &launch, error);
+    return request->kind == TUTTI_PUT ? launch_put(launcher, request, stream, error)
+                                      : tutti_queue_launch(&launcher->queue, &launch, error);
 }

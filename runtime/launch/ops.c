@@ -1,21 +1,11 @@
+/* An array of operators, with a list of its free slots. */
 #include "runtime/launch/ops.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/comm/comm.h"
-#include "runtime/launch/arguments.h"
-
 enum {
     SUM_LIMIT = 1 << 20
-};
-
-struct tutti_scaled_sum {
-    bool in_use;
-    bool is_address;
-    tutti_type type;
-    uint64_t scalar;
-    int next_free; /* like `first_free` */
 };
 
 static tutti_status find(struct tutti_ops *ops, tutti_op op, struct tutti_scaled_sum **sum,
@@ -89,52 +79,25 @@ static tutti_status add(struct tutti_ops *ops, struct tutti_scaled_sum sum, tutt
     return TUTTI_OK;
 }
 
-static tutti_status create(tutti_comm *comm, const void *scalar, tutti_type type, bool on_device,
-                           tutti_op *op, struct tutti_error *error)
+tutti_status tutti_ops_add(struct tutti_ops *ops, struct tutti_scaled_sum sum, tutti_op *op,
+                           struct tutti_error *error)
 {
-    struct tutti_scaled_sum sum = {true, on_device, type, on_device ? (uintptr_t)scalar : 0, 0};
-    struct tutti_buffer buffer = {(char *)scalar, tutti_type_bytes(type), 0};
-    TUTTI_TRY(tutti_check_type(type, error));
-    TUTTI_TRY(tutti_check_given("op", op, error));
-    TUTTI_TRY(tutti_check_given("scalar", scalar, error));
-    if (on_device) {
-        TUTTI_TRY(tutti_check_buffer(comm->device, "scalar", &buffer, NULL, error));
-    } else {
-        memcpy(&sum.scalar, scalar, buffer.bytes);
-    }
-    pthread_mutex_lock(&comm->ops.lock);
-    tutti_status status = add(&comm->ops, sum, op, error);
-    pthread_mutex_unlock(&comm->ops.lock);
+    pthread_mutex_lock(&ops->lock);
+    tutti_status status = add(ops, sum, op, error);
+    pthread_mutex_unlock(&ops->lock);
     return status;
 }
 
-tutti_status tutti_op_create_scaled_sum(tutti_comm *comm, const void *scalar, tutti_type type,
-                                        int on_device, tutti_op *op)
+tutti_status tutti_ops_remove(struct tutti_ops *ops, tutti_op op, struct tutti_error *error)
 {
-    struct tutti_error error;
-    TUTTI_TRY(tutti_report(tutti_comm_enter(comm, &error), &error));
-    tutti_status status = create(comm, scalar, type, on_device != 0, op, &error);
-    tutti_comm_release(comm);
-    return tutti_report(status, &error);
-}
-
-tutti_status tutti_op_destroy(tutti_comm *comm, tutti_op op)
-{
-    struct tutti_error error;
     struct tutti_scaled_sum *sum;
-    if (op >= 0 && op < TUTTI_BUILT_IN_OPS) {
-        return tutti_refuse(TUTTI_ERROR_ARGUMENT, "op is %d, expected one that is not built in",
-                            op);
-    }
-    TUTTI_TRY(tutti_report(tutti_comm_hold(comm, &error), &error));
-    pthread_mutex_lock(&comm->ops.lock);
-    tutti_status status = find(&comm->ops, op, &sum, &error);
+    pthread_mutex_lock(&ops->lock);
+    tutti_status status = find(ops, op, &sum, error);
     if (status == TUTTI_OK) {
         sum->in_use = false;
-        sum->next_free = comm->ops.first_free;
-        comm->ops.first_free = op - TUTTI_BUILT_IN_OPS + 1;
+        sum->next_free = ops->first_free;
+        ops->first_free = op - TUTTI_BUILT_IN_OPS + 1;
     }
-    pthread_mutex_unlock(&comm->ops.lock);
-    tutti_comm_release(comm);
-    return tutti_report(status, &error);
+    pthread_mutex_unlock(&ops->lock);
+    return status;
 }

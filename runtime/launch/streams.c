@@ -1,6 +1,6 @@
+/* Makes a batch's one kernel behave as if it were on each call's stream. */
 #include "runtime/launch/streams.h"
 
-#include "runtime/comm/comm.h"
 #include "runtime/device/copy_engine.h"
 
 /* Gives 0 for a stream that is not being captured. */
@@ -22,8 +22,9 @@ tutti_status tutti_streams_check(struct tutti_batch batch, struct tutti_error *e
     cuuint64_t ids[2] = {0, 0};
     TUTTI_FOR_REQUESTS(request, batch) {
         if (request->stream != previous) {
-            TUTTI_TRY(identify_capture(batch.comm->device, previous, &ids[0], error));
-            TUTTI_TRY(identify_capture(batch.comm->device, request->stream, &ids[1], error));
+            TUTTI_TRY(identify_capture(batch.launcher->queue.device, previous, &ids[0], error));
+            TUTTI_TRY(
+                identify_capture(batch.launcher->queue.device, request->stream, &ids[1], error));
             previous = request->stream;
         }
         if (ids[0] != ids[1]) {
@@ -37,7 +38,7 @@ tutti_status tutti_streams_check(struct tutti_batch batch, struct tutti_error *e
 
 tutti_status tutti_streams_join(struct tutti_batch batch, bool before, struct tutti_error *error)
 {
-    struct tutti_queue *queue = &batch.comm->queue;
+    struct tutti_queue *queue = &batch.launcher->queue;
     CUstream first = batch.requests->stream;
     CUstream previous = first;
     TUTTI_FOR_REQUESTS(request, batch) {

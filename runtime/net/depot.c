@@ -1,12 +1,7 @@
+/* Registers the depot with the NIC, and moves it to the GPU for GPUDirect RDMA. */
 #include "runtime/net/depot.h"
 
 #include "base/descriptors.h"
-
-tutti_status tutti_depot_take(struct tutti_depot *depot, struct tutti_device *device, size_t bytes,
-                              struct tutti_error *error)
-{
-    return tutti_pool_take(&device->pinned, bytes, &depot->block, error);
-}
 
 tutti_status tutti_depot_register(struct tutti_depot *depot, const struct tutti_nic_port *nic,
                                   struct tutti_error *error)

@@ -1,4 +1,5 @@
-/* The memory through which a rank talks to other nodes. It starts zeroed. */
+/* The depot: the buffer through which a rank's kernels and couriers pass data for other nodes. It
+ * starts in pinned host memory. The tutti_net owns it, and only init and teardown call these. */
 #pragma once
 
 #include "multinode/rdma/nic.h"
@@ -11,18 +12,14 @@ struct tutti_depot {
     bool needs_flush; /* before the GPU can see what the NIC has written */
 };
 
-/* It starts in pinned memory. */
-TUTTI_MUST_CHECK tutti_status tutti_depot_take(struct tutti_depot *depot,
-                                               struct tutti_device *device, size_t bytes,
-                                               struct tutti_error *error);
-
+/* Lets the NIC read and write it. */
 TUTTI_MUST_CHECK tutti_status tutti_depot_register(struct tutti_depot *depot,
                                                    const struct tutti_nic_port *nic,
                                                    struct tutti_error *error);
 void tutti_depot_deregister(struct tutti_depot *depot);
 
-/* If it fails, the depot stays as it is. Peers write wherever their credits say, so each rank can
- * decide this alone. */
+/* For GPUDirect RDMA. If it fails, the depot stays as it is. A receiver tells its senders where to
+ * write, so each rank can decide this alone. */
 TUTTI_MUST_CHECK tutti_status tutti_depot_move_to_gpu(struct tutti_depot *depot,
                                                       struct tutti_device *device,
                                                       const struct tutti_nic_port *nic,

@@ -1,98 +1,114 @@
+/* Makes, starts and destroys a rank's link to the other nodes. */
 #include "runtime/net/net.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "base/phrases.h"
-#include "base/warnings.h"
-#include "runtime/comm/comm.h"
 #include "runtime/device/placement.h"
-#include "runtime/health/health.h"
 
-static struct tutti_courier_control *clear_control(const tutti_comm *comm)
+tutti_status tutti_net_create(struct tutti_net **handle, struct tutti_members *members,
+                              struct tutti_device *device, struct tutti_error *error)
 {
-    struct tutti_courier_control *control =
-        memset(comm->network.control->memory, 0, sizeof *control);
-    uint64_t clock = (uint64_t)comm->settings.of[TUTTI_SET_FIRST_SEQUENCE];
+    struct tutti_net *net = *handle = calloc(1, sizeof *net);
+    struct tutti_addresses addresses;
+    if (net == NULL) {
+        return TUTTI_FAIL_MEMORY(error);
+    }
+    net->members = members;
+    net->device = device;
+    if (members->listener == NULL) {
+        TUTTI_TRY(tutti_addresses_find(&addresses, tutti_own_location(members).index, error));
+        TUTTI_TRY(tutti_listener_open(&members->listener, &addresses, error));
+    }
+    TUTTI_TRY(tutti_pool_take(&device->lasting, sizeof(struct tutti_courier_control), &net->control,
+                              error));
+    return tutti_pool_take(&device->pinned, (size_t)members->settings.of[TUTTI_SET_DEPOT_BYTES],
+                           &net->depot.block, error);
+}
+
+void tutti_net_drop_rdma(struct tutti_net *net)
+{
+    tutti_depot_deregister(&net->depot);
+    tutti_nic_close(&net->nic);
+}
+
+/* The couriers count steps on the kernels' clock, so they start where that does. */
+static void reset_control(struct tutti_courier_control *control, uint64_t clock)
+{
+    memset(control, 0, sizeof *control);
     for (int courier = 0; courier < TUTTI_COURIER_LIMIT; courier++) {
         control->couriers[courier].done = clock;
     }
     control->progress = clock;
-    return control;
 }
 
-static void explain(void *comm, const struct tutti_mismatch *mismatch, struct tutti_error *error)
+static struct tutti_net_config config_of(const struct tutti_net *net)
 {
-    tutti_failure_for_peers(comm, mismatch, error);
+    const struct tutti_members *members = net->members;
+    return (struct tutti_net_config){
+        .rank = members->rank,
+        .ranks = members->ranks,
+        .contacts = members->contacts,
+        .depot = net->depot.block->memory,
+        .depot_bytes = net->builder.depot_bytes,
+        .nic = tutti_net_uses_rdma(net) ? &net->nic : NULL,
+        .depot_region = net->depot.region,
+        .flushes = net->depot.needs_flush,
+        .zero_copy = members->settings.of[TUTTI_SET_ZERO_COPY],
+        .socket_bytes = (int)members->settings.of[TUTTI_SET_SOCKET_BUFFER_BYTES],
+    };
 }
 
-tutti_status tutti_network_start(tutti_comm *comm, struct tutti_error *error)
+tutti_status tutti_net_start(struct tutti_net *net, const struct tutti_dev_comm *dev_comm,
+                             struct tutti_health *health, struct tutti_error *error)
 {
-    struct tutti_network *network = &comm->network;
-    struct tutti_builder *builder = &network->builder;
-    struct tutti_dev_comm *dev_comm = &comm->heaps.dev_comm;
-    const int64_t *settings = comm->settings.of;
+    const struct tutti_members *members = net->members;
     cpu_set_t near;
-    if (settings[TUTTI_SET_GPUDIRECT] &&
-        tutti_depot_move_to_gpu(&network->depot, comm->device, &network->nic, error) != TUTTI_OK) {
-        tutti_log(tutti_warn_once(TUTTI_NO_GPUDIRECT, error->text),
-                  "rank %d " TUTTI_NO_GPUDIRECT ": %s", comm->rank, error->text);
-    }
-    if (!network->has_spare_cores && !tutti_device_is_gpu(comm->device)) {
-        dev_comm->spin_polls = 0; /* the couriers need the core */
-    }
-    dev_comm->control = clear_control(comm);
-    dev_comm->depot = network->depot.block->memory;
-    *builder = (struct tutti_builder){&network->map,
-                                      dev_comm,
-                                      comm->rank,
-                                      (uint64_t)settings[TUTTI_SET_DEPOT_BYTES],
-                                      (uint64_t)settings[TUTTI_SET_SEGMENT_BYTES],
-                                      .couriers = (uint32_t)network->couriers};
+    bool has_cpus_near = tutti_cpus_near(net->device, &near) && CPU_COUNT(&near) > net->couriers;
+    reset_control(dev_comm->control, members->first_sequence);
+    net->builder = (struct tutti_builder){
+        .map = &members->map,
+        .dev_comm = dev_comm,
+        .rank = members->rank,
+        .depot_bytes = (uint64_t)members->settings.of[TUTTI_SET_DEPOT_BYTES],
+        .segment_limit = (uint64_t)members->settings.of[TUTTI_SET_SEGMENT_BYTES],
+        .couriers = (uint32_t)net->couriers,
+    };
     struct tutti_bridge_plan plan = {
-        {comm->rank, comm->ranks, network->contacts, dev_comm->depot, builder->depot_bytes,
-         network->nic.context != NULL ? &network->nic : NULL, network->depot.region,
-         network->depot.needs_flush, settings[TUTTI_SET_ZERO_COPY],
-         (int)settings[TUTTI_SET_SOCKET_BUFFER_BYTES]},
-        .identity = comm->identity,
-        .listener = network->listener,
-        .mesh = comm->mesh,
-        .status_file = comm->watchdog.descriptor,
+        .config = config_of(net),
+        .identity = members->identity,
+        .listener = members->listener,
+        .mesh = health->mesh,
+        .status_file = health->page_file,
         .control = dev_comm->control,
-        .host_flags = dev_comm->host_flags,
-        .couriers = builder->couriers,
-        .spins = network->has_spare_cores,
-        .cpus = tutti_cpus_near(comm->device, &near) && CPU_COUNT(&near) > network->couriers ? &near
-                                                                                             : NULL,
-        .explain = explain,
-        .context = comm,
+        .host_flags = health->flags,
+        .couriers = net->builder.couriers,
+        .spins = net->has_spare_cores,
+        .cpus = has_cpus_near ? &near : NULL,
+        .explain = tutti_health_explain,
+        .context = health,
     };
     tutti_log(TUTTI_LOG_INFO,
               "rank %d is on node %d of %d, and reaches the others by %s, with %u couriers and a "
               "depot of %" PRIu64 " KiB in %s memory",
-              comm->rank, network->map.locations[comm->rank].node, network->map.nodes,
-              plan.config.nic != NULL ? "RDMA" : "TCP", plan.couriers, builder->depot_bytes >> 10,
-              network->depot.is_on_gpu ? "GPU" : "host");
-    return tutti_bridge_open(&network->bridge, &plan, error);
+              members->rank, tutti_own_location(members).node, members->map.nodes,
+              tutti_net_uses_rdma(net) ? "RDMA" : "TCP", plan.couriers,
+              net->builder.depot_bytes >> 10, net->depot.is_on_gpu ? "GPU" : "host");
+    /* The couriers may call back at once, so the pointer goes straight to where `health` has it. */
+    tutti_status status = tutti_bridge_open(&health->bridge, &plan, error);
+    net->bridge = health->bridge;
+    return status;
 }
 
-void tutti_network_drop_rdma(struct tutti_network *network)
+void tutti_net_destroy(struct tutti_net *net)
 {
-    tutti_depot_deregister(&network->depot);
-    tutti_nic_close(&network->nic);
-}
-
-void tutti_network_release(struct tutti_network *network, struct tutti_device *device)
-{
-    tutti_bridge_close(network->bridge);
-    tutti_network_drop_rdma(network);
-    if (device != NULL) {
-        tutti_depot_release(&network->depot, device);
-        tutti_pool_give(&device->lasting, network->control);
+    if (net != NULL) {
+        tutti_bridge_close(net->bridge);
+        tutti_net_drop_rdma(net);
+        tutti_depot_release(&net->depot, net->device);
+        tutti_pool_give(&net->device->lasting, net->control);
+        tutti_builder_release(&net->builder);
+        free(net);
     }
-    tutti_listener_release(network->listener);
-    tutti_builder_release(&network->builder);
-    tutti_node_map_release(&network->map);
-    free(network->contacts);
 }

@@ -1,38 +1,44 @@
-/* Where a communicator's ranks are and, if that is on several nodes, what joins them. It starts
- * zeroed, and releasing it undoes as much as was made. */
+/* What joins a rank to the other nodes: its NIC, its depot and its bridge. Only a communicator that
+ * spans nodes has one, and owns it. Init's thread sets it up and the reaper destroys it. In between
+ * only `builder` changes, under the queue's lock. */
 #pragma once
 
-#include "multinode/bridge/bridge.h"
-#include "multinode/rendezvous/client.h"
-#include "runtime/device/device.h"
+#include "runtime/health/health.h"
 #include "runtime/net/depot.h"
 #include "runtime/plan/builder.h"
 
-struct tutti_network {
-    struct tutti_node_map map;
-    struct tutti_listener *listener; /* a child has its parent's */
-    struct tutti_contact *contacts;
+struct tutti_net {
+    const struct tutti_members *members;
+    struct tutti_device *device;
     struct tutti_nic_port nic; /* open only if RDMA is in use */
     struct tutti_depot depot;
-    struct tutti_pool_block *control;
-    int gpu_outsiders; /* ranks that count as being on other nodes, but share this rank's GPU */
+    struct tutti_pool_block *control; /* holds the tutti_courier_control */
     int couriers;
-    bool has_spare_cores;
+    bool has_spare_cores; /* one for each courier, so that they may spin */
     struct tutti_bridge *bridge;
     struct tutti_builder builder;
 };
 
-/* Collective, on an entered device. The ranks learn how to reach each other, and agree on their
- * settings and on a transport. */
-TUTTI_MUST_CHECK tutti_status tutti_network_introduce(tutti_comm *comm,
-                                                      struct tutti_rendezvous *rendezvous,
-                                                      struct tutti_error *error);
+/* Takes the memory, on an entered device, and gives `members` a listener if it has none. Destroy
+ * the result even if this fails. */
+TUTTI_MUST_CHECK tutti_status tutti_net_create(struct tutti_net **net,
+                                               struct tutti_members *members,
+                                               struct tutti_device *device,
+                                               struct tutti_error *error);
 
-/* Leaves it with TCP. */
-void tutti_network_drop_rdma(struct tutti_network *network);
+/* Closes the NIC, which leaves the rank with TCP. */
+void tutti_net_drop_rdma(struct tutti_net *net);
 
-/* Once the heaps are there. */
-TUTTI_MUST_CHECK tutti_status tutti_network_start(tutti_comm *comm, struct tutti_error *error);
+static inline bool tutti_net_uses_rdma(const struct tutti_net *net)
+{
+    return net->nic.context != NULL;
+}
 
-/* Before the mesh and the heaps go. `device` may be NULL. */
-void tutti_network_release(struct tutti_network *network, struct tutti_device *device);
+/* Starts the couriers once the transport is chosen, and gives `health` the bridge. */
+TUTTI_MUST_CHECK tutti_status tutti_net_start(struct tutti_net *net,
+                                              const struct tutti_dev_comm *dev_comm,
+                                              struct tutti_health *health,
+                                              struct tutti_error *error);
+
+/* `net` may be NULL. */
+void tutti_net_destroy(struct tutti_net *net);

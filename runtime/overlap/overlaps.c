@@ -1,10 +1,11 @@
+/* Watches and ends the waits of a communicator's overlaps, and frees an overlap. */
 #include "runtime/overlap/overlaps.h"
 
 #include <stdlib.h>
 
 #include "base/system.h"
 
-/* By a store to the bit's own byte, since atomics do not hold across PCIe. */
+/* Sets the bit by a store to its own byte, since atomics do not hold across PCIe. */
 static void force(uint64_t *flag, uint64_t bit)
 {
     __atomic_store_n((uint8_t *)flag + __builtin_ctzll(bit) / 8, 1, __ATOMIC_SEQ_CST);
@@ -20,7 +21,8 @@ static bool is_full(const uint64_t *flag)
     return (tutti_peek(flag) & TUTTI_FLAG_FULL) == TUTTI_FLAG_FULL;
 }
 
-/* A gate that is full stays as it is: its sender has done its part, and is free to go. */
+/* Ends the waits between this rank and each peer that is absent or has quit. A flag that is full
+ * stays as it is, since its sender has done its part and is free to go. */
 static void force_flags(const struct tutti_overlap *overlap, uint64_t absent)
 {
     const struct tutti_dev_comm *dev_comm = overlap->queue->dev_comm;
@@ -38,7 +40,7 @@ static void force_flags(const struct tutti_overlap *overlap, uint64_t absent)
     }
 }
 
-/* A stream's wait cannot look around as a kernel's does, so the control thread does that for it. */
+/* A waiting stream cannot poll for a failure as a kernel does, so the control thread does that. */
 static void end_failed_waits(struct tutti_timer *timer)
 {
     struct tutti_overlaps *overlaps = (struct tutti_overlaps *)timer;
@@ -103,8 +105,13 @@ bool tutti_overlaps_observe(struct tutti_overlaps *overlaps, struct tutti_wait *
     return waits;
 }
 
-void tutti_overlaps_add(struct tutti_overlaps *overlaps, struct tutti_overlap *overlap)
+tutti_status tutti_overlaps_add(struct tutti_overlaps *overlaps, struct tutti_overlap *overlap,
+                                struct tutti_error *error)
 {
+    pthread_mutex_lock(&overlap->resource.owner->lock);
+    tutti_status status = tutti_resource_add(&overlap->resource, error);
+    pthread_mutex_unlock(&overlap->resource.owner->lock);
+    TUTTI_TRY(status);
     pthread_mutex_lock(&overlaps->lock);
     overlap->overlaps = overlaps;
     overlap->next = overlaps->first;
@@ -114,6 +121,7 @@ void tutti_overlaps_add(struct tutti_overlaps *overlaps, struct tutti_overlap *o
         overlaps->timer.on_tick = end_failed_waits;
         tutti_control_start_timer(&overlaps->timer);
     }
+    return TUTTI_OK;
 }
 
 void tutti_overlap_free(struct tutti_overlap *overlap)
@@ -137,80 +145,29 @@ void tutti_overlap_free(struct tutti_overlap *overlap)
     free(overlap);
 }
 
-/* Under the lock. The place holds NULL if it is not there. */
-static struct tutti_overlap **place_of(struct tutti_overlaps *overlaps,
-                                       const struct tutti_overlap *overlap)
+/* A peer that goes on using the overlap finds that this rank has quit it. The queue does not know
+ * the copies of a collective that was never ended, so then this waits for the whole context. */
+static void destroy(struct tutti_resource *resource)
 {
-    struct tutti_overlap **place = &overlaps->first;
-    while (*place != NULL && *place != overlap) {
-        place = &(*place)->next;
-    }
-    return place;
-}
-
-/* The queue knows nothing of a collective that was never ended. A peer that goes on with the
- * overlap finds that this rank has quit it. */
-static void destroy(struct tutti_overlap *overlap)
-{
+    struct tutti_overlap *overlap = (struct tutti_overlap *)resource;
     struct tutti_overlaps *overlaps = overlap->overlaps;
-    const struct tutti_device *device = overlap->queue->device;
-    struct tutti_context_scope scope = tutti_device_enter_relaxed(device);
+    struct tutti_overlap **link = &overlaps->first;
     overlap->is_abandoned = true;
     end_failed_waits(&overlaps->timer);
-    if (overlap->schedule.request.comm != NULL && tutti_device_is_gpu(device)) {
+    if (overlap->schedule.is_open && tutti_device_is_gpu(overlap->queue->device)) {
         tutti_cuda.cuCtxSynchronize();
     }
     pthread_mutex_lock(&overlaps->lock);
-    *place_of(overlaps, overlap) = overlap->next;
+    while (*link != overlap) {
+        link = &(*link)->next;
+    }
+    *link = overlap->next;
     pthread_mutex_unlock(&overlaps->lock);
     tutti_overlap_free(overlap);
-    tutti_device_leave(scope);
 }
 
-static enum tutti_deferred_state retire(struct tutti_deferred *deferred)
-{
-    struct tutti_overlap *overlap = (struct tutti_overlap *)deferred;
-    if (!tutti_queue_is_done_with(overlap->queue, &overlap->usage)) {
-        return TUTTI_DEFERRED_AWAITS_USER;
-    }
-    destroy(overlap);
-    return TUTTI_DEFERRED_DONE;
-}
-
-/* Under the lock. */
-static tutti_status check_alive(struct tutti_overlaps *overlaps,
-                                const struct tutti_overlap *overlap, struct tutti_error *error)
-{
-    const struct tutti_overlap *found = *place_of(overlaps, overlap);
-    return found != NULL && found->retirement.attempt == NULL
-               ? TUTTI_OK
-               : TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
-                            "overlap is %p, expected a live one of this communicator",
-                            (const void *)overlap);
-}
-
-tutti_status tutti_overlaps_find(struct tutti_overlaps *overlaps,
-                                 const struct tutti_overlap *overlap, struct tutti_error *error)
-{
-    pthread_mutex_lock(&overlaps->lock);
-    tutti_status status = check_alive(overlaps, overlap, error);
-    pthread_mutex_unlock(&overlaps->lock);
-    return status;
-}
-
-tutti_status tutti_overlaps_retire(struct tutti_overlaps *overlaps, struct tutti_overlap *overlap,
-                                   struct tutti_error *error)
-{
-    pthread_mutex_lock(&overlaps->lock);
-    tutti_status status = check_alive(overlaps, overlap, error);
-    if (status == TUTTI_OK) {
-        overlap->retirement.attempt = retire;
-    }
-    pthread_mutex_unlock(&overlaps->lock);
-    TUTTI_TRY(status);
-    tutti_reaper_add(&overlap->retirement);
-    return TUTTI_OK;
-}
+const struct tutti_resource_kind tutti_overlap_kind = {
+    .name = "overlap", .expected = "a live one of this communicator", .destroy = destroy};
 
 size_t tutti_overlaps_gpu_bytes(struct tutti_overlaps *overlaps)
 {
@@ -222,18 +179,4 @@ size_t tutti_overlaps_gpu_bytes(struct tutti_overlaps *overlaps)
     }
     pthread_mutex_unlock(&overlaps->lock);
     return bytes;
-}
-
-/* Only the reaper, which calls this, takes overlaps off the list. */
-bool tutti_overlaps_close(struct tutti_overlaps *overlaps)
-{
-    for (struct tutti_overlap *each = overlaps->first, *next; each != NULL; each = next) {
-        if (each->retirement.attempt != NULL) {
-            return false;
-        }
-        next = each->next;
-        destroy(each);
-    }
-    tutti_control_stop_timer(&overlaps->timer);
-    return true;
 }

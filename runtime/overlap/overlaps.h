@@ -1,62 +1,60 @@
-/* A communicator's overlaps: what each is made of, who ends their waits, and when one is freed. */
+/* An overlap is the memory, streams and flags with which copy engines run a collective beside the
+ * user's computation. The domain's resources own each one. The list here lets the control thread
+ * end their waits after a failure. Any thread may call. */
 #pragma once
-
-#include <stdatomic.h>
 
 #include "ipc/memory/symmetric.h"
 #include "ipc/sockets/control.h"
-#include "runtime/device/queue.h"
-#include "runtime/device/reaper.h"
+#include "runtime/device/resources.h"
 #include "runtime/health/status_page.h"
-#include "runtime/plan/request.h"
+#include "runtime/members/members.h"
 
 struct tutti_overlaps {
     struct tutti_timer timer;
     pthread_mutex_t lock;
-    struct tutti_overlap *first;
+    struct tutti_overlap *first; /* an overlap stays listed until it is freed */
 };
 
-/* The collective that an overlap is in. */
+/* The collective that an overlap is in. The queue's lock guards it. */
 struct tutti_schedule {
-    struct tutti_request request; /* its communicator is NULL between two collectives */
-    size_t rows;                  /* of one rank */
+    bool is_open; /* from its beginning to its end */
+    bool is_captured;
+    struct tutti_request request;
+    size_t rows; /* of one rank */
     size_t row_bytes;
     size_t chunk_rows;
-    uint32_t rank_chunks;
-    uint32_t turn; /* the chunks handed out so far */
-    bool is_captured;
+    uint32_t rank_chunks; /* that one rank's rows are cut into */
+    uint32_t turn;        /* the chunks handed to the user so far */
 };
 
 struct tutti_overlap {
-    struct tutti_deferred retirement;
+    struct tutti_resource resource;
     struct tutti_overlaps *overlaps;
+    const struct tutti_members *members;
     struct tutti_queue *queue;
-    struct tutti_usage usage;
     atomic_bool is_abandoned;
     size_t bytes;
     struct tutti_symmetric engine_flags;
-    struct tutti_symmetric
-        receive_buffers; /* where peers' chunks come to; only this rank's, with outboxes */
-    struct tutti_symmetric send_buffers; /* in host memory, if the GPUs do not reach each other */
-    struct tutti_pool_block *marks;      /* what a gate holds after each chunk */
+    /* Peers copy their chunks straight into the receive buffers. If the GPUs do not reach each
+     * other, chunks go through send buffers in host memory, and a receive buffer is not shared. */
+    struct tutti_symmetric receive_buffers;
+    struct tutti_symmetric send_buffers;
+    char *receive_buffer;           /* this rank's */
+    struct tutti_pool_block *marks; /* the value of a flag after each chunk */
     CUstream outbound;
     CUstream inbound;
     CUevent join_event;
     CUevent sent[TUTTI_CHUNK_LIMIT];
-    char *receive_buffer;
     struct tutti_schedule schedule;
     struct tutti_overlap *next;
 };
 
-void tutti_overlaps_add(struct tutti_overlaps *overlaps, struct tutti_overlap *overlap);
+extern const struct tutti_resource_kind tutti_overlap_kind;
 
-/* Both fail if it is not one of these overlaps. The second hands it to the reaper. */
-TUTTI_MUST_CHECK tutti_status tutti_overlaps_find(struct tutti_overlaps *overlaps,
-                                                  const struct tutti_overlap *overlap,
-                                                  struct tutti_error *error);
-TUTTI_MUST_CHECK tutti_status tutti_overlaps_retire(struct tutti_overlaps *overlaps,
-                                                    struct tutti_overlap *overlap,
-                                                    struct tutti_error *error);
+/* Takes over an overlap that is complete, unless this fails. */
+TUTTI_MUST_CHECK tutti_status tutti_overlaps_add(struct tutti_overlaps *overlaps,
+                                                 struct tutti_overlap *overlap,
+                                                 struct tutti_error *error);
 
 /* Whether a collective lacks a peer's chunks. If so it describes that wait, and gives a number that
  * differs from one collective to the next. */
@@ -65,8 +63,5 @@ bool tutti_overlaps_observe(struct tutti_overlaps *overlaps, struct tutti_wait *
 
 size_t tutti_overlaps_gpu_bytes(struct tutti_overlaps *overlaps);
 
-/* On an entered device. Nothing may be using it. */
+/* Frees one that is not listed, on an entered device. */
 void tutti_overlap_free(struct tutti_overlap *overlap);
-
-/* Frees all overlaps once the queue is idle for good. Returns false if some are still retiring. */
-bool tutti_overlaps_close(struct tutti_overlaps *overlaps);

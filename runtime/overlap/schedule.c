@@ -1,8 +1,8 @@
+/* Issues the copies, signals and waits of an overlap's collective. */
 #include "runtime/overlap/schedule.h"
 
 #include "base/system.h"
 #include "kernels/abi/route.h"
-#include "runtime/comm/comm.h"
 #include "runtime/device/copy_engine.h"
 #include "runtime/plan/signature.h"
 
@@ -53,26 +53,30 @@ static struct transfer transfer_of(const struct tutti_overlap *overlap, uint32_t
     uint32_t turn = 1 + number / schedule->rank_chunks;
     uint32_t chunk = number % schedule->rank_chunks;
     size_t first_row = chunk * schedule->chunk_rows;
-    return (struct transfer){(dev_comm->rank + dev_comm->ranks - turn) % dev_comm->ranks,
-                             (dev_comm->rank + turn) % dev_comm->ranks, chunk, first_row,
-                             tutti_clip(schedule->rows, first_row, schedule->chunk_rows)};
+    return (struct transfer){
+        .receiver = (dev_comm->rank + dev_comm->ranks - turn) % dev_comm->ranks,
+        .sender = (dev_comm->rank + turn) % dev_comm->ranks,
+        .chunk = chunk,
+        .first_row = first_row,
+        .rows = tutti_clip(schedule->rows, first_row, schedule->chunk_rows),
+    };
 }
 
-/* Where the leg's rows lie among that rank's, in a buffer that has rows for all ranks. */
+/* Where the transfer's rows lie among that rank's, in a buffer that has rows for all ranks. */
 static size_t offset_of(const struct tutti_overlap *overlap, struct transfer transfer,
                         uint32_t rank)
 {
     return (rank * overlap->schedule.rows + transfer.first_row) * overlap->schedule.row_bytes;
 }
 
-/* The last chunk fills the gate, so that ranks that disagree on their number do not hang. */
+/* The last chunk fills the flag, so that ranks that disagree on their number do not hang. */
 static uint32_t mark_of(const struct tutti_overlap *overlap, struct transfer transfer)
 {
     return transfer.chunk + 1 == overlap->schedule.rank_chunks ? TUTTI_CHUNK_LIMIT - 1
                                                                : transfer.chunk;
 }
 
-/* An all-gather has the same rows for all, so they go into the outbox once. */
+/* An all-gather has the same rows for all, so they go into the send buffer once. */
 static tutti_status send_transfer(struct tutti_overlap *overlap, uint32_t number,
                                   struct tutti_error *error)
 {
@@ -99,7 +103,7 @@ static tutti_status send_transfer(struct tutti_overlap *overlap, uint32_t number
                : TUTTI_OK;
 }
 
-/* A graph may run its branches in any order, so there the wait is tied to this rank's own leg. */
+/* A graph may run its branches in any order, so there the wait is tied to this rank's own send. */
 static tutti_status receive_transfer(struct tutti_overlap *overlap, uint32_t number,
                                      struct tutti_error *error)
 {
@@ -129,22 +133,22 @@ static tutti_status receive_transfer(struct tutti_overlap *overlap, uint32_t num
 static void cut_rows(struct tutti_overlap *overlap)
 {
     struct tutti_schedule *schedule = &overlap->schedule;
-    const tutti_comm *comm = schedule->request.comm;
+    const struct tutti_members *members = overlap->members;
     uint64_t bytes = tutti_request_bytes(&schedule->request);
-    int64_t setting = comm->settings.of[TUTTI_SET_CHUNK_BYTES];
+    int64_t setting = members->settings.of[TUTTI_SET_CHUNK_BYTES];
     uint64_t most = setting != TUTTI_UNSET      ? (uint64_t)setting
                     : has_send_buffers(overlap) ? HOST_CHUNK_BYTES
                                                 : TUTTI_BYTES_LIMIT;
     uint64_t chunks = tutti_min(tutti_divide_up(bytes, most),
-                                TUTTI_CHUNK_LIMIT / (comm->ranks > 1 ? comm->ranks - 1 : 1));
+                                TUTTI_CHUNK_LIMIT / (members->ranks > 1 ? members->ranks - 1 : 1));
     schedule->rows = (size_t)schedule->request.rows;
     schedule->row_bytes = bytes / schedule->rows;
     schedule->chunk_rows = tutti_round_up(tutti_divide_up(schedule->rows, chunks), TILE_ROWS);
     schedule->rank_chunks = (uint32_t)tutti_divide_up(schedule->rows, schedule->chunk_rows);
 }
 
-/* The peers read the signature when they end, so it too waits until they have ended the last one.
- */
+/* Waits until every peer has ended the previous collective and so freed its buffer. A peer reads
+ * this rank's signature when it ends, so the new one is written only after that wait too. */
 static tutti_status await_room(const struct tutti_device *device, const struct tutti_launch *launch,
                                struct tutti_error *error)
 {
@@ -186,9 +190,11 @@ tutti_status tutti_schedule_begin(struct tutti_overlap *overlap,
                        NULL, NULL);
     }
     overlap->schedule =
-        (struct tutti_schedule){*request, .is_captured = capture != CU_STREAM_CAPTURE_STATUS_NONE};
+        (struct tutti_schedule){.is_open = true,
+                                .request = *request,
+                                .is_captured = capture != CU_STREAM_CAPTURE_STATUS_NONE};
     cut_rows(overlap);
-    tutti_queue_note_use(overlap->queue, &overlap->usage);
+    tutti_queue_add_use(overlap->queue, &overlap->resource.usage);
     TUTTI_TRY(tutti_queue_launch(overlap->queue, &opening, error));
     if (has_send_buffers(overlap) && count_transfers(overlap) > 0) {
         TUTTI_TRY(fork_to(overlap, overlap->inbound, error));
@@ -231,7 +237,7 @@ static tutti_status next_scattered(struct tutti_overlap *overlap, uint32_t turn,
     struct transfer transfer =
         turn < count_transfers(overlap)
             ? transfer_of(overlap, turn)
-            : (struct transfer){dev_comm_of(overlap)->rank, .rows = schedule->rows};
+            : (struct transfer){.receiver = dev_comm_of(overlap)->rank, .rows = schedule->rows};
     *chunk = (tutti_chunk){transfer.receiver * schedule->rows + transfer.first_row, transfer.rows,
                            schedule->request.input.start +
                                offset_of(overlap, transfer, transfer.receiver)};
@@ -248,17 +254,22 @@ tutti_status tutti_schedule_next(struct tutti_overlap *overlap, tutti_chunk *chu
                             : next_scattered(overlap, turn, chunk, error);
 }
 
-/* The computation has stopped for this, so it may take the whole GPU. */
+/* The user's computation is over by now, so this kernel may take the whole GPU. */
 static tutti_status sum_rows(struct tutti_overlap *overlap, struct tutti_error *error)
 {
     const struct tutti_dev_comm *dev_comm = dev_comm_of(overlap);
     const struct tutti_request *request = &overlap->schedule.request;
-    struct tutti_copy_sum copy_sum = {
-        .target = request->output.start, request->output.bytes, dev_comm->ranks, request->type};
+    struct tutti_copy_sum copy_sum = {.target = request->output.start,
+                                      .bytes = request->output.bytes,
+                                      .count = dev_comm->ranks,
+                                      .type = request->type};
     uint64_t blocks = tutti_min(tutti_divide_up(request->input.bytes, SUM_BLOCK_BYTES),
                                 (uint64_t)overlap->queue->device->processors);
-    struct tutti_launch launch = {TUTTI_COPY_SUM_KERNEL, &copy_sum, (uint32_t)blocks,
-                                  TUTTI_BULK_THREADS, .stream = request->stream};
+    struct tutti_launch launch = {.kernel = TUTTI_COPY_SUM_KERNEL,
+                                  .argument = &copy_sum,
+                                  .blocks = (uint32_t)blocks,
+                                  .threads = TUTTI_BULK_THREADS,
+                                  .stream = request->stream};
     for (uint32_t number = 0; number < count_transfers(overlap); number++) {
         TUTTI_TRY(receive_transfer(overlap, number, error));
     }
@@ -276,9 +287,12 @@ tutti_status tutti_schedule_end(struct tutti_overlap *overlap, struct tutti_buff
     struct tutti_request *request = &overlap->schedule.request;
     struct tutti_overlap_check check = {
         flags_of(overlap, 0),
-        request->comm->first_sequence,
+        overlap->members->first_sequence,
         {{NULL, request->output.start, request->output.bytes}, {NULL, result.start, result.bytes}}};
-    struct tutti_launch launch = {TUTTI_OVERLAP_CHECK_KERNEL, &check, 1, TUTTI_BULK_THREADS,
+    struct tutti_launch launch = {.kernel = TUTTI_OVERLAP_CHECK_KERNEL,
+                                  .argument = &check,
+                                  .blocks = 1,
+                                  .threads = TUTTI_BULK_THREADS,
                                   .stream = request->stream};
     for (tutti_chunk chunk = {.rows = 1}; chunk.rows > 0;) {
         TUTTI_TRY(tutti_schedule_next(overlap, &chunk, error));
@@ -291,6 +305,6 @@ tutti_status tutti_schedule_end(struct tutti_overlap *overlap, struct tutti_buff
                                     overlap->join_event, error));
     }
     TUTTI_TRY(tutti_queue_launch(overlap->queue, &launch, error));
-    request->comm = NULL;
+    overlap->schedule.is_open = false;
     return TUTTI_OK;
 }

@@ -1,7 +1,7 @@
 /*
  * The order in which an overlap moves its chunks. In turn t a rank puts rows to the rank t before
  * it and signals, and waits for those of the rank t after it, so every link is busy. Where the GPUs
- * do not reach each other, it puts them in its outbox, and the receiver fetches them.
+ * do not reach each other, it puts them in its send buffer, and the receiver fetches them.
  *
  * Every wait is issued after the puts that its peer's wait needs, so one hardware queue is enough.
  * All calls need the queue's lock and an entered device.
@@ -10,7 +10,7 @@
 
 #include "runtime/overlap/overlaps.h"
 
-/* The request has been checked. Its root is the number of rows. */
+/* The request has been checked, and has its `rows`. */
 TUTTI_MUST_CHECK tutti_status tutti_schedule_begin(struct tutti_overlap *overlap,
                                                    const struct tutti_request *request,
                                                    struct tutti_error *error);

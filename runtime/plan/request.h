@@ -118,23 +118,3 @@ static inline struct tutti_work tutti_work_for(const struct tutti_request *reque
 }
 
 const char *tutti_type_name(uint32_t type);
-
-/* The calls of one group on one communicator. */
-struct tutti_batch {
-    tutti_comm *comm;
-    struct tutti_request *requests;
-    size_t count;
-};
-
-/* NULL after the last. */
-static inline const struct tutti_request *tutti_batch_next(struct tutti_batch batch,
-                                                           const struct tutti_request *request)
-{
-    return ++request < batch.requests + batch.count ? request : NULL;
-}
-
-// NOLINTBEGIN(bugprone-macro-parentheses)
-#define TUTTI_FOR_REQUESTS(request, batch)                                        \
-    for (const struct tutti_request *request = (batch).requests; request != NULL; \
-         request = tutti_batch_next(batch, request))
-// NOLINTEND(bugprone-macro-parentheses)

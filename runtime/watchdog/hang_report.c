@@ -1,3 +1,4 @@
+/* Reads other ranks' status pages, and follows their waits to the ranks that are to blame. */
 #include "runtime/watchdog/hang_report.h"
 
 #include <inttypes.h>
@@ -7,7 +8,6 @@
 #include "base/log.h"
 #include "base/system.h"
 #include "multinode/tcp/status_query.h"
-#include "runtime/comm/comm.h"
 #include "runtime/plan/signature.h"
 
 #define QUERY_SECONDS 0.3
@@ -19,7 +19,7 @@ enum {
 };
 
 struct report {
-    tutti_comm *comm;
+    struct tutti_health *health;
     struct tutti_wait wait;
     bool fails;
     atomic_bool *runs;
@@ -41,8 +41,8 @@ static void match_status_page(void *context, int descriptor)
     }
 }
 
-static void ask_other_node(const tutti_comm *comm, int rank, struct tutti_status_page *page,
-                           char *text)
+static void ask_other_node(const struct tutti_members *members, int rank,
+                           struct tutti_status_page *page, char *text)
 {
     static const char *const replies[] = {
         [TUTTI_ANSWERED] = "is not running its communicator",
@@ -50,25 +50,25 @@ static void ask_other_node(const tutti_comm *comm, int rank, struct tutti_status
         [TUTTI_UNREACHED] = "cannot be reached",
         [TUTTI_NO_SUCH_RANK] = "is gone",
     };
-    const struct tutti_contact *contact = &comm->network.contacts[rank];
-    enum tutti_reply reply =
-        tutti_query_status(comm->identity, &contact->addresses, QUERY_SECONDS, page, sizeof *page);
+    const struct tutti_contact *contact = &members->contacts[rank];
+    enum tutti_reply reply = tutti_query_status(members->identity, &contact->addresses,
+                                                QUERY_SECONDS, page, sizeof *page);
     snprintf(text, TEXT_BYTES, TUTTI_RANK_FORMAT " %s", rank, contact->process.pid,
              contact->process.host, replies[reply]);
 }
 
 /* Says what a rank is doing. Returns the ranks that it is waiting for, if it is. */
-static struct tutti_ranks ask_rank(const tutti_comm *comm, int rank, char *text)
+static struct tutti_ranks ask_rank(const struct tutti_members *members, int rank, char *text)
 {
     struct tutti_status_page page = {0};
-    int process = tutti_mesh_process_of(comm->mesh, rank);
+    int process = members->contacts[rank].process.pid;
     snprintf(text, TEXT_BYTES, "rank %d (pid %d) cannot be seen from this process", rank, process);
-    if (process != 0) {
+    if (!tutti_is_remote(members, rank)) {
         tutti_status_pages_of(process, match_status_page,
-                              &(struct search){comm->identity.name, rank, &page});
+                              &(struct search){members->identity.name, rank, &page});
     }
-    if (page.version == 0 && tutti_comm_spans_nodes(comm)) {
-        ask_other_node(comm, rank, &page, text);
+    if (page.version == 0 && tutti_spans_nodes(members)) {
+        ask_other_node(members, rank, &page, text);
     }
     if (!tutti_status_page_sanitize(&page)) {
         return (struct tutti_ranks){0};
@@ -88,17 +88,18 @@ static int next_suspect(const struct tutti_ranks *suspects, const struct tutti_r
 }
 
 /* Follows the waits to the ranks that wait for nobody. If there are none, the first one will do. */
-static void name_culprits(const tutti_comm *comm, struct tutti_ranks suspects, char *text)
+static void name_culprits(const struct tutti_members *members, struct tutti_ranks suspects,
+                          char *text)
 {
     double deadline = tutti_seconds() + HANG_REPORT_SECONDS;
     struct tutti_ranks asked = {0};
     char first[TEXT_BYTES] = "";
     char answer[TEXT_BYTES];
     int culprits = 0;
-    tutti_ranks_add(&asked, comm->rank);
-    for (int rank; (rank = next_suspect(&suspects, &asked)) >= 0 && rank < comm->ranks &&
+    tutti_ranks_add(&asked, members->rank);
+    for (int rank; (rank = next_suspect(&suspects, &asked)) >= 0 && rank < members->ranks &&
                    culprits < CULPRIT_LIMIT && tutti_seconds() < deadline;) {
-        struct tutti_ranks further = ask_rank(comm, rank, answer);
+        struct tutti_ranks further = ask_rank(members, rank, answer);
         tutti_ranks_add(&asked, rank);
         TUTTI_FOR_RANKS(other, &further) {
             tutti_ranks_add(&suspects, other);
@@ -114,7 +115,7 @@ static void name_culprits(const tutti_comm *comm, struct tutti_ranks suspects, c
 
 static void conclude(const struct report *report, bool may_ask)
 {
-    tutti_comm *comm = report->comm;
+    const struct tutti_members *members = report->health->members;
     const struct tutti_wait *wait = &report->wait;
     struct tutti_error error;
     char call[TUTTI_CALL_TEXT];
@@ -122,18 +123,18 @@ static void conclude(const struct report *report, bool may_ask)
     char text[TEXT_BYTES];
     tutti_call_describe(wait->signature, wait->number, call, sizeof call);
     tutti_ranks_describe(&wait->awaited, awaited, sizeof awaited);
-    snprintf(text, sizeof text, "rank %d has waited %.0f s%s in %s, for %s%s", comm->rank,
+    snprintf(text, sizeof text, "rank %d has waited %.0f s%s in %s, for %s%s", members->rank,
              wait->seconds, report->fails ? " (TUTTI_TIMEOUT)" : "", call,
              awaited[0] != '\0' ? "rank " : "blocks of its own that the GPU has no room for",
              awaited);
     if (may_ask) {
-        name_culprits(comm, wait->awaited, text);
+        name_culprits(members, wait->awaited, text);
     }
     if (report->fails) {
         tutti_error_set(&error, TUTTI_ERROR_TIMEOUT, "%s", text);
-        tutti_failure_raise(comm, &error);
+        tutti_health_raise(report->health, &error);
     } else {
-        tutti_log(TUTTI_LOG_WARN, "communicator %016" PRIx64 ": %s", comm->identity.name, text);
+        tutti_log(TUTTI_LOG_WARN, "communicator %016" PRIx64 ": %s", members->identity.name, text);
     }
 }
 
@@ -146,16 +147,16 @@ static void *run(void *argument)
     return NULL;
 }
 
-void tutti_hang_report_start(tutti_comm *comm, const struct tutti_wait *wait, bool fails,
+void tutti_hang_report_start(struct tutti_health *health, const struct tutti_wait *wait, bool fails,
                              atomic_bool *runs)
 {
-    struct report report = {comm, *wait, fails, runs};
+    struct report report = {.health = health, .wait = *wait, .fails = fails, .runs = runs};
     struct report *copy = malloc(sizeof *copy);
     struct tutti_error error;
     pthread_t thread;
     *runs = true;
     if (copy != NULL &&
-        tutti_thread_start(&thread, "tutti-inquest", run, memcpy(copy, &report, sizeof report),
+        tutti_thread_start(&thread, "tutti-report", run, memcpy(copy, &report, sizeof report),
                            &error) == TUTTI_OK) {
         pthread_detach(thread);
         return;

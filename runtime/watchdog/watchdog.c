@@ -1,44 +1,26 @@
+/* What the watchdog does at each tick. */
 #include "runtime/watchdog/watchdog.h"
 
-#include <unistd.h>
-
 #include "base/system.h"
-#include "runtime/comm/comm.h"
-#include "runtime/plan/signature.h"
 #include "runtime/watchdog/hang_report.h"
 
 /* A waiting kernel that shares its GPU in time slices may show nothing for that long. */
 #define GAP_SECONDS 0.3
 
-_Static_assert(sizeof(struct tutti_status_page) <= TUTTI_STATUS_LIMIT, "a lobby can show it");
+_Static_assert(sizeof(struct tutti_status_page) <= TUTTI_STATUS_LIMIT, "it fits in a status reply");
 
-/* The latest wait that any sentry has seen. Only the control thread uses it. */
+/* The latest wait that any watchdog has seen. Only the control thread uses it. */
 static struct {
     uint64_t communicator;
     double time;
 } latest_wait;
 
-static void add(uint64_t *word, uint64_t amount)
-{
-    __atomic_store_n(word, tutti_peek(word) + amount, __ATOMIC_RELAXED);
-}
-
-void tutti_watchdog_log(struct tutti_watchdog *watchdog, const struct tutti_request *request)
-{
-    static const struct tutti_work unplanned;
-    struct tutti_status_page *page = watchdog->page;
-    uint64_t input = request->input.bytes;
-    page->latest = tutti_signature_of(request, &unplanned);
-    page->bytes += input > request->output.bytes ? input : request->output.bytes;
-    add(tutti_is_collective(request->kind) ? &page->collectives : &page->others, 1);
-}
-
-/* Gives the seconds that a kernel has waited since the last round, and describes the wait. */
+/* Gives the seconds that a kernel has waited since the last tick, and describes the wait. */
 static double observe_kernel(struct tutti_watchdog *watchdog, struct tutti_wait *wait,
                              uint64_t *work)
 {
-    const tutti_comm *comm = watchdog->comm;
-    const struct tutti_dev_comm *dev_comm = &comm->heaps.dev_comm;
+    const struct tutti_health *health = watchdog->health;
+    const struct tutti_dev_comm *dev_comm = watchdog->queue->dev_comm;
     const struct tutti_stall *stall = &dev_comm->host_flags->stall;
     int64_t before = watchdog->waited;
     int64_t waited = (int64_t)tutti_peek(&stall->waited);
@@ -49,27 +31,28 @@ static double observe_kernel(struct tutti_watchdog *watchdog, struct tutti_wait 
     *work = tutti_peek(&stall->work);
     wait->signature =
         (struct tutti_pair){tutti_peek(&stall->signature.low), tutti_peek(&stall->signature.high)};
-    wait->number = tutti_comm_number_of(comm, tutti_peek(&stall->sequence));
+    wait->number = tutti_call_number(health->members, tutti_peek(&stall->sequence));
     for (uint32_t peer = 0; peer < dev_comm->ranks; peer++) {
         if ((int64_t)tutti_peek(&stall->awaited[peer]) > before && peer != dev_comm->rank) {
-            tutti_ranks_add(&wait->awaited, tutti_mesh_name(comm->mesh, (int)peer));
+            tutti_ranks_add(&wait->awaited, tutti_mesh_name(health->mesh, (int)peer));
         }
     }
-    if (comm->network.bridge != NULL) {
-        tutti_bridge_awaited(comm->network.bridge, &wait->awaited);
+    if (health->bridge != NULL) {
+        tutti_bridge_awaited(health->bridge, &wait->awaited);
     }
     return (double)(waited - before) / 1e6;
 }
 
-/* Of the first round that sees a wait, some time may belong to earlier ones. */
+/* The first tick that sees a call wait counts no time for it, since some may belong to earlier
+ * calls. */
 static void time_wait(struct tutti_watchdog *watchdog, double now, double elapsed)
 {
-    struct tutti_status_page *page = watchdog->page;
+    struct tutti_status_page *page = watchdog->health->page;
     struct tutti_wait wait = {0};
     uint64_t work = 0;
     double seconds = observe_kernel(watchdog, &wait, &work);
     bool is_in_kernel = seconds > 0;
-    if (!is_in_kernel && tutti_overlaps_observe(&watchdog->comm->overlaps, &wait, &work)) {
+    if (!is_in_kernel && tutti_overlaps_observe(watchdog->overlaps, &wait, &work)) {
         seconds = elapsed < GAP_SECONDS ? elapsed : 0;
     }
     if (seconds == 0) {
@@ -87,10 +70,10 @@ static void time_wait(struct tutti_watchdog *watchdog, double now, double elapse
     page->waited += seconds;
 }
 
-static void heed_limits(struct tutti_watchdog *watchdog, double now)
+static void enforce_limits(struct tutti_watchdog *watchdog, double now)
 {
-    const int64_t *settings = watchdog->comm->settings.of;
-    const struct tutti_wait *wait = &watchdog->page->wait;
+    const int64_t *settings = watchdog->health->members->settings.of;
+    const struct tutti_wait *wait = &watchdog->health->page->wait;
     if (watchdog->last_waiting < now || watchdog->is_reporting || watchdog->has_timed_out) {
         return;
     }
@@ -99,12 +82,13 @@ static void heed_limits(struct tutti_watchdog *watchdog, double now)
     if (watchdog->has_timed_out ||
         (!watchdog->has_reported && wait->seconds >= (double)settings[TUTTI_SET_REPORT_AFTER])) {
         watchdog->has_reported = true;
-        tutti_hang_report_start(watchdog->comm, wait, watchdog->has_timed_out,
+        tutti_hang_report_start(watchdog->health, wait, watchdog->has_timed_out,
                                 &watchdog->is_reporting);
     }
 }
 
-static void note_elsewhere(struct tutti_status_page *page, double now)
+/* Shows on the page whether the process waits in another communicator. */
+static void show_other_wait(struct tutti_status_page *page, double now)
 {
     bool is_fresh = now - latest_wait.time < GAP_SECONDS;
     page->elsewhere =
@@ -115,33 +99,87 @@ static void note_elsewhere(struct tutti_status_page *page, double now)
     }
 }
 
-static void spread_failure(tutti_comm *comm, struct tutti_error *failure)
+/* A mismatch fails every rank of the communicator, even one that is not in a call. */
+static void spread_failure(struct tutti_health *health)
 {
     struct tutti_error error;
-    if (tutti_peek(&comm->heaps.dev_comm.host_flags->gone) != 0 &&
-        tutti_mesh_check_mismatch(comm->mesh, &error) != TUTTI_OK) {
-        tutti_failure_raise(comm, &error);
+    if (tutti_peek(&health->flags->gone) != 0 &&
+        tutti_mesh_check_mismatch(health->mesh, &error) != TUTTI_OK) {
+        tutti_health_raise(health, &error);
     }
-    if (tutti_failure_read(comm, false, &error) != TUTTI_OK) {
-        *failure = error;
+    if (tutti_health_propagate(health, false, &error) != TUTTI_OK) {
+        health->page->failure = error;
     }
 }
 
-/* A capture may begin at any moment, so the count is read again afterwards. */
-static void note_end_of_graphs(const tutti_comm *comm)
+/* Lets the couriers stop polling once no graph is left. A capture may begin at any moment, so the
+ * count is read again afterwards. */
+static void update_couriers(struct tutti_bridge *bridge, const struct tutti_captures *captures)
 {
-    if (comm->network.bridge != NULL && comm->queue.graphs == 0) {
-        tutti_bridge_set_graphs(comm->network.bridge, false);
-        if (comm->queue.graphs > 0) {
-            tutti_bridge_set_graphs(comm->network.bridge, true);
+    if (bridge != NULL && captures->alive == 0) {
+        tutti_bridge_set_graphs(bridge, false);
+        if (captures->alive > 0) {
+            tutti_bridge_set_graphs(bridge, true);
         }
     }
 }
 
-static void make_round(struct tutti_timer *timer)
+/* The reaper runs this, since the control thread makes no driver call. It never waits for the copy,
+ * which with one hardware queue may be behind a kernel that hangs. */
+static enum tutti_deferred_state fetch_finished(struct tutti_deferred *deferred)
+{
+    struct tutti_watchdog *watchdog =
+        (void *)((char *)deferred - offsetof(struct tutti_watchdog, fetch));
+    const struct tutti_dev_comm *dev_comm = watchdog->queue->dev_comm;
+    const struct tutti_device *device = watchdog->queue->device;
+    struct tutti_context_scope scope = tutti_device_enter_relaxed(device);
+    if (!watchdog->has_copy_queued) {
+        tutti_cuda.cuMemcpyAsync((CUdeviceptr)&dev_comm->host_flags->finished,
+                                 (CUdeviceptr)&dev_comm->state->counters[0].sequence,
+                                 sizeof(uint64_t), device->stream);
+    }
+    watchdog->has_copy_queued = tutti_cuda.cuStreamQuery(device->stream) == CUDA_ERROR_NOT_READY;
+    tutti_device_leave(scope);
+    if (watchdog->has_copy_queued) {
+        return TUTTI_DEFERRED_AWAITS_KERNELS;
+    }
+    watchdog->is_fetching = false;
+    return TUTTI_DEFERRED_DONE;
+}
+
+/* Tells the page's readers how many collectives have finished. A kernel that waits has written that
+ * number to the host flags itself. Otherwise one tick starts a fetch, and a later one answers. */
+static void answer_readers(struct tutti_watchdog *watchdog)
+{
+    struct tutti_status_page *page = watchdog->health->page;
+    const struct tutti_dev_comm *dev_comm = watchdog->queue->dev_comm;
+    uint64_t asked = tutti_peek(&page->asked);
+    const uint64_t *counter = NULL;
+    if (watchdog->is_fetching) {
+        return;
+    }
+    if (!tutti_device_is_gpu(watchdog->queue->device)) {
+        counter = &dev_comm->state->counters[0].sequence;
+    } else if (page->wait.seconds > 0 && watchdog->is_in_kernel) {
+        counter = &dev_comm->host_flags->stall.sequence;
+    } else if (watchdog->request != page->answered) {
+        counter = &dev_comm->host_flags->finished;
+        asked = watchdog->request;
+    } else if (asked != page->answered) {
+        watchdog->request = asked;
+        watchdog->is_fetching = true;
+        tutti_reaper_post(&watchdog->fetch);
+    }
+    if (counter != NULL) {
+        page->finished = tutti_peek(counter) - watchdog->health->members->first_sequence;
+        page->answered = watchdog->request = asked;
+    }
+}
+
+static void on_tick(struct tutti_timer *timer)
 {
     struct tutti_watchdog *watchdog = (struct tutti_watchdog *)timer;
-    struct tutti_status_page *page = watchdog->page;
+    struct tutti_status_page *page = watchdog->health->page;
     uint64_t calls = tutti_peek(&page->collectives) + tutti_peek(&page->others);
     double now = tutti_seconds();
     double elapsed = now - page->heartbeat;
@@ -149,53 +187,36 @@ static void make_round(struct tutti_timer *timer)
     page->quiet = calls == watchdog->calls ? page->quiet + elapsed : 0;
     watchdog->calls = calls;
     if (page->failure.status == TUTTI_OK) {
-        spread_failure(watchdog->comm, &page->failure);
+        spread_failure(watchdog->health);
     }
     time_wait(watchdog, now, elapsed);
-    heed_limits(watchdog, now);
-    note_elsewhere(page, now);
-    note_end_of_graphs(watchdog->comm);
-    tutti_finished_count_answer(&watchdog->finished_count, page,
-                                page->wait.seconds > 0 && watchdog->is_in_kernel);
+    enforce_limits(watchdog, now);
+    show_other_wait(page, now);
+    update_couriers(watchdog->health->bridge, &watchdog->queue->captures);
+    answer_readers(watchdog);
 }
 
-tutti_status tutti_watchdog_open(tutti_comm *comm, struct tutti_error *error)
+void tutti_watchdog_start(struct tutti_watchdog *watchdog, struct tutti_health *health,
+                          struct tutti_queue *queue, struct tutti_overlaps *overlaps)
 {
-    struct tutti_watchdog *watchdog = &comm->watchdog;
-    TUTTI_TRY(tutti_status_page_create(&watchdog->page, &watchdog->descriptor, error));
-    *watchdog->page = (struct tutti_status_page){.rank = comm->rank,
-                                                 .ranks = comm->ranks,
-                                                 .process = tutti_this_process(),
-                                                 .communicator = comm->identity.name,
-                                                 .heartbeat = tutti_seconds()};
-    watchdog->comm = comm;
-    watchdog->timer.on_tick = make_round;
-    tutti_finished_count_open(&watchdog->finished_count, comm);
-    return TUTTI_OK;
-}
-
-void tutti_watchdog_start(tutti_comm *comm)
-{
-    struct tutti_watchdog *watchdog = &comm->watchdog;
+    watchdog->timer.on_tick = on_tick;
+    watchdog->fetch.attempt = fetch_finished;
+    watchdog->health = health;
+    watchdog->queue = queue;
+    watchdog->overlaps = overlaps;
     /* What the self-test has waited is part of init. */
-    watchdog->waited = (int64_t)tutti_peek(&comm->heaps.dev_comm.host_flags->stall.waited);
-    watchdog->page->heartbeat = tutti_seconds();
-    watchdog->page->version = TUTTI_STATUS_PAGE_VERSION;
+    watchdog->waited = (int64_t)tutti_peek(&health->flags->stall.waited);
+    health->page->heartbeat = tutti_seconds();
+    health->page->version = TUTTI_STATUS_PAGE_VERSION;
+    tutti_reaper_prepare();
     tutti_control_start_timer(&watchdog->timer);
 }
 
 bool tutti_watchdog_stop(struct tutti_watchdog *watchdog)
 {
     tutti_control_stop_timer(&watchdog->timer);
-    if (watchdog->page != NULL) {
-        watchdog->page->version = 0;
+    if (watchdog->health != NULL) {
+        watchdog->health->page->version = 0;
     }
-    return !watchdog->is_reporting && !watchdog->finished_count.counts;
-}
-
-void tutti_watchdog_close(struct tutti_watchdog *watchdog)
-{
-    if (watchdog->page != NULL) {
-        tutti_status_page_destroy(watchdog->page, watchdog->descriptor);
-    }
+    return !watchdog->is_reporting && !watchdog->is_fetching;
 }

@@ -1,41 +1,37 @@
-/* Watches over a communicator from the control thread, so that nothing depends on the program's
- * asking: it passes failures on, times waits, and keeps the logbook. It starts zeroed. */
+/* Watches a communicator from a timer of the control thread, so that nothing depends on the
+ * program's polling. It passes failures on, times waits, and keeps the status page up to date. The
+ * communicator owns it, and it starts zeroed. */
 #pragma once
 
-#include <stdatomic.h>
-
-#include "ipc/sockets/control.h"
-#include "runtime/health/status_page.h"
-#include "runtime/plan/request.h"
-#include "runtime/watchdog/finished_count.h"
+#include "runtime/health/health.h"
+#include "runtime/overlap/overlaps.h"
 
 struct tutti_watchdog {
     struct tutti_timer timer;
-    tutti_comm *comm;
-    struct tutti_status_page *page;
-    int descriptor;
+    struct tutti_health *health;
+    struct tutti_queue *queue;
+    struct tutti_overlaps *overlaps;
 
-    uint64_t calls;      /* in the logbook at the last round */
-    uint64_t work;       /* that waits, or last did */
-    int64_t waited;      /* the kernels' clock of waits at the last round */
-    double last_waiting; /* when a round last saw a wait */
-    double wait_seconds; /* of that work */
+    uint64_t calls;      /* on the status page at the last tick */
+    uint64_t work;       /* identifies the call that waits, or last did */
+    int64_t waited;      /* the kernels' total of waits at the last tick */
+    double last_waiting; /* when a tick last saw a wait */
+    double wait_seconds; /* of that call */
     bool is_in_kernel;   /* and not in an overlap */
     bool has_reported;
     bool has_timed_out;
     atomic_bool is_reporting; /* on a thread of its own */
-    struct tutti_finished_count finished_count;
+
+    /* Copies the count of finished collectives from the GPU, when a reader of the page asks. */
+    struct tutti_deferred fetch;
+    atomic_bool is_fetching; /* the reaper has `fetch` */
+    bool has_copy_queued;
+    uint64_t request; /* the value of the page's `asked` that the latest fetch was for */
 };
 
-TUTTI_MUST_CHECK tutti_status tutti_watchdog_open(tutti_comm *comm, struct tutti_error *error);
-
 /* Once init has succeeded. */
-void tutti_watchdog_start(tutti_comm *comm);
+void tutti_watchdog_start(struct tutti_watchdog *watchdog, struct tutti_health *health,
+                          struct tutti_queue *queue, struct tutti_overlaps *overlaps);
 
-/* Under the queue's lock. */
-void tutti_watchdog_log(struct tutti_watchdog *watchdog, const struct tutti_request *request);
-
-/* Ends its rounds. Returns false while something that it has started still runs. */
+/* Stops the timer. Returns false while something that the watchdog has started still runs. */
 bool tutti_watchdog_stop(struct tutti_watchdog *watchdog);
-
-void tutti_watchdog_close(struct tutti_watchdog *watchdog);

@@ -24,7 +24,7 @@ BUGS = {
             exports = "//runtime:exports.lds",
             deps = [
                 "//ipc/memory",
-                "//runtime",
+                "//runtime/api",
             ],
         ),
     )

@@ -16,7 +16,7 @@ tutti_binary(
     visibility = ["//visibility:public"],
     deps = [
         "//base",
-        "//runtime:plain",
+        "//runtime/plan",
         "//tools/bench",
         "//tools/common",
         "//tools/doctor",

@@ -7,7 +7,7 @@ tutti_library(
     visibility = ["//tools/cli:__pkg__"],
     deps = [
         "//base",
-        "//runtime:plain",
+        "//runtime/health:status_page",
         "//tools/common",
     ],
 )

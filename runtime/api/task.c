@@ -1,8 +1,10 @@
-#include "runtime/comm/task.h"
+/* Runs each communicator's tasks in order, on a thread for each communicator. */
+#include "runtime/api/task.h"
 
 #include <stdlib.h>
 
 #include "base/system.h"
+#include "runtime/api/report.h"
 #include "runtime/comm/comm.h"
 
 /* The tasks of one communicator. */
@@ -17,9 +19,10 @@ struct chain {
 static void mark_busy(tutti_comm *comm, tutti_comm *child, int change)
 {
     if (child != NULL) {
-        child->users += change > 0;
-        tutti_comm_mark_busy(child, change);
-        child->users -= change < 0;
+        tutti_comm_mark_busy(change > 0 ? tutti_comm_retain(child) : child, change);
+        if (change < 0) {
+            tutti_comm_release(child);
+        }
     }
     tutti_comm_mark_busy(comm, change);
 }
@@ -69,7 +72,7 @@ static void *run_thread(void *argument)
     return NULL;
 }
 
-/* Moves the first task, and the others of its communicator, to the strand. */
+/* Moves the first task, and the others of its communicator, to the chain. */
 static void take_chain(struct tutti_task **tasks, struct chain *chain)
 {
     const tutti_comm *comm = (*tasks)->comm;
@@ -89,7 +92,7 @@ static void take_chain(struct tutti_task **tasks, struct chain *chain)
     }
 }
 
-/* On failure the strand's tasks are dropped. */
+/* On failure the chain's tasks are dropped. */
 static tutti_status start_chain(struct chain mine, struct chain **started,
                                 struct tutti_error *error)
 {

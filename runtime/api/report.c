@@ -1,4 +1,5 @@
-#include "runtime/comm/report.h"
+/* Logs failures, and keeps the process's last error. */
+#include "runtime/api/report.h"
 
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -8,7 +9,7 @@
 #include "base/log.h"
 #include "base/system.h"
 
-/* A reader may still hold an earlier text, so each new one goes to the next place. */
+/* A reader may still hold an earlier text, so each new one goes to the next slot. */
 static struct tutti_error recent[64];
 static atomic_uint reports;
 static const char *_Atomic last = "";
@@ -16,7 +17,7 @@ static const char *_Atomic last = "";
 /* A sticky error is reported at every poll and every call, but logged once. */
 static bool is_repeat(const char *text)
 {
-    static _Atomic uint64_t logged[1024]; /* hashes, each in the place that it names */
+    static _Atomic uint64_t logged[1024]; /* a hash table of the texts */
     uint64_t hash = tutti_hash(0, text, strlen(text));
     return atomic_exchange(&logged[hash % TUTTI_COUNT(logged)], hash) == hash;
 }

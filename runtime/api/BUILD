@@ -1,0 +1,14 @@
+load("//tools/bazel:c.bzl", "tutti_package")
+
+tutti_package(
+    visibility = [
+        "//runtime:__pkg__",
+    ],
+    deps = [
+        "//base",
+        "//runtime/comm",
+        "//runtime/domain",
+        "//runtime/launch",
+    ],
+    alwayslink = True,
+)

@@ -1,0 +1,77 @@
+/* The API's questions about a communicator. */
+#include "runtime/api/call.h"
+
+tutti_status tutti_comm_status(tutti_comm *comm)
+{
+    struct tutti_error error;
+    return tutti_report(TUTTI_HELD(comm, &error, tutti_comm_poll(comm, &error)), &error);
+}
+
+static size_t gpu_bytes(tutti_comm *comm)
+{
+    const struct tutti_domain *domain = &comm->domain;
+    size_t state = tutti_device_is_gpu(domain->device) ? domain->state->bytes : 0;
+    size_t heap = tutti_heaps_are_on_host(domain) ? 0 : domain->heaps.own.bytes;
+    size_t depot =
+        comm->net != NULL && comm->net->depot.is_on_gpu ? comm->net->depot.block->bytes : 0;
+    return state + heap + depot + tutti_overlaps_gpu_bytes(&comm->overlaps);
+}
+
+static tutti_status get(tutti_comm *comm, tutti_property property, int64_t *value,
+                        struct tutti_error *error)
+{
+    const struct tutti_members *members = &comm->members;
+    const struct tutti_net *net = comm->net;
+    int64_t sent = net != NULL ? tutti_bridge_bytes_sent(net->bridge) : 0;
+    bool uses_rdma = net != NULL && tutti_net_uses_rdma(net);
+    const int64_t values[] = {
+        [TUTTI_RANK] = members->rank,
+        [TUTTI_RANKS] = members->ranks,
+        [TUTTI_DEVICE] = comm->domain.device->ordinal,
+        [TUTTI_MAX_BLOCKS] = comm->launcher.planner.max_blocks,
+        [TUTTI_MULTICAST] = comm->domain.multicast.address != NULL,
+        [TUTTI_HOST_HEAP] = tutti_heaps_are_on_host(&comm->domain),
+        [TUTTI_GPU_BYTES] = (int64_t)gpu_bytes(comm),
+        [TUTTI_HASH] = (int64_t)members->identity.name,
+        [TUTTI_NODES] = members->map.nodes,
+        [TUTTI_NODE] = tutti_own_location(members).node,
+        [TUTTI_CONNECTIONS] = net != NULL ? tutti_bridge_connections(net->bridge) : 0,
+        [TUTTI_TCP_BYTES] = uses_rdma ? 0 : sent,
+        [TUTTI_RDMA_BYTES] = uses_rdma ? sent : 0,
+    };
+    TUTTI_TRY(tutti_check_range("property", (int)property, 0, TUTTI_COUNT(values) - 1, error));
+    *value = values[property];
+    return TUTTI_OK;
+}
+
+tutti_status tutti_comm_get(tutti_comm *comm, tutti_property property, int64_t *value)
+{
+    struct tutti_error error;
+    if (value == NULL) {
+        return tutti_refuse(TUTTI_ERROR_ARGUMENT, "value is NULL, expected a place for the answer");
+    }
+    return tutti_report(TUTTI_ENTERED(comm, &error, get(comm, property, value, &error)), &error);
+}
+
+static tutti_status fetch_tally(const struct tutti_domain *domain, tutti_protocol protocol,
+                                uint64_t *calls, struct tutti_error *error)
+{
+    struct tutti_context_scope scope = tutti_device_enter_relaxed(domain->device);
+    tutti_status status = tutti_device_copy(
+        domain->device, calls, &domain->dev_comm.state->tally[protocol], sizeof *calls, error);
+    tutti_device_leave(scope);
+    return status;
+}
+
+tutti_status tutti_comm_tally(tutti_comm *comm, tutti_protocol protocol, uint64_t *calls)
+{
+    struct tutti_error error;
+    if ((size_t)protocol >= TUTTI_PROTOCOLS || calls == NULL) {
+        return tutti_refuse(TUTTI_ERROR_ARGUMENT,
+                            "protocol is %d and calls is %p, expected 0 to %d and a place for the "
+                            "answer",
+                            (int)protocol, (void *)calls, TUTTI_PROTOCOLS - 1);
+    }
+    return tutti_report(
+        TUTTI_ENTERED(comm, &error, fetch_tally(&comm->domain, protocol, calls, &error)), &error);
+}

@@ -1,0 +1,22 @@
+load("//tools/bazel:c.bzl", "tutti_package", "tutti_test")
+
+tutti_package(
+    visibility = [
+        "//runtime/api:__pkg__",
+        "//runtime/launch:__pkg__",
+    ],
+    deps = [
+        "//base",
+        "//ipc/memory",
+        "//runtime/device",
+        "//runtime/plan",
+    ],
+)
+
+tutti_test(
+    name = "window_index_test",
+    deps = [
+        ":domain",
+        "//tests/support",
+    ],
+)

@@ -1,0 +1,22 @@
+load("//tools/bazel:c.bzl", "tutti_package", "tutti_test")
+
+tutti_package(
+    visibility = [
+        "//runtime/overlap:__pkg__",
+    ],
+    deps = [
+        "//base",
+        "//kernels/abi",
+        "//multinode/rendezvous",
+        "//multinode/tcp",
+        "//runtime/device",
+    ],
+)
+
+tutti_test(
+    name = "peer_info_test",
+    deps = [
+        ":members",
+        "//tests/support",
+    ],
+)

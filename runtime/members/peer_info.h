@@ -1,0 +1,42 @@
+/* What each rank publishes about itself in init, and what follows from the table of all ranks'
+ * records. Every rank has the same table, so they reach the same results without another exchange.
+ * The thread that runs init calls these functions. */
+#pragma once
+
+#include "runtime/device/device.h"
+#include "runtime/members/members.h"
+
+struct tutti_peer_info {
+    struct tutti_contact contact;
+    struct tutti_settings settings;
+    uint64_t machine; /* from tutti_machine_number */
+    uint64_t node;    /* from tutti_node_number */
+    CUuuid gpu;
+    int32_t on_gpu;
+    int32_t processors;     /* the multiprocessors that the rank may use */
+    int32_t mps_percentage; /* of the GPU; `processors` already reflects it */
+    int32_t has_multicast;
+    int32_t max_blocks; /* from the rank's config */
+    int32_t own_cpus;
+    int32_t machine_cpus;
+    int32_t link_layer;  /* of its RDMA port; IBV_LINK_LAYER_UNSPECIFIED if it has none */
+    uint32_t latest_age; /* of the communicators that its process has made so far */
+};
+
+/* What the ranks of one node can do together. */
+struct tutti_agreed {
+    uint32_t max_blocks;
+    bool all_have_multicast;
+    bool gpus_differ; /* no rank of the node shares its GPU with any other rank */
+};
+
+/* This rank's record, without its addresses and its RDMA port. */
+struct tutti_peer_info tutti_peer_info_of(const struct tutti_members *members,
+                                          const struct tutti_device *device);
+
+/* Gives `members` its contacts, its age and the settings that all ranks then use. Fails if only
+ * some of the ranks are on GPUs. */
+TUTTI_MUST_CHECK tutti_status tutti_members_agree(struct tutti_members *members,
+                                                  const struct tutti_peer_info *all,
+                                                  struct tutti_agreed *agreed,
+                                                  struct tutti_error *error);

@@ -1,0 +1,16 @@
+load("//tools/bazel:c.bzl", "tutti_package")
+
+tutti_package(
+    visibility = [
+        "//runtime/comm:__pkg__",
+        "//runtime/launch:__pkg__",
+    ],
+    deps = [
+        "//base",
+        "//multinode/rdma",
+        "//multinode/rendezvous",
+        "//runtime/device",
+        "//runtime/health",
+        "//runtime/plan",
+    ],
+)

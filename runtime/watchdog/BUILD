@@ -1,0 +1,12 @@
+load("//tools/bazel:c.bzl", "tutti_package")
+
+tutti_package(
+    visibility = [
+        "//runtime:__pkg__",
+    ],
+    deps = [
+        "//base",
+        "//runtime/health",
+        "//runtime/plan",
+    ],
+)
