@@ -7,8 +7,11 @@ tutti_package(
     deps = [
         "//base",
         "//runtime/comm",
+        "//runtime/device",
         "//runtime/domain",
         "//runtime/launch",
+        "//runtime/overlap",
+        "//runtime/plan",
     ],
     alwayslink = True,
 )

@@ -9,7 +9,9 @@ tutti_package(
         "//multinode/rendezvous",
         "//multinode/tcp",
         "//runtime/device",
+        "//runtime/domain",
         "//runtime/launch",
         "//runtime/net",
+        "//runtime/watchdog",
     ],
 )

@@ -2,8 +2,10 @@ load("//tools/bazel:c.bzl", "tutti_package", "tutti_test")
 
 tutti_package(
     visibility = [
+        "//runtime/api:__pkg__",
         "//runtime/comm:__pkg__",
         "//runtime/domain:__pkg__",
+        "//runtime/health:__pkg__",
         "//runtime/launch:__pkg__",
         "//runtime/members:__pkg__",
         "//runtime/net:__pkg__",
@@ -12,7 +14,9 @@ tutti_package(
     deps = [
         "//base",
         "//ipc/memory",
+        "//ipc/sockets",
         "//kernels",
+        "//kernels/abi",
         "//topology",
     ],
 )

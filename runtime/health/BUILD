@@ -20,6 +20,7 @@ tutti_library(
     srcs = ["health.c"],
     hdrs = ["health.h"],
     visibility = [
+        "//runtime/domain:__pkg__",
         "//runtime/net:__pkg__",
         "//runtime/watchdog:__pkg__",
     ],
@@ -27,6 +28,8 @@ tutti_library(
         ":status_page",
         "//base",
         "//multinode/bridge",
+        "//runtime/device",
+        "//runtime/members",
         "//runtime/plan",
     ],
 )

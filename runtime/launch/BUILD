@@ -7,6 +7,7 @@ tutti_package(
     ],
     deps = [
         "//base",
+        "//kernels/abi",
         "//runtime/device",
         "//runtime/domain",
         "//runtime/net",

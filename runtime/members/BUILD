@@ -2,11 +2,14 @@ load("//tools/bazel:c.bzl", "tutti_package", "tutti_test")
 
 tutti_package(
     visibility = [
+        "//runtime/health:__pkg__",
+        "//runtime/net:__pkg__",
         "//runtime/overlap:__pkg__",
     ],
     deps = [
         "//base",
         "//kernels/abi",
+        "//multinode/bridge",
         "//multinode/rendezvous",
         "//multinode/tcp",
         "//runtime/device",

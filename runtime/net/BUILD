@@ -11,6 +11,7 @@ tutti_package(
         "//multinode/rendezvous",
         "//runtime/device",
         "//runtime/health",
+        "//runtime/members",
         "//runtime/plan",
     ],
 )

@@ -2,12 +2,16 @@ load("//tools/bazel:c.bzl", "tutti_package")
 
 tutti_package(
     visibility = [
-        "//runtime:__pkg__",
+        "//runtime/api:__pkg__",
+        "//runtime/watchdog:__pkg__",
     ],
     deps = [
+        "//base",
         "//ipc/memory",
+        "//ipc/sockets",
         "//kernels/abi",
         "//runtime/device",
+        "//runtime/health:status_page",
         "//runtime/members",
         "//runtime/plan",
     ],
