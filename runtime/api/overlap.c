@@ -20,7 +20,8 @@ static tutti_status report(struct call *call, tutti_status status)
                : tutti_report(tutti_error_explain(&call->error, "%s", call->name), &call->error);
 }
 
-/* If the driver has refused a step, the peers would wait for the rest in vain. */
+/* If the driver has refused a step, the peers would wait for the rest in vain, so then the
+ * communicator fails. */
 static tutti_status leave(struct call *call, tutti_status status)
 {
     tutti_comm *comm = call->comm;

@@ -180,7 +180,7 @@ static tutti_status submit(tutti_comm *comm, struct tutti_buffer buffer, tutti_w
                            struct tutti_error *error)
 {
     TUTTI_TRY(tutti_check_given("window", (void *)handle, error));
-    /* If it is the driver that fails, the peers are still waiting, and the memory can be staged. */
+    /* After an error of the driver the rank still takes part, and the window is then staged. */
     error->status =
         tutti_resolve_buffer(comm->domain.device, "the window's memory", &buffer, NULL, error);
     if (error->status == TUTTI_ERROR_ARGUMENT) {

@@ -34,7 +34,8 @@ static tutti_status add_collective(struct tutti_launcher *launcher,
     return TUTTI_OK;
 }
 
-/* The table has a flow for each peer and direction. A rank's messages to itself count as sends. */
+/* The table has a flow for each peer and direction, at 2 * peer + is_send. A message from the rank
+ * to itself counts once, as a send. */
 static void count_messages(struct tutti_batch batch, struct tutti_listing *listing,
                            struct tutti_flow *table)
 {

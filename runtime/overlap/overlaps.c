@@ -61,7 +61,7 @@ static void end_failed_waits(struct tutti_timer *timer)
     pthread_mutex_unlock(&overlaps->lock);
 }
 
-/* A rank that has begun its first collective has a signature. */
+/* `idle_after` is also 0 before the first collective, but then there is no signature yet. */
 static bool is_in_collective(const struct tutti_engine_flags *flags)
 {
     return tutti_peek(&flags->signature.low) != 0 && tutti_peek(&flags->idle_after) == 0;
