@@ -8,9 +8,10 @@ void tutti_raise_descriptor_limit(void);
  * otherwise get that number, and with it whatever the program prints. */
 void tutti_fill_standard_descriptors(void);
 
-/* Has a forked child close the descriptor, which would hide its parent's death from the peers.
- * Only tutti_close may close it. Returns the number that it has from now on, which may be -1. */
+/* Has a forked child close the descriptor, which would hide its parent's death from the peers. Only
+ * tutti_close may close it. Returns the number that it has from now on, which may be -1. */
 int tutti_keep_from_children(int descriptor);
 
-/* Closes a descriptor unless it is -1, and sets it to -1. */
+/* Closes a descriptor unless it is -1, and sets it to -1. Closing an open descriptor leaves errno
+ * alone. */
 void tutti_close(int *descriptor);

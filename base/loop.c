@@ -102,7 +102,7 @@ static bool start_ring(struct io_uring *ring)
     return made != NULL;
 }
 
-static tutti_status create(struct tutti_loop **loop, bool tries_ring, struct tutti_error *error)
+tutti_status tutti_loop_create(struct tutti_loop **loop, bool tries_ring, struct tutti_error *error)
 {
     struct tutti_loop *made = calloc(1, sizeof *made);
     if (made == NULL) {
@@ -119,16 +119,6 @@ static tutti_status create(struct tutti_loop **loop, bool tries_ring, struct tut
     }
     *loop = made;
     return TUTTI_OK;
-}
-
-tutti_status tutti_loop_create(struct tutti_loop **loop, struct tutti_error *error)
-{
-    return create(loop, true, error);
-}
-
-tutti_status tutti_loop_create_on_epoll(struct tutti_loop **loop, struct tutti_error *error)
-{
-    return create(loop, false, error);
 }
 
 void tutti_loop_destroy(struct tutti_loop *loop)

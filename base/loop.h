@@ -27,16 +27,13 @@ struct tutti_operation {
     struct tutti_operation *next;
 };
 
-TUTTI_MUST_CHECK tutti_status tutti_loop_create(struct tutti_loop **loop,
-                                                struct tutti_error *error);
-
 /*
- * The same, but always on epoll, for sockets whose silence must mean that this process lives. A
- * request in a ring holds its socket open until something comes on it, or the ring's mapping goes.
- * Through the GPU driver's descriptors a forked child keeps that mapping after its parent has died.
+ * Pass `tries_ring` as false for sockets that must close when this process dies. A request in an
+ * io_uring holds its socket open until data comes or the ring is unmapped, and through the GPU
+ * driver's descriptors a forked child keeps that mapping after its parent has died.
  */
-TUTTI_MUST_CHECK tutti_status tutti_loop_create_on_epoll(struct tutti_loop **loop,
-                                                         struct tutti_error *error);
+TUTTI_MUST_CHECK tutti_status tutti_loop_create(struct tutti_loop **loop, bool tries_ring,
+                                                struct tutti_error *error);
 
 void tutti_loop_destroy(struct tutti_loop *loop);
 

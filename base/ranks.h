@@ -13,6 +13,13 @@ struct tutti_process {
 
 struct tutti_process tutti_this_process(void);
 
+/* How a rank identifies itself to a peer in the mesh, or to a hub. */
+struct tutti_record {
+    uint32_t rank;
+    uint32_t ranks;
+    struct tutti_process process;
+};
+
 /* For printf: the rank, its pid and its host. The host need not end with a zero. */
 #define TUTTI_RANK_FORMAT "rank %d (pid %d on %.64s)"
 

@@ -62,7 +62,7 @@ static void init_body(struct rank *rank)
     REFUSED(tutti_comm_destroy(comm), "has been destroyed");
     id.bytes[4]++;
     CHECK_STATUS(tutti_comm_create(&comm, &id, 0, 1, NULL), TUTTI_ERROR_USAGE,
-                 "wire version 5 and this library of version 4");
+                 "wire version 6 and this library of version 5");
 }
 
 /* Only rank 1 has the bad value, and both ranks hear of it. */

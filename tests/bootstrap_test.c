@@ -14,6 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "ipc/sockets/unix.h"
 #include "multinode/rendezvous/unique_id.h"
 #include "tests/support/memory.h"
 
@@ -41,8 +42,8 @@ static void denied_body(struct rank *rank)
     sum_body(rank);
 }
 
-/* The strangers call the node's hub, which this test's own rank 0 hosts, before its real peer does.
- */
+/* The strangers call the node's hub, which this test's own rank 0 hosts, before its real peer
+ * does. */
 static void strangers_body(struct rank *rank)
 {
     tutti_id id = rank_share_id(rank);
@@ -50,11 +51,12 @@ static void strangers_body(struct rank *rank)
     struct sockaddr_un hub;
     uint64_t node = tutti_node_number();
     memcpy(&unique_id, &id, sizeof unique_id);
-    socklen_t length = tutti_socket_address(
+    socklen_t length = tutti_unix_address(
         tutti_identity_derive(unique_id.identity, &node, sizeof node).name, -1, &hub);
     for (int kind = 0; kind < 4 && rank->number == 1; kind++) {
         struct tutti_frame_header header = {
-            unique_id.identity.name, {unique_id.identity.token[0] + 1, 0}, .wire_version = 77};
+            .identity = {unique_id.identity.name, {unique_id.identity.token[0] + 1, 0}},
+            .wire_version = 77};
         int connection = socket(AF_UNIX, SOCK_STREAM, 0);
         CHECK(connection >= 0);
         CHECK_EVENTUALLY(connect(connection, (struct sockaddr *)&hub, length) == 0);

@@ -39,7 +39,7 @@ static void strangers_body(struct rank *rank)
         struct tutti_frame_header header =
             tutti_frame_header_of(unique_id.identity, TUTTI_FRAME_HELLO, 0, 0);
         int connection = socket(root.any.sa_family, SOCK_STREAM, 0);
-        header.token[1] += kind == 3;
+        header.identity.token[1] += kind == 3;
         header.length = kind == 4 ? UINT32_MAX : 0;
         CHECK(connection >= 0 && connect(connection, &root.any, root.length) == 0);
         CHECK(kind != 0 || close(connection) == 0);
@@ -58,7 +58,7 @@ static void version_body(struct rank *rank)
     memcpy(&unique_id, &id, sizeof unique_id);
     if (rank->number == 0) {
         CHECK_STATUS(tutti_comm_create(&rank->comm, &id, 0, 2, NULL), TUTTI_ERROR_USAGE,
-                     "wire version 77 and another version 4");
+                     "wire version 77 and another version 5");
         return;
     }
     struct tutti_endpoint root = tutti_endpoint_of(&unique_id.addresses, 0);

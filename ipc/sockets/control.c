@@ -1,9 +1,13 @@
+/*
+ * The control thread: its loop over watches and timers, its lifetime, and what a fork does to it.
+ * The locks are taken in the order `lifetime`, `timer_lock`, `lock`.
+ */
 #include "ipc/sockets/control.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/eventfd.h>
-#include <sys/socket.h>
+
 #include <unistd.h>
 
 #include "base/descriptors.h"
@@ -18,21 +22,20 @@ static pthread_mutex_t lifetime = PTHREAD_MUTEX_INITIALIZER; /* guards the next 
 static int holders;
 static pthread_t thread;
 
-static pthread_mutex_t rounds = PTHREAD_MUTEX_INITIALIZER; /* held while patrols are visited */
+static pthread_mutex_t timer_lock = PTHREAD_MUTEX_INITIALIZER; /* held while timers tick */
 static struct tutti_timer *timers;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static struct tutti_loop *loop;
 static struct tutti_watch *watches;
-static struct tutti_watch doorbell;
+static struct tutti_watch wakeup; /* an eventfd; the thread exits once this last watch ends */
 static int reserve = -1;
 static bool stopping;
 
-static bool answer_doorbell(struct tutti_watch *watch)
+static bool on_wakeup(struct tutti_watch *watch)
 {
-    eventfd_t rings;
-    eventfd_read(watch->descriptor, &rings);
+    eventfd_read(watch->descriptor, &(eventfd_t){0});
     return !stopping;
 }
 
@@ -50,13 +53,13 @@ void tutti_control_end(struct tutti_watch *watch)
     tutti_close(&watch->descriptor);
 }
 
-/* Only this thread arms, since the loop is its own. */
+/* Starts a wait for each watch that has none. Only the control thread may use the loop. */
 static void arm_watches(void)
 {
     for (struct tutti_watch *watch = watches; watch != NULL; watch = watch->next) {
         if (!watch->armed && !watch->is_paused) {
-            watch->wait =
-                (struct tutti_operation){TUTTI_AWAIT_INPUT, .descriptor = watch->descriptor};
+            watch->wait = (struct tutti_operation){.action = TUTTI_AWAIT_INPUT,
+                                                   .descriptor = watch->descriptor};
             tutti_loop_start(loop, &watch->wait);
             watch->armed = true;
         }
@@ -100,11 +103,11 @@ static double serve_due(void)
     return seconds;
 }
 
-/* Returns how long to sleep. */
-static double make_rounds(double *due)
+/* Ticks the timers if that is due. Returns how long to sleep. */
+static double tick_timers(double *due)
 {
     double now = tutti_seconds();
-    pthread_mutex_lock(&rounds);
+    pthread_mutex_lock(&timer_lock);
     if (now >= *due) {
         *due = now + TIMER_SECONDS;
         for (struct tutti_timer *timer = timers; timer != NULL; timer = timer->next) {
@@ -112,7 +115,7 @@ static double make_rounds(double *due)
         }
     }
     double seconds = timers != NULL ? *due - now : IDLE_SECONDS;
-    pthread_mutex_unlock(&rounds);
+    pthread_mutex_unlock(&timer_lock);
     return seconds;
 }
 
@@ -123,7 +126,7 @@ static void *run(void *unused)
     for (arm_watches(); watches != NULL; arm_watches()) {
         double to_watch = serve_due();
         pthread_mutex_unlock(&lock);
-        double to_timer = make_rounds(&due);
+        double to_timer = tick_timers(&due);
         char *wait = (char *)tutti_loop_next(loop, to_watch < to_timer ? to_watch : to_timer);
         pthread_mutex_lock(&lock);
         if (wait != NULL) {
@@ -137,14 +140,14 @@ static void *run(void *unused)
 static void before_fork(void)
 {
     pthread_mutex_lock(&lifetime);
-    pthread_mutex_lock(&rounds);
+    pthread_mutex_lock(&timer_lock);
     pthread_mutex_lock(&lock);
 }
 
 static void after_fork(void)
 {
     pthread_mutex_unlock(&lock);
-    pthread_mutex_unlock(&rounds);
+    pthread_mutex_unlock(&timer_lock);
     pthread_mutex_unlock(&lifetime);
 }
 
@@ -172,18 +175,20 @@ static void prepare_process(void)
 
 static tutti_status start(struct tutti_error *error)
 {
-    TUTTI_TRY(tutti_loop_create_on_epoll(&loop, error));
-    doorbell = (struct tutti_watch){eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-                                    .on_readable = answer_doorbell};
-    watches = &doorbell;
+    /* Not io_uring: peers learn of this process's death from its sockets closing. See
+     * base/loop.h. */
+    TUTTI_TRY(tutti_loop_create(&loop, false, error));
+    wakeup = (struct tutti_watch){.descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+                                  .on_readable = on_wakeup};
+    watches = &wakeup;
     stopping = false;
     tutti_control_restore_reserve();
-    tutti_status status = doorbell.descriptor < 0
+    tutti_status status = wakeup.descriptor < 0
                               ? TUTTI_FAIL_ERRNO(error, "creating an eventfd")
                               : tutti_thread_start(&thread, "tutti-control", run, NULL, error);
     if (status != TUTTI_OK) {
         watches = NULL;
-        tutti_close(&doorbell.descriptor);
+        tutti_close(&wakeup.descriptor);
         tutti_control_free_reserve();
         tutti_loop_destroy(loop);
     }
@@ -207,7 +212,7 @@ void tutti_control_release(void)
     if (--holders == 0) {
         pthread_mutex_lock(&lock);
         stopping = true;
-        eventfd_write(doorbell.descriptor, 1);
+        eventfd_write(wakeup.descriptor, 1);
         pthread_mutex_unlock(&lock);
         pthread_join(thread, NULL);
         tutti_control_free_reserve();
@@ -216,29 +221,30 @@ void tutti_control_release(void)
     pthread_mutex_unlock(&lifetime);
 }
 
-static struct tutti_timer **place_of(const struct tutti_timer *timer)
+/* The link to the timer, or the end of the list if it is not running. */
+static struct tutti_timer **link_to(const struct tutti_timer *timer)
 {
-    struct tutti_timer **place = &timers;
-    while (*place != NULL && *place != timer) {
-        place = &(*place)->next;
+    struct tutti_timer **link = &timers;
+    while (*link != NULL && *link != timer) {
+        link = &(*link)->next;
     }
-    return place;
+    return link;
 }
 
 void tutti_control_start_timer(struct tutti_timer *timer)
 {
-    pthread_mutex_lock(&rounds);
-    *place_of(timer) = timer;
-    pthread_mutex_unlock(&rounds);
-    eventfd_write(doorbell.descriptor, 1);
+    pthread_mutex_lock(&timer_lock);
+    *link_to(timer) = timer;
+    pthread_mutex_unlock(&timer_lock);
+    eventfd_write(wakeup.descriptor, 1);
 }
 
 void tutti_control_stop_timer(struct tutti_timer *timer)
 {
-    pthread_mutex_lock(&rounds);
-    *place_of(timer) = timer->next;
+    pthread_mutex_lock(&timer_lock);
+    *link_to(timer) = timer->next;
     timer->next = NULL;
-    pthread_mutex_unlock(&rounds);
+    pthread_mutex_unlock(&timer_lock);
 }
 
 void tutti_control_bind(const cpu_set_t *cpus)
@@ -265,7 +271,7 @@ void tutti_control_watch(struct tutti_watch *watch)
     watch->armed = false;
     watch->next = watches;
     watches = watch;
-    eventfd_write(doorbell.descriptor, 1);
+    eventfd_write(wakeup.descriptor, 1);
 }
 
 void tutti_control_unwatch(struct tutti_watch *watch)
@@ -285,8 +291,8 @@ void tutti_control_free_reserve(void)
 
 void tutti_control_restore_reserve(void)
 {
-    if (reserve < 0 && doorbell.descriptor >= 0) {
-        reserve = fcntl(doorbell.descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    if (reserve < 0 && wakeup.descriptor >= 0) {
+        reserve = fcntl(wakeup.descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     }
 }
 

@@ -1,11 +1,13 @@
 /*
- * The process's one control thread. It sleeps until a watched socket is readable, never calls CUDA,
- * and lives while anyone holds it. One lock guards the watches and all that their callbacks touch.
+ * The process's one control thread. It sleeps until a watched socket is readable or a timer is due,
+ * and never calls CUDA. It runs while anyone holds it. Any thread may call these functions.
+ *
+ * One lock, the control lock, guards the watches and all that their callbacks touch. Watches and
+ * timers belong to their callers, who must keep them in place while they are registered.
  */
 #pragma once
 
 #include <sched.h>
-#include <stdbool.h>
 
 #include "base/loop.h"
 
@@ -20,14 +22,14 @@ struct tutti_watch {
     struct tutti_watch *next;
 };
 
-/* For what no socket announces. */
+/* A periodic callback, for conditions that no socket signals. */
 struct tutti_timer {
     /* Runs 20 times a second, without the lock. It must not wait for anything. */
     void (*on_tick)(struct tutti_timer *timer);
     struct tutti_timer *next;
 };
 
-/* Call these two without the lock. */
+/* The first hold starts the thread, and the last release joins it. Call both without the lock. */
 TUTTI_MUST_CHECK tutti_status tutti_control_hold(struct tutti_error *error);
 void tutti_control_release(void);
 
@@ -41,7 +43,7 @@ void tutti_control_bind(const cpu_set_t *cpus);
 void tutti_control_lock(void);
 void tutti_control_unlock(void);
 
-/* The rest need the lock. */
+/* ---- The rest need the lock ---- */
 
 /* The watch must stay in place until it has ended. To end it, shut its socket down. */
 void tutti_control_watch(struct tutti_watch *watch);
@@ -52,8 +54,8 @@ void tutti_control_unwatch(struct tutti_watch *watch);
 /* For a callback: ends any watch at once, its own included. */
 void tutti_control_end(struct tutti_watch *watch);
 
-/* The process keeps one descriptor in reserve, so that it can still accept a connection and see
- * who is calling when it has no other. These close it, and open it again if they can. */
+/* The process keeps one descriptor in reserve, so that at its limit it can still accept a
+ * connection and read the hello. These close the reserve, and open it again if they can. */
 void tutti_control_free_reserve(void);
 void tutti_control_restore_reserve(void);
 

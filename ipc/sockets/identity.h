@@ -1,10 +1,10 @@
-/* What names a communicator, and admits to it. */
+/* A communicator's name, and the secret token that a connection must present to join it. */
 #pragma once
 
 #include "base/system.h"
 
 /* Raise it with any change to a frame, to the heap or to a protocol. */
-#define TUTTI_WIRE_VERSION 4
+#define TUTTI_WIRE_VERSION 5
 
 struct tutti_identity {
     uint64_t name;     /* public: it is part of the sockets' names, which anyone can list */

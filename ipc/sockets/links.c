@@ -1,15 +1,17 @@
+/*
+ * The control thread's side of a mesh: it accepts links, checks their hellos and queues their
+ * frames.
+ */
 #include "ipc/sockets/links.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/socket.h>
+
 #include <unistd.h>
 
 #include "base/descriptors.h"
-#include "base/ranks.h"
-#include "base/system.h"
+#include "ipc/sockets/unix.h"
 
 bool tutti_link_send(const struct tutti_link *link, enum tutti_topic topic, const void *payload,
                      size_t bytes, int descriptor)
@@ -35,7 +37,7 @@ tutti_status tutti_link_check(const struct tutti_mesh *mesh, uint32_t ranks,
         const struct tutti_peer *peer = &mesh->peers[rank];
         if (ranks >> rank & 1 && peer->gone) {
             return TUTTI_FAIL(error, TUTTI_ERROR_REMOTE, TUTTI_RANK_FORMAT " %s", mesh->names[rank],
-                              peer->hello.process.pid, peer->hello.process.host,
+                              peer->process.pid, peer->process.host,
                               peer->close_reason[0] != '\0' ? peer->close_reason
                                                             : "exited or was killed");
         }
@@ -53,23 +55,19 @@ static void report_departure(const struct tutti_link *link)
 /* If this fails the peer has gone, which the next read shows. */
 static void send_hello(struct tutti_link *link)
 {
-    struct tutti_hello hello = {link->mesh->rank, link->mesh->ranks, tutti_this_process()};
+    struct tutti_record hello = {link->mesh->rank, link->mesh->ranks, tutti_this_process()};
     tutti_link_send(link, TUTTI_TOPIC_HELLO, &hello, sizeof hello, -1);
     link->has_sent_hello = true;
 }
 
-/* A higher rank connects and speaks first. The lower one answers even if they disagree, so that
- * both can say what is wrong. */
-static bool take_hello(struct tutti_link *link, const struct tutti_frame *frame)
+/* The higher rank connects and sends its hello first. The lower one answers even if they disagree,
+ * so that both can report the mismatch. Returns false if the link is to end. */
+static bool take_hello(struct tutti_link *link, const struct tutti_reader *frame)
 {
     struct tutti_mesh *mesh = link->mesh;
-    struct tutti_hello hello;
-    if (frame->header.wire_version != TUTTI_WIRE_VERSION) {
+    struct tutti_record hello;
+    if (tutti_frame_check_version(&frame->header, &mesh->pending_error) != TUTTI_OK) {
         send_hello(link);
-        tutti_error_set(&mesh->pending_error, TUTTI_ERROR_USAGE,
-                        "a peer speaks wire version %u and rank %d version %u: all ranks must load "
-                        "the same release",
-                        frame->header.wire_version, mesh->rank, TUTTI_WIRE_VERSION);
         return false;
     }
     if (frame->header.type != TUTTI_TOPIC_HELLO || frame->header.length != sizeof hello) {
@@ -77,28 +75,29 @@ static bool take_hello(struct tutti_link *link, const struct tutti_frame *frame)
     }
     memcpy(&hello, frame->payload, sizeof hello);
     hello.process.host[sizeof hello.process.host - 1] = '\0';
-    if (hello.rank > mesh->rank) {
+    int rank = (int)hello.rank;
+    if (rank > mesh->rank) {
         send_hello(link);
     }
-    if (hello.ranks != mesh->ranks) {
+    if ((int)hello.ranks != mesh->ranks) {
         tutti_error_set(&mesh->pending_error, TUTTI_ERROR_USAGE,
-                        "rank %d counts %d ranks, but rank %d counts %d", hello.rank, hello.ranks,
+                        "rank %d counts %u ranks, but rank %d counts %d", rank, hello.ranks,
                         mesh->rank, mesh->ranks);
         return false;
     }
-    if (hello.rank < 0 || hello.rank >= mesh->ranks || hello.rank == mesh->rank ||
-        mesh->peers[hello.rank].link != NULL) {
+    if (hello.rank >= hello.ranks || rank == mesh->rank || mesh->peers[rank].link != NULL) {
         return false;
     }
-    link->rank = hello.rank;
-    mesh->peers[hello.rank].link = link;
-    mesh->peers[hello.rank].hello = hello;
+    link->rank = rank;
+    mesh->peers[rank].link = link;
+    mesh->peers[rank].process = hello.process;
     return true;
 }
 
 /* Returns false if the link is to end. */
-static bool take_frame(struct tutti_link *link, struct tutti_frame *frame)
+static bool take_frame(struct tutti_link *link)
 {
+    struct tutti_reader *frame = &link->reader;
     struct tutti_mesh *mesh = link->mesh;
     if (!tutti_frame_is_for(&frame->header, mesh->identity)) {
         return false;
@@ -108,8 +107,7 @@ static bool take_frame(struct tutti_link *link, struct tutti_frame *frame)
     }
     struct tutti_peer *peer = &mesh->peers[link->rank];
     if (frame->header.type == TUTTI_TOPIC_CLOSE) {
-        snprintf(peer->close_reason, sizeof peer->close_reason, "%.*s", (int)frame->header.length,
-                 (const char *)frame->payload);
+        snprintf(peer->close_reason, sizeof peer->close_reason, "%s", (char *)frame->payload);
         return false;
     }
     if (frame->header.type == TUTTI_TOPIC_ERROR) {
@@ -119,29 +117,30 @@ static bool take_frame(struct tutti_link *link, struct tutti_frame *frame)
     }
     struct tutti_queued_frame *queued = malloc(sizeof *queued);
     if (queued == NULL) {
-        tutti_error_set(&mesh->pending_error, TUTTI_ERROR_SYSTEM, "out of host memory");
         return false;
     }
     *queued = (struct tutti_queued_frame){*frame, peer->inbox};
     peer->inbox = queued;
-    frame->descriptor = -1;
+    *frame = (struct tutti_reader){0};
     return true;
 }
 
-static bool read_link(struct tutti_watch *watch)
+static bool receive_frames(struct tutti_watch *watch)
 {
     struct tutti_link *link = (struct tutti_link *)watch;
     struct tutti_mesh *mesh = link->mesh;
-    struct tutti_frame frame;
     enum tutti_reception got;
-    bool open = true;
-    while (open && (got = tutti_frame_receive(watch->descriptor, &frame)) == TUTTI_GOT_FRAME) {
-        open = take_frame(link, &frame);
-        tutti_close(&frame.descriptor);
-    }
-    if (open && got == TUTTI_GOT_NOTHING && !mesh->left) {
+    do {
+        errno = 0;
+        got = tutti_reader_read(&link->reader, watch->descriptor, TUTTI_LINK_PAYLOAD_LIMIT);
+    } while (got == TUTTI_GOT_FRAME && take_frame(link));
+    if (got == TUTTI_GOT_NOTHING && !mesh->left) {
         return true;
     }
+    if (errno == ENOMEM) { /* for a payload, or for its entry in the inbox */
+        tutti_error_set(&mesh->pending_error, TUTTI_ERROR_SYSTEM, "out of host memory");
+    }
+    tutti_reader_release(&link->reader);
     if (link->rank >= 0 && !mesh->left) {
         mesh->peers[link->rank].gone = true;
         report_departure(link);
@@ -149,21 +148,21 @@ static bool read_link(struct tutti_watch *watch)
     return false;
 }
 
-/* Frees the links that ended with no hello, so that strangers cannot pile up. */
-static void free_ended_strangers(struct tutti_mesh *mesh)
+/* Frees the links that ended with no valid hello, so that other programs cannot pile them up. */
+static void free_rejected_links(struct tutti_mesh *mesh)
 {
-    for (struct tutti_link **place = &mesh->links; *place != NULL;) {
-        struct tutti_link *link = *place;
+    for (struct tutti_link **entry = &mesh->links; *entry != NULL;) {
+        struct tutti_link *link = *entry;
         if (link->rank < 0 && link->watch.descriptor < 0) {
-            *place = link->next;
+            *entry = link->next;
             free(link);
         } else {
-            place = &link->next;
+            entry = &link->next;
         }
     }
 }
 
-tutti_status tutti_link_add(struct tutti_mesh *mesh, int connection, bool sends_hello,
+tutti_status tutti_link_add(struct tutti_mesh *mesh, int connection, bool is_outbound,
                             struct tutti_error *error)
 {
     struct tutti_link *link = malloc(sizeof *link);
@@ -171,25 +170,25 @@ tutti_status tutti_link_add(struct tutti_mesh *mesh, int connection, bool sends_
         close(connection);
         return TUTTI_FAIL_MEMORY(error);
     }
-    free_ended_strangers(mesh);
-    *link =
-        (struct tutti_link){{connection, .on_readable = read_link}, mesh, -1, .next = mesh->links};
+    free_rejected_links(mesh);
+    *link = (struct tutti_link){.mesh = mesh, .rank = -1, .next = mesh->links};
+    link->watch = (struct tutti_watch){.descriptor = connection, .on_readable = receive_frames};
     mesh->links = link;
     tutti_control_watch(&link->watch);
-    if (sends_hello) {
+    if (is_outbound) {
         send_hello(link);
     }
     return TUTTI_OK;
 }
 
-/* The listener's `rank` turns from -1 to the mesh's own once nobody more is expected. */
+/* The listener's `rank` is -1 until the join has ended. After that it accepts nothing. */
 static bool accept_links(struct tutti_watch *watch)
 {
     struct tutti_link *listener = (struct tutti_link *)watch;
     struct tutti_mesh *mesh = listener->mesh;
     int connection;
     while (listener->rank < 0 && !mesh->left &&
-           tutti_socket_accept(watch->descriptor, &connection, &mesh->pending_error) == TUTTI_OK) {
+           tutti_unix_accept(watch->descriptor, &connection, &mesh->pending_error) == TUTTI_OK) {
         if (connection < 0) {
             return true;
         }
@@ -203,8 +202,9 @@ static bool accept_links(struct tutti_watch *watch)
 tutti_status tutti_link_listen(struct tutti_mesh *mesh, struct tutti_error *error)
 {
     int listener;
-    TUTTI_TRY(tutti_socket_listen(mesh->identity.name, mesh->rank, &listener, error));
-    mesh->listener = (struct tutti_link){{listener, .on_readable = accept_links}, mesh, .rank = -1};
+    TUTTI_TRY(tutti_unix_listen(mesh->identity.name, mesh->rank, &listener, error));
+    mesh->listener = (struct tutti_link){
+        .watch = {.descriptor = listener, .on_readable = accept_links}, .mesh = mesh, .rank = -1};
     tutti_control_watch(&mesh->listener.watch);
     return TUTTI_OK;
 }

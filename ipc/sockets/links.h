@@ -1,5 +1,8 @@
-/* The inside of a mesh: its connections, and what the control thread does with their frames. All of
- * it is under the control lock. */
+/*
+ * The inside of a mesh, for mesh.c and liveness.c only: one link to each peer, and what the control
+ * thread does with the frames on it. Every field and every call here needs the control lock. The
+ * mesh owns its links and their queued frames.
+ */
 #pragma once
 
 #include "base/ranks.h"
@@ -7,28 +10,27 @@
 #include "ipc/sockets/frame.h"
 #include "ipc/sockets/mesh.h"
 
+enum {
+    TUTTI_LINK_PAYLOAD_LIMIT = 1024
+};
+
 struct tutti_link {
     struct tutti_watch watch;
     struct tutti_mesh *mesh;
-    int rank; /* -1 until its hello has come */
+    int rank;            /* -1 until the peer's hello has come */
+    bool has_sent_hello; /* the peer then knows this rank, and must get its close reason */
+    struct tutti_reader reader;
     struct tutti_link *next;
-    bool has_sent_hello; /* so the other end knows this rank, and is owed a farewell */
 };
 
 struct tutti_queued_frame {
-    struct tutti_frame frame;
+    struct tutti_reader frame;
     struct tutti_queued_frame *next;
-};
-
-struct tutti_hello {
-    int32_t rank;
-    int32_t ranks;
-    struct tutti_process process;
 };
 
 struct tutti_peer {
     struct tutti_link *link; /* set once its hello has come */
-    struct tutti_hello hello;
+    struct tutti_process process;
     struct tutti_queued_frame *inbox;
     bool gone;
     char close_reason[400];
@@ -41,20 +43,20 @@ struct tutti_mesh {
     int ranks;
     int names[TUTTI_NODE_RANKS];
     double timeout;
-    double last_call; /* for a peer's word that is awaited; 0 until one is */
-    uint32_t exchanges;
+    double reason_deadline; /* for tutti_mesh_await_reason; 0 until its first call */
+    uint32_t exchanges;     /* the number of the current one, which its frames carry */
     bool left;
     bool has_sent_error;
     struct tutti_error pending_error; /* what the control thread has found wrong */
-    uint64_t *departures;
+    uint64_t *departures;             /* see tutti_mesh_report_departures */
     struct tutti_link listener;
     struct tutti_link *links;
     struct tutti_peer peers[TUTTI_NODE_RANKS];
 };
 
-/* Takes the connection over, and greets whoever is at its other end if `sends_hello`. */
+/* Takes the connection over. The end that has connected, `is_outbound`, sends its hello first. */
 TUTTI_MUST_CHECK tutti_status tutti_link_add(struct tutti_mesh *mesh, int connection,
-                                             bool sends_hello, struct tutti_error *error);
+                                             bool is_outbound, struct tutti_error *error);
 
 TUTTI_MUST_CHECK tutti_status tutti_link_listen(struct tutti_mesh *mesh, struct tutti_error *error);
 
@@ -62,9 +64,9 @@ TUTTI_MUST_CHECK tutti_status tutti_link_listen(struct tutti_mesh *mesh, struct 
 bool tutti_link_send(const struct tutti_link *link, enum tutti_topic topic, const void *payload,
                      size_t bytes, int descriptor);
 
-/* Asks the control thread to close it. */
+/* Shuts the socket down, which makes the control thread close the link. */
 void tutti_link_shut(const struct tutti_link *link);
 
-/* Fails if a peer whose bit is set has gone, and says how. */
+/* Fails if a peer whose bit is set in `ranks` has gone, with its close reason. */
 TUTTI_MUST_CHECK tutti_status tutti_link_check(const struct tutti_mesh *mesh, uint32_t ranks,
                                                struct tutti_error *error);

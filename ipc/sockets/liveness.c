@@ -1,17 +1,17 @@
+/* Sends close reasons and errors over a mesh, and reports those of the peers. */
 #include "ipc/sockets/liveness.h"
 
-#include "base/system.h"
 #include "ipc/sockets/links.h"
 
-#define WORD_SECONDS 0.5
+#define REASON_SECONDS 0.5 /* that a peer's reason gets to arrive */
 
 void tutti_mesh_leave(struct tutti_mesh *mesh, const char *reason)
 {
     tutti_control_lock();
     for (struct tutti_link *link = mesh->links; link != NULL && !mesh->left; link = link->next) {
         if (link->has_sent_hello) {
-            tutti_link_send(link, TUTTI_TOPIC_CLOSE, reason, strnlen(reason, TUTTI_PAYLOAD_LIMIT),
-                            -1);
+            tutti_link_send(link, TUTTI_TOPIC_CLOSE, reason,
+                            strnlen(reason, TUTTI_LINK_PAYLOAD_LIMIT), -1);
         }
         tutti_link_shut(link);
     }
@@ -45,7 +45,7 @@ void tutti_mesh_send_error(struct tutti_mesh *mesh, const struct tutti_error *ca
     tutti_control_unlock();
 }
 
-static bool has_parted(const struct tutti_mesh *mesh, int rank)
+static bool has_departed(const struct tutti_mesh *mesh, int rank)
 {
     return mesh->left || mesh->peers[rank].gone || mesh->peers[rank].peer_error.status != TUTTI_OK;
 }
@@ -55,7 +55,7 @@ void tutti_mesh_report_departures(struct tutti_mesh *mesh, uint64_t *word)
     tutti_control_lock();
     mesh->departures = word;
     for (int rank = 0; rank < mesh->ranks && word != NULL; rank++) {
-        __atomic_fetch_or(word, (uint64_t)has_parted(mesh, rank) << rank, __ATOMIC_RELEASE);
+        __atomic_fetch_or(word, (uint64_t)has_departed(mesh, rank) << rank, __ATOMIC_RELEASE);
     }
     tutti_control_unlock();
 }
@@ -71,21 +71,21 @@ tutti_status tutti_mesh_check_peers(const struct tutti_mesh *mesh, struct tutti_
 tutti_status tutti_mesh_check_alive(const struct tutti_mesh *mesh, const struct tutti_ranks *names,
                                     struct tutti_error *error)
 {
-    uint32_t wordless = 0;
-    uint32_t unexcused = 0;
+    uint32_t without_reason = 0;
+    uint32_t not_failed = 0;
     tutti_control_lock();
     for (int rank = 0; rank < mesh->ranks; rank++) {
         const char *close_reason = mesh->peers[rank].close_reason;
         if (tutti_ranks_have(names, mesh->names[rank])) {
-            wordless |= (uint32_t)(close_reason[0] == '\0') << rank;
-            unexcused |= (uint32_t)(strncmp(close_reason, TUTTI_FAILED, strlen(TUTTI_FAILED)) != 0)
-                         << rank;
+            without_reason |= (uint32_t)(close_reason[0] == '\0') << rank;
+            not_failed |= (uint32_t)(strncmp(close_reason, TUTTI_FAILED, strlen(TUTTI_FAILED)) != 0)
+                          << rank;
         }
     }
-    /* One that has died comes first, since the others may have left for that reason. */
-    tutti_status status = tutti_link_check(mesh, wordless, error);
+    /* A peer that died is named first, since the others may have left because of it. */
+    tutti_status status = tutti_link_check(mesh, without_reason, error);
     if (status == TUTTI_OK) {
-        status = tutti_link_check(mesh, unexcused, error);
+        status = tutti_link_check(mesh, not_failed, error);
     }
     tutti_control_unlock();
     return status;
@@ -106,19 +106,20 @@ tutti_status tutti_mesh_check_mismatch(const struct tutti_mesh *mesh, struct tut
 }
 
 bool tutti_mesh_await_reason(struct tutti_mesh *mesh, int rank, bool may_wait,
-                             struct tutti_error *fate)
+                             struct tutti_error *reason)
 {
     const struct tutti_peer *peer = &mesh->peers[rank];
     tutti_control_lock();
-    mesh->last_call = mesh->last_call > 0 ? mesh->last_call : tutti_seconds() + WORD_SECONDS;
-    while (may_wait && !has_parted(mesh, rank) && tutti_seconds() < mesh->last_call) {
-        tutti_control_wait(mesh->last_call);
+    mesh->reason_deadline =
+        mesh->reason_deadline > 0 ? mesh->reason_deadline : tutti_seconds() + REASON_SECONDS;
+    while (may_wait && !has_departed(mesh, rank) && tutti_seconds() < mesh->reason_deadline) {
+        tutti_control_wait(mesh->reason_deadline);
     }
-    bool is_final = has_parted(mesh, rank) || tutti_seconds() >= mesh->last_call;
-    *fate = peer->peer_error;
-    if (fate->status == TUTTI_OK && tutti_link_check(mesh, 1U << rank, fate) == TUTTI_OK) {
-        tutti_error_set(fate, TUTTI_ERROR_REMOTE, TUTTI_RANK_FORMAT " has given up",
-                        mesh->names[rank], peer->hello.process.pid, peer->hello.process.host);
+    bool is_final = has_departed(mesh, rank) || tutti_seconds() >= mesh->reason_deadline;
+    *reason = peer->peer_error;
+    if (reason->status == TUTTI_OK && tutti_link_check(mesh, 1U << rank, reason) == TUTTI_OK) {
+        tutti_error_set(reason, TUTTI_ERROR_REMOTE, TUTTI_RANK_FORMAT " has given up",
+                        mesh->names[rank], peer->process.pid, peer->process.host);
     }
     tutti_control_unlock();
     return is_final;
@@ -128,7 +129,7 @@ int tutti_mesh_process_of(const struct tutti_mesh *mesh, int name)
 {
     int process = 0;
     for (int rank = 0; rank < mesh->ranks; rank++) {
-        process = mesh->names[rank] == name ? mesh->peers[rank].hello.process.pid : process;
+        process = mesh->names[rank] == name ? mesh->peers[rank].process.pid : process;
     }
     return process;
 }

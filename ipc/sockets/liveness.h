@@ -1,43 +1,47 @@
-/* How a node's ranks tell each other that they will send nothing more, and why. Any thread may call
- * these. */
+/*
+ * How the ranks of a mesh tell each other that they have failed or left, and why. Any thread may
+ * call these while the mesh exists. They take the control lock, so the caller must not hold it.
+ */
 #pragma once
 
 #include "base/ranks.h"
 #include "ipc/sockets/mesh.h"
 
-/* Starts the reason of a rank that has left, but whose communicator is still of some use. */
+/* The prefix of the close reason of a rank whose init or split failed, but whose process lives. */
 #define TUTTI_FAILED "failed: "
 
-/* Tells the peers why, as in "rank 3 ...", and closes the connections. It ends a join or an
- * exchange that another thread is in. */
+/* Sends the close reason, which completes the sentence "rank 3 ...", and closes the links. It ends
+ * a join or an exchange that another thread is in. */
 void tutti_mesh_leave(struct tutti_mesh *mesh, const char *reason);
 
 bool tutti_mesh_has_left(const struct tutti_mesh *mesh);
 
-/* Tells the peers, the first time, what has made this rank fail. Exchanges go on working. */
+/* Sends this rank's error to its peers. Only the first call does anything. Exchanges go on
+ * working. */
 void tutti_mesh_send_error(struct tutti_mesh *mesh, const struct tutti_error *cause);
 
-/* From now on, sets a peer's bit in the word when it raises an alarm, or when either of the two
- * goes. NULL stops it. */
+/* From now on the mesh sets a peer's bit in `*word` when that peer sends an error or goes, and all
+ * bits when this rank leaves. NULL stops that. */
 void tutti_mesh_report_departures(struct tutti_mesh *mesh, uint64_t *word);
 
 /* Fails if a peer has gone. */
 TUTTI_MUST_CHECK tutti_status tutti_mesh_check_peers(const struct tutti_mesh *mesh,
                                                      struct tutti_error *error);
 
-/* Fails if a peer with one of those names has gone, and not for a failure. */
+/* Fails if a peer with one of those names has gone, unless its reason starts with TUTTI_FAILED. */
 TUTTI_MUST_CHECK tutti_status tutti_mesh_check_alive(const struct tutti_mesh *mesh,
                                                      const struct tutti_ranks *names,
                                                      struct tutti_error *error);
 
-/* Fails if a peer has raised an alarm because ranks disagree. */
+/* Fails with a peer's error if that says that the ranks' calls differ. */
 TUTTI_MUST_CHECK tutti_status tutti_mesh_check_mismatch(const struct tutti_mesh *mesh,
                                                         struct tutti_error *error);
 
-/* Why a peer that has given up or gone has done so. Its word may still be on its way, for half a
- * second from the first call. In that time this waits if it `may_wait`, and else returns false. */
+/* Sets `reason` to why a peer has given up or gone. The peer's frame may still be on its way, and
+ * gets half a second from the first call. In that time this waits if it `may_wait`, and else
+ * returns false to say that `reason` is provisional. */
 bool tutti_mesh_await_reason(struct tutti_mesh *mesh, int rank, bool may_wait,
-                             struct tutti_error *fate);
+                             struct tutti_error *reason);
 
-/* Gives 0 if no peer has that name. */
+/* The pid of the peer with that name, or 0 if there is none. */
 int tutti_mesh_process_of(const struct tutti_mesh *mesh, int name);

@@ -1,18 +1,18 @@
+/* The calling thread's side of a mesh: joining it, and exchanging one frame with every peer. */
 #include "ipc/sockets/mesh.h"
 
 #include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
-#include "base/descriptors.h"
+#include <stdlib.h>
+
 #include "base/log.h"
 #include "base/running_time.h"
-#include "base/system.h"
+
 #include "ipc/sockets/links.h"
 #include "ipc/sockets/liveness.h"
+#include "ipc/sockets/unix.h"
 
-#define COMPLAINT_SECONDS 60.0
+#define WARN_SECONDS 60.0 /* of waiting, after which the missing ranks are logged */
 
 static const char *const topic_names[TUTTI_TOPICS] = {
     [TUTTI_TOPIC_HELLO] = "init",
@@ -40,11 +40,11 @@ tutti_status tutti_mesh_create(struct tutti_mesh **mesh, struct tutti_error *err
     return TUTTI_OK;
 }
 
-static void discard(struct tutti_queued_frame **place)
+static void remove_frame(struct tutti_queued_frame **entry)
 {
-    struct tutti_queued_frame *queued = *place;
-    *place = queued->next;
-    tutti_close(&queued->frame.descriptor);
+    struct tutti_queued_frame *queued = *entry;
+    *entry = queued->next;
+    tutti_reader_release(&queued->frame);
     free(queued);
 }
 
@@ -62,7 +62,7 @@ void tutti_mesh_destroy(struct tutti_mesh *mesh)
     tutti_control_unlock();
     for (int rank = 0; rank < mesh->ranks; rank++) {
         while (mesh->peers[rank].inbox != NULL) {
-            discard(&mesh->peers[rank].inbox);
+            remove_frame(&mesh->peers[rank].inbox);
         }
     }
     free(mesh);
@@ -99,12 +99,12 @@ static void describe_ranks(const struct tutti_mesh *mesh, uint32_t ranks, char *
 struct wait {
     enum tutti_topic topic;
     double start;
-    bool complained;
+    bool has_warned;
 };
 
-/* Sleeps for at most `nap` seconds, unless the wait for the missing ranks has failed. */
+/* Sleeps for at most `seconds` seconds, unless the wait for the missing ranks has failed. */
 static tutti_status await_ranks(struct tutti_mesh *mesh, struct wait *wait, uint32_t missing,
-                                double nap, struct tutti_error *error)
+                                double seconds, struct tutti_error *error)
 {
     char names[6 * TUTTI_NODE_RANKS];
     double waited = tutti_running_seconds() - wait->start;
@@ -122,14 +122,15 @@ static tutti_status await_ranks(struct tutti_mesh *mesh, struct wait *wait, uint
                           "rank %s did not come to %s within %.0f s (TUTTI_INIT_TIMEOUT)", names,
                           topic_names[wait->topic], mesh->timeout);
     }
-    if (waited >= COMPLAINT_SECONDS && !wait->complained) {
+    if (waited >= WARN_SECONDS && !wait->has_warned) {
+        /* The lowest rank that has come warns for all of them. */
         bool is_first_present = (~missing & ((1U << mesh->rank) - 1)) == 0;
-        wait->complained = true;
+        wait->has_warned = true;
         tutti_log(is_first_present ? TUTTI_LOG_WARN : TUTTI_LOG_INFO,
                   "rank %d has waited %.0f s in %s for rank %s", mesh->names[mesh->rank], waited,
                   topic_names[wait->topic], names);
     }
-    tutti_control_wait(tutti_seconds() + nap);
+    tutti_control_wait(tutti_seconds() + seconds);
     return TUTTI_OK;
 }
 
@@ -138,62 +139,56 @@ static uint32_t all_peers(const struct tutti_mesh *mesh)
     return (uint32_t)(((uint64_t)1 << mesh->ranks) - 1) & ~(1U << mesh->rank);
 }
 
-/* Calls each lower rank that has not been reached yet. */
-static tutti_status call_lower_ranks(struct tutti_mesh *mesh, uint32_t *uncalled,
-                                     struct tutti_error *error)
+/* Tries to connect to each lower rank whose bit is set, and clears the bit if that succeeds. */
+static tutti_status connect_to_lower_ranks(struct tutti_mesh *mesh, uint32_t *unconnected,
+                                           struct tutti_error *error)
 {
     for (int rank = 0; rank < mesh->rank && !mesh->left; rank++) {
         int connection = -1;
-        if (*uncalled >> rank & 1) {
-            TUTTI_TRY(tutti_socket_connect(mesh->identity.name, rank, &connection, error));
+        if (*unconnected >> rank & 1) {
+            TUTTI_TRY(tutti_unix_connect(mesh->identity.name, rank, &connection, error));
         }
         if (connection >= 0) {
-            *uncalled &= ~(1U << rank);
+            *unconnected &= ~(1U << rank);
             TUTTI_TRY(tutti_link_add(mesh, connection, true, error));
         }
     }
     return TUTTI_OK;
 }
 
-static uint32_t unmet_peers(const struct tutti_mesh *mesh)
+static uint32_t unlinked_peers(const struct tutti_mesh *mesh)
 {
-    uint32_t unmet = all_peers(mesh);
+    uint32_t unlinked = all_peers(mesh);
     for (int rank = 0; rank < mesh->ranks; rank++) {
-        unmet &= ~((uint32_t)(mesh->peers[rank].link != NULL) << rank);
+        unlinked &= ~((uint32_t)(mesh->peers[rank].link != NULL) << rank);
     }
-    return unmet;
-}
-
-static tutti_status check_cancelled(struct tutti_cancel_check cancel_check,
-                                    struct tutti_error *error)
-{
-    tutti_control_unlock();
-    tutti_status status = cancel_check.check(cancel_check.context, error);
-    tutti_control_lock();
-    return status;
+    return unlinked;
 }
 
 static tutti_status join(struct tutti_mesh *mesh, struct tutti_cancel_check cancel_check,
                          struct tutti_error *error)
 {
     struct wait wait = {TUTTI_TOPIC_HELLO, tutti_running_seconds(), false};
-    uint32_t uncalled = (1U << mesh->rank) - 1;
+    uint32_t unconnected = (1U << mesh->rank) - 1;
     if (!mesh->left) {
         TUTTI_TRY(tutti_link_listen(mesh, error));
     }
     for (;;) {
-        TUTTI_TRY(call_lower_ranks(mesh, &uncalled, error));
-        if (unmet_peers(mesh) == 0) {
+        TUTTI_TRY(connect_to_lower_ranks(mesh, &unconnected, error));
+        if (unlinked_peers(mesh) == 0) {
             return TUTTI_OK;
         }
         /* Nobody can have finished init without this rank, so any departure is a failure. */
         TUTTI_TRY(tutti_link_check(mesh, all_peers(mesh), error));
-        TUTTI_TRY(check_cancelled(cancel_check, error));
-        /* Nothing announces that a socket has begun to listen, so calls are tried again. */
-        double nap = 0.0002 + (tutti_running_seconds() - wait.start) / 50;
-        if (unmet_peers(mesh) != 0) {
-            TUTTI_TRY(await_ranks(mesh, &wait, unmet_peers(mesh),
-                                  uncalled != 0 && nap < 0.1 ? nap : 0.1, error));
+        tutti_control_unlock();
+        tutti_status status = cancel_check.check(cancel_check.context, error);
+        tutti_control_lock();
+        TUTTI_TRY(status);
+        /* Nothing announces that a socket has begun to listen, so connecting is retried. */
+        double seconds = 0.0002 + (tutti_running_seconds() - wait.start) / 50;
+        if (unlinked_peers(mesh) != 0) {
+            TUTTI_TRY(await_ranks(mesh, &wait, unlinked_peers(mesh),
+                                  unconnected != 0 && seconds < 0.1 ? seconds : 0.1, error));
         }
     }
 }
@@ -220,17 +215,17 @@ tutti_status tutti_mesh_join(struct tutti_mesh *mesh, struct tutti_identity iden
     return status;
 }
 
-/* The place in the peer's inbox of its frame for the current exchange, or NULL. */
+/* The link in the peer's inbox to its frame of the current exchange, or NULL. */
 static struct tutti_queued_frame **find_frame(struct tutti_mesh *mesh, int rank)
 {
-    struct tutti_queued_frame **place = &mesh->peers[rank].inbox;
-    while (*place != NULL && (*place)->frame.header.sequence != mesh->exchanges) {
-        place = &(*place)->next;
+    struct tutti_queued_frame **entry = &mesh->peers[rank].inbox;
+    while (*entry != NULL && (*entry)->frame.header.sequence != mesh->exchanges) {
+        entry = &(*entry)->next;
     }
-    return *place != NULL ? place : NULL;
+    return *entry != NULL ? entry : NULL;
 }
 
-static tutti_status check_frame(const struct tutti_frame *frame, int rank, enum tutti_topic topic,
+static tutti_status check_frame(const struct tutti_reader *frame, int rank, enum tutti_topic topic,
                                 size_t bytes, struct tutti_error *error)
 {
     uint32_t theirs = frame->header.type;
@@ -251,9 +246,9 @@ static tutti_status await_frames(struct tutti_mesh *mesh, enum tutti_topic topic
     uint32_t missing = all_peers(mesh);
     for (;;) {
         for (int rank = 0; rank < mesh->ranks; rank++) {
-            struct tutti_queued_frame **place = find_frame(mesh, rank);
-            if (place != NULL) {
-                TUTTI_TRY(check_frame(&(*place)->frame, mesh->names[rank], topic, bytes, error));
+            struct tutti_queued_frame **entry = find_frame(mesh, rank);
+            if (entry != NULL) {
+                TUTTI_TRY(check_frame(&(*entry)->frame, mesh->names[rank], topic, bytes, error));
                 missing &= ~(1U << rank);
             }
         }
@@ -292,14 +287,14 @@ tutti_status tutti_mesh_all_gather(struct tutti_mesh *mesh, enum tutti_topic top
         status = await_frames(mesh, topic, bytes, error);
     }
     for (int rank = 0; rank < mesh->ranks && status == TUTTI_OK; rank++) {
-        struct tutti_queued_frame **place = find_frame(mesh, rank);
-        memcpy((char *)all + rank * bytes, place != NULL ? (*place)->frame.payload : mine, bytes);
-        if (place != NULL && descriptors != NULL) {
-            descriptors[rank] = (*place)->frame.descriptor;
-            (*place)->frame.descriptor = -1;
+        struct tutti_queued_frame **entry = find_frame(mesh, rank);
+        memcpy((char *)all + rank * bytes, entry != NULL ? (*entry)->frame.payload : mine, bytes);
+        if (entry != NULL && descriptors != NULL && (*entry)->frame.has_descriptor) {
+            descriptors[rank] = (*entry)->frame.descriptor;
+            (*entry)->frame.has_descriptor = false;
         }
-        if (place != NULL) {
-            discard(place);
+        if (entry != NULL) {
+            remove_frame(entry);
         }
     }
     tutti_control_unlock();

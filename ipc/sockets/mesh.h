@@ -1,7 +1,10 @@
 /*
- * A connection between every two ranks of a node, for set-up and for noticing who is gone. It
- * numbers them from 0; their `names`, the numbers in the communicator, are for messages.
- * One thread at a time may join, exchange or vote. ipc/sockets/liveness.h says how it ends.
+ * A Unix socket between every two ranks of a node, for set-up and for noticing that a peer has
+ * gone. The mesh numbers its ranks from 0. Their `names` are their numbers in the communicator,
+ * which messages use.
+ *
+ * The creator owns the mesh. One thread at a time may join, all-gather or vote, without the control
+ * lock. liveness.h has the calls that any thread may make.
  */
 #pragma once
 
@@ -12,7 +15,8 @@
 
 struct tutti_mesh;
 
-/* What an exchange is about. Frames are matched by this and by their number. */
+/* What an exchange is about. It is the type of the exchange's frames, so ranks that are in
+ * different calls get an error. */
 enum tutti_topic {
     TUTTI_TOPIC_HELLO,
     TUTTI_TOPIC_CLOSE,
@@ -31,7 +35,7 @@ TUTTI_MUST_CHECK tutti_status tutti_mesh_create(struct tutti_mesh **mesh,
 /* Leaves, if that has not been done, and frees the mesh. */
 void tutti_mesh_destroy(struct tutti_mesh *mesh);
 
-/* Another source of bad news, which a join asks from time to time. */
+/* A callback that a waiting join calls at least 10 times a second. Its error ends the join. */
 struct tutti_cancel_check {
     tutti_status (*check)(void *context, struct tutti_error *error);
     void *context;
@@ -49,7 +53,7 @@ int tutti_mesh_ranks(const struct tutti_mesh *mesh);
 int tutti_mesh_name(const struct tutti_mesh *mesh, int rank);
 
 /* Gives every rank the `bytes` of every rank, in rank order. If `descriptors` is not NULL it also
- * gets each peer's descriptor, or -1, and the caller closes them. This rank's place holds -1. */
+ * gets each peer's descriptor, or -1, and the caller closes them. This rank's own entry is -1. */
 TUTTI_MUST_CHECK tutti_status tutti_mesh_all_gather(struct tutti_mesh *mesh, enum tutti_topic topic,
                                                     const void *mine, void *all, size_t bytes,
                                                     int descriptor, int *descriptors,

@@ -32,7 +32,7 @@ tutti_status tutti_connections_open(struct tutti_connections *connections,
         connections->images == NULL) {
         return TUTTI_FAIL_MEMORY(error);
     }
-    TUTTI_TRY(tutti_loop_create(&connections->loop, error));
+    TUTTI_TRY(tutti_loop_create(&connections->loop, true, error));
     return connections->transport->start(connections, error);
 }
 

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/running_time.h"
 #include "base/warnings.h"
+#include "ipc/sockets/unix.h"
 
 #define COMPLAINT_SECONDS 60.0
 #define ANSWER_SECONDS 1.0 /* for an enquiry */
@@ -77,7 +78,7 @@ static tutti_status join_hub(struct tutti_rendezvous *rendezvous, uint64_t node,
     struct tutti_connector connector = connector_for(rendezvous);
     struct tutti_endpoint *endpoint = &connector.endpoints[connector.count++];
     uint64_t name = tutti_identity_derive(connector.identity, &node, sizeof node).name;
-    endpoint->length = tutti_socket_address(name, -1, &endpoint->local);
+    endpoint->length = tutti_unix_address(name, -1, &endpoint->local);
     start_clock(rendezvous);
     rendezvous->next_report = rendezvous->timeout;
     for (; keeps_going(rendezvous); nap(rendezvous, true)) {

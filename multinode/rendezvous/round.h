@@ -2,17 +2,10 @@
 #pragma once
 
 #include "base/ranks.h"
-#include "multinode/tcp/frames.h"
+#include "ipc/sockets/frame.h"
 
 enum {
     TUTTI_RECORD_LIMIT = 1024 /* of a card's body */
-};
-
-/* Its body follows it. */
-struct tutti_record {
-    uint32_t rank;
-    uint32_t ranks;
-    struct tutti_process process;
 };
 
 /* Takes the payload of a host frame, unless it is malformed. */

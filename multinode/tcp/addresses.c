@@ -1,3 +1,4 @@
+/* Chooses network interfaces as NCCL_SOCKET_IFNAME says, and converts and prints addresses. */
 #include "multinode/tcp/addresses.h"
 
 #include <arpa/inet.h>
@@ -55,7 +56,8 @@ static int choose(const struct ifaddrs *entry, const char *list, int64_t family,
     return count;
 }
 
-/* Ever longer starts of the list choose ever more, so its first entries come first. */
+/* Matches ever longer prefixes of the list, so that interfaces come in the order of the list's
+ * entries. */
 static int choose_in_order(const struct ifaddrs *entries, const char *list, int64_t family,
                            struct interface *chosen)
 {
@@ -140,11 +142,12 @@ struct tutti_endpoint tutti_endpoint_of(const struct tutti_addresses *addresses,
 {
     const struct in6_addr *host = &addresses->hosts[index];
     struct tutti_endpoint endpoint = {
-        .ipv6 = {AF_INET6, htons(addresses->port), .sin6_addr = *host},
+        .ipv6 = {.sin6_family = AF_INET6, .sin6_port = htons(addresses->port), .sin6_addr = *host},
         .length = sizeof endpoint.ipv6,
     };
     if (IN6_IS_ADDR_V4MAPPED(host)) {
-        endpoint.ipv4 = (struct sockaddr_in){AF_INET, .sin_port = htons(addresses->port)};
+        endpoint.ipv4 =
+            (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(addresses->port)};
         endpoint.length = sizeof endpoint.ipv4;
         memcpy(&endpoint.ipv4.sin_addr, host->s6_addr + 12, 4);
     }

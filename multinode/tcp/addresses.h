@@ -1,4 +1,7 @@
-/* Where a process can be called over TCP. */
+/*
+ * The IP addresses and the port at which a process listens. They are plain values, and any thread
+ * may call.
+ */
 #pragma once
 
 #include <netinet/in.h>
@@ -46,5 +49,5 @@ struct tutti_endpoint tutti_endpoint_of(const struct tutti_addresses *addresses,
 /* `text` has room for TUTTI_ADDRESS_TEXT. */
 void tutti_endpoint_describe(const struct tutti_endpoint *endpoint, char *text);
 
-/* No delay, no BBR, and keep-alives. */
+/* Turns on TCP_NODELAY and keep-alives, and replaces BBR by CUBIC. */
 void tutti_set_tcp_options(int socket);

@@ -1,23 +1,23 @@
+/* Races one attempt for each address of a listener, started one after another. */
 #include "multinode/tcp/connect.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <stdio.h>
-#include <string.h>
 
 #include "base/descriptors.h"
 #include "base/running_time.h"
+#include "ipc/sockets/unix.h"
 #include "multinode/tcp/keepalive.h"
 
-/* Once it has connected it waits for as long as the other machine answers: a peer that is stopped
- * is slow, not gone. */
+/* The connection to one address. Once it is made, the attempt lasts for as long as the other
+ * machine answers TCP, since a stopped peer is only slow. */
 struct attempt {
     int socket;
     double start;
     bool connected;
-    bool redials; /* the door has dropped it before its hello came */
-    int fate;     /* an errno value */
+    bool must_reconnect; /* the listener dropped it before its hello came */
+    int cause;           /* why it ended, as an errno value */
     struct tutti_reader reader;
 };
 
@@ -30,9 +30,9 @@ void tutti_connector_aim(struct tutti_connector *connector, const struct tutti_a
     }
 }
 
-static void end(struct attempt *attempt, int fate)
+static void end(struct attempt *attempt, int cause)
 {
-    attempt->fate = fate;
+    attempt->cause = cause;
     tutti_close(&attempt->socket);
 }
 
@@ -45,7 +45,7 @@ static tutti_status begin(struct attempt *attempt, const struct tutti_endpoint *
     attempt->socket =
         tutti_keep_from_children(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     if (attempt->socket < 0) {
-        attempt->fate = errno;
+        attempt->cause = errno;
         return errno == EAFNOSUPPORT ? TUTTI_OK : TUTTI_FAIL_ERRNO(error, "opening a socket");
     }
     if (family != AF_UNIX) {
@@ -53,19 +53,20 @@ static tutti_status begin(struct attempt *attempt, const struct tutti_endpoint *
     }
     if (connect(attempt->socket, &endpoint->any, endpoint->length) != 0 && errno != EINPROGRESS) {
         end(attempt, errno);
-    } else if (family == AF_UNIX && !tutti_socket_is_same_user(attempt->socket)) {
+    } else if (family == AF_UNIX && !tutti_unix_is_same_user(attempt->socket)) {
         end(attempt, EACCES);
     }
     return TUTTI_OK;
 }
 
-/* A connection that has been made and broken again is read too, for what the door has said. */
-static void sends_hello(const struct tutti_connector *connector, struct attempt *attempt)
+/* A connection that was made and then reset is still read, since the listener may have sent a
+ * reason. */
+static void send_hello(const struct tutti_connector *connector, struct attempt *attempt)
 {
-    int fate = 0;
-    getsockopt(attempt->socket, SOL_SOCKET, SO_ERROR, &fate, &(socklen_t){sizeof fate});
-    if (fate != 0 && fate != EPIPE && fate != ECONNRESET) {
-        end(attempt, fate);
+    int cause = 0;
+    getsockopt(attempt->socket, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){sizeof cause});
+    if (cause != 0 && cause != EPIPE && cause != ECONNRESET) {
+        end(attempt, cause);
         return;
     }
     attempt->connected = true;
@@ -73,8 +74,8 @@ static void sends_hello(const struct tutti_connector *connector, struct attempt 
                      connector->hello_bytes);
 }
 
-static tutti_status hear(struct tutti_connector *connector, struct attempt *attempt,
-                         struct tutti_error *error)
+static tutti_status receive_answer(struct tutti_connector *connector, struct attempt *attempt,
+                                   struct tutti_error *error)
 {
     const struct tutti_reader *reader = &attempt->reader;
     errno = 0;
@@ -87,21 +88,22 @@ static tutti_status hear(struct tutti_connector *connector, struct attempt *atte
     if (ours && reader->header.type == TUTTI_FRAME_WELCOME &&
         reader->header.length == sizeof connector->welcome) {
         memcpy(&connector->welcome, reader->payload, sizeof connector->welcome);
-        connector->got_descriptor = reader->got_descriptor;
+        connector->got_descriptor = reader->has_descriptor;
         connector->connection = attempt->socket;
         attempt->socket = -1;
         fcntl(connector->connection, F_SETFL, 0);
     } else if (got != TUTTI_GOT_NOTHING) {
-        attempt->redials = got == TUTTI_GOT_FRAME && reader->header.type == TUTTI_FRAME_RECONNECT;
+        attempt->must_reconnect =
+            got == TUTTI_GOT_FRAME && reader->header.type == TUTTI_FRAME_RECONNECT;
         end(attempt, tutti_means_unreachable(errno) ? errno : ECONNRESET);
     }
     return TUTTI_OK;
 }
 
-/* Waits a moment for the attempts, and takes each of them a step on. Sets `*over` if that is all.
- */
-static tutti_status attend(struct tutti_connector *connector, struct attempt *attempts, int begun,
-                           bool *over, struct tutti_error *error)
+/* Waits for up to 50 ms, and advances each attempt that is ready. Sets `*over` if the race has
+ * ended. */
+static tutti_status advance(struct tutti_connector *connector, struct attempt *attempts, int begun,
+                            bool *over, struct tutti_error *error)
 {
     struct pollfd polls[TUTTI_ADDRESS_LIMIT + 1] = {{connector->interrupt, POLLIN, 0}};
     for (int index = 0; index < begun; index++) {
@@ -111,9 +113,9 @@ static tutti_status attend(struct tutti_connector *connector, struct attempt *at
     poll(polls, (nfds_t)begun + 1, 50);
     for (int index = 0; index < begun && connector->connection < 0; index++) {
         if (polls[index + 1].revents != 0 && attempts[index].connected) {
-            TUTTI_TRY(hear(connector, &attempts[index], error));
+            TUTTI_TRY(receive_answer(connector, &attempts[index], error));
         } else if (polls[index + 1].revents != 0) {
-            sends_hello(connector, &attempts[index]);
+            send_hello(connector, &attempts[index]);
         }
     }
     *over = connector->connection >= 0 || polls[0].revents != 0 ||
@@ -137,7 +139,7 @@ static tutti_status race(struct tutti_connector *connector, struct attempt *atte
         double now = tutti_running_seconds();
         int live = 0;
         for (int index = 0; index < begun; index++) {
-            if (attempts[index].redials) {
+            if (attempts[index].must_reconnect) {
                 TUTTI_TRY(begin(&attempts[index], &connector->endpoints[index], error));
             }
             if (attempts[index].socket >= 0 && is_unanswered(&attempts[index], now)) {
@@ -149,7 +151,7 @@ static tutti_status race(struct tutti_connector *connector, struct attempt *atte
             TUTTI_TRY(begin(&attempts[begun], &connector->endpoints[begun], error));
             begun++;
         } else if (live > 0) {
-            TUTTI_TRY(attend(connector, attempts, begun, &over, error));
+            TUTTI_TRY(advance(connector, attempts, begun, &over, error));
         } else {
             over = true;
         }
@@ -157,38 +159,34 @@ static tutti_status race(struct tutti_connector *connector, struct attempt *atte
     return TUTTI_OK;
 }
 
-static void sum_up(struct tutti_connector *connector, const struct attempt *attempts)
+/* Fills in the connector's results, and closes the attempts. */
+static void conclude(struct tutti_connector *connector, struct attempt *attempts)
 {
     connector->tried[0] = '\0';
     connector->is_closed = true;
     connector->is_unwanted = true;
-    connector->has_connected = false;
     connector->has_failed = true;
+    connector->has_connected = false;
+    connector->is_late = false;
     for (int index = 0; index < connector->count; index++) {
+        struct attempt *attempt = &attempts[index];
         char address[TUTTI_ADDRESS_TEXT];
         char meaning[64];
-        int fate = attempts[index].redials ? 0 : attempts[index].fate;
-        connector->is_closed &= fate == ECONNREFUSED;
-        connector->is_unwanted &= fate == ECONNREFUSED || fate == ECONNRESET;
-        connector->has_connected |= attempts[index].connected;
-        connector->has_failed &= fate != 0;
-        tutti_endpoint_describe(&connector->endpoints[index], address);
-        tutti_append(connector->tried, sizeof connector->tried, "%s%s (%s)",
-                     connector->tried[0] != '\0' ? ", " : "", address,
-                     fate != 0 ? strerror_r(fate, meaning, sizeof meaning) : "no answer");
-    }
-}
-
-static void hang_up(struct tutti_connector *connector, struct attempt *attempts)
-{
-    connector->is_late = false;
-    for (struct attempt *attempt = attempts; attempt < attempts + connector->count; attempt++) {
+        int cause = attempt->must_reconnect ? 0 : attempt->cause;
         bool is_late = connector->connection < 0 && attempt->connected && attempt->socket >= 0;
         if (is_late && !connector->is_late && connector->unanswered != NULL) {
             *connector->unanswered = attempt->socket;
             attempt->socket = -1;
         }
         connector->is_late |= is_late;
+        connector->is_closed &= cause == ECONNREFUSED;
+        connector->is_unwanted &= cause == ECONNREFUSED || cause == ECONNRESET;
+        connector->has_connected |= attempt->connected;
+        connector->has_failed &= cause != 0;
+        tutti_endpoint_describe(&connector->endpoints[index], address);
+        tutti_append(connector->tried, sizeof connector->tried, "%s%s (%s)", index > 0 ? ", " : "",
+                     address,
+                     cause != 0 ? strerror_r(cause, meaning, sizeof meaning) : "no answer");
         tutti_close(&attempt->socket);
         tutti_reader_release(&attempt->reader);
     }
@@ -202,8 +200,7 @@ tutti_status tutti_connect(struct tutti_connector *connector, struct tutti_error
     }
     connector->connection = -1;
     tutti_status status = race(connector, attempts, error);
-    sum_up(connector, attempts);
-    hang_up(connector, attempts);
+    conclude(connector, attempts);
     return status;
 }
 

@@ -1,37 +1,44 @@
-/* Calls a door, at whichever of its addresses answers first. */
+/*
+ * Connects to a listener at whichever of its addresses answers first, and does the handshake. It
+ * blocks the calling thread, which may be any but the control thread.
+ */
 #pragma once
 
+#include "ipc/sockets/frame.h"
 #include "multinode/tcp/addresses.h"
-#include "multinode/tcp/frames.h"
 
-#define TUTTI_HEAD_START 0.2 /* seconds, of an address over the next */
+#define TUTTI_HEAD_START 0.2 /* seconds before the next address is tried as well */
 
 struct tutti_connector {
+    /* The caller fills in these. */
     struct tutti_identity identity;
     struct tutti_endpoint endpoints[TUTTI_ADDRESS_LIMIT];
     int count;
     const void *hello;
     size_t hello_bytes;
-    int interrupt;                      /* it gives up when this is readable; or -1 */
+    int interrupt;                      /* a descriptor that ends the call when readable, or -1 */
     bool (*keeps_going)(void *context); /* asked 20 times a second */
     void *context;
     int *unanswered; /* unless it is NULL, it gets a connection for which `is_late` is set */
 
-    int connection; /* -1 if nobody gave a welcome; else it blocks, and the caller owns it */
-    uint64_t welcome;
-    bool got_descriptor;
-    bool is_closed;   /* nothing listens at any of the addresses */
-    bool is_unwanted; /* the same, or what listens there has dropped the call */
+    /* The results. */
+    int connection;      /* a blocking socket that the caller owns, or -1 if no welcome came */
+    uint64_t welcome;    /* the number in the welcome */
+    bool got_descriptor; /* with the welcome */
+    bool is_closed;      /* nothing listens at any of the addresses */
+    bool is_unwanted;    /* the same, or what listens there has dropped the connection */
     bool has_connected;
     bool has_failed; /* at all the addresses, so it was not interrupted */
-    bool is_late;    /* a machine has taken the call, but its process has not answered yet */
+    bool is_late;    /* a machine has accepted, but its process has not answered yet */
     char tried[280]; /* each address, and what became of it */
 };
 
+/* Fills in `endpoints` and `count`. */
 void tutti_connector_aim(struct tutti_connector *connector,
                          const struct tutti_addresses *addresses);
 
-/* Finding nobody is no error. A refusal is one, and so is running out of descriptors. */
+/* Finding no listener is no error. A handler's failure frame is one, and so is running out of
+ * descriptors. */
 TUTTI_MUST_CHECK tutti_status tutti_connect(struct tutti_connector *connector,
                                             struct tutti_error *error);
 

@@ -1,9 +1,11 @@
+/*
+ * Derives TCP's keep-alive options from TUTTI_SILENCE_TIMEOUT, and reads its retransmission counts.
+ */
 #include "multinode/tcp/keepalive.h"
 
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <sys/socket.h>
 
 #include "base/settings.h"
 
@@ -28,7 +30,8 @@ void tutti_keep_alive(int socket)
     }
 }
 
-/* Any acknowledgement clears both counts. The last may be old only because nothing was sent. */
+/* Any acknowledgement clears both counts. An old last acknowledgement is not enough, since that may
+ * only mean that nothing was sent. */
 bool tutti_socket_is_unreachable(int socket)
 {
     struct tcp_info info = {0};

@@ -1,5 +1,7 @@
-/* Tells a machine that is lost from a process that is slow: a stopped process's kernel still
- * acknowledges what comes. */
+/*
+ * Tells an unreachable machine from a slow process: the kernel of a stopped process still
+ * acknowledges TCP. Any thread may call.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -7,13 +9,13 @@
 #define TUTTI_UNREACHABLE_TEXT "has gone silent (TUTTI_SILENCE_TIMEOUT)"
 
 /* How long a machine may leave TCP unanswered. It leaves room in TUTTI_SILENCE_TIMEOUT for Linux's
- * coarse timers, and for the news to spread. */
+ * coarse timers, and for the failure to reach all ranks. */
 int tutti_keepalive_seconds(void);
 
-/* Has an idle connection fail after that time. */
+/* Makes an idle connection fail once its peer has not answered for that time. */
 void tutti_keep_alive(int socket);
 
-/* For a connection with data on its way, which has no keep-alives. */
+/* The same test for a connection with unacknowledged data, on which Linux sends no keep-alives. */
 bool tutti_socket_is_unreachable(int socket);
 
 /* `cause` is the errno value of a connection that has failed. */

@@ -1,23 +1,26 @@
 /*
- * A port or a Unix socket, which the control thread answers. A caller must start with a hello that
- * has the name and token of one of the door's tenants, and is then handed to that tenant. All
- * others are dropped, and none of them is waited for.
+ * A TCP port or a Unix socket, served by the control thread. A client must start with a hello frame
+ * that has the name and token of one of the listener's handlers, which then gets the connection.
+ * All other clients are dropped, and none can block the thread.
+ *
+ * A listener is reference-counted, and borrows its handlers. Any thread but the control thread may
+ * call, without the control lock. Only tutti_listener_welcome is for a handler's callback.
  */
 #pragma once
 
+#include "ipc/sockets/frame.h"
 #include "multinode/tcp/addresses.h"
-#include "multinode/tcp/frames.h"
 
 struct tutti_listener;
 
 /* Its callbacks run on the control thread, under its lock. */
 struct tutti_handler {
     struct tutti_identity identity;
-    /* It owns the connection, and answers with tutti_listener_welcome, a failure, or by closing it.
-     */
+    /* Takes the connection over, and answers with tutti_listener_welcome, a failure frame or a
+     * close. */
     void (*admit)(struct tutti_handler *handler, int connection, const struct tutti_reader *hello);
-    /* A caller with the token could not be served. */
-    void (*on_error)(struct tutti_handler *handler, const struct tutti_error *pending_error);
+    /* A client with the right token could not be served. */
+    void (*on_error)(struct tutti_handler *handler, const struct tutti_error *error);
     struct tutti_handler *next;
 };
 
@@ -26,18 +29,18 @@ TUTTI_MUST_CHECK tutti_status tutti_listener_open(struct tutti_listener **listen
                                                   const struct tutti_addresses *addresses,
                                                   struct tutti_error *error);
 
-/* Listens on a Unix socket. It gives NULL if another door has that address. */
+/* Listens on a Unix socket. It gives NULL if another listener has that address. */
 TUTTI_MUST_CHECK tutti_status tutti_listener_open_local(struct tutti_listener **listener,
                                                         const struct tutti_endpoint *endpoint,
                                                         struct tutti_error *error);
 
 const struct tutti_addresses *tutti_listener_addresses(const struct tutti_listener *listener);
 
-/* A door closes when its opener and all who have held it have released it. `listener` may be NULL.
- */
+/* A listener closes once its opener and every holder have released it. `listener` may be NULL. */
 struct tutti_listener *tutti_listener_hold(struct tutti_listener *listener);
 void tutti_listener_release(struct tutti_listener *listener);
 
+/* Once a handler has been removed, none of its callbacks is running. */
 void tutti_listener_add(struct tutti_listener *listener, struct tutti_handler *handler);
 void tutti_listener_remove(struct tutti_listener *listener, struct tutti_handler *handler);
 

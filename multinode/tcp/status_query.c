@@ -1,3 +1,4 @@
+/* A status query is a connection with an empty hello, which a rank's acceptor answers. */
 #include "multinode/tcp/status_query.h"
 
 #include <poll.h>
@@ -5,8 +6,7 @@
 #include "base/descriptors.h"
 #include "base/running_time.h"
 
-static enum tutti_reply read_status(int connection, double deadline, void *status_reply,
-                                    size_t bytes)
+static enum tutti_reply receive_page(int connection, double deadline, void *page, size_t bytes)
 {
     struct tutti_reader reader = {0};
     enum tutti_reception got;
@@ -17,7 +17,7 @@ static enum tutti_reply read_status(int connection, double deadline, void *statu
     bool is_whole = got == TUTTI_GOT_FRAME && reader.header.type == TUTTI_FRAME_STATUS &&
                     reader.header.length == bytes;
     if (is_whole) {
-        memcpy(status_reply, reader.payload, bytes);
+        memcpy(page, reader.payload, bytes);
     }
     tutti_reader_release(&reader);
     return is_whole ? TUTTI_ANSWERED : TUTTI_UNANSWERED;
@@ -25,12 +25,14 @@ static enum tutti_reply read_status(int connection, double deadline, void *statu
 
 enum tutti_reply tutti_query_status_and_hold(struct tutti_identity identity,
                                              const struct tutti_addresses *addresses,
-                                             double seconds, void *status_reply, size_t bytes,
+                                             double seconds, void *page, size_t bytes,
                                              int *unanswered)
 {
     double deadline = tutti_running_seconds() + seconds + (addresses->count - 1) * TUTTI_HEAD_START;
-    struct tutti_connector connector = {identity, .hello = "", .interrupt = -1,
-                                        .keeps_going = tutti_has_time_left, .context = &deadline};
+    struct tutti_connector connector = {.identity = identity,
+                                        .interrupt = -1,
+                                        .keeps_going = tutti_has_time_left,
+                                        .context = &deadline};
     connector.unanswered = unanswered;
     struct tutti_error error;
     tutti_connector_aim(&connector, addresses);
@@ -42,14 +44,7 @@ enum tutti_reply tutti_query_status_and_hold(struct tutti_identity identity,
                : connector.has_connected ? TUTTI_UNANSWERED
                                          : TUTTI_UNREACHED;
     }
-    enum tutti_reply reply = read_status(connector.connection, deadline, status_reply, bytes);
+    enum tutti_reply reply = receive_page(connector.connection, deadline, page, bytes);
     tutti_close(&connector.connection);
     return reply;
-}
-
-enum tutti_reply tutti_query_status(struct tutti_identity identity,
-                                    const struct tutti_addresses *addresses, double seconds,
-                                    void *status_reply, size_t bytes)
-{
-    return tutti_query_status_and_hold(identity, addresses, seconds, status_reply, bytes, NULL);
 }

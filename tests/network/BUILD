@@ -22,7 +22,7 @@ backend_test(
     name = "stops_test",
     quick_machines = 0,
     tags = ["no-sanitizer"],
-    deps = ["//multinode/tcp"],
+    deps = ["//ipc/sockets"],
 )
 
 backend_test(

@@ -5,7 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "multinode/tcp/frames.h"
+#include "ipc/sockets/frame.h"
 #include "tests/support/faults.h"
 
 /* With this setting a machine counts as silent after 2 s. */
@@ -118,8 +118,8 @@ static void queue_body(struct rank *rank)
     CHECK(rank->number == 1 || connects <= 3);
 }
 
-/* Rank 0's hubs are stopped when they have sent some of their tables. Ranks that have theirs leave.
- */
+/* Rank 0's hubs are stopped when they have sent some of their tables. Ranks that have theirs
+ * leave. */
 static void half_told_body(struct rank *rank)
 {
     tutti_comm *child;

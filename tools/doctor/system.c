@@ -9,8 +9,8 @@
 enum {
     /* A framework makes a communicator for each of its groups of ranks, and each pins a depot. */
     AMPLE_DEPOTS = 16,
-    /* Each holds a socket for each neighbour, and up to 24 for each peer on another node. The
-     * CUDA driver and the program need descriptors too. */
+    /* Each holds a socket for each neighbour, and up to 24 for each peer on another node. The CUDA
+     * driver and the program need descriptors too. */
     LEAST_DESCRIPTORS = 256,
     AMPLE_DESCRIPTORS = 4096
 };
@@ -46,7 +46,7 @@ static void check_io_uring(struct findings *findings)
     struct tutti_loop *loop;
     struct tutti_error error;
     findings_begin(findings, "io_uring", "trying an event loop");
-    if (tutti_loop_create(&loop, &error) != TUTTI_OK) {
+    if (tutti_loop_create(&loop, true, &error) != TUTTI_OK) {
         findings_problem(findings, descriptor_remedy, "%s", error.text);
         return;
     }
