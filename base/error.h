@@ -1,7 +1,10 @@
-/* A failure and its cause. A function that can fail takes one to fill in, and returns its status.
+/*
+ * A failure and its cause. A function that can fail takes a struct tutti_error from its caller,
+ * fills it in, and returns its status. It is a plain value, so any thread may call these.
  */
 #pragma once
 
+#include <stdbool.h>
 #include <string.h>
 
 #include "tutti.h"
@@ -31,13 +34,14 @@ tutti_status tutti_error_explain(struct tutti_error *error, const char *format, 
 /* Adds to a text, as much as fits. */
 TUTTI_PRINTF(3) void tutti_append(char *text, size_t capacity, const char *format, ...);
 
-/* As far as its text goes. */
+/* The bytes of an error to send to a peer: up to the end of its text. */
 static inline size_t tutti_error_bytes(const struct tutti_error *error)
 {
     return offsetof(struct tutti_error, text) + strlen(error->text);
 }
 
-/* Takes an error as a peer has sent it. Any failure of the peer's own becomes a remote one. */
+/* Decodes an error that a peer has sent. A usage error or a timeout keeps its status, and any other
+ * becomes TUTTI_ERROR_REMOTE. */
 void tutti_error_parse(struct tutti_error *error, const void *bytes, size_t count);
 
 /* These are macros so that the compiler and the analyser see which status comes back. */

@@ -1,3 +1,4 @@
+/* Opens a library with dlopen, and looks up its symbols. */
 #include "base/library.h"
 
 #include <dlfcn.h>
@@ -17,7 +18,7 @@ tutti_status tutti_library_load(const char *file, const struct tutti_symbol *sym
             return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "%s " TUTTI_TOO_OLD ": it has no %s", file,
                               symbols[index].name);
         }
-        memcpy(symbols[index].place, (const void *)&address, sizeof address);
+        memcpy(symbols[index].pointer, (const void *)&address, sizeof address);
     }
     return TUTTI_OK;
 }

@@ -3,7 +3,10 @@ load("//tools/bazel:c.bzl", "tutti_library")
 tutti_library(
     name = "topology",
     srcs = glob(["*.c"]) + ["sources.h"],
-    hdrs = ["machine.h"],
+    hdrs = [
+        "discover.h",
+        "machine.h",
+    ],
     linkopts = ["-Wl,--wrap=arc4random_buf"],
     visibility = [
         "//runtime:__subpackages__",

@@ -1,5 +1,4 @@
 /* Completes a file's description of a machine with what was found on the machine itself. */
-#include <string.h>
 
 #include "topology/sources.h"
 

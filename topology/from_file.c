@@ -1,8 +1,8 @@
 /* Reads a topology file with Expat, and lets its root element decide whose format it is. hwloc may
  * be built with a parser that knows only its own output, so it gets the file rewritten plainly. */
 #include <expat.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/system.h"
 #include "topology/sources.h"
@@ -180,8 +180,8 @@ tutti_status tutti_source_file(struct tutti_machine *machine, const char *path, 
     return status == TUTTI_OK ? TUTTI_OK : tutti_error_explain(error, "%s:%lu", path, line);
 }
 
-/* Expat salts its hash tables with this, which would be the one function that needs glibc 2.36.
- * The linker gives its calls to the one here. */
+/* Expat salts its hash tables with this, which would be the one function that needs glibc 2.36. The
+ * linker gives its calls to the one here. */
 // NOLINTBEGIN(bugprone-reserved-identifier)
 void __wrap_arc4random_buf(void *bytes, size_t count);
 

@@ -2,13 +2,14 @@
  * can be used, and none of the inline helpers that call them. */
 #include <dlfcn.h>
 #include <hwloc.h>
-#include <libgen.h>
+
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/library.h"
-#include "base/system.h"
+
 #include "topology/sources.h"
 
 #define FUNCTIONS(X)                         \
@@ -29,9 +30,7 @@
 static const char bundled_name[] = "libtutti-hwloc.so.15";
 
 struct walk {
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define POINTER(function) __typeof__(function) *function;
-    FUNCTIONS(POINTER)
+    FUNCTIONS(TUTTI_FUNCTION_POINTER)
     hwloc_topology_t topology;
     struct tutti_machine *machine;
 };
@@ -186,23 +185,18 @@ static tutti_status load(const struct walk *walk, const char *xml, struct tutti_
     return TUTTI_OK;
 }
 
-/* The path of the copy beside the file that holds this code, or NULL. The loader would not look
- * there if that file was loaded through a symbolic link, as it is under Bazel. The caller frees it.
- */
-static char *find_bundled(void)
+/* The path of the copy beside the file that holds this code, or else just its name. The loader
+ * would not look there if that file was loaded through a symbolic link, as it is under Bazel. */
+static const char *find_bundled(char path[static PATH_MAX])
 {
     Dl_info own;
-    char *file = dladdr(bundled_name, &own) != 0 ? realpath(own.dli_fname, NULL) : NULL;
-    char *path = NULL;
-    if (file == NULL || strchr(own.dli_fname, '/') == NULL ||
-        asprintf(&path, "%s/%s", dirname(file), bundled_name) < 0) {
-        path = NULL;
-    } else if (access(path, F_OK) != 0) {
-        free(path);
-        path = NULL;
+    if (dladdr(bundled_name, &own) == 0 || strchr(own.dli_fname, '/') == NULL ||
+        realpath(own.dli_fname, path) == NULL) {
+        return bundled_name;
     }
-    free(file);
-    return path;
+    *strrchr(path, '/') = '\0';
+    tutti_append(path, PATH_MAX, "/%s", bundled_name);
+    return access(path, F_OK) == 0 ? path : bundled_name;
 }
 
 static tutti_status load_library(struct walk *walk, struct tutti_error *error)
@@ -211,12 +205,11 @@ static tutti_status load_library(struct walk *walk, struct tutti_error *error)
     const struct tutti_symbol symbols[] = {FUNCTIONS(SYMBOL)};
     struct tutti_error of_bundled;
     struct tutti_error of_system;
-    char *path = find_bundled();
-    tutti_status status = tutti_library_load(path != NULL ? path : bundled_name, symbols,
-                                             TUTTI_COUNT(symbols), &of_bundled);
-    free(path);
-    if (status == TUTTI_OK || tutti_library_load("libhwloc.so.15", symbols, TUTTI_COUNT(symbols),
-                                                 &of_system) == TUTTI_OK) {
+    char path[PATH_MAX];
+    if (tutti_library_load(find_bundled(path), symbols, TUTTI_COUNT(symbols), &of_bundled) ==
+            TUTTI_OK ||
+        tutti_library_load("libhwloc.so.15", symbols, TUTTI_COUNT(symbols), &of_system) ==
+            TUTTI_OK) {
         return TUTTI_OK;
     }
     return TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM,

@@ -1,8 +1,8 @@
 /* NCCL's topology format: <cpu> elements that hold nested <pci> elements. Cloud images ship such
  * files because a virtual machine hides its PCI switches, and NCCL_TOPO_DUMP_FILE writes them. */
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "topology/sources.h"
 

@@ -1,5 +1,7 @@
 /* The GPUs' UUIDs, NVLinks and peer access, from NVML. It sees all GPUs, whatever
  * CUDA_VISIBLE_DEVICES says. */
+#include <stdio.h>
+
 #include "base/nvml.h"
 #include "topology/sources.h"
 
@@ -30,11 +32,11 @@ static tutti_status add_gpu(const struct tutti_nvml *nvml, struct tutti_machine 
     if (tutti_machine_gpu_at(machine, pci.bus_id) == TUTTI_NONE) {
         TUTTI_TRY(tutti_machine_add_device(machine, &pci, TUTTI_CLASS_GPU, TUTTI_NVIDIA, error));
     }
-    int place = tutti_machine_gpu_at(machine, pci.bus_id);
-    struct tutti_gpu *gpu = &machine->gpus[place];
+    int position = tutti_machine_gpu_at(machine, pci.bus_id);
+    struct tutti_gpu *gpu = &machine->gpus[position];
     nvml->nvmlDeviceGetUUID(handle, gpu->uuid, sizeof gpu->uuid);
     nvml->nvmlDeviceGetName(handle, gpu->pci.name, sizeof gpu->pci.name);
-    handles[place] = handle;
+    handles[position] = handle;
     return TUTTI_OK;
 }
 

@@ -1,10 +1,7 @@
+/* The model of a machine: adding devices to it, and the paths and nearest NICs that follow. */
 #include "topology/machine.h"
 
-#include <stdlib.h>
-#include <string.h>
-
-#include "base/log.h"
-#include "topology/sources.h"
+#include <stdio.h>
 
 void tutti_format_bus_id(struct tutti_pci *pci, unsigned domain, unsigned bus, unsigned device,
                          unsigned function)
@@ -123,66 +120,12 @@ static void assign_nics(struct tutti_machine *machine)
     }
 }
 
-/* Works out what follows from all the sources together. */
-static void conclude(struct tutti_machine *machine)
+void tutti_machine_conclude(struct tutti_machine *machine)
 {
     assign_nics(machine);
     for (int gpu = 0; gpu < machine->gpu_count && machine->switch_count == 0; gpu++) {
         machine->switch_count = machine->gpus[gpu].on_switch;
     }
-}
-
-tutti_status tutti_machine_read(struct tutti_machine *machine, const char *file,
-                                struct tutti_error *error)
-{
-    bool is_partial;
-    memset(machine, 0, sizeof *machine);
-    TUTTI_TRY(tutti_source_file(machine, file, &is_partial, error));
-    conclude(machine);
-    return TUTTI_OK;
-}
-
-static tutti_status complete_by_hwloc(struct tutti_machine *machine, struct tutti_error *error)
-{
-    struct tutti_machine *found = calloc(1, sizeof *found);
-    tutti_status status = TUTTI_OK;
-    if (found == NULL) {
-        return TUTTI_FAIL_MEMORY(error);
-    }
-    if (tutti_source_hwloc(found, NULL, error) == TUTTI_OK) {
-        status = tutti_machine_complete(machine, found, error);
-    } else {
-        tutti_log(TUTTI_LOG_WARN, "this machine's NUMA nodes and NICs are unknown: %s",
-                  error->text);
-    }
-    free(found);
-    return status;
-}
-
-tutti_status tutti_machine_discover(struct tutti_machine *machine, const char *file,
-                                    struct tutti_error *error)
-{
-    bool is_partial = true;
-    memset(machine, 0, sizeof *machine);
-    if (file != NULL) {
-        TUTTI_TRY(tutti_source_file(machine, file, &is_partial, error));
-    }
-    if (is_partial) {
-        TUTTI_TRY(complete_by_hwloc(machine, error));
-    }
-    if (tutti_source_nvml(machine, error) != TUTTI_OK) {
-        tutti_log(TUTTI_LOG_INFO, "NVLinks are unknown: %s", error->text);
-    }
-    conclude(machine);
-    return TUTTI_OK;
-}
-
-tutti_status tutti_machine_read_hwloc(struct tutti_machine *machine, struct tutti_error *error)
-{
-    memset(machine, 0, sizeof *machine);
-    TUTTI_TRY(tutti_source_hwloc(machine, NULL, error));
-    conclude(machine);
-    return TUTTI_OK;
 }
 
 enum tutti_path tutti_machine_path(const struct tutti_machine *machine, int from, int to)
@@ -195,8 +138,8 @@ enum tutti_path tutti_machine_path(const struct tutti_machine *machine, int from
     if (a->unreachable >> to & 1) {
         return TUTTI_PATH_HOST_MEMORY;
     }
-    /* All the switches of a machine are one fabric, though no source lists the links between them.
-     */
+    /* All the switches of a machine are one fabric, though no source lists the links between
+     * them. */
     if (a->on_switch && b->on_switch) {
         return TUTTI_PATH_NVSWITCH;
     }

@@ -1,8 +1,11 @@
-/* A plain description of a machine's GPUs, links, NUMA nodes and NICs. */
+/*
+ * A plain description of a machine's GPUs, links, NUMA nodes and NICs. It holds no pointers, and
+ * nothing here makes a system call. One thread builds it (see discover.h), and then any thread may
+ * query it.
+ */
 #pragma once
 
 #include <sched.h>
-#include <stdbool.h>
 
 #include "base/error.h"
 
@@ -53,7 +56,7 @@ struct tutti_machine {
     struct tutti_gpu gpus[TUTTI_GPU_LIMIT];
     struct tutti_nic nics[TUTTI_NIC_LIMIT];
     struct tutti_numa numas[TUTTI_NUMA_LIMIT];
-    /* Devices whose place a file gives, and whose kind nothing has told. */
+    /* Devices that a file puts in the PCI tree, and whose kind no source has given. */
     struct tutti_pci unclassified[TUTTI_UNCLASSIFIED_LIMIT];
 };
 
@@ -68,20 +71,6 @@ enum tutti_path {
     TUTTI_PATH_HOST_MEMORY, /* no peer access */
 };
 
-/* This machine, by `file` if that is not NULL, by hwloc and by NVML. A file of hwloc's replaces
- * hwloc's discovery, and one of NCCL's only overrides it. A library that is missing leaves its part
- * of the description empty, and for hwloc a warning says so. */
-TUTTI_MUST_CHECK tutti_status tutti_machine_discover(struct tutti_machine *machine,
-                                                     const char *file, struct tutti_error *error);
-
-/* The machine that a file describes, in hwloc's XML or NCCL's. */
-TUTTI_MUST_CHECK tutti_status tutti_machine_read(struct tutti_machine *machine, const char *file,
-                                                 struct tutti_error *error);
-
-/* This machine by hwloc alone. It fails if hwloc is missing. */
-TUTTI_MUST_CHECK tutti_status tutti_machine_read_hwloc(struct tutti_machine *machine,
-                                                       struct tutti_error *error);
-
 enum tutti_path tutti_machine_path(const struct tutti_machine *machine, int from, int to);
 const char *tutti_path_name(enum tutti_path path);
 
@@ -95,3 +84,41 @@ const char *tutti_machine_nic_near(const struct tutti_machine *machine, int gpu)
 /* The allowed CPUs of the GPU's NUMA node. Returns false if there are none. */
 bool tutti_machine_cpus_near(const struct tutti_machine *machine, int gpu, const cpu_set_t *allowed,
                              cpu_set_t *near);
+
+/* ---- For the sources that build a description ---- */
+
+/* PCI vendor and classes. */
+enum {
+    TUTTI_NVIDIA = 0x10de,
+    TUTTI_CLASS_ETHERNET = 0x0200,
+    TUTTI_CLASS_INFINIBAND = 0x0207,
+    TUTTI_CLASS_GPU = 0x0302,
+    TUTTI_CLASS_NVSWITCH = 0x0680,
+};
+
+void tutti_format_bus_id(struct tutti_pci *pci, unsigned domain, unsigned bus, unsigned device,
+                         unsigned function);
+
+/* The index of the GPU at that address, or TUTTI_NONE. */
+int tutti_machine_gpu_at(const struct tutti_machine *machine, const char *bus_id);
+
+/* Adds a PCI device as a GPU, NIC or NVSwitch, by its 16-bit class, or passes it over. One that was
+ * unclassified keeps its position in the PCI tree. */
+TUTTI_MUST_CHECK tutti_status tutti_machine_add_device(struct tutti_machine *machine,
+                                                       const struct tutti_pci *pci, unsigned class,
+                                                       unsigned vendor, struct tutti_error *error);
+
+TUTTI_MUST_CHECK tutti_status tutti_machine_add_unclassified(struct tutti_machine *machine,
+                                                             const struct tutti_pci *pci,
+                                                             struct tutti_error *error);
+
+/* If the device at that address is unclassified, it no longer is, and `pci` gets its position in
+ * the PCI tree. */
+void tutti_machine_classify(struct tutti_machine *machine, struct tutti_pci *pci);
+
+TUTTI_MUST_CHECK tutti_status tutti_machine_add_numa(struct tutti_machine *machine,
+                                                     struct tutti_numa numa,
+                                                     struct tutti_error *error);
+
+/* Works out what follows from all the sources together, such as each GPU's NIC. */
+void tutti_machine_conclude(struct tutti_machine *machine);

@@ -1,40 +1,10 @@
-/* The sources of a machine's description, and the calls by which they add to it. */
+/*
+ * The sources of a machine's description, for use inside this folder. Each adds what it knows to
+ * the caller's description.
+ */
 #pragma once
 
-#include <stdio.h>
-
 #include "topology/machine.h"
-
-enum {
-    TUTTI_NVIDIA = 0x10de,
-    TUTTI_CLASS_ETHERNET = 0x0200,
-    TUTTI_CLASS_INFINIBAND = 0x0207,
-    TUTTI_CLASS_GPU = 0x0302,
-    TUTTI_CLASS_NVSWITCH = 0x0680,
-};
-
-void tutti_format_bus_id(struct tutti_pci *pci, unsigned domain, unsigned bus, unsigned device,
-                         unsigned function);
-
-/* The index of the GPU at that address, or TUTTI_NONE. */
-int tutti_machine_gpu_at(const struct tutti_machine *machine, const char *bus_id);
-
-/* Files a PCI device as a GPU, NIC or NVSwitch, by its 16-bit class, or passes it over. One that
- * was unclassified keeps the place that it had. */
-TUTTI_MUST_CHECK tutti_status tutti_machine_add_device(struct tutti_machine *machine,
-                                                       const struct tutti_pci *pci, unsigned class,
-                                                       unsigned vendor, struct tutti_error *error);
-
-TUTTI_MUST_CHECK tutti_status tutti_machine_add_unclassified(struct tutti_machine *machine,
-                                                             const struct tutti_pci *pci,
-                                                             struct tutti_error *error);
-
-/* If the device at that address is unclassified, it no longer is, and `pci` takes its place. */
-void tutti_machine_classify(struct tutti_machine *machine, struct tutti_pci *pci);
-
-TUTTI_MUST_CHECK tutti_status tutti_machine_add_numa(struct tutti_machine *machine,
-                                                     struct tutti_numa numa,
-                                                     struct tutti_error *error);
 
 /* Adds what `found` has and `machine` lacks. Where both know a thing, `machine` is right. */
 TUTTI_MUST_CHECK tutti_status tutti_machine_complete(struct tutti_machine *machine,

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "ipc/sockets/control.h"
+#include "topology/discover.h"
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static struct tutti_machine machine;

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "tests/support/command.h"
-#include "topology/machine.h"
+#include "topology/discover.h"
 
 static struct tutti_machine machine;
 

@@ -6,6 +6,7 @@
 #include "tools/cli/commands.h"
 #include "tools/common/support.h"
 #include "tools/topo/topo.h"
+#include "topology/discover.h"
 
 static const char usage[] =
     "usage: tutti topo [--file FILE] [--json]\n"

@@ -1,6 +1,6 @@
 /* Whether hwloc loads, and can read this machine. */
 #include "tools/doctor/checks.h"
-#include "topology/machine.h"
+#include "topology/discover.h"
 
 void check_hwloc(struct findings *findings)
 {

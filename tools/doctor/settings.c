@@ -5,7 +5,7 @@
 
 #include "base/environment.h"
 #include "tools/doctor/checks.h"
-#include "topology/machine.h"
+#include "topology/discover.h"
 
 static const char value_remedy[] = "Correct or unset it; tutti settings lists the values.";
 

@@ -14,6 +14,7 @@
 #include "tools/doctor/examine.h"
 #include "tools/validate/baseline.h"
 #include "tools/validate/verdict.h"
+#include "topology/discover.h"
 
 /* With the ending of hung processes and of MPS, the whole stays under five minutes. */
 #define TESTS_END_SECONDS 215.0
