@@ -1,6 +1,6 @@
+/* Loads and starts the driver once, and checks that it is new enough. */
 #include "base/cuda.h"
 
-#include "base/library.h"
 #include "base/phrases.h"
 #include "base/settings.h"
 #include "base/system.h"
@@ -74,4 +74,18 @@ tutti_status tutti_cuda_load(bool *wanted, struct tutti_error *error)
     }
     *wanted = true;
     return TUTTI_OK;
+}
+
+tutti_status tutti_cuda_copy(CUstream stream, void *to, const void *from, size_t bytes,
+                             struct tutti_error *error)
+{
+    TUTTI_TRY_CUDA(error, cuMemcpyAsync, (CUdeviceptr)to, (CUdeviceptr)from, bytes, stream);
+    return TUTTI_CUDA(error, cuStreamSynchronize, stream);
+}
+
+tutti_status tutti_cuda_fill(CUstream stream, void *memory, unsigned char value, size_t bytes,
+                             struct tutti_error *error)
+{
+    TUTTI_TRY_CUDA(error, cuMemsetD8Async, (CUdeviceptr)memory, value, bytes, stream);
+    return TUTTI_CUDA(error, cuStreamSynchronize, stream);
 }

@@ -1,10 +1,11 @@
-/* The CUDA driver, loaded at run time so that the library also loads where there is none. */
+/*
+ * The CUDA driver, loaded at run time so that the library also loads where there is none. Any
+ * thread may load it, and may use the table of functions afterwards.
+ */
 #pragma once
 
-#include <stdbool.h>
-
 #include "base/cuda_release.h"
-#include "base/error.h"
+#include "base/library.h"
 
 /* All that the library, its tools and its tests call. */
 #define TUTTI_CUDA_FUNCTIONS(X)          \
@@ -92,10 +93,7 @@
     X(cuUserObjectRelease)
 
 struct tutti_cuda {
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define TUTTI_CUDA_POINTER(function) __typeof__(function) *function;
-    TUTTI_CUDA_FUNCTIONS(TUTTI_CUDA_POINTER)
-#undef TUTTI_CUDA_POINTER
+    TUTTI_CUDA_FUNCTIONS(TUTTI_FUNCTION_POINTER)
 };
 
 /* Filled in by tutti_cuda_load. */
@@ -116,6 +114,12 @@ static inline tutti_status tutti_cuda_check(struct tutti_error *error, CUresult 
     tutti_cuda_set_error(error, result, function);
     return TUTTI_ERROR_CUDA;
 }
+
+/* These two work on a stream of the current context, and wait until it has finished. */
+TUTTI_MUST_CHECK tutti_status tutti_cuda_copy(CUstream stream, void *to, const void *from,
+                                              size_t bytes, struct tutti_error *error);
+TUTTI_MUST_CHECK tutti_status tutti_cuda_fill(CUstream stream, void *memory, unsigned char value,
+                                              size_t bytes, struct tutti_error *error);
 
 /* Calls the driver, and gives a tutti_status. */
 #define TUTTI_CUDA(error, function, ...) \

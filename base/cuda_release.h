@@ -1,4 +1,5 @@
-/* cuda.h, the same from CUDA 12 as from CUDA 13, and the oldest driver for each. */
+/* Includes cuda.h so that CUDA 12 and CUDA 13 give the same names, and names the oldest driver for
+ * each. */
 #pragma once
 
 #include <cuda.h>

@@ -1,9 +1,10 @@
+/* Keeps the set of descriptors that a forked child must close. */
 #include "base/descriptors.h"
 
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdbool.h>
+
 #include <sys/resource.h>
 #include <unistd.h>
 

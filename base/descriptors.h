@@ -1,4 +1,6 @@
-/* The life of file descriptors. */
+/*
+ * File descriptors: their limit, and what becomes of them in a forked child. Any thread may call.
+ */
 #pragma once
 
 /* Raises the soft limit on descriptors to the hard one, as programs written for NCCL expect. */
@@ -8,8 +10,9 @@ void tutti_raise_descriptor_limit(void);
  * otherwise get that number, and with it whatever the program prints. */
 void tutti_fill_standard_descriptors(void);
 
-/* Has a forked child close the descriptor, which would hide its parent's death from the peers. Only
- * tutti_close may close it. Returns the number that it has from now on, which may be -1. */
+/* Makes a forked child close the descriptor, since its copy would hide its parent's death from the
+ * peers. Only tutti_close may close it. Returns the number that it has from now on, which may be
+ * -1. */
 int tutti_keep_from_children(int descriptor);
 
 /* Closes a descriptor unless it is -1, and sets it to -1. Closing an open descriptor leaves errno

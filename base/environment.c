@@ -1,7 +1,8 @@
+/* Matches variables against the settings' names, and suggests the nearest one by edit distance. */
 #include "base/environment.h"
 
 #include <ctype.h>
-#include <string.h>
+#include <sys/param.h>
 
 #include "base/log.h"
 #include "base/settings.h"
@@ -10,11 +11,6 @@ enum {
     NAME_LIMIT = 64,
     LIST_BYTES = 900
 };
-
-static size_t smallest(size_t a, size_t b, size_t c)
-{
-    return a < b ? (a < c ? a : c) : (b < c ? b : c);
-}
 
 /* The letters to add, drop or change to turn a name into a known one, whatever their case. */
 static size_t distance(const char *name, const char *known)
@@ -29,7 +25,7 @@ static size_t distance(const char *name, const char *known)
         for (size_t at = 1; at <= length; at++) {
             size_t change = diagonal + (toupper((unsigned char)name[at - 1]) != *known);
             diagonal = row[at];
-            row[at] = smallest(row[at] + 1, row[at - 1] + 1, change);
+            row[at] = MIN(MIN(row[at], row[at - 1]) + 1, change);
         }
     }
     return row[length];
@@ -54,12 +50,9 @@ bool tutti_environment_knows(const char *name)
             return true;
         }
     }
-    if (strcmp(name, "NCCL_CONF_FILE") == 0) {
-        return true;
-    }
-    /* These are for the build. */
-    return strcmp(name, "TUTTI_CACHE") == 0 || strcmp(name, "TUTTI_PREFIX_PATH") == 0 ||
-           strcmp(name, "TUTTI_CUDA_ARCHITECTURES") == 0;
+    /* All but the first are for the build. */
+    return strcmp(name, "NCCL_CONF_FILE") == 0 || strcmp(name, "TUTTI_CACHE") == 0 ||
+           strcmp(name, "TUTTI_PREFIX_PATH") == 0 || strcmp(name, "TUTTI_CUDA_ARCHITECTURES") == 0;
 }
 
 static void review_name(struct tutti_variable variable, void *ignored)

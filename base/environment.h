@@ -1,4 +1,7 @@
-/* Remarks on the variables that are set but that the library does not read. */
+/*
+ * Finds variables that are set but that the library does not read, such as misspelt settings. Any
+ * thread may call.
+ */
 #pragma once
 
 #include <stdbool.h>

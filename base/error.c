@@ -1,10 +1,9 @@
+/* Formats errors, and decodes those that peers send. */
 #include "base/error.h"
 
 #include <errno.h>
 #include <stdarg.h>
-#include <stdbool.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/resource.h>
 
 void tutti_error_set(struct tutti_error *error, tutti_status status, const char *format, ...)

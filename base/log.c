@@ -1,3 +1,4 @@
+/* Opens the log on first use, and writes each line with one call. */
 #include "base/log.h"
 
 #include <errno.h>
@@ -7,7 +8,6 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/descriptors.h"

@@ -1,8 +1,6 @@
 /* Lines on standard error, or in the file that a setting names. Any thread may log. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "base/error.h"
 
 enum tutti_log_level {

@@ -1,3 +1,4 @@
+/* The two implementations of a loop: on io_uring, and on epoll. */
 #include "base/loop.h"
 
 #include <errno.h>
@@ -11,7 +12,7 @@
 #include "base/settings.h"
 #include "base/system.h"
 
-/* liburing 2.1, which Ubuntu 22.04 has, lacks both of these. */
+/* liburing 2.1, which Ubuntu 22.04 has, lacks the flags in both of these conditions. */
 #ifdef IORING_SETUP_COOP_TASKRUN
 /* A completion then does not interrupt a thread that is polling for it. */
 #define QUIET_COMPLETIONS (IORING_SETUP_COOP_TASKRUN | IORING_SETUP_TASKRUN_FLAG)
@@ -22,12 +23,12 @@
 #ifdef IORING_CQE_F_NOTIF
 #define NOTIFICATION IORING_CQE_F_NOTIF
 
-static bool can_lend(struct io_uring *ring)
+static bool has_zero_copy(struct io_uring *ring)
 {
     struct io_uring_probe *probe = io_uring_get_probe_ring(ring);
-    bool lends = probe != NULL && io_uring_opcode_supported(probe, IORING_OP_SEND_ZC);
+    bool is_supported = probe != NULL && io_uring_opcode_supported(probe, IORING_OP_SEND_ZC);
     io_uring_free_probe(probe);
-    return lends;
+    return is_supported;
 }
 
 static void prepare_zero_copy(struct io_uring_sqe *request, const struct tutti_operation *operation)
@@ -39,7 +40,7 @@ static void prepare_zero_copy(struct io_uring_sqe *request, const struct tutti_o
 }
 #else
 #define NOTIFICATION 0
-#define can_lend(ring) false
+#define has_zero_copy(ring) false
 #define prepare_zero_copy(request, operation) io_uring_prep_nop(request)
 #endif
 
@@ -50,7 +51,7 @@ enum {
 struct tutti_loop {
     int epoll; /* -1 when the ring is in use */
     struct io_uring ring;
-    struct tutti_operation *ended; /* with no help from the kernel's queue */
+    struct tutti_operation *ended; /* a list of those that ended outside the ring */
 };
 
 /* A sandbox may allow a ring to be made, and refuse its use. Kernels before 5.11 drop completions,
@@ -88,8 +89,8 @@ static void *make_ring(void *ring)
     return result < 0 ? NULL : ring;
 }
 
-/* The end of a ring interrupts a system call of the thread that has made it, which therefore must
- * not be one of the program's. */
+/* Creates the io_uring on a thread of its own. Closing a ring interrupts its creator's system
+ * calls, so that must not be a user's thread. */
 static bool start_ring(struct io_uring *ring)
 {
     struct tutti_error ignored;
@@ -140,7 +141,7 @@ tutti_status tutti_loop_register(struct tutti_loop *loop, void *memory, size_t b
                                  struct tutti_error *error)
 {
     struct iovec span = {memory, bytes};
-    if (!tutti_loop_uses_io_uring(loop) || !can_lend(&loop->ring)) {
+    if (!tutti_loop_uses_io_uring(loop) || !has_zero_copy(&loop->ring)) {
         return TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM,
                           "it needs the io_uring of Linux 6.0, and a build with liburing 2.3");
     }
@@ -218,9 +219,9 @@ void tutti_loop_forget(struct tutti_loop *loop, int descriptor)
     if (!tutti_loop_uses_io_uring(loop)) {
         epoll_ctl(loop->epoll, EPOLL_CTL_DEL, descriptor, NULL);
     }
-    for (struct tutti_operation **place = &loop->ended; *place != NULL; place = &(*place)->next) {
-        if ((*place)->descriptor == descriptor) {
-            *place = (*place)->next;
+    for (struct tutti_operation **link = &loop->ended; *link != NULL; link = &(*link)->next) {
+        if ((*link)->descriptor == descriptor) {
+            *link = (*link)->next;
             return;
         }
     }

@@ -1,8 +1,10 @@
-/* Operations on descriptors, on io_uring or, where that is denied, on epoll. A loop belongs to one
- * thread at a time. */
+/*
+ * Asynchronous operations on descriptors, by io_uring or, where that is denied, by epoll. The
+ * caller owns the operations, their buffers and their descriptors. One thread at a time may use a
+ * loop.
+ */
 #pragma once
 
-#include <stdbool.h>
 #include <sys/socket.h>
 
 #include "base/error.h"
@@ -16,8 +18,8 @@ enum tutti_action {
     TUTTI_SEND_ZERO_COPY, /* sends one span of the registered memory, with no copy */
 };
 
-/* It and its descriptor must stay until it has ended; shutdown(2) ends it. A descriptor has one
- * operation at a time. Sends and receives may be short. */
+/* An operation and its descriptor must stay valid until it has ended. shutdown(2) ends it early. A
+ * descriptor has one operation at a time. Sends and receives may be short. */
 struct tutti_operation {
     enum tutti_action action;
     int descriptor;

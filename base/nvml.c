@@ -1,7 +1,7 @@
+/* Loads NVML's functions. */
 #include "base/nvml.h"
 
 #include "base/library.h"
-#include "base/system.h"
 
 tutti_status tutti_nvml_load(struct tutti_nvml *nvml, struct tutti_error *error)
 {

@@ -1,5 +1,8 @@
-/* The few NVML calls that topology needs, loaded at run time. NVML's header is no part of a minimal
- * toolkit, so its stable ABI is declared here. Every call returns 0 on success. */
+/*
+ * The few NVML calls that topology needs, loaded at run time into a table that the caller owns. Any
+ * thread may call. NVML's header is no part of a minimal toolkit, so its stable ABI is declared
+ * here. Every call returns 0 on success.
+ */
 #pragma once
 
 #include "base/error.h"

@@ -1,4 +1,4 @@
-/* Words of the library's messages that the tutti command looks for. */
+/* Parts of the library's messages that the tutti command looks for in a log. */
 #pragma once
 
 #define TUTTI_TOO_OLD "is too old"

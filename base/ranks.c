@@ -1,3 +1,4 @@
+/* Iterates over a set of ranks, and prints it as ranges. */
 #include "base/ranks.h"
 
 #include <unistd.h>

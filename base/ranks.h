@@ -1,4 +1,7 @@
-/* A set of a communicator's ranks, and how messages name ranks. */
+/*
+ * A set of a communicator's ranks, and how messages name ranks. These are plain values, and any
+ * thread may call.
+ */
 #pragma once
 
 #include <stdbool.h>

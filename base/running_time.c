@@ -1,3 +1,4 @@
+/* Sums the gaps between calls, and cuts long ones short. */
 #include "base/running_time.h"
 
 #include "base/system.h"

@@ -1,3 +1,4 @@
+/* Finds a setting's variable, parses its value, and reconciles the values of several ranks. */
 #include "base/settings.h"
 
 #include <ctype.h>
@@ -6,7 +7,6 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -112,8 +112,8 @@ static bool parse_nccl_number(const struct tutti_setting_entry *entry, const cha
     return tutti_parse_choice(end, "", &ignored);
 }
 
-/* For NCCL_ names. It returns whether the text was valid, and always gives a value to go on with.
- */
+/* For NCCL_ names. It returns whether the text was valid, and always gives a value to go on
+ * with. */
 static bool parse_as_nccl(const struct tutti_setting_entry *entry, const char *text, int64_t *value)
 {
     if (entry->kind == TUTTI_SETTING_PARSED) {

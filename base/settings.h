@@ -1,8 +1,9 @@
-/* Every setting that the library reads. A TUTTI_ value must be valid. An NCCL_ value is read as
- * NCCL reads it, and never fails. */
+/*
+ * Every setting that the library reads. A TUTTI_ value must be valid. An NCCL_ value is read as
+ * NCCL reads it, and never fails. Any thread may call. The texts belong to the environment or to
+ * the library, and must not be freed.
+ */
 #pragma once
-
-#include <stdbool.h>
 
 #include "base/error.h"
 #include "base/settings_syntax.h"
@@ -98,7 +99,7 @@ enum tutti_setting_kind {
     TUTTI_SETTING_NUMBER,
     TUTTI_SETTING_BYTES,
     TUTTI_SETTING_SWITCH,
-    TUTTI_SETTING_CHOICE, /* the value is the word's place in the list */
+    TUTTI_SETTING_CHOICE, /* the value is the word's index in the list */
     TUTTI_SETTING_PARSED, /* by a function of its own; only for NCCL_ names */
     TUTTI_SETTING_TEXT,
 };
@@ -116,7 +117,7 @@ struct tutti_setting_entry {
     const char *alias; /* NCCL's name for it, which the first name overrides */
     enum tutti_setting_kind kind;
     enum tutti_agreement agreement;
-    int64_t preset;
+    int64_t preset; /* the default */
     int64_t least;
     int64_t most;
     const char *choices; /* "a|b|c" */
@@ -164,6 +165,7 @@ const char *tutti_setting_topology_file(struct tutti_error *warning);
  * either can ask for determinism. */
 void tutti_settings_merge_config(struct tutti_settings *settings, tutti_config *config);
 
+/* Merges a peer's values into ours, by each setting's `agreement`. */
 void tutti_settings_agree(struct tutti_settings *ours, const struct tutti_settings *theirs);
 
 /* Whether a name is chosen by a list as NCCL's settings have them: "a,b" takes the names that start

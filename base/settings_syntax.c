@@ -1,3 +1,4 @@
+/* NCCL's syntaxes for algorithms, protocols, kernels, peer levels and subnets. */
 #include "base/settings_syntax.h"
 
 #include <arpa/inet.h>

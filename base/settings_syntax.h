@@ -1,5 +1,7 @@
-/* Parsers for the values that have a syntax of their own. Each returns whether the text was valid,
- * and always sets the value. */
+/*
+ * Parsers for the values that have a syntax of their own. Each returns whether the text was valid,
+ * and always sets the value. Any thread may call.
+ */
 #pragma once
 
 #include <netinet/in.h>

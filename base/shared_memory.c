@@ -1,5 +1,7 @@
-/* The memory is a memory file. Where `ulimit -f` forbids that, it is a System V segment, and the
- * descriptor is an empty memory file whose offset names the segment and its IPC namespace. */
+/*
+ * Shared memory is a memfd. Where `ulimit -f` forbids that, it is a System V segment, and the
+ * descriptor is an empty memfd whose file offset names the segment and its IPC namespace.
+ */
 #include "base/shared_memory.h"
 
 #include <sys/mman.h>

@@ -1,7 +1,8 @@
-/* Host memory that another process can map, given its descriptor. */
+/*
+ * Host memory that another process can map, given its descriptor. The struct owns the descriptor.
+ * Any thread may call.
+ */
 #pragma once
-
-#include <stdbool.h>
 
 #include "base/error.h"
 
@@ -16,7 +17,7 @@ bool tutti_file_may_have(size_t bytes);
 TUTTI_MUST_CHECK tutti_status tutti_shared_memory_create(struct tutti_shared_memory *memory,
                                                          size_t bytes, struct tutti_error *error);
 
-/* Maps all of it in place of what is at that address. Its maker must still have or map it. */
+/* Maps all of it in place of what is at that address. Its creator must still have or map it. */
 TUTTI_MUST_CHECK tutti_status tutti_shared_memory_map(int descriptor, void *address, size_t bytes,
                                                       struct tutti_error *error);
 

@@ -1,3 +1,4 @@
+/* Time, threads, random bytes, pages and the process's identity. */
 #include "base/system.h"
 
 #include <errno.h>
@@ -5,7 +6,6 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/random.h>
 #include <time.h>
 #include <unistd.h>

@@ -1,8 +1,10 @@
-/* Small services of the operating system. */
+/*
+ * Small services of the operating system: time, threads, random bytes and pages. Any thread may
+ * call.
+ */
 #pragma once
 
 #include <pthread.h>
-#include <stdbool.h>
 
 #include "base/error.h"
 

@@ -1,13 +1,12 @@
+/* Parses NCCL's configuration files, and keeps their definitions for the life of the process. */
 #include "base/variables.h"
 
 #include <errno.h>
 #include <iconv.h>
 #include <limits.h>
 #include <pthread.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -117,7 +116,9 @@ static tutti_status parse_line(char *line, enum tutti_variable_source source, co
                           "the line \"%.100s\"%s is ignored: expected NAME=VALUE", line, place);
     }
     *end = '\0';
-    return define((struct tutti_variable){name, value_in(equals + 1), source, place}, error);
+    struct tutti_variable variable = {
+        .name = name, .text = value_in(equals + 1), .source = source, .place = place};
+    return define(variable, error);
 }
 
 /* A bad line does not hide the others. The first one is reported. */
@@ -181,8 +182,11 @@ static tutti_status read_text(const char *path, char *text, struct tutti_error *
     return TUTTI_OK;
 }
 
-static void read_file(const char *path, enum tutti_variable_source source)
+static void load_file(const char *path, enum tutti_variable_source source, bool must_exist)
 {
+    if (!must_exist && access(path, F_OK) != 0) {
+        return;
+    }
     struct tutti_error *error = &failures[source];
     char *text = malloc(FILE_LIMIT + 1);
     error->status = text != NULL ? read_text(path, text, error) : TUTTI_FAIL_MEMORY(error);
@@ -192,48 +196,46 @@ static void read_file(const char *path, enum tutti_variable_source source)
     free(text);
 }
 
-static void read_file_if_present(const char *path, enum tutti_variable_source source)
-{
-    if (access(path, F_OK) == 0) {
-        read_file(path, source);
-    }
-}
-
-static void read_files(void)
+static void load_files(void)
 {
     static char path[PATH_MAX];
     const char *named = getenv("NCCL_CONF_FILE");
     const char *home = getenv("HOME");
     int saved = errno;
     if (named != NULL && named[0] != '\0') {
-        read_file(named, TUTTI_FROM_USER_FILE);
+        load_file(named, TUTTI_FROM_USER_FILE, true);
     } else if (home != NULL) {
         snprintf(path, sizeof path, "%s/.nccl.conf", home);
-        read_file_if_present(path, TUTTI_FROM_USER_FILE);
+        load_file(path, TUTTI_FROM_USER_FILE, false);
     }
-    read_file_if_present("/etc/nccl.conf", TUTTI_FROM_SYSTEM_FILE);
+    load_file("/etc/nccl.conf", TUTTI_FROM_SYSTEM_FILE, false);
     errno = saved;
+}
+
+static struct tutti_variable from_environment(const char *name, const char *text)
+{
+    return (struct tutti_variable){
+        .name = name, .text = text, .source = TUTTI_FROM_ENVIRONMENT, .place = ""};
 }
 
 struct tutti_variable tutti_variable_find(const char *name)
 {
-    pthread_once(&once, read_files);
+    pthread_once(&once, load_files);
     const char *text = getenv(name);
     const struct definition *definition = text == NULL ? *link_to(name) : NULL;
-    return definition != NULL ? definition->variable
-                              : (struct tutti_variable){name, text, TUTTI_FROM_ENVIRONMENT, ""};
+    return definition != NULL ? definition->variable : from_environment(name, text);
 }
 
 void tutti_variables_visit(void (*visit)(struct tutti_variable variable, void *context),
                            void *context)
 {
-    pthread_once(&once, read_files);
+    pthread_once(&once, load_files);
     for (char **entry = environ; entry != NULL && *entry != NULL; entry++) {
         const char *equals = strchr(*entry, '=');
         char name[128];
         if (equals != NULL && is_ours(*entry)) {
             snprintf(name, sizeof name, "%.*s", (int)(equals - *entry), *entry);
-            visit((struct tutti_variable){name, equals + 1, TUTTI_FROM_ENVIRONMENT, ""}, context);
+            visit(from_environment(name, equals + 1), context);
         }
     }
     for (const struct definition *entry = definitions; entry != NULL; entry = entry->next) {
@@ -245,6 +247,6 @@ void tutti_variables_visit(void (*visit)(struct tutti_variable variable, void *c
 
 const char *tutti_variables_failure(enum tutti_variable_source source)
 {
-    pthread_once(&once, read_files);
+    pthread_once(&once, load_files);
     return failures[source].status != TUTTI_OK ? failures[source].text : NULL;
 }

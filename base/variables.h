@@ -1,4 +1,7 @@
-/* Variables from the environment and from NCCL's configuration files, which are read once. */
+/*
+ * Variables from the environment and from NCCL's configuration files, which are read once. Any
+ * thread may call. A variable's strings belong to the environment or to the library.
+ */
 #pragma once
 
 /* In order of precedence. */

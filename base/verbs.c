@@ -1,6 +1,6 @@
+/* Loads libibverbs once, or the library that NCCL_IBVERBS_LIB names. */
 #include "base/verbs.h"
 
-#include "base/library.h"
 #include "base/log.h"
 #include "base/settings.h"
 #include "base/system.h"

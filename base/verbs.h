@@ -1,9 +1,12 @@
-/* libibverbs, loaded at run time. Posting and polling are inline in its header. */
+/*
+ * libibverbs, loaded at run time. Posting and polling are inline in its header, and need no entry
+ * here. Any thread may load it, and may use the table of functions afterwards.
+ */
 #pragma once
 
 #include <infiniband/verbs.h>
 
-#include "base/error.h"
+#include "base/library.h"
 
 #define TUTTI_VERBS_FUNCTIONS(X) \
     X(_ibv_query_gid_ex)         \
@@ -36,10 +39,7 @@
 #undef ibv_reg_mr
 
 struct tutti_verbs {
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define TUTTI_VERBS_POINTER(function) __typeof__(function) *function;
-    TUTTI_VERBS_FUNCTIONS(TUTTI_VERBS_POINTER)
-#undef TUTTI_VERBS_POINTER
+    TUTTI_VERBS_FUNCTIONS(TUTTI_FUNCTION_POINTER)
 };
 
 extern struct tutti_verbs tutti_verbs;

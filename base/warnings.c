@@ -1,3 +1,4 @@
+/* Remembers which warnings this process has logged, by their hashes. */
 #include "base/warnings.h"
 
 #include <stdatomic.h>

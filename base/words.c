@@ -1,3 +1,4 @@
+/* Grows an array of words by doubling. */
 #include "base/words.h"
 
 #include <stdlib.h>

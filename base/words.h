@@ -1,5 +1,7 @@
-/* A growing run of words, in which a launch's items are put together. It keeps its memory from one
- * launch to the next. It starts zeroed. */
+/*
+ * A growing array of 64-bit words, in which a launch's items are built. It starts zeroed, owns its
+ * memory, and keeps that from one launch to the next. One thread at a time may use it.
+ */
 #pragma once
 
 #include <stdbool.h>

@@ -1,3 +1,4 @@
+/* Tells VMM memory from cudaMalloc memory, and maps either into a peer. */
 #include "ipc/memory/handle.h"
 
 #include "base/system.h"
@@ -26,14 +27,14 @@ tutti_status tutti_handle_of_gpu_memory(struct tutti_handle *handle, struct tutt
                                         int device, const char *memory, size_t bytes,
                                         struct tutti_error *error)
 {
-    CUmemGenericAllocationHandle ipc;
+    CUmemGenericAllocationHandle allocation;
     CUcontext context;
     CUdeviceptr base;
     size_t size;
     TUTTI_TRY_CUDA(error, cuMemGetAddressRange, &base, &size, (CUdeviceptr)memory);
     size_t offset = (CUdeviceptr)memory - base;
-    if (tutti_cuda.cuMemRetainAllocationHandle(&ipc, (void *)base) == CUDA_SUCCESS) {
-        *segment = (struct tutti_segment){size, device, {-1, NULL}, ipc};
+    if (tutti_cuda.cuMemRetainAllocationHandle(&allocation, (void *)base) == CUDA_SUCCESS) {
+        *segment = (struct tutti_segment){.bytes = size, .device = device, .handle = allocation};
         return tutti_handle_of_segment(handle, segment, offset, bytes, error);
     }
     TUTTI_TRY(locate(handle, size, offset, bytes, error));

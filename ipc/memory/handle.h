@@ -1,5 +1,8 @@
-/* Shares memory that the user allocated: VMM memory and memfds by descriptor, and cudaMalloc memory
- * by CUDA IPC handle. GPU calls need a current context. */
+/*
+ * Shares memory that the user allocated. The owner makes a handle, and a peer imports it: VMM
+ * memory and memfds by descriptor, and cudaMalloc memory by CUDA IPC. A handle is a plain value; an
+ * import owns its mapping. Any thread may call, with a current context for GPU memory.
+ */
 #pragma once
 
 #include "ipc/memory/segment.h"
@@ -16,7 +19,7 @@ struct tutti_handle {
     uint64_t allocation_bytes;
     uint64_t offset; /* of the memory in its allocation */
     uint64_t bytes;
-    uint64_t process;
+    uint64_t process; /* the owner's tutti_process_identity */
     uint64_t address; /* these two serve a peer in the same process, which cannot open the handle */
     uint64_t context;
     CUipcMemHandle ipc;
@@ -27,7 +30,7 @@ struct tutti_import {
     char *address;
     size_t bytes;
     struct tutti_mapping mapping;
-    CUdeviceptr opened;
+    CUdeviceptr opened; /* by CUDA IPC, or 0 */
 };
 
 /* If the memory is in a segment, the caller gets a reference to that, to release. */

@@ -1,3 +1,7 @@
+/*
+ * Rank 0 creates the object and shares it. Every rank then adds its GPU, binds its memory and maps
+ * the object.
+ */
 #include "ipc/memory/multicast.h"
 
 #include "base/descriptors.h"
@@ -41,11 +45,11 @@ static tutti_status create_object(struct tutti_multicast *multicast, const struc
     CUmulticastObjectProp properties = properties_for(mesh, bytes);
     CUmemGenericAllocationHandle handle;
     TUTTI_TRY_CUDA(error, cuMulticastCreate, &handle, &properties);
-    multicast->object = (struct tutti_segment){bytes, device, {-1, NULL}, handle};
+    multicast->object = (struct tutti_segment){.bytes = bytes, .device = device, .handle = handle};
     return tutti_segment_export(&multicast->object, descriptor, error);
 }
 
-/* If rank 0 made no object, its own objection is the one that counts. */
+/* If rank 0 made no object, the vote brings rank 0's reason. */
 static tutti_status add_device(struct tutti_multicast *multicast, int device, struct extent mine,
                                struct extent first, int descriptor, struct tutti_error *error)
 {

@@ -1,4 +1,8 @@
-/* One address for the same bytes on every rank's GPU, through an NVSwitch multicast object. */
+/*
+ * One address for the same bytes on every rank's GPU, through an NVSwitch multicast object. The
+ * struct owns the object, its binding and its mapping. The thread that uses the mesh creates it,
+ * with a current context.
+ */
 #pragma once
 
 #include "ipc/memory/segment.h"

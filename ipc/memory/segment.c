@@ -1,3 +1,6 @@
+/*
+ * Segments and mappings, by the driver's virtual memory calls or by their equivalents on the host.
+ */
 #include "ipc/memory/segment.h"
 
 #include <fcntl.h>
@@ -29,7 +32,7 @@ tutti_status tutti_segment_granularity(int device, size_t *bytes, struct tutti_e
 tutti_status tutti_segment_create(struct tutti_segment *segment, int device, size_t bytes,
                                   struct tutti_error *error)
 {
-    struct tutti_segment made = {bytes, device, {-1, NULL}, 0};
+    struct tutti_segment made = {.bytes = bytes, .device = device};
     CUmemAllocationProp properties = properties_for(device);
     if (device == TUTTI_HOST) {
         TUTTI_TRY(tutti_shared_memory_create(&made.shared, bytes, error));
@@ -62,7 +65,7 @@ tutti_status tutti_segment_export(const struct tutti_segment *segment, int *desc
 tutti_status tutti_segment_import(struct tutti_segment *segment, int device, size_t bytes,
                                   int descriptor, struct tutti_error *error)
 {
-    struct tutti_segment made = {bytes, device, {-1, NULL}, 0};
+    struct tutti_segment made = {.bytes = bytes, .device = device};
     if (device == TUTTI_HOST) {
         TUTTI_TRY(duplicate(descriptor, &made.shared.descriptor, error));
     } else {
@@ -101,7 +104,8 @@ tutti_status tutti_mapping_reserve(struct tutti_mapping *mapping, int device, ui
                        alignment < (size_t)1 << 29 ? alignment : (size_t)1 << 29, 0, 0);
         base = (void *)address;
     }
-    *mapping = (struct tutti_mapping){base, part_bytes, parts, 0, device};
+    *mapping = (struct tutti_mapping){
+        .base = base, .part_bytes = part_bytes, .parts = parts, .device = device};
     return TUTTI_OK;
 }
 

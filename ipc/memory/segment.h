@@ -1,7 +1,9 @@
 /*
- * Memory that can be handed to a peer as a descriptor: a cuMem allocation on a GPU, or host memory.
- * These objects start zeroed, and releasing one undoes as much of it as was made. GPU ones need a
- * current context.
+ * A segment is memory that can be handed to a peer as a descriptor: a cuMem allocation on a GPU, or
+ * host memory. A mapping is a range of addresses that segments are mapped into.
+ *
+ * The caller owns both. They start zeroed, and releasing one undoes as much of it as was made. Any
+ * thread may call, with a current context for GPU memory.
  */
 #pragma once
 
@@ -15,8 +17,8 @@ enum {
 struct tutti_segment {
     size_t bytes; /* 0 if there is none */
     int device;
-    struct tutti_shared_memory shared;
-    CUmemGenericAllocationHandle handle;
+    struct tutti_shared_memory shared;   /* on the host */
+    CUmemGenericAllocationHandle handle; /* on a GPU */
 };
 
 /* Equal parts in one range of addresses, so that a rank's number gives its part. */

@@ -1,7 +1,7 @@
+/* Passes each rank's segment to its peers as a descriptor, and maps theirs. */
 #include "ipc/memory/symmetric.h"
 
 #include "base/descriptors.h"
-#include "base/system.h"
 
 tutti_status tutti_symmetric_create(struct tutti_symmetric *symmetric,
                                     const struct tutti_mesh *mesh, int device, size_t bytes,
@@ -29,7 +29,7 @@ static tutti_status pin(struct tutti_symmetric *symmetric, struct tutti_error *e
     return TUTTI_OK;
 }
 
-/* A peer that sent no descriptor has an objection of its own, which the vote brings. */
+/* A peer that sent no descriptor has a reason of its own to fall back, which the vote brings. */
 static tutti_status map_peers(struct tutti_symmetric *symmetric, uint32_t me,
                               const int *descriptors, bool pins, struct tutti_error *error)
 {

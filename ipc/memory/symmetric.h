@@ -1,5 +1,9 @@
-/* A segment for each rank of a node, mapped side by side by all of them. It starts zeroed, and
- * releasing it undoes as much as was made. */
+/*
+ * Symmetric memory: one segment for each rank of a mesh, which every rank maps side by side in rank
+ * order. The struct owns this rank's segment and the mapping. It starts zeroed, and releasing it
+ * undoes as much as was made. The thread that uses the mesh makes it, with a current context if it
+ * has a GPU.
+ */
 #pragma once
 
 #include "ipc/memory/segment.h"
@@ -17,8 +21,9 @@ TUTTI_MUST_CHECK tutti_status tutti_symmetric_create(struct tutti_symmetric *sym
                                                      const struct tutti_mesh *mesh, int device,
                                                      size_t bytes, struct tutti_error *error);
 
-/* Collective, also for a rank that comes with an objection. A vote on the objections must follow:
- * the commons are whole only if no rank has one. With `pins`, the GPU gets at host memory. */
+/* Collective, even for a rank whose `fallback` is already set. A vote on `fallback` must follow,
+ * since the mapping is complete only if no rank has failed. With `pins`, host memory is registered
+ * with the GPU. */
 TUTTI_MUST_CHECK tutti_status tutti_symmetric_share(struct tutti_symmetric *symmetric,
                                                     struct tutti_mesh *mesh, enum tutti_topic topic,
                                                     bool pins, struct tutti_error *fallback,

@@ -274,11 +274,14 @@ void tutti_control_watch(struct tutti_watch *watch)
     eventfd_write(wakeup.descriptor, 1);
 }
 
+void tutti_control_shut(const struct tutti_watch *watch)
+{
+    shutdown(watch->descriptor, SHUT_RDWR); /* it does nothing to a descriptor of -1 */
+}
+
 void tutti_control_unwatch(struct tutti_watch *watch)
 {
-    if (watch->descriptor >= 0) {
-        shutdown(watch->descriptor, SHUT_RDWR);
-    }
+    tutti_control_shut(watch);
     while (watch->descriptor >= 0) {
         tutti_control_wait(tutti_seconds() + 1);
     }

@@ -45,10 +45,13 @@ void tutti_control_unlock(void);
 
 /* ---- The rest need the lock ---- */
 
-/* The watch must stay in place until it has ended. To end it, shut its socket down. */
+/* The watch must stay in place until it has ended. */
 void tutti_control_watch(struct tutti_watch *watch);
 
-/* Shuts the watch's socket down, and waits until it has ended. */
+/* Shuts the watch's socket down, so that its callback finds the end of the stream. */
+void tutti_control_shut(const struct tutti_watch *watch);
+
+/* The same, and waits until the watch has ended. */
 void tutti_control_unwatch(struct tutti_watch *watch);
 
 /* For a callback: ends any watch at once, its own included. */

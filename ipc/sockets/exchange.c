@@ -1,7 +1,6 @@
 /* The all-gather and the vote, written once for a mesh and a rendezvous. */
 #include "ipc/sockets/exchange.h"
 
-#include <stdbool.h>
 #include <stdlib.h>
 
 tutti_status tutti_exchange_all_gather(struct tutti_exchange exchange, const void *mine,

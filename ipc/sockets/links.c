@@ -23,13 +23,6 @@ bool tutti_link_send(const struct tutti_link *link, enum tutti_topic topic, cons
            tutti_frame_send(link->watch.descriptor, header, payload, descriptor);
 }
 
-void tutti_link_shut(const struct tutti_link *link)
-{
-    if (link->watch.descriptor >= 0) {
-        shutdown(link->watch.descriptor, SHUT_RDWR);
-    }
-}
-
 tutti_status tutti_link_check(const struct tutti_mesh *mesh, uint32_t ranks,
                               struct tutti_error *error)
 {

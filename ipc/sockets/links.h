@@ -64,9 +64,6 @@ TUTTI_MUST_CHECK tutti_status tutti_link_listen(struct tutti_mesh *mesh, struct 
 bool tutti_link_send(const struct tutti_link *link, enum tutti_topic topic, const void *payload,
                      size_t bytes, int descriptor);
 
-/* Shuts the socket down, which makes the control thread close the link. */
-void tutti_link_shut(const struct tutti_link *link);
-
 /* Fails if a peer whose bit is set in `ranks` has gone, with its close reason. */
 TUTTI_MUST_CHECK tutti_status tutti_link_check(const struct tutti_mesh *mesh, uint32_t ranks,
                                                struct tutti_error *error);

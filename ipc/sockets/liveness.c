@@ -13,9 +13,9 @@ void tutti_mesh_leave(struct tutti_mesh *mesh, const char *reason)
             tutti_link_send(link, TUTTI_TOPIC_CLOSE, reason,
                             strnlen(reason, TUTTI_LINK_PAYLOAD_LIMIT), -1);
         }
-        tutti_link_shut(link);
+        tutti_control_shut(&link->watch);
     }
-    tutti_link_shut(&mesh->listener);
+    tutti_control_shut(&mesh->listener.watch);
     mesh->left = true;
     if (mesh->departures != NULL) {
         __atomic_store_n(mesh->departures, UINT32_MAX, __ATOMIC_RELEASE);

@@ -7,7 +7,8 @@
 #include "base/ranks.h"
 #include "ipc/sockets/mesh.h"
 
-/* The prefix of the close reason of a rank whose init or split failed, but whose process lives. */
+/* The prefix of the close reason of a rank whose communicator has failed, but can still be
+ * shrunk. */
 #define TUTTI_FAILED "failed: "
 
 /* Sends the close reason, which completes the sentence "rank 3 ...", and closes the links. It ends

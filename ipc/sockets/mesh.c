@@ -208,7 +208,7 @@ tutti_status tutti_mesh_join(struct tutti_mesh *mesh, struct tutti_identity iden
     tutti_control_unwatch(&mesh->listener.watch);
     for (struct tutti_link *link = mesh->links; link != NULL; link = link->next) {
         if (link->rank < 0 && (status == TUTTI_OK || !link->has_sent_hello)) {
-            tutti_link_shut(link);
+            tutti_control_shut(&link->watch);
         }
     }
     tutti_control_unlock();

@@ -8,8 +8,6 @@
  */
 #pragma once
 
-#include <stdbool.h>
-
 #include "ipc/sockets/exchange.h"
 #include "ipc/sockets/identity.h"
 

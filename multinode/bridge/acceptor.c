@@ -1,3 +1,4 @@
+/* The listener handler of a rank's bridge. Its callbacks run on the control thread. */
 #include "multinode/bridge/acceptor.h"
 
 #include <stdlib.h>
@@ -29,10 +30,10 @@ static const struct tutti_inbound *find(const struct tutti_acceptor *acceptor,
 
 static void send_status(const struct tutti_acceptor *acceptor, int connection)
 {
-    char status_file[TUTTI_STATUS_LIMIT];
-    ssize_t bytes = pread(acceptor->status_file, status_file, sizeof status_file, 0);
+    char page[TUTTI_STATUS_LIMIT];
+    ssize_t bytes = pread(acceptor->status_file, page, sizeof page, 0);
     tutti_listener_welcome(&acceptor->handler, connection, 0);
-    tutti_frame_post(connection, acceptor->handler.identity, TUTTI_FRAME_STATUS, 0, status_file,
+    tutti_frame_post(connection, acceptor->handler.identity, TUTTI_FRAME_STATUS, 0, page,
                      bytes > 0 ? (size_t)bytes : 0);
 }
 
@@ -44,7 +45,7 @@ static void grow_receive_buffer(int connection)
     setsockopt(connection, SOL_SOCKET, SO_RCVLOWAT, &(int){1}, sizeof(int));
 }
 
-/* A caller may get through at several addresses. Only the first of those is welcome. */
+/* A peer may connect at several addresses at once. Only the first of those connections is kept. */
 static void admit(struct tutti_handler *handler, int connection, const struct tutti_reader *hello)
 {
     struct tutti_acceptor *acceptor = (struct tutti_acceptor *)handler;
@@ -70,21 +71,21 @@ static void admit(struct tutti_handler *handler, int connection, const struct tu
     free(inbound);
 }
 
-static void on_error(struct tutti_handler *handler, const struct tutti_error *pending_error)
+static void on_error(struct tutti_handler *handler, const struct tutti_error *error)
 {
     struct tutti_acceptor *acceptor = (struct tutti_acceptor *)handler;
     pthread_mutex_lock(&acceptor->lock);
-    acceptor->pending_error = *pending_error;
+    acceptor->pending_error = *error;
     pthread_mutex_unlock(&acceptor->lock);
 }
 
 void tutti_acceptor_open(struct tutti_acceptor *acceptor, struct tutti_listener *listener,
                          struct tutti_identity identity, int status_file)
 {
-    *acceptor = (struct tutti_acceptor){{identity, admit, on_error, NULL},
-                                        listener,
-                                        status_file,
-                                        .lock = PTHREAD_MUTEX_INITIALIZER};
+    *acceptor = (struct tutti_acceptor){
+        .listener = listener, .status_file = status_file, .lock = PTHREAD_MUTEX_INITIALIZER};
+    acceptor->handler =
+        (struct tutti_handler){.identity = identity, .admit = admit, .on_error = on_error};
     tutti_listener_add(listener, &acceptor->handler);
 }
 

@@ -1,15 +1,16 @@
+/* The couriers' threads: how they take up a net op, how they wait, and how a failure ends them. */
 #include "multinode/bridge/bridge.h"
 
 #include <sched.h>
-#include <stdio.h>
+
 #include <stdlib.h>
 #include <sys/prctl.h>
 
 #include "multinode/bridge/courier_state.h"
 
-#define HEAD_START 0.5
-#define SPIN_SECONDS 2e-3
-#define YIELD_SECONDS 50e-6 /* all that it spins if cores are short */
+#define DEFER_SECONDS 0.5   /* that the first courier gets to report a mismatch of messages */
+#define SPIN_SECONDS 2e-3   /* that a courier polls after its last work */
+#define YIELD_SECONDS 50e-6 /* the same, if cores are short */
 #define SLEEP_SECONDS 0.05  /* when nothing is expected; it must still notice a failed kernel */
 
 struct courier {
@@ -27,7 +28,7 @@ struct tutti_bridge {
     struct tutti_acceptor acceptor;
     atomic_bool stopping;
     atomic_bool has_graphs;
-    atomic_llong expected; /* orders that have been launched, but not taken up */
+    atomic_llong expected; /* net ops that have been launched, but not taken up */
     uint32_t opened;
     struct courier couriers[TUTTI_COURIER_LIMIT];
 };
@@ -55,15 +56,15 @@ void tutti_bridge_leave(struct tutti_bridge *bridge, const char *reason)
     tutti_bridge_fail(bridge, &close_reason);
 }
 
-/* A cause that comes from a peer is passed on as it is, so that it stays whole however far it goes.
- */
+/* A cause that comes from a peer is passed on as it is, so that it stays whole however far it
+ * goes. */
 static void fail(struct courier *courier, struct tutti_error *failure)
 {
     struct tutti_bridge *bridge = courier->bridge;
     const struct tutti_mismatch *mismatch = &courier->connections.mismatch;
-    /* The first courier finds a message's dispute too, and knows which message it is. */
+    /* The first courier finds a mismatch of messages too, and knows which message it is. */
     bool defers = mismatch->peer >= 0 && courier->has_messages && mismatch->message == 0;
-    for (double end = tutti_seconds() + HEAD_START;
+    for (double end = tutti_seconds() + DEFER_SECONDS;
          defers && !bridge->stopping && tutti_seconds() < end;) {
         tutti_sleep(2e-3);
     }
@@ -93,7 +94,8 @@ static bool has_new_net_op(const struct courier *courier)
                            __ATOMIC_SEQ_CST) != state->ticket;
 }
 
-/* Every order has a part for the first courier, which wakes the others that it has one for. */
+/* Every net op has a part for the first courier, which wakes the other couriers that have a
+ * part. */
 static void take_net_op(struct courier *courier)
 {
     struct tutti_courier_state *state = &courier->state;
@@ -162,7 +164,8 @@ static void *run(void *argument)
     struct tutti_bridge *bridge = courier->bridge;
     struct tutti_error error;
     double since = 0;
-    prctl(PR_SET_TIMERSLACK, 1000); /* nanoseconds; the default would stretch every nap by 50 us */
+    prctl(PR_SET_TIMERSLACK,
+          1000); /* nanoseconds; the default would stretch every sleep by 50 us */
     while (!bridge->stopping) {
         if (__atomic_load_n(&bridge->plan.host_flags->cause, __ATOMIC_ACQUIRE) != TUTTI_HEALTHY) {
             bridge->plan.explain(bridge->plan.context, NULL, &error);
@@ -182,10 +185,13 @@ static tutti_status open_courier(struct tutti_bridge *bridge, uint32_t index,
     const struct tutti_bridge_plan *plan = &bridge->plan;
     struct courier *courier = &bridge->couriers[index];
     courier->bridge = bridge;
-    courier->connections = (struct tutti_connections){&plan->config, &bridge->acceptor,
-                                                      &bridge->stopping, .courier = index};
-    courier->state = (struct tutti_courier_state){plan->control, &courier->connections,
-                                                  .couriers = plan->couriers};
+    courier->connections.config = &plan->config;
+    courier->connections.acceptor = &bridge->acceptor;
+    courier->connections.stopping = &bridge->stopping;
+    courier->connections.courier = index;
+    courier->state.control = plan->control;
+    courier->state.connections = &courier->connections;
+    courier->state.couriers = plan->couriers;
     courier->state.flows = calloc(2 * (size_t)plan->config.ranks, sizeof *courier->state.flows);
     bridge->opened++;
     TUTTI_TRY(tutti_connections_open(&courier->connections, error));
@@ -216,7 +222,7 @@ tutti_status tutti_bridge_open(struct tutti_bridge **bridge, const struct tutti_
     return TUTTI_OK;
 }
 
-/* While graphs exist an order may be a captured one, which may never come, so none is counted. */
+/* While graphs exist a net op may be a captured one, which may never come, so none is counted. */
 void tutti_bridge_expect(struct tutti_bridge *bridge, uint32_t net_ops)
 {
     if (!bridge->has_graphs) {

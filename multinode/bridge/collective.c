@@ -1,5 +1,7 @@
-/* A collective's errand. Both ends of a wire post their parcels by step and then by port, so the
- * streams match. Each courier carries its own part of every segment. */
+/*
+ * A courier's part in a collective. Both ends of a connection post their requests by step and then
+ * by transfer, so the two streams match. Each courier carries its own part of every segment.
+ */
 #include "kernels/abi/route.h"
 #include "multinode/bridge/courier_state.h"
 
@@ -23,7 +25,7 @@ static bool can_post(const struct tutti_courier_state *state, bool sends, int64_
                        step < net_op->first_step + 2 * net_op->lag || kernel + net_op->lag > step;
 }
 
-/* An empty piece still has a label, which carries the signature. */
+/* An empty piece still has a header, which carries the signature. */
 static tutti_status post_step(struct tutti_courier_state *state, bool sends,
                               struct tutti_error *error)
 {

@@ -1,7 +1,11 @@
+/*
+ * What TCP and RDMA share: connecting, the pool of requests, checking headers, and noticing that a
+ * peer has gone.
+ */
 #include "multinode/bridge/connection.h"
 
 #include <poll.h>
-#include <stdio.h>
+
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
@@ -9,14 +13,14 @@
 #include "multinode/tcp/connect.h"
 #include "multinode/tcp/keepalive.h"
 
-#define CHECK_SECONDS 0.02 /* between two looks for farewells, while nothing moves */
+#define POLL_SECONDS 0.02 /* between two polls for close reasons, while nothing moves */
 
 tutti_status tutti_connections_open(struct tutti_connections *connections,
                                     struct tutti_error *error)
 {
     size_t ranks = (size_t)connections->config->ranks;
     connections->wakeup = (struct tutti_operation){
-        TUTTI_AWAIT_INPUT, .descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+        .action = TUTTI_AWAIT_INPUT, .descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
     connections->transport = connections->config->nic != NULL ? &tutti_rdma : &tutti_tcp;
     if (connections->wakeup.descriptor < 0) {
         return TUTTI_FAIL_ERRNO(error, "creating an eventfd");
@@ -26,10 +30,10 @@ tutti_status tutti_connections_open(struct tutti_connections *connections,
     connections->table =
         (struct tutti_connection **)calloc(ranks * TUTTI_CHANNELS, sizeof *connections->table);
     connections->requests = calloc(connections->request_count, sizeof *connections->requests);
-    connections->images =
-        tutti_allocate_pages(connections->request_count * sizeof *connections->images);
+    connections->header_buffers =
+        tutti_allocate_pages(connections->request_count * sizeof *connections->header_buffers);
     if (connections->table == NULL || connections->requests == NULL ||
-        connections->images == NULL) {
+        connections->header_buffers == NULL) {
         return TUTTI_FAIL_MEMORY(error);
     }
     TUTTI_TRY(tutti_loop_create(&connections->loop, true, error));
@@ -56,21 +60,23 @@ void tutti_connections_close(struct tutti_connections *connections)
     if (connections->loop != NULL) {
         tutti_loop_destroy(connections->loop);
     }
-    connections->transport->stop(connections);
+    if (connections->transport->stop != NULL) {
+        connections->transport->stop(connections);
+    }
     tutti_close(&connections->wakeup.descriptor);
     free((void *)connections->table);
     free(connections->requests);
-    free(connections->images);
+    free(connections->header_buffers);
 }
 
-static void set_close_reason(struct tutti_connection *conn, const char *fate, const char *detail)
+static void set_close_reason(struct tutti_connection *conn, const char *what, const char *detail)
 {
     const struct tutti_contact *contact = &conn->connections->config->contacts[conn->peer];
     tutti_error_set(&conn->close_reason, TUTTI_ERROR_REMOTE, TUTTI_RANK_FORMAT " %s%s", conn->peer,
-                    contact->process.pid, contact->process.host, fate, detail);
+                    contact->process.pid, contact->process.host, what, detail);
 }
 
-static void read_close_reason(struct tutti_connection *conn)
+static void receive_close_reason(struct tutti_connection *conn)
 {
     if (conn->close_reason.status != TUTTI_OK) {
         return;
@@ -87,7 +93,7 @@ static void read_close_reason(struct tutti_connection *conn)
     }
 }
 
-/* The farewell comes on the other socket, so it may be a moment behind. */
+/* The close reason comes on the other socket, so it may be a moment behind. */
 tutti_status tutti_connection_fail(struct tutti_connection *conn, const char *cause,
                                    struct tutti_error *error)
 {
@@ -96,7 +102,7 @@ tutti_status tutti_connection_fail(struct tutti_connection *conn, const char *ca
     }
     if (conn->close_reason.status == TUTTI_OK) {
         poll(&(struct pollfd){conn->sockets[1], POLLIN, 0}, 1, 100);
-        read_close_reason(conn);
+        receive_close_reason(conn);
     }
     if (conn->close_reason.status == TUTTI_OK) {
         set_close_reason(conn, "can no longer be reached: ", cause);
@@ -128,9 +134,10 @@ static bool keeps_going(void *connections)
 static tutti_status connect_to_peer(struct tutti_connection *conn, struct tutti_error *error)
 {
     struct tutti_connections *connections = conn->connections;
-    struct tutti_handshake handshake = {
-        (uint32_t)connections->config->rank, connections->courier, conn->channel, {0}};
-    struct tutti_connector connector = {connections->acceptor->handler.identity,
+    struct tutti_handshake handshake = {.rank = connections->config->rank,
+                                        .courier = connections->courier,
+                                        .channel = conn->channel};
+    struct tutti_connector connector = {.identity = connections->acceptor->handler.identity,
                                         .hello = &handshake,
                                         .hello_bytes = sizeof handshake,
                                         .interrupt = -1,
@@ -162,45 +169,49 @@ tutti_status tutti_connections_post(struct tutti_connections *connections,
                                     const struct tutti_net_request *request,
                                     struct tutti_error *error)
 {
-    struct tutti_connection **place =
+    struct tutti_connection **entry =
         &connections->table[transfer->peer * TUTTI_CHANNELS + channel];
-    if (*place == NULL) {
-        *place = malloc(sizeof **place);
-        if (*place == NULL) {
+    if (*entry == NULL) {
+        *entry = malloc(sizeof **entry);
+        if (*entry == NULL) {
             return TUTTI_FAIL_MEMORY(error);
         }
-        **place = (struct tutti_connection){
-            connections, (int)transfer->peer, channel, {-1, -1}, .next = connections->all};
-        connections->all = *place;
-        TUTTI_TRY(connect_to_peer(*place, error));
+        **entry = (struct tutti_connection){.connections = connections,
+                                            .peer = (int)transfer->peer,
+                                            .channel = channel,
+                                            .sockets = {-1, -1},
+                                            .next = connections->all};
+        connections->all = *entry;
+        TUTTI_TRY(connect_to_peer(*entry, error));
     }
     if (connections->spare == NULL && connections->unused == connections->request_count) {
-        return TUTTI_FAIL(error, TUTTI_ERROR_INTERNAL, "the bridge has run out of parcels");
+        return TUTTI_FAIL(error, TUTTI_ERROR_INTERNAL, "the bridge has run out of requests");
     }
     struct tutti_net_request *copy = connections->spare != NULL
                                          ? connections->spare
                                          : &connections->requests[connections->unused++];
     connections->spare = copy->next;
     *copy = *request;
-    copy->image = &connections->images[copy - connections->requests];
-    *copy->image =
+    copy->header_buffer = &connections->header_buffers[copy - connections->requests];
+    *copy->header_buffer =
         transfer->is_send ? request->header : (struct tutti_net_header){.bytes = UINT64_MAX};
-    tutti_request_queue_add(&(*place)->queues[transfer->is_send], copy);
+    tutti_request_queue_add(&(*entry)->queues[transfer->is_send], copy);
     connections->has_moved = true;
     return TUTTI_OK;
 }
 
-/* Only the first courier has a label of every message. */
-static tutti_status check_header(struct tutti_connection *conn,
-                                 const struct tutti_net_request *request, struct tutti_error *error)
+/* Only the first courier receives a header for every message, so only it can number them. */
+static tutti_status take_header(struct tutti_connection *conn,
+                                const struct tutti_net_request *request, struct tutti_error *error)
 {
     struct tutti_connections *connections = conn->connections;
     conn->headers++;
-    if (memcmp(request->image, &request->header, sizeof request->header) == 0) {
+    if (memcmp(request->header_buffer, &request->header, sizeof request->header) == 0) {
         return TUTTI_OK;
     }
-    connections->mismatch = (struct tutti_mismatch){conn->peer, request->header, *request->image,
-                                                    connections->courier == 0 ? conn->headers : 0};
+    connections->mismatch = (struct tutti_mismatch){
+        .peer = conn->peer, .ours = request->header, .theirs = *request->header_buffer};
+    connections->mismatch.message = connections->courier == 0 ? conn->headers : 0;
     return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "rank %d is in another call", conn->peer);
 }
 
@@ -216,7 +227,7 @@ tutti_status tutti_connection_advance(struct tutti_connection *conn, bool sends,
         size_t span = tutti_position_span(*position).iov_len;
         size_t part = bytes < span ? bytes : span;
         if (!sends && tutti_position_is_in_header(*position) && part == span) {
-            TUTTI_TRY(check_header(conn, request, error));
+            TUTTI_TRY(take_header(conn, request, error));
         }
         bytes -= part;
         tutti_position_advance(position, part);
@@ -244,21 +255,22 @@ static tutti_status pump(struct tutti_connection *conn, bool will_sleep, struct 
 {
     struct tutti_connections *connections = conn->connections;
     struct tutti_handshake handshake = {
-        (uint32_t)conn->peer, connections->courier, conn->channel, {0}};
+        .rank = conn->peer, .courier = connections->courier, .channel = conn->channel};
     bool needs_inbound =
         will_sleep || conn->queues[0].moved.request != NULL || connections->config->nic != NULL;
     if (conn->sockets[0] < 0 && needs_inbound) {
         TUTTI_TRY(tutti_acceptor_find(connections->acceptor, &handshake, &conn->sockets[0], error));
-        if (conn->sockets[0] >= 0) {
+        if (conn->sockets[0] >= 0 && connections->transport->accept != NULL) {
             TUTTI_TRY(connections->transport->accept(conn, &handshake, error));
         }
     }
     return connections->transport->pump(conn, will_sleep, error);
 }
 
-/* What a peer sent over TCP before it left may still be on its way, and that socket's end tells.
- * Anything else that it did has shown by the time of the next check. */
-static tutti_status check_peer(struct tutti_connection *conn, struct tutti_error *error)
+/* Fails if a peer that the courier waits for has left or is unreachable. TCP data that the peer
+ * sent before it left may still be on its way, and then the end of that socket reports the failure.
+ * Anything else that it did has arrived by the next poll. */
+static tutti_status poll_peer(struct tutti_connection *conn, struct tutti_error *error)
 {
     bool may_come = conn->connections->config->nic == NULL && conn->sockets[0] >= 0 &&
                     conn->queues[1].moved.request == NULL && conn->unsent == 0 &&
@@ -266,9 +278,9 @@ static tutti_status check_peer(struct tutti_connection *conn, struct tutti_error
     if (conn->peer_has_left && !may_come) {
         return tutti_connection_fail(conn, "", error);
     }
-    int fate = 0;
-    getsockopt(conn->sockets[0], SOL_SOCKET, SO_ERROR, &fate, &(socklen_t){sizeof fate});
-    if (tutti_means_unreachable(fate) || tutti_socket_is_unreachable(conn->sockets[1])) {
+    int cause = 0;
+    getsockopt(conn->sockets[0], SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){sizeof cause});
+    if (tutti_means_unreachable(cause) || tutti_socket_is_unreachable(conn->sockets[1])) {
         return tutti_connection_fail(conn, NULL, error);
     }
     conn->peer_has_left = conn->close_reason.status != TUTTI_OK;
@@ -315,14 +327,14 @@ tutti_status tutti_connections_run(struct tutti_connections *connections, double
     if (connections->has_moved || seconds == 0 || tutti_seconds() < connections->next_check) {
         return TUTTI_OK;
     }
-    connections->next_check = tutti_seconds() + CHECK_SECONDS;
+    connections->next_check = tutti_seconds() + POLL_SECONDS;
     for (struct tutti_connection *conn = connections->all; conn != NULL; conn = conn->next) {
-        read_close_reason(conn);
-        /* That ranks disagree is news even for one that has done its part. */
+        receive_close_reason(conn);
+        /* A mismatch fails this rank even if it has nothing left to exchange with that peer. */
         if (conn->close_reason.status == TUTTI_ERROR_USAGE) {
             return tutti_connection_fail(conn, "", error);
         }
-        TUTTI_TRY(has_work(conn) ? check_peer(conn, error) : TUTTI_OK);
+        TUTTI_TRY(has_work(conn) ? poll_peer(conn, error) : TUTTI_OK);
     }
     return TUTTI_OK;
 }

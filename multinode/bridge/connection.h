@@ -1,8 +1,14 @@
 /*
- * One courier's connections to other nodes, which carry parcels and read only their labels. A
- * wire joins two ranks on one channel, and is made when it is first needed. Each end calls the
- * other, and sends on the socket that it made: so calls cannot cross, a call is answered
- * whether or not the peer has got that far, and either end notices if the other is gone.
+ * One courier's connections to ranks on other nodes. They carry requests (request.h), and interpret
+ * only the headers. A connection joins two ranks on one channel, and is made when it is first
+ * needed.
+ *
+ * It has two sockets: each end connects to the other, and sends on the socket that it made. So two
+ * connects cannot collide, a connect is accepted whether or not the peer has reached that call, and
+ * either end notices if the other is gone.
+ *
+ * The courier owns all of this. Other threads may only call tutti_connections_wake and read the
+ * atomic fields.
  */
 #pragma once
 
@@ -14,7 +20,7 @@
 #include "multinode/bridge/request.h"
 #include "multinode/rdma/nic.h"
 
-/* They are apart so that neither holds up the other. */
+/* Each has its own connections, so that neither holds up the other. */
 enum tutti_channel {
     TUTTI_FOR_COLLECTIVES,
     TUTTI_FOR_MESSAGES,
@@ -45,28 +51,30 @@ struct tutti_connection {
     struct tutti_connections *connections;
     int peer;
     enum tutti_channel channel;
-    int sockets[2]; /* to receive and to send; -1 while there is none */
-    struct tutti_request_queue queues[2];
-    struct tutti_reader reader; /* for the peer's farewell */
+    int sockets[2];                       /* to receive and to send; -1 while there is none */
+    struct tutti_request_queue queues[2]; /* likewise */
+    struct tutti_reader reader; /* for the peer's close reason, which comes on the sending socket */
     struct tutti_error close_reason;
-    bool peer_has_left;  /* the farewell is from before the latest check */
+    bool peer_has_left;  /* the close reason came before the latest poll of the peer */
     bool is_unreachable; /* its machine does not answer, so no socket will end */
-    uint64_t headers;    /* that have come */
+    uint64_t headers;    /* the number received */
     size_t unsent;       /* bytes that the socket has taken, but has not transmitted yet */
     void *state;         /* the transport's */
     struct tutti_connection *next;
 };
 
+/* TCP or RDMA. `accept` and `stop` may be NULL. */
 struct tutti_transport {
     tutti_status (*start)(struct tutti_connections *connections, struct tutti_error *error);
-    /* Before the wire calls its peer, and once the peer's call has come. */
+    /* `open` runs before connecting to the peer, and `accept` once the peer has connected. */
     tutti_status (*open)(struct tutti_connection *conn, struct tutti_handshake *ours,
                          struct tutti_error *error);
     tutti_status (*accept)(struct tutti_connection *conn, const struct tutti_handshake *theirs,
                            struct tutti_error *error);
-    /* For a wire that has parcels or unsent bytes. With `will_sleep`, whatever happens next to a
-     * parcel must end an operation. */
+    /* Starts what I/O it can, on a connection that has requests or unsent bytes. With `will_sleep`,
+     * any later progress must end an operation of the loop, to wake the courier. */
     tutti_status (*pump)(struct tutti_connection *conn, bool will_sleep, struct tutti_error *error);
+    /* Handles an operation of the loop that has ended. */
     tutti_status (*finish)(struct tutti_connections *connections, struct tutti_operation *operation,
                            struct tutti_error *error);
     /* These two undo as much as was made. */
@@ -77,7 +85,7 @@ struct tutti_transport {
 extern const struct tutti_transport tutti_tcp;
 extern const struct tutti_transport tutti_rdma;
 
-/* A label that was not as expected. */
+/* A received header that differs from the expected one: the two ranks are in different calls. */
 struct tutti_mismatch {
     int peer; /* or -1 */
     struct tutti_net_header ours;
@@ -85,8 +93,7 @@ struct tutti_mismatch {
     uint64_t message; /* its number between the two ranks, if it is known */
 };
 
-/* It starts zeroed but for its first four fields. Only tutti_connections_wake, the counts and
- * `awaited` are for other threads than the courier's. */
+/* The owner fills in the first four fields, and zeroes the rest. */
 struct tutti_connections {
     const struct tutti_net_config *config;
     struct tutti_acceptor *acceptor;
@@ -101,44 +108,47 @@ struct tutti_connections {
     struct tutti_connection *all;
     size_t request_count;
     struct tutti_net_request *requests;
-    struct tutti_net_header *images;
-    size_t unused; /* the first parcel that has never been taken */
-    struct tutti_net_request *spare;
+    struct tutti_net_header *header_buffers; /* one for each request */
+    size_t unused;                           /* the first request that has never been used */
+    struct tutti_net_request *spare;         /* a list of free ones */
     struct tutti_net_request *finished;
-    size_t unsent; /* of all wires */
-    bool has_moved;
-    bool is_stuck;
+    size_t unsent;  /* of all connections */
+    bool has_moved; /* there has been progress since the courier cleared this */
+    bool is_stuck;  /* `awaited` is not empty */
     bool wakeup_is_armed;
     double next_check;
     struct tutti_mismatch mismatch;
-    atomic_llong opened;
-    atomic_llong sent;
+    atomic_llong opened;                     /* connections */
+    atomic_llong sent;                       /* bytes */
     atomic_ullong awaited[TUTTI_RANK_WORDS]; /* the peers that it is stuck on */
 };
 
 TUTTI_MUST_CHECK tutti_status tutti_connections_open(struct tutti_connections *connections,
                                                      struct tutti_error *error);
 
-/* On the courier's thread, at its end. */
+/* Closes every connection. The courier calls it as it exits. */
 void tutti_connections_cut(struct tutti_connections *connections);
+
+/* Frees the rest, once the courier has been joined. */
 void tutti_connections_close(struct tutti_connections *connections);
 
-/* Queues a copy of the parcel. There is room for a ring of them on each port of any order. */
+/* Queues a copy of the request, and connects first if it must. The pool has a request for each ring
+ * slot of each transfer of any net op. */
 TUTTI_MUST_CHECK tutti_status tutti_connections_post(struct tutti_connections *connections,
                                                      const struct tutti_net_transfer *transfer,
                                                      enum tutti_channel channel,
                                                      const struct tutti_net_request *request,
                                                      struct tutti_error *error);
 
-/* Moves what it can, and sets `has_moved` if that is anything. Else it waits for up to `seconds`.
- */
+/* Moves what it can, and sets `has_moved` if that is anything. Else it waits for up to
+ * `seconds`. */
 TUTTI_MUST_CHECK tutti_status tutti_connections_run(struct tutti_connections *connections,
                                                     double seconds, struct tutti_error *error);
 
-/* A parcel that has been sent or filled, or NULL. It lasts until the next post. */
+/* A request that has been sent or filled, or NULL. It lasts until the next post. */
 const struct tutti_net_request *tutti_connections_take(struct tutti_connections *connections);
 
-/* Whether the bytes of all sent parcels have left this machine. A call must not end before that:
+/* Whether the bytes of all sent requests have left this machine. A call must not end before that:
  * once the process has gone, Linux soon drops the bytes that a late receiver has no room for. */
 static inline bool tutti_connections_are_flushed(const struct tutti_connections *connections)
 {
@@ -153,7 +163,7 @@ void tutti_connections_wake(const struct tutti_connections *connections);
 TUTTI_MUST_CHECK tutti_status tutti_connection_advance(struct tutti_connection *conn, bool sends,
                                                        size_t bytes, struct tutti_error *error);
 
-/* The wire has broken. Gives the peer's farewell if there is one, and else the cause, which is NULL
- * for silence. */
+/* For a connection that has broken. The error is the peer's close reason if there is one, and else
+ * `cause`. A NULL cause means that the peer's machine is unreachable. */
 tutti_status tutti_connection_fail(struct tutti_connection *conn, const char *cause,
                                    struct tutti_error *error);

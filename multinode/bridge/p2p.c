@@ -1,13 +1,13 @@
 /*
- * The errand of a group's messages. The couriers take the stripes of a message in turn, and each
- * puts a label before its first. Nothing on the wire depends on how either end has grouped its
- * messages or sized its rings.
+ * A courier's part in a group's sends and receives. The couriers take the stripes of a message in
+ * turn, and each puts a header before its first stripe. The bytes on a connection do not depend on
+ * how either end has grouped its messages or sized its rings.
  */
 #include "kernels/abi/route.h"
 #include "multinode/bridge/courier_state.h"
 
 enum {
-    RUN_CHUNKS = 128, /* in one parcel, so that the kernel can start on a long run */
+    RUN_CHUNKS = 128, /* in one request, so that the kernel can start on a long run */
     OPEN_REQUESTS = 4 /* of one flow */
 };
 
@@ -16,7 +16,7 @@ static uint64_t first_chunk(const struct tutti_courier_state *state)
     return (uint64_t)state->connections->courier * TUTTI_STRIPE_CHUNKS;
 }
 
-/* The ports of a flow are side by side, and have the same ring. */
+/* The transfers of a flow are side by side, and have the same ring. */
 void tutti_courier_p2p_begin(struct tutti_courier_state *state)
 {
     const struct tutti_net_transfer *transfers = state->control->transfers;
@@ -25,7 +25,7 @@ void tutti_courier_p2p_begin(struct tutti_courier_state *state)
          transfer < transfers + state->control->net_op.transfers; transfer++) {
         if (transfer->first == 0) {
             state->flows[state->flow_count++] =
-                (struct tutti_courier_flow){transfer, .chunk = first_chunk(state)};
+                (struct tutti_courier_flow){.transfer = transfer, .chunk = first_chunk(state)};
         }
         state->flows[state->flow_count - 1].end = transfer + 1;
     }

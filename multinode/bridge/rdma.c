@@ -1,8 +1,9 @@
 /*
- * Wires over RDMA. The receiver grants a credit for each span that it wants filled, by writing it
- * into the sender's ring. The sender writes its data straight there. Every write carries an
- * immediate, which is the length or says that it was a credit. The wire's sockets serve only for
- * the handshake and the farewell. Unlike on TCP, even a small send waits for its receive.
+ * Connections over RDMA. The receiver grants a credit for each span that it wants filled, by
+ * writing the credit into the sender's ring. The sender writes its data straight to that span.
+ * Every write carries an immediate, which is the length or says that it was a credit. The
+ * connection's sockets carry only the handshake and the close reason. Unlike on TCP, even a small
+ * send waits for its receive.
  */
 #include <arpa/inet.h>
 #include <fcntl.h>
@@ -23,12 +24,12 @@ struct credit {
     uint32_t bytes;
 };
 
-/* What a courier has. */
-struct station {
+/* One courier's RDMA state. */
+struct rdma_courier {
     struct tutti_operation events;
     bool awaits_events;
     struct ibv_comp_channel *channel;
-    struct ibv_mr *images;
+    struct ibv_mr *header_buffers;
     struct tutti_queue_pair loopback; /* for flushing */
     uint64_t scratch;
     struct ibv_mr *scratch_region;
@@ -42,7 +43,7 @@ struct handshake {
 _Static_assert(sizeof(struct handshake) <= sizeof((struct tutti_handshake *)0)->transport,
                "it fits");
 
-/* What a wire has. The counts only grow. */
+/* One connection's RDMA state. The counts only grow. */
 struct rdma_link {
     struct credit granted[CREDITS];
     struct credit received[CREDITS];
@@ -50,37 +51,37 @@ struct rdma_link {
     struct tutti_queue_pair pair;
     struct credit peer_ring;
     bool peer_is_ready;
-    uint32_t grants;
-    uint32_t filled;
-    uint32_t filled_bytes; /* of the oldest grant */
-    uint32_t receipts;
-    uint32_t spent;
+    uint32_t grants;        /* credits sent */
+    uint32_t filled;        /* those whose data has all come */
+    uint32_t filled_bytes;  /* of the oldest other one */
+    uint32_t receipts;      /* credits received */
+    uint32_t spent;         /* those that have been used up */
     uint32_t work_requests; /* that have not completed */
 };
 
 static tutti_status start(struct tutti_connections *connections, struct tutti_error *error)
 {
     const struct tutti_nic_port *nic = connections->config->nic;
-    struct station *station = connections->state = tutti_allocate_pages(sizeof *station);
-    if (station == NULL) {
+    struct rdma_courier *courier = connections->state = tutti_allocate_pages(sizeof *courier);
+    if (courier == NULL) {
         return TUTTI_FAIL_MEMORY(error);
     }
-    station->channel = tutti_verbs.ibv_create_comp_channel(nic->context);
-    if (station->channel == NULL || fcntl(station->channel->fd, F_SETFL, O_NONBLOCK) != 0) {
+    courier->channel = tutti_verbs.ibv_create_comp_channel(nic->context);
+    if (courier->channel == NULL || fcntl(courier->channel->fd, F_SETFL, O_NONBLOCK) != 0) {
         return TUTTI_FAIL_ERRNO(error, "creating a completion channel");
     }
-    station->events =
-        (struct tutti_operation){TUTTI_AWAIT_INPUT, .descriptor = station->channel->fd};
+    courier->events =
+        (struct tutti_operation){.action = TUTTI_AWAIT_INPUT, .descriptor = courier->channel->fd};
     if (connections->config->flushes) {
-        TUTTI_TRY(tutti_nic_register(nic, &station->scratch, sizeof station->scratch, -1,
-                                     &station->scratch_region, error));
-        TUTTI_TRY(tutti_queue_pair_create(&station->loopback, nic, NULL, 1, error));
-        TUTTI_TRY(tutti_queue_pair_connect(&station->loopback, nic, station->loopback.address,
+        TUTTI_TRY(tutti_nic_register(nic, &courier->scratch, sizeof courier->scratch, -1,
+                                     &courier->scratch_region, error));
+        TUTTI_TRY(tutti_queue_pair_create(&courier->loopback, nic, NULL, 1, error));
+        TUTTI_TRY(tutti_queue_pair_connect(&courier->loopback, nic, courier->loopback.address,
                                            TUTTI_RETRY_AS_SET, error));
     }
-    return tutti_nic_register(nic, connections->images,
-                              connections->request_count * sizeof *connections->images, -1,
-                              &station->images, error);
+    return tutti_nic_register(nic, connections->header_buffers,
+                              connections->request_count * sizeof *connections->header_buffers, -1,
+                              &courier->header_buffers, error);
 }
 
 static tutti_status expect_write(const struct rdma_link *link, struct tutti_error *error)
@@ -95,14 +96,14 @@ static tutti_status open_connection(struct tutti_connection *conn, struct tutti_
                                     struct tutti_error *error)
 {
     const struct tutti_nic_port *nic = conn->connections->config->nic;
-    const struct station *station = conn->connections->state;
+    const struct rdma_courier *courier = conn->connections->state;
     struct rdma_link *link = conn->state = tutti_allocate_pages(sizeof *link);
     if (link == NULL) {
         return TUTTI_FAIL_MEMORY(error);
     }
     TUTTI_TRY(tutti_nic_register(nic, link, offsetof(struct rdma_link, region), -1, &link->region,
                                  error));
-    TUTTI_TRY(tutti_queue_pair_create(&link->pair, nic, station->channel, DEPTH, error));
+    TUTTI_TRY(tutti_queue_pair_create(&link->pair, nic, courier->channel, DEPTH, error));
     for (int work_request = 0; work_request < DEPTH; work_request++) {
         TUTTI_TRY(expect_write(link, error));
     }
@@ -128,14 +129,14 @@ static tutti_status take_handshake(struct tutti_connection *conn,
 }
 
 static tutti_status write_to(struct rdma_link *link, struct ibv_sge source, struct credit target,
-                             uint32_t news, struct tutti_error *error)
+                             uint32_t immediate, struct tutti_error *error)
 {
     struct ibv_send_wr work_request = {
-        .wr_id = news,
+        .wr_id = immediate,
         .sg_list = &source,
         .num_sge = 1,
         .opcode = IBV_WR_RDMA_WRITE_WITH_IMM,
-        .imm_data = htonl(news),
+        .imm_data = htonl(immediate),
         .wr.rdma = {target.address, target.key},
     };
     struct ibv_send_wr *refused;
@@ -147,12 +148,12 @@ static tutti_status write_to(struct rdma_link *link, struct ibv_sge source, stru
 static const struct ibv_mr *region_at(const struct tutti_connection *conn,
                                       struct tutti_position position)
 {
-    const struct station *station = conn->connections->state;
-    return tutti_position_is_in_header(position) ? station->images
+    const struct rdma_courier *courier = conn->connections->state;
+    return tutti_position_is_in_header(position) ? courier->header_buffers
                                                  : conn->connections->config->depot_region;
 }
 
-/* A grant that has been filled has also been read, so its place in both rings is free. */
+/* A grant that has been filled has also been read, so its slot in both rings is free. */
 static tutti_status grant(struct tutti_connection *conn, struct tutti_error *error)
 {
     struct rdma_link *link = conn->state;
@@ -196,31 +197,31 @@ static tutti_status spend(struct tutti_connection *conn, struct tutti_error *err
 /* PCIe does not let the NIC's read of the GPU's memory pass its earlier writes there. */
 static tutti_status flush(const struct tutti_connections *connections, struct tutti_error *error)
 {
-    struct station *station = connections->state;
-    struct ibv_sge target = {(uintptr_t)&station->scratch, sizeof station->scratch,
-                             station->scratch_region->lkey};
+    struct rdma_courier *courier = connections->state;
+    struct ibv_sge target = {(uintptr_t)&courier->scratch, sizeof courier->scratch,
+                             courier->scratch_region->lkey};
     struct ibv_send_wr work_request = {
         .sg_list = &target,
         .num_sge = 1,
         .opcode = IBV_WR_RDMA_READ,
         .wr.rdma = {(uintptr_t)connections->config->depot, connections->config->depot_region->rkey},
     };
-    if (tutti_queue_pair_run(&station->loopback, &work_request, 30, error) != TUTTI_OK) {
+    if (tutti_queue_pair_run(&courier->loopback, &work_request, 30, error) != TUTTI_OK) {
         return tutti_error_explain(error, "flushing writes to the GPU");
     }
     return TUTTI_OK;
 }
 
-static tutti_status take_write(struct tutti_connection *conn, uint32_t news,
+static tutti_status take_write(struct tutti_connection *conn, uint32_t immediate,
                                struct tutti_error *error)
 {
     struct rdma_link *link = conn->state;
     TUTTI_TRY(expect_write(link, error));
-    if (news == IS_CREDIT) {
+    if (immediate == IS_CREDIT) {
         link->receipts++;
         return TUTTI_OK;
     }
-    link->filled_bytes += news;
+    link->filled_bytes += immediate;
     if (link->filled_bytes == link->granted[link->filled % CREDITS].bytes) {
         link->filled++;
         link->filled_bytes = 0;
@@ -229,7 +230,7 @@ static tutti_status take_write(struct tutti_connection *conn, uint32_t news,
             TUTTI_TRY(flush(conn->connections, error));
         }
     }
-    return tutti_connection_advance(conn, false, news, error);
+    return tutti_connection_advance(conn, false, immediate, error);
 }
 
 static tutti_status collect(struct tutti_connection *conn, struct tutti_error *error)
@@ -258,7 +259,7 @@ static tutti_status collect(struct tutti_connection *conn, struct tutti_error *e
 /* Asking for an event comes before the last poll, so that no completion falls between the two. */
 static tutti_status pump(struct tutti_connection *conn, bool will_sleep, struct tutti_error *error)
 {
-    struct station *station = conn->connections->state;
+    struct rdma_courier *courier = conn->connections->state;
     struct rdma_link *link = conn->state;
     if (!link->peer_is_ready) {
         link->peer_is_ready = recv(conn->sockets[0], &(char){0}, 1, MSG_DONTWAIT) == 1;
@@ -269,9 +270,9 @@ static tutti_status pump(struct tutti_connection *conn, bool will_sleep, struct 
     if (will_sleep) {
         ibv_req_notify_cq(link->pair.completions, 0);
     }
-    if (will_sleep && !station->awaits_events) {
-        station->awaits_events = true;
-        tutti_loop_start(conn->connections->loop, &station->events);
+    if (will_sleep && !courier->awaits_events) {
+        courier->awaits_events = true;
+        tutti_loop_start(conn->connections->loop, &courier->events);
     }
     TUTTI_TRY(collect(conn, error));
     TUTTI_TRY(grant(conn, error));
@@ -281,14 +282,14 @@ static tutti_status pump(struct tutti_connection *conn, bool will_sleep, struct 
 static tutti_status finish(struct tutti_connections *connections, struct tutti_operation *operation,
                            struct tutti_error *error)
 {
-    struct station *station = (struct station *)operation;
+    struct rdma_courier *courier = (struct rdma_courier *)operation;
     struct ibv_cq *queue;
     void *context;
     (void)error;
-    while (tutti_verbs.ibv_get_cq_event(station->channel, &queue, &context) == 0) {
+    while (tutti_verbs.ibv_get_cq_event(courier->channel, &queue, &context) == 0) {
         tutti_verbs.ibv_ack_cq_events(queue, 1);
     }
-    station->awaits_events = false;
+    courier->awaits_events = false;
     connections->has_moved = true;
     return TUTTI_OK;
 }
@@ -305,18 +306,25 @@ static void close_connection(struct tutti_connection *conn)
 
 static void stop(struct tutti_connections *connections)
 {
-    struct station *station = connections->state;
-    if (station == NULL) {
+    struct rdma_courier *courier = connections->state;
+    if (courier == NULL) {
         return;
     }
-    tutti_queue_pair_destroy(&station->loopback);
-    tutti_nic_deregister(station->scratch_region);
-    tutti_nic_deregister(station->images);
-    if (station->channel != NULL) {
-        tutti_verbs.ibv_destroy_comp_channel(station->channel);
+    tutti_queue_pair_destroy(&courier->loopback);
+    tutti_nic_deregister(courier->scratch_region);
+    tutti_nic_deregister(courier->header_buffers);
+    if (courier->channel != NULL) {
+        tutti_verbs.ibv_destroy_comp_channel(courier->channel);
     }
-    free(station);
+    free(courier);
 }
 
 const struct tutti_transport tutti_rdma = {
-    start, open_connection, take_handshake, pump, finish, close_connection, stop};
+    .start = start,
+    .open = open_connection,
+    .accept = take_handshake,
+    .pump = pump,
+    .finish = finish,
+    .close = close_connection,
+    .stop = stop,
+};

@@ -1,5 +1,8 @@
-/* A parcel is a span of the depot that is to be sent or filled, perhaps after a label. The parcels
- * of a queue make one stream of bytes, which the other end may cut up differently. */
+/*
+ * A request is a span of the depot that is to be sent or filled, perhaps after a header. The
+ * requests of a queue make one stream of bytes, which the other end may cut up differently. A
+ * courier owns its requests and queues.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -7,7 +10,8 @@
 
 #include "kernels/abi/courier.h"
 
-/* The receiver knows what it must say, and so never takes a length from the wire. */
+/* The receiver knows what the header must say and only compares, so it never takes a length from a
+ * peer. */
 struct tutti_net_header {
     struct tutti_pair signature; /* for a message: zero, and its size */
     uint64_t sequence;
@@ -16,11 +20,12 @@ struct tutti_net_header {
 
 struct tutti_net_request {
     struct tutti_net_header header;
-    struct tutti_net_header *image; /* the label as it travels, in memory that a NIC may use */
+    struct tutti_net_header
+        *header_buffer; /* the header as sent or received, in memory that a NIC may use */
     bool has_header;
     char *data;
     size_t bytes;
-    uint64_t user_data[3]; /* the poster's own */
+    uint64_t user_data[3]; /* for whoever posts it */
     struct tutti_net_request *next;
 };
 
@@ -31,7 +36,7 @@ struct tutti_position {
 };
 
 struct tutti_request_queue {
-    struct tutti_position moved;   /* its parcel is the queue's first */
+    struct tutti_position moved;   /* how far the queue has been sent or filled */
     struct tutti_position offered; /* for a transport that has several spans on their way */
     struct tutti_net_request *last;
 };
@@ -46,12 +51,12 @@ static inline bool tutti_position_is_in_header(struct tutti_position position)
     return position.offset < tutti_header_bytes(position.request);
 }
 
-/* The bytes that lie side by side from the mark on. */
+/* The bytes that lie side by side from the position on. */
 static inline struct iovec tutti_position_span(struct tutti_position position)
 {
     size_t head = tutti_header_bytes(position.request);
     return position.offset < head
-               ? (struct iovec){(char *)position.request->image + position.offset,
+               ? (struct iovec){(char *)position.request->header_buffer + position.offset,
                                 head - position.offset}
                : (struct iovec){position.request->data + (position.offset - head),
                                 position.request->bytes - (position.offset - head)};

@@ -8,6 +8,7 @@ tutti_package(
     ],
     deps = [
         "//base",
+        "//ipc/sockets",
         "//multinode/rendezvous",
     ],
 )

@@ -1,22 +1,14 @@
+/* Chooses a port, its GID, its partition and its service class, as NCCL's settings say. */
 #include "multinode/rdma/nic.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/log.h"
 #include "base/settings.h"
-
-enum {
-    CANDIDATE_LIMIT = 256
-};
-
-struct candidate {
-    struct ibv_device *device;
-    uint8_t port;
-    bool infiniband;
-};
 
 static bool has_family(const struct in6_addr *address, int64_t family)
 {
@@ -37,40 +29,45 @@ static bool is_in_wanted_subnet(const struct in6_addr *address)
             (address->s6_addr[bytes] ^ subnet.s6_addr[bytes]) >> (8 - bits % 8) == 0);
 }
 
-/* A link-local address does not cross a router, and neither does RoCE v1. */
-static int roce_merit_of(const struct ibv_gid_entry *entry)
+bool tutti_gid_is_link_local(const union ibv_gid *gid)
+{
+    struct in6_addr address;
+    memcpy(&address, gid->raw, sizeof address);
+    return IN6_IS_ADDR_V4MAPPED(&address) ? address.s6_addr[12] == 169 && address.s6_addr[13] == 254
+                                          : IN6_IS_ADDR_LINKLOCAL(&address);
+}
+
+/* Higher is better. A link-local address does not cross a router, and neither does RoCE v1. */
+static int roce_score_of(const struct ibv_gid_entry *entry)
 {
     struct in6_addr address;
     memcpy(&address, entry->gid.raw, sizeof address);
     int64_t family = tutti_setting_value(TUTTI_SET_RDMA_FAMILY);
     int version = entry->gid_type == IBV_GID_TYPE_ROCE_V2 ? 2 : 1;
-    bool ipv4 = IN6_IS_ADDR_V4MAPPED(&address);
-    bool link_local = ipv4 ? address.s6_addr[12] == 169 && address.s6_addr[13] == 254
-                           : IN6_IS_ADDR_LINKLOCAL(&address);
     /* Each outweighs all that follow it. */
     const bool preferences[] = {
         is_in_wanted_subnet(&address) &&
             (family == TUTTI_FAMILY_ANY || has_family(&address, family)),
-        !link_local,
+        !tutti_gid_is_link_local(&entry->gid),
         has_family(&address, family),
         version == tutti_setting_value(TUTTI_SET_RDMA_ROCE_VERSION),
-        ipv4,
+        IN6_IS_ADDR_V4MAPPED(&address),
     };
-    int merit = 1;
+    int score = 1;
     for (size_t index = 0; index < TUTTI_COUNT(preferences); index++) {
-        merit = 2 * merit + preferences[index];
+        score = 2 * score + preferences[index];
     }
-    return merit;
+    return score;
 }
 
 /* 0 for a hole in the table. */
-static int merit_of(const struct ibv_gid_entry *entry)
+static int score_of(const struct ibv_gid_entry *entry)
 {
     if (entry->gid.global.interface_id == 0) {
         return 0;
     }
     if (entry->gid_type != IBV_GID_TYPE_IB) {
-        return roce_merit_of(entry);
+        return roce_score_of(entry);
     }
     return 1 + (entry->gid_index == tutti_setting_value(TUTTI_SET_RDMA_ROUTABLE_GID) &&
                 tutti_gid_flid(&entry->gid) != 0);
@@ -87,8 +84,8 @@ tutti_status tutti_nic_choose_gid(struct tutti_nic_port *port, struct tutti_erro
         if ((free_choice || index == wanted) &&
             tutti_verbs._ibv_query_gid_ex(port->context, port->number, (uint32_t)index, &entry, 0,
                                           sizeof entry) == 0 &&
-            merit_of(&entry) > best) {
-            best = merit_of(&entry);
+            score_of(&entry) > best) {
+            best = score_of(&entry);
             port->gid = entry;
         }
     }
@@ -109,54 +106,64 @@ static bool query_port(struct ibv_context *context, uint8_t number,
            attributes->state == IBV_PORT_ACTIVE;
 }
 
-static int list_ports(struct ibv_device *device, struct candidate *candidates, int count)
+static void add_candidate(struct tutti_nic_list *list, struct tutti_nic_candidate candidate)
 {
-    const char *list = tutti_setting_text(TUTTI_SET_RDMA_DEVICES);
+    bool has_infiniband = list->count > 0 && list->ports[0].infiniband;
+    if (candidate.infiniband && !has_infiniband) {
+        list->count = 0;
+    }
+    if ((candidate.infiniband || !has_infiniband) && list->count < (int)TUTTI_COUNT(list->ports)) {
+        list->ports[list->count++] = candidate;
+    }
+}
+
+int tutti_nic_list_add(struct tutti_nic_list *list, struct ibv_device *device)
+{
+    const char *allowed = tutti_setting_text(TUTTI_SET_RDMA_DEVICES);
     struct ibv_device_attr about = {.phys_port_cnt = 0};
     struct ibv_port_attr attributes;
+    errno = EPROTONOSUPPORT;
     struct ibv_context *context =
         device->transport_type == IBV_TRANSPORT_IB ? tutti_verbs.ibv_open_device(device) : NULL;
     if (context == NULL) {
-        return count;
+        return errno;
     }
     tutti_verbs.ibv_query_device(context, &about);
-    for (int port = 1; port <= about.phys_port_cnt && count < CANDIDATE_LIMIT; port++) {
-        if ((list == NULL || tutti_list_chooses(list, device->name, port)) &&
-            query_port(context, (uint8_t)port, &attributes)) {
-            candidates[count++] = (struct candidate){
-                device, (uint8_t)port, attributes.link_layer != IBV_LINK_LAYER_ETHERNET};
+    for (int port = 1; port <= about.phys_port_cnt; port++) {
+        if (allowed != NULL && !tutti_list_chooses(allowed, device->name, port)) {
+            continue;
+        }
+        if (query_port(context, (uint8_t)port, &attributes)) {
+            bool infiniband = attributes.link_layer != IBV_LINK_LAYER_ETHERNET;
+            add_candidate(list, (struct tutti_nic_candidate){device, (uint8_t)port, infiniband});
+        } else {
+            tutti_append(list->inactive, sizeof list->inactive, "%s%s:%d",
+                         list->inactive[0] != '\0' ? ", " : "", device->name, port);
         }
     }
     tutti_verbs.ibv_close_device(context);
-    return count;
+    return 0;
 }
 
-static bool is_at(const struct ibv_device *device, const char *bus_id)
+/* `wanted` is a name or a PCI address. */
+static bool is_device(const struct ibv_device *device, const char *wanted)
 {
     char link[PATH_MAX];
     char path[PATH_MAX];
     snprintf(link, sizeof link, "%s/device", device->ibdev_path);
-    return bus_id != NULL && realpath(link, path) != NULL &&
-           strcmp(strrchr(path, '/') + 1, bus_id) == 0;
+    return strcmp(device->name, wanted) == 0 ||
+           (realpath(link, path) != NULL && strcmp(strrchr(path, '/') + 1, wanted) == 0);
 }
 
-/* A machine with InfiniBand often has Ethernet ports for storage, which lead elsewhere. */
-static struct candidate pick(struct candidate *candidates, int count, const char *nearest, int turn)
+static struct tutti_nic_candidate pick(const struct tutti_nic_list *list, const char *nearest,
+                                       int turn)
 {
-    int kept = 0;
-    for (int index = 0; index < count; index++) {
-        if (candidates[index].infiniband) {
-            candidates[kept++] = candidates[index];
+    for (int index = 0; nearest != NULL && index < list->count; index++) {
+        if (is_device(list->ports[(turn + index) % list->count].device, nearest)) {
+            return list->ports[(turn + index) % list->count];
         }
     }
-    count = kept > 0 ? kept : count;
-    for (int index = 0; index < count; index++) {
-        const struct ibv_device *device = candidates[(turn + index) % count].device;
-        if (is_at(device, nearest) || (nearest != NULL && strcmp(device->name, nearest) == 0)) {
-            return candidates[(turn + index) % count];
-        }
-    }
-    return candidates[turn % count];
+    return list->ports[turn % list->count];
 }
 
 /* The top bit of a key tells a full member from a limited one, and is not part of its name. */
@@ -202,8 +209,16 @@ static void choose_service(struct tutti_nic_port *port, bool infiniband, uint8_t
     port->retries = (uint8_t)tutti_setting_value(TUTTI_SET_RDMA_RETRIES);
 }
 
-static tutti_status open_port(struct tutti_nic_port *port, struct candidate chosen,
-                              uint8_t traffic_class, struct tutti_error *error)
+const char *tutti_nic_kind(const struct tutti_nic_port *port)
+{
+    return port->attributes.link_layer != IBV_LINK_LAYER_ETHERNET ? "InfiniBand"
+           : port->gid.gid_type == IBV_GID_TYPE_ROCE_V2           ? "RoCE v2"
+                                                                  : "RoCE v1";
+}
+
+tutti_status tutti_nic_open_candidate(struct tutti_nic_port *port,
+                                      struct tutti_nic_candidate chosen, uint8_t traffic_class,
+                                      struct tutti_error *error)
 {
     char gid[INET6_ADDRSTRLEN];
     port->number = chosen.port;
@@ -216,30 +231,26 @@ static tutti_status open_port(struct tutti_nic_port *port, struct candidate chos
     TUTTI_TRY(choose_partition(port, error));
     choose_service(port, chosen.infiniband, traffic_class);
     tutti_log(TUTTI_LOG_INFO, "RDMA port %s:%u (%s), GID %u (%s)", chosen.device->name,
-              port->number,
-              chosen.infiniband                            ? "InfiniBand"
-              : port->gid.gid_type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2"
-                                                           : "RoCE v1",
-              port->gid.gid_index, inet_ntop(AF_INET6, port->gid.gid.raw, gid, sizeof gid));
+              port->number, tutti_nic_kind(port), port->gid.gid_index,
+              inet_ntop(AF_INET6, port->gid.gid.raw, gid, sizeof gid));
     return TUTTI_OK;
 }
 
 tutti_status tutti_nic_open(struct tutti_nic_port *port, const char *nearest, int turn,
                             uint8_t traffic_class, struct tutti_error *error)
 {
-    struct candidate candidates[CANDIDATE_LIMIT];
-    int count = 0;
+    struct tutti_nic_list list = {0};
+    const char *allowed = tutti_setting_text(TUTTI_SET_RDMA_DEVICES);
     TUTTI_TRY(tutti_verbs_load(error));
     struct ibv_device **devices = tutti_verbs.ibv_get_device_list(NULL);
     for (int index = 0; devices != NULL && devices[index] != NULL; index++) {
-        count = list_ports(devices[index], candidates, count);
+        tutti_nic_list_add(&list, devices[index]);
     }
     tutti_status status =
-        count > 0 ? open_port(port, pick(candidates, count, nearest, turn), traffic_class, error)
-                  : TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "it has no active RDMA port%s",
-                               tutti_setting_text(TUTTI_SET_RDMA_DEVICES) != NULL
-                                   ? " that NCCL_IB_HCA chooses"
-                                   : "");
+        list.count > 0
+            ? tutti_nic_open_candidate(port, pick(&list, nearest, turn), traffic_class, error)
+            : TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "it has no active RDMA port%s",
+                         allowed != NULL ? " that NCCL_IB_HCA chooses" : "");
     if (devices != NULL) {
         tutti_verbs.ibv_free_device_list(devices);
     }

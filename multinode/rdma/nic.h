@@ -1,7 +1,8 @@
-/* The RDMA port that a rank uses. */
+/*
+ * Finds and opens the RDMA port that a rank uses. The caller owns a port and the regions that it
+ * registers. Any thread may call, and an open port may be shared.
+ */
 #pragma once
-
-#include <stdbool.h>
 
 #include "base/verbs.h"
 
@@ -19,20 +20,48 @@ struct tutti_nic_port {
     uint8_t retries;
 };
 
-/* The floating LID in an InfiniBand GID, by which other subnets reach the port; 0 if it has none.
- */
+/* The floating LID in an InfiniBand GID, by which other subnets reach the port; 0 if it has
+ * none. */
 static inline uint16_t tutti_gid_flid(const union ibv_gid *gid)
 {
     return (uint16_t)(gid->raw[4] << 8 | gid->raw[5]);
 }
 
-/* Among the active ports that the settings allow, it takes the device whose PCI address or name is
- * `nearest`, which may be NULL, and else the one whose turn it is. `traffic_class` is the
- * communicator's, which the settings override. */
+/* The active InfiniBand and RoCE ports that NCCL_IB_HCA allows. It starts zeroed, and borrows the
+ * devices. */
+struct tutti_nic_list {
+    int count;
+    struct tutti_nic_candidate {
+        struct ibv_device *device;
+        uint8_t port;
+        bool infiniband;
+    } ports[256];
+    char inactive[400]; /* the allowed ports that are down, as text */
+};
+
+/* Adds a device's ports. If the list has an InfiniBand port it keeps no others, since such a
+ * machine often has Ethernet ports for storage, which lead elsewhere. Returns 0, EPROTONOSUPPORT
+ * for another kind of device, or the errno value with which the device could not be opened. */
+int tutti_nic_list_add(struct tutti_nic_list *list, struct ibv_device *device);
+
+/* `traffic_class` is the communicator's, which the settings override. */
+TUTTI_MUST_CHECK tutti_status tutti_nic_open_candidate(struct tutti_nic_port *port,
+                                                       struct tutti_nic_candidate chosen,
+                                                       uint8_t traffic_class,
+                                                       struct tutti_error *error);
+
+/* Lists the machine's ports, and opens one of the device whose PCI address or name is `nearest`,
+ * which may be NULL. With no such device it opens port number `turn`, modulo their count. */
 TUTTI_MUST_CHECK tutti_status tutti_nic_open(struct tutti_nic_port *port, const char *nearest,
                                              int turn, uint8_t traffic_class,
                                              struct tutti_error *error);
 void tutti_nic_close(struct tutti_nic_port *port);
+
+/* "InfiniBand", "RoCE v2" or "RoCE v1", by the GID of an open port. */
+const char *tutti_nic_kind(const struct tutti_nic_port *port);
+
+/* Whether a RoCE GID is a link-local address, which does not cross a router. */
+bool tutti_gid_is_link_local(const union ibv_gid *gid);
 
 /* Lets peers write to the memory. `dma_buffer` is its descriptor if it is on a GPU, and else -1. */
 TUTTI_MUST_CHECK tutti_status tutti_nic_register(const struct tutti_nic_port *port, void *memory,
@@ -42,7 +71,7 @@ TUTTI_MUST_CHECK tutti_status tutti_nic_register(const struct tutti_nic_port *po
 /* `region` may be NULL. */
 void tutti_nic_deregister(struct ibv_mr *region);
 
-/* A step of opening: takes the GID that the setting names, or else the one that the other
- * settings prefer and that reaches furthest. */
+/* One step of opening a port. It takes the GID that NCCL_IB_GID_INDEX names, or else the one that
+ * the other settings prefer and that reaches furthest. */
 TUTTI_MUST_CHECK tutti_status tutti_nic_choose_gid(struct tutti_nic_port *port,
                                                    struct tutti_error *error);

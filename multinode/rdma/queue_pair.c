@@ -1,3 +1,4 @@
+/* Takes a queue pair through its states, and chooses its path. */
 #include "multinode/rdma/queue_pair.h"
 
 #include <sched.h>
@@ -24,7 +25,7 @@ tutti_status tutti_queue_pair_create(struct tutti_queue_pair *pair,
     struct ibv_qp_init_attr shape = {
         .send_cq = pair->completions,
         .recv_cq = pair->completions,
-        .cap = {depth, depth, .max_send_sge = 1, .max_recv_sge = 1},
+        .cap = {.max_send_wr = depth, .max_recv_wr = depth, .max_send_sge = 1, .max_recv_sge = 1},
         .qp_type = IBV_QPT_RC,
         .sq_sig_all = 1,
     };
@@ -34,8 +35,10 @@ tutti_status tutti_queue_pair_create(struct tutti_queue_pair *pair,
         return TUTTI_FAIL_ERRNO(error, "creating a queue pair on %s, which pins memory (ulimit -l)",
                                 port->context->device->name);
     }
-    pair->address = (struct tutti_queue_pair_address){
-        port->gid.gid, pair->queues->qp_num, port->attributes.lid, port->attributes.active_mtu};
+    pair->address = (struct tutti_queue_pair_address){.gid = port->gid.gid,
+                                                      .pair = pair->queues->qp_num,
+                                                      .lid = port->attributes.lid,
+                                                      .mtu = port->attributes.active_mtu};
     struct ibv_qp_attr attributes = {
         .qp_state = IBV_QPS_INIT,
         .pkey_index = port->pkey_index,
@@ -53,7 +56,9 @@ static struct ibv_ah_attr path_to(const struct tutti_nic_port *port,
     bool is_routed = !is_roce && memcmp(&peer.gid.raw[6], &port->gid.gid.raw[6], 2) != 0;
     uint16_t flid = is_routed ? tutti_gid_flid(&peer.gid) : 0;
     return (struct ibv_ah_attr){
-        .grh = {peer.gid, .sgid_index = (uint8_t)port->gid.gid_index, .hop_limit = 255,
+        .grh = {.dgid = peer.gid,
+                .sgid_index = (uint8_t)port->gid.gid_index,
+                .hop_limit = 255,
                 .traffic_class = port->traffic_class},
         .sl = port->service_level,
         .dlid = flid != 0 ? flid : peer.lid,
@@ -77,8 +82,8 @@ tutti_status tutti_queue_pair_connect(const struct tutti_queue_pair *pair,
     };
     struct ibv_qp_attr sending = {
         .qp_state = IBV_QPS_RTS,
-        .timeout =
-            policy == TUTTI_RETRY_AS_SET ? port->timeout : 16, /* 4.096 us times 2 to this power */
+        /* 4.096 us times 2 to this power */
+        .timeout = policy == TUTTI_RETRY_AS_SET ? port->timeout : 16,
         .retry_cnt = policy == TUTTI_RETRY_AS_SET ? port->retries : 7,
         .rnr_retry = 7, /* without limit */
         .max_rd_atomic = 1,

@@ -1,4 +1,7 @@
-/* One end of a reliable RDMA connection. */
+/*
+ * One end of a reliable RDMA connection. The caller owns it, and must destroy it before closing its
+ * port. One thread at a time may use it.
+ */
 #pragma once
 
 #include "multinode/rdma/nic.h"

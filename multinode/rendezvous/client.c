@@ -1,20 +1,20 @@
+/* Finds or starts the node's hub, connects that to the root, and waits for each round's table. */
 #include "multinode/rendezvous/client.h"
 
 #include <errno.h>
 #include <poll.h>
 #include <stdio.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "base/descriptors.h"
-#include "base/log.h"
+
 #include "base/running_time.h"
 #include "base/warnings.h"
 #include "ipc/sockets/unix.h"
 
-#define COMPLAINT_SECONDS 60.0
-#define ANSWER_SECONDS 1.0 /* for an enquiry */
-#define UNKNOWN_RANKS "(unknown, since a hub is silent)"
+#define WARN_SECONDS 60.0  /* of waiting, after which the missing ranks are logged */
+#define ANSWER_SECONDS 1.0 /* that the hubs get to say who is missing */
+#define CAUSE_SECONDS 0.5  /* that the hubs get to bring the cause of a departure */
+#define UNKNOWN_RANKS "(unknown, since a hub does not answer)"
 
 static double waited(const struct tutti_rendezvous *rendezvous)
 {
@@ -25,7 +25,7 @@ static void start_clock(struct tutti_rendezvous *rendezvous)
 {
     rendezvous->start = tutti_running_seconds();
     rendezvous->next_report =
-        rendezvous->timeout < COMPLAINT_SECONDS ? rendezvous->timeout : COMPLAINT_SECONDS;
+        rendezvous->timeout < WARN_SECONDS ? rendezvous->timeout : WARN_SECONDS;
 }
 
 static bool keeps_going(void *context)
@@ -34,8 +34,9 @@ static bool keeps_going(void *context)
     return !tutti_mesh_has_left(rendezvous->mesh) && waited(rendezvous) < rendezvous->next_report;
 }
 
-/* Nothing announces that a door has opened, so calls are tried again, less and less often. */
-static void nap(const struct tutti_rendezvous *rendezvous, bool retries)
+/* Sleeps until the hub sends something. Nothing announces that a listener has opened, so a rank
+ * that `retries` a connection wakes early, but less and less often. */
+static void await_hub(const struct tutti_rendezvous *rendezvous, bool retries)
 {
     double seconds = 0.0002 + waited(rendezvous) / 50;
     struct timespec limit = tutti_timespec(retries && seconds < 0.05 ? seconds : 0.05);
@@ -52,12 +53,13 @@ static tutti_status check_abort(const struct tutti_rendezvous *rendezvous,
 
 static struct tutti_connector connector_for(struct tutti_rendezvous *rendezvous)
 {
-    return (struct tutti_connector){rendezvous->unique_id.identity, .hello = "",
-                                    .interrupt = rendezvous->socket, .keeps_going = keeps_going,
+    return (struct tutti_connector){.identity = rendezvous->unique_id.identity,
+                                    .interrupt = rendezvous->socket,
+                                    .keeps_going = keeps_going,
                                     .context = rendezvous};
 }
 
-/* Whoever gets the address first hosts the node's hub. */
+/* The rank that binds the address first hosts the node's hub. */
 static tutti_status host_hub(struct tutti_rendezvous *rendezvous,
                              const struct tutti_endpoint *endpoint, struct tutti_error *error)
 {
@@ -71,9 +73,9 @@ static tutti_status host_hub(struct tutti_rendezvous *rendezvous,
     return status;
 }
 
-/* Sets `*neighbourly` to whether a descriptor came from the hub. */
-static tutti_status join_hub(struct tutti_rendezvous *rendezvous, uint64_t node, bool *neighbourly,
-                             struct tutti_error *error)
+/* Sets `*gets_descriptors` to whether this rank can receive descriptors from the hub's process. */
+static tutti_status join_hub(struct tutti_rendezvous *rendezvous, uint64_t node,
+                             bool *gets_descriptors, struct tutti_error *error)
 {
     struct tutti_connector connector = connector_for(rendezvous);
     struct tutti_endpoint *endpoint = &connector.endpoints[connector.count++];
@@ -81,7 +83,7 @@ static tutti_status join_hub(struct tutti_rendezvous *rendezvous, uint64_t node,
     endpoint->length = tutti_unix_address(name, -1, &endpoint->local);
     start_clock(rendezvous);
     rendezvous->next_report = rendezvous->timeout;
-    for (; keeps_going(rendezvous); nap(rendezvous, true)) {
+    for (; keeps_going(rendezvous); await_hub(rendezvous, true)) {
         if (rendezvous->hub == NULL) {
             TUTTI_TRY(host_hub(rendezvous, endpoint, error));
         }
@@ -89,13 +91,14 @@ static tutti_status join_hub(struct tutti_rendezvous *rendezvous, uint64_t node,
         if (connector.connection >= 0) {
             rendezvous->socket = connector.connection;
             rendezvous->node = connector.welcome;
-            *neighbourly = connector.got_descriptor || rendezvous->hub != NULL;
+            *gets_descriptors = connector.got_descriptor || rendezvous->hub != NULL;
             return TUTTI_OK;
         }
         if (rendezvous->hub != NULL && keeps_going(rendezvous)) {
             TUTTI_TRY(tutti_hub_check(rendezvous->hub, error));
-            return TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "rank %d cannot call its own hub at %s",
-                              rendezvous->rank, connector.tried);
+            return TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM,
+                              "rank %d cannot connect to its own hub at %s", rendezvous->rank,
+                              connector.tried);
         }
     }
     TUTTI_TRY(check_abort(rendezvous, error));
@@ -123,7 +126,7 @@ static tutti_status host_root(struct tutti_rendezvous *rendezvous, struct tutti_
 /* Ranks that are all on one node need no root, so being unable to host it is no error yet. */
 tutti_status tutti_rendezvous_open(struct tutti_rendezvous *rendezvous, struct tutti_error *error)
 {
-    bool neighbourly;
+    bool gets_descriptors;
     rendezvous->socket = -1;
     TUTTI_TRY(tutti_unique_id_check_unspent(&rendezvous->unique_id, rendezvous->ranks, error));
     if (rendezvous->rank == 0 && rendezvous->unique_id.rank_zero_hosts &&
@@ -131,14 +134,14 @@ tutti_status tutti_rendezvous_open(struct tutti_rendezvous *rendezvous, struct t
         snprintf(rendezvous->absence, sizeof rendezvous->absence, "; rank 0 cannot host: %.300s",
                  error->text);
     }
-    TUTTI_TRY(join_hub(rendezvous, tutti_node_number(), &neighbourly, error));
-    if (!neighbourly) {
+    TUTTI_TRY(join_hub(rendezvous, tutti_node_number(), &gets_descriptors, error));
+    if (!gets_descriptors) {
         tutti_log(tutti_warn_once("cannot receive descriptors", ""),
                   "rank %d cannot receive descriptors, so it counts as a node of its own",
                   rendezvous->rank);
         tutti_close(&rendezvous->socket);
         TUTTI_TRY(join_hub(rendezvous, tutti_process_identity() + (uint64_t)rendezvous->rank,
-                           &neighbourly, error));
+                           &gets_descriptors, error));
     }
     return TUTTI_OK;
 }
@@ -161,11 +164,11 @@ static void reopen_root(struct tutti_rendezvous *rendezvous)
     }
 }
 
-/* A root that was late and then fails gets as long to come back as one that fails at once. */
+/* A root that was late and then refuses gets as long to come back as one that refuses at once. */
 static void note_lateness(struct tutti_rendezvous *rendezvous,
                           const struct tutti_connector *connector)
 {
-    double report = waited(rendezvous) + COMPLAINT_SECONDS;
+    double report = waited(rendezvous) + WARN_SECONDS;
     if (rendezvous->root_is_late && connector->has_failed && report < rendezvous->next_report) {
         rendezvous->next_report = report;
     }
@@ -209,36 +212,38 @@ static tutti_status seek_root(struct tutti_rendezvous *rendezvous, struct tutti_
     return TUTTI_OK;
 }
 
-/* Says who is missing: once as a warning, and then as the error. The root of an id from another
- * node was there before the id, so if its machine has not taken a call by now it never will. */
+/* Names the missing ranks: once in a warning, and then in the error. The root of an id from another
+ * node was listening before the id existed, so if its machine has not accepted a connection by the
+ * first report, it never will. */
 static tutti_status report(struct tutti_rendezvous *rendezvous, const char *missing,
                            struct tutti_error *error)
 {
-    bool hopeless = rendezvous->seeks_root && !rendezvous->root_is_late &&
-                    is_from_another_node(&rendezvous->unique_id);
-    if (rendezvous->next_report >= rendezvous->timeout || hopeless) {
+    bool is_hopeless = rendezvous->seeks_root && !rendezvous->root_is_late &&
+                       is_from_another_node(&rendezvous->unique_id);
+    if (rendezvous->next_report >= rendezvous->timeout || is_hopeless) {
         return TUTTI_FAIL(
             error, TUTTI_ERROR_TIMEOUT, "rank %s did not come to %s within %.0f s%s%s", missing,
             rendezvous->purpose, rendezvous->next_report,
             rendezvous->next_report >= rendezvous->timeout ? " (TUTTI_INIT_TIMEOUT)" : "",
             rendezvous->absence);
     }
-    /* One rank speaks for its node, unless that may be the one that is late. */
-    bool speaks = rendezvous->hub != NULL || rendezvous->round_number > 0 ||
-                  strcmp(missing, UNKNOWN_RANKS) == 0;
-    tutti_log(speaks ? TUTTI_LOG_WARN : TUTTI_LOG_INFO,
+    /* Only the hub's host warns for its node, unless the host may be the rank that is late. */
+    bool warns = rendezvous->hub != NULL || rendezvous->round_number > 0 ||
+                 strcmp(missing, UNKNOWN_RANKS) == 0;
+    tutti_log(warns ? TUTTI_LOG_WARN : TUTTI_LOG_INFO,
               "rank %d has waited %.0f s in %s for rank %s%s", rendezvous->rank, waited(rendezvous),
               rendezvous->purpose, missing, rendezvous->absence);
     rendezvous->next_report = rendezvous->timeout;
     return TUTTI_OK;
 }
 
+/* The state of the wait for one round's table. */
 struct table {
-    char *rest;
+    char *rest; /* where its next part goes */
     size_t left;
-    double asked;       /* the `next_report` for which an enquiry has been sent */
+    double asked;       /* the `next_report` for which the hub has been asked who is missing */
     double whole_until; /* when all ranks were last seen to be there */
-    bool has_told;      /* the hub of a departure */
+    bool has_told;      /* the hub has been remote of a departure */
 };
 
 static tutti_status take_frame(struct tutti_rendezvous *rendezvous, struct table *table,
@@ -266,8 +271,8 @@ static tutti_status take_frame(struct tutti_rendezvous *rendezvous, struct table
     return TUTTI_OK;
 }
 
-static tutti_status read_frame(struct tutti_rendezvous *rendezvous, struct table *table,
-                               enum tutti_reception *got, struct tutti_error *error)
+static tutti_status receive_frame(struct tutti_rendezvous *rendezvous, struct table *table,
+                                  enum tutti_reception *got, struct tutti_error *error)
 {
     errno = 0;
     *got = tutti_reader_read(&rendezvous->reader, rendezvous->socket, TUTTI_FRAME_LIMIT);
@@ -286,16 +291,15 @@ static tutti_status check_cancelled(const struct tutti_rendezvous *rendezvous,
                : TUTTI_OK;
 }
 
-/* A rank that has left may have had its table while ours is held up in a stopped process, so the
- * hubs decide whether it is a failure. They get a moment to bring a better cause first. */
+/* A rank that has left may have got its table while ours is held up in a stopped process. So the
+ * hubs decide whether a departure is a failure, and first get a moment to bring a better cause. */
 static void watch_for_departures(struct tutti_rendezvous *rendezvous, struct table *table)
 {
     struct tutti_error departure;
     if (tutti_mesh_check_peers(rendezvous->mesh, &departure) == TUTTI_OK &&
         check_cancelled(rendezvous, &departure) == TUTTI_OK) {
         table->whole_until = tutti_running_seconds();
-    } else if (!table->has_told &&
-               tutti_running_seconds() > table->whole_until + ANSWER_SECONDS / 2) {
+    } else if (!table->has_told && tutti_running_seconds() > table->whole_until + CAUSE_SECONDS) {
         table->has_told = true;
         tutti_frame_post(rendezvous->socket, rendezvous->unique_id.identity, TUTTI_FRAME_DEPARTURE,
                          rendezvous->round_number, &departure, tutti_error_bytes(&departure));
@@ -317,7 +321,7 @@ static tutti_status wait_for_table(struct tutti_rendezvous *rendezvous, struct t
     } else if (overdue > ANSWER_SECONDS) {
         TUTTI_TRY(report(rendezvous, UNKNOWN_RANKS, error));
     }
-    nap(rendezvous, rendezvous->seeks_root);
+    await_hub(rendezvous, rendezvous->seeks_root);
     return TUTTI_OK;
 }
 
@@ -327,17 +331,16 @@ tutti_status tutti_rendezvous_all_gather(struct tutti_rendezvous *rendezvous, co
     struct {
         struct tutti_record record;
         char body[TUTTI_RECORD_LIMIT];
-    } payload = {{(uint32_t)rendezvous->rank, (uint32_t)rendezvous->ranks, tutti_this_process()},
-                 ""};
-    struct table table = {all, bytes * (size_t)rendezvous->ranks,
-                          .whole_until = tutti_running_seconds()};
+    } payload = {.record = {rendezvous->rank, rendezvous->ranks, tutti_this_process()}};
+    struct table table = {.rest = all, .left = bytes * (size_t)rendezvous->ranks};
+    table.whole_until = tutti_running_seconds();
     memcpy(payload.body, mine, bytes);
     tutti_frame_post(rendezvous->socket, rendezvous->unique_id.identity, TUTTI_FRAME_RECORD,
                      rendezvous->round_number, &payload, sizeof payload.record + bytes);
     start_clock(rendezvous);
     while (table.left > 0) {
         enum tutti_reception got;
-        TUTTI_TRY(read_frame(rendezvous, &table, &got, error));
+        TUTTI_TRY(receive_frame(rendezvous, &table, &got, error));
         TUTTI_TRY(got == TUTTI_GOT_NOTHING ? wait_for_table(rendezvous, &table, error) : TUTTI_OK);
     }
     rendezvous->seeks_root = false;
@@ -362,18 +365,19 @@ struct tutti_exchange tutti_rendezvous_exchange(struct tutti_rendezvous *rendezv
 tutti_status tutti_rendezvous_check(void *rendezvous, struct tutti_error *error)
 {
     struct tutti_rendezvous *own = rendezvous;
-    struct table nothing = {&(char){0}, .left = 0};
+    struct table nothing = {.rest = &(char){0}};
     enum tutti_reception got;
-    return own->socket >= 0 ? read_frame(own, &nothing, &got, error) : check_cancelled(own, error);
+    return own->socket >= 0 ? receive_frame(own, &nothing, &got, error)
+                            : check_cancelled(own, error);
 }
 
 /* Returns whether the root was in this process. */
-static bool close_root(struct tutti_rendezvous *rendezvous, const struct tutti_error *news)
+static bool close_root(struct tutti_rendezvous *rendezvous, const struct tutti_error *forwarded)
 {
     bool was_here = rendezvous->root != NULL;
-    tutti_hub_close(rendezvous->root, news);
+    tutti_hub_close(rendezvous->root, forwarded);
     rendezvous->root = NULL;
-    return tutti_unique_id_close_root(rendezvous->unique_id.identity.name, news) || was_here;
+    return tutti_unique_id_close_root(rendezvous->unique_id.identity.name, forwarded) || was_here;
 }
 
 void tutti_rendezvous_drop_root(struct tutti_rendezvous *rendezvous)
@@ -386,20 +390,20 @@ void tutti_rendezvous_drop_root(struct tutti_rendezvous *rendezvous)
 
 void tutti_rendezvous_close(struct tutti_rendezvous *rendezvous, const struct tutti_error *failure)
 {
-    struct tutti_error told;
-    const struct tutti_error *news = failure != NULL ? &told : NULL;
+    struct tutti_error remote; /* as the other ranks get it */
+    const struct tutti_error *forwarded = failure != NULL ? &remote : NULL;
     if (failure != NULL) {
         tutti_error_set(
-            &told, failure->status == TUTTI_ERROR_TIMEOUT ? failure->status : TUTTI_ERROR_REMOTE,
+            &remote, failure->status == TUTTI_ERROR_TIMEOUT ? failure->status : TUTTI_ERROR_REMOTE,
             "rank %d failed: %s", rendezvous->rank, failure->text);
     }
-    if (news != NULL && rendezvous->socket >= 0) {
-        tutti_frame_post_failure(rendezvous->socket, rendezvous->unique_id.identity, news);
+    if (forwarded != NULL && rendezvous->socket >= 0) {
+        tutti_frame_post_failure(rendezvous->socket, rendezvous->unique_id.identity, forwarded);
     }
     tutti_close(&rendezvous->socket);
     tutti_reader_release(&rendezvous->reader);
-    tutti_hub_close(rendezvous->hub, news);
-    close_root(rendezvous, news);
+    tutti_hub_close(rendezvous->hub, forwarded);
+    close_root(rendezvous, forwarded);
     if (rendezvous->release_cancel_check != NULL) {
         rendezvous->release_cancel_check(rendezvous->cancel_check.context);
     }

@@ -1,8 +1,8 @@
+/* Queues and flushes the frames of a hub's connection. */
 #include "multinode/rendezvous/connection.h"
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/descriptors.h"
 
@@ -13,7 +13,7 @@ struct tutti_hub_connection *tutti_hub_connection_create(int socket, bool leads_
         tutti_close(&socket);
         return NULL;
     }
-    *conn = (struct tutti_hub_connection){socket, .leads_up = leads_up};
+    *conn = (struct tutti_hub_connection){.socket = socket, .leads_up = leads_up};
     return conn;
 }
 

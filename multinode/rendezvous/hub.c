@@ -1,35 +1,38 @@
+/*
+ * A hub's thread, its handling of each frame, and the listener callbacks that give it connections.
+ * The control lock comes before the hub's lock.
+ */
 #include "multinode/rendezvous/hub.h"
 
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
-#include <string.h>
+
 #include <sys/eventfd.h>
-#include <unistd.h>
 
 #include "base/descriptors.h"
 #include "base/log.h"
 #include "multinode/rendezvous/connection.h"
 #include "multinode/tcp/keepalive.h"
 
-#define FLUSH_SECONDS 0.5 /* after a failure */
+#define FLUSH_SECONDS 0.5 /* that a failed and closing hub still tries to send its backlogs */
 
 struct tutti_hub {
     struct tutti_handler handler;
     struct tutti_listener *listener;
-    uint64_t number;
+    uint64_t number; /* random; it tells ranks whether they have the same hub */
 
     pthread_mutex_t lock; /* for all that follows */
     pthread_cond_t changed;
-    int doorbell; /* -1 unless the thread runs */
+    int wakeup; /* -1 unless the thread runs */
     bool closing;
     bool is_unneeded;
     bool ended;
     struct tutti_error failure;
     double failure_time;
     struct tutti_hub_connection *conns;
-    struct tutti_hub_connection *up;
-    struct tutti_record host; /* of a rank in this process, once it has come */
+    struct tutti_hub_connection *up; /* the one to the root, if there is one */
+    struct tutti_record host;        /* the first rank of this process that has come */
     struct tutti_round round;
     uint32_t round_number;
     unsigned connections;
@@ -67,7 +70,8 @@ static void fail(struct tutti_hub *hub, const struct tutti_error *failure)
     }
 }
 
-/* A node's hub that has all the cards itself has no use for the root. */
+/* Sends the finished table down. A node's hub that has all the records itself has no use for the
+ * root, and disconnects from it. */
 static void publish(struct tutti_hub *hub)
 {
     size_t bytes = (size_t)hub->round.ranks * hub->round.body_bytes;
@@ -83,9 +87,10 @@ static void publish(struct tutti_hub *hub)
     hub->round_number++;
 }
 
-/* So that the other end can say who has died, if the line ends. The host itself may be calling the
- * root, which a frame would interrupt. */
-static void introduce_host(struct tutti_hub *hub, struct tutti_hub_connection *conn)
+/* Tells the other end which rank hosts this hub, so that it can name that rank if the connection
+ * ends. The host itself is not told: it may be connecting to the root, which a frame would
+ * interrupt. */
+static void send_host(struct tutti_hub *hub, struct tutti_hub_connection *conn)
 {
     if (conn != NULL && hub->host.ranks != 0 &&
         memcmp(&conn->record, &hub->host, sizeof hub->host) != 0) {
@@ -101,7 +106,7 @@ static void recognise_host(struct tutti_hub *hub, const struct tutti_record *rec
     }
     hub->host = *record;
     for (struct tutti_hub_connection *conn = hub->conns; conn != NULL; conn = conn->next) {
-        introduce_host(hub, conn);
+        send_host(hub, conn);
     }
 }
 
@@ -175,15 +180,17 @@ static tutti_status take_frame(struct tutti_hub *hub, struct tutti_hub_connectio
                header->sequence == hub->round_number) {
         return take_record(hub, conn, error);
     } else {
-        return TUTTI_FAIL(error, TUTTI_ERROR_REMOTE,
-                          "a peer sent a frame of type %u for round %u of the meeting, in round %u",
-                          header->type, header->sequence, hub->round_number);
+        return TUTTI_FAIL(
+            error, TUTTI_ERROR_REMOTE,
+            "a peer sent a frame of type %u for round %u of the rendezvous, in round %u",
+            header->type, header->sequence, hub->round_number);
     }
     return TUTTI_OK;
 }
 
-/* A caller that has sent no card was only one of several attempts to get through. */
-static void read_frame(struct tutti_hub *hub, struct tutti_hub_connection *conn)
+/* The loss of a client that has sent no record is no failure: it was only one of a rank's attempts
+ * at several addresses. */
+static void receive_frames(struct tutti_hub *hub, struct tutti_hub_connection *conn)
 {
     struct tutti_error error;
     enum tutti_reception got = TUTTI_GOT_NOTHING;
@@ -202,7 +209,7 @@ static void read_frame(struct tutti_hub *hub, struct tutti_hub_connection *conn)
         return;
     }
     if (conn->leads_up || conn->record.ranks != 0) {
-        tutti_record_explain_loss(&conn->record, "the process in which the nodes meet", &error);
+        tutti_record_explain_loss(&conn->record, "the process that hosts the rendezvous", &error);
         fail(hub, &error);
     }
     tutti_close(&conn->socket);
@@ -211,26 +218,26 @@ static void read_frame(struct tutti_hub *hub, struct tutti_hub_connection *conn)
 /* Returns whether anything is still to be sent. */
 static bool serve(struct tutti_hub *hub, struct pollfd *polls, size_t capacity, size_t *count)
 {
-    bool owes = false;
-    eventfd_read(hub->doorbell, &(eventfd_t){0});
+    bool has_backlog = false;
+    eventfd_read(hub->wakeup, &(eventfd_t){0});
     for (struct tutti_hub_connection *conn = hub->conns; conn != NULL; conn = conn->next) {
-        read_frame(hub, conn);
+        receive_frames(hub, conn);
     }
-    polls[0] = (struct pollfd){hub->doorbell, POLLIN, 0};
+    polls[0] = (struct pollfd){hub->wakeup, POLLIN, 0};
     *count = 1;
     for (struct tutti_hub_connection *conn = hub->conns; conn != NULL; conn = conn->next) {
         tutti_hub_connection_flush(conn);
         short events = (short)((hub->failure.status == TUTTI_OK ? POLLIN : 0) |
                                (tutti_hub_connection_has_backlog(conn) ? POLLOUT : 0));
-        owes |= tutti_hub_connection_has_backlog(conn);
+        has_backlog |= tutti_hub_connection_has_backlog(conn);
         if (events != 0 && conn->socket >= 0 && *count < capacity) {
             polls[(*count)++] = (struct pollfd){conn->socket, events, 0};
         }
     }
-    return owes;
+    return has_backlog;
 }
 
-/* Without the lock, since the door's callbacks take it. */
+/* Without the lock, since the listener's callbacks take it. */
 static void end(struct tutti_hub *hub)
 {
     tutti_listener_remove(hub->listener, &hub->handler);
@@ -242,7 +249,7 @@ static void end(struct tutti_hub *hub)
         tutti_hub_connection_destroy(conn);
     }
     tutti_round_clear(&hub->round);
-    tutti_close(&hub->doorbell);
+    tutti_close(&hub->wakeup);
     tutti_log(TUTTI_LOG_INFO, "a hub has served %u connections with %u frames", hub->connections,
               hub->frames);
     hub->ended = true;
@@ -259,10 +266,10 @@ static void *run(void *argument)
     size_t count;
     for (bool over = false; !over;) {
         pthread_mutex_lock(&hub->lock);
-        bool owes = serve(hub, polls, TUTTI_COUNT(polls), &count);
+        bool has_backlog = serve(hub, polls, TUTTI_COUNT(polls), &count);
         bool failed = hub->failure.status != TUTTI_OK;
         over = (failed || hub->closing) &&
-               (!owes ||
+               (!has_backlog ||
                 (failed && hub->closing && tutti_seconds() > hub->failure_time + FLUSH_SECONDS));
         hub->closing |= over;
         pthread_mutex_unlock(&hub->lock);
@@ -272,26 +279,28 @@ static void *run(void *argument)
     return NULL;
 }
 
+/* Starts the thread, or wakes it if it runs. */
 static tutti_status start(struct tutti_hub *hub, struct tutti_error *error)
 {
     pthread_t thread;
-    if (hub->doorbell >= 0) {
-        eventfd_write(hub->doorbell, 1);
+    if (hub->wakeup >= 0) {
+        eventfd_write(hub->wakeup, 1);
         return TUTTI_OK;
     }
-    hub->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (hub->doorbell < 0) {
+    hub->wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (hub->wakeup < 0) {
         return TUTTI_FAIL_ERRNO(error, "creating an eventfd");
     }
     if (tutti_thread_start(&thread, "tutti-hub", run, hub, error) != TUTTI_OK) {
-        tutti_close(&hub->doorbell);
+        tutti_close(&hub->wakeup);
         return error->status;
     }
     pthread_detach(thread);
     return TUTTI_OK;
 }
 
-/* Under the lock. After the first round a caller can only be from the next meeting of this name. */
+/* Under the lock. After the first round a new client can only belong to the next rendezvous with
+ * this name, and is refused. */
 static struct tutti_hub_connection *add_conn(struct tutti_hub *hub, int connection, bool leads_up)
 {
     if (!hub->closing && hub->round_number == 0 && hub->failure.status == TUTTI_OK &&
@@ -311,7 +320,7 @@ static struct tutti_hub_connection *add_conn(struct tutti_hub *hub, int connecti
     return NULL;
 }
 
-/* The control thread cannot close a door, so the hub's own thread does. */
+/* The control thread cannot release a listener, so the hub's own thread is started to do it. */
 static void end_unneeded(struct tutti_hub *hub)
 {
     struct tutti_error ignored;
@@ -324,7 +333,7 @@ static void end_unneeded(struct tutti_hub *hub)
 static void admit(struct tutti_handler *handler, int connection, const struct tutti_reader *hello)
 {
     struct tutti_hub *hub = (struct tutti_hub *)handler;
-    if (hello->header.length > 0 && strcmp((char *)hello->payload, TUTTI_HELLO_UNNEEDED) == 0) {
+    if (strcmp((char *)hello->payload, TUTTI_HELLO_UNNEEDED) == 0) {
         end_unneeded(hub);
         tutti_close(&connection);
         return;
@@ -333,18 +342,18 @@ static void admit(struct tutti_handler *handler, int connection, const struct tu
     struct tutti_hub_connection *conn = add_conn(hub, connection, false);
     if (conn != NULL) {
         tutti_listener_welcome(handler, connection, hub->number);
-        introduce_host(hub, conn);
+        send_host(hub, conn);
     }
     pthread_mutex_unlock(&hub->lock);
 }
 
-static void take_error(struct tutti_handler *handler, const struct tutti_error *pending_error)
+static void take_error(struct tutti_handler *handler, const struct tutti_error *error)
 {
     struct tutti_hub *hub = (struct tutti_hub *)handler;
     pthread_mutex_lock(&hub->lock);
-    fail(hub, pending_error);
-    if (hub->doorbell >= 0) {
-        eventfd_write(hub->doorbell, 1);
+    fail(hub, error);
+    if (hub->wakeup >= 0) {
+        eventfd_write(hub->wakeup, 1);
     }
     pthread_mutex_unlock(&hub->lock);
 }
@@ -359,8 +368,12 @@ tutti_status tutti_hub_open(struct tutti_hub **hub, struct tutti_listener *liste
         return TUTTI_FAIL_MEMORY(error);
     }
     *made = (struct tutti_hub){
-        {identity, admit, take_error, NULL}, tutti_listener_hold(listener), number,
-        PTHREAD_MUTEX_INITIALIZER,           PTHREAD_COND_INITIALIZER,      .doorbell = -1};
+        .handler = {.identity = identity, .admit = admit, .on_error = take_error},
+        .listener = tutti_listener_hold(listener),
+        .number = number,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .changed = PTHREAD_COND_INITIALIZER,
+        .wakeup = -1};
     tutti_listener_add(listener, &made->handler);
     *hub = made;
     return TUTTI_OK;
@@ -371,7 +384,7 @@ void tutti_hub_link(struct tutti_hub *hub, int connection)
     unsigned char record[sizeof(struct tutti_record) + TUTTI_RECORD_LIMIT];
     pthread_mutex_lock(&hub->lock);
     hub->up = add_conn(hub, connection, true);
-    introduce_host(hub, hub->up);
+    send_host(hub, hub->up);
     for (uint32_t rank = 0; hub->up != NULL && rank < hub->round.ranks; rank++) {
         size_t length = tutti_round_copy(&hub->round, rank, record);
         if (length > 0) {
@@ -397,19 +410,19 @@ bool tutti_hub_has_ended(struct tutti_hub *hub)
     return ended;
 }
 
-void tutti_hub_close(struct tutti_hub *hub, const struct tutti_error *news)
+void tutti_hub_close(struct tutti_hub *hub, const struct tutti_error *failure)
 {
     if (hub == NULL) {
         return;
     }
     pthread_mutex_lock(&hub->lock);
-    if (news != NULL) {
-        fail(hub, news);
+    if (failure != NULL) {
+        fail(hub, failure);
     }
-    bool unused = hub->doorbell < 0 && !hub->ended;
+    bool unused = hub->wakeup < 0 && !hub->ended;
     hub->closing = true;
-    while (hub->doorbell >= 0) {
-        eventfd_write(hub->doorbell, 1);
+    while (hub->wakeup >= 0) {
+        eventfd_write(hub->wakeup, 1);
         pthread_cond_wait(&hub->changed, &hub->lock);
     }
     pthread_mutex_unlock(&hub->lock);

@@ -1,9 +1,11 @@
 /*
- * A hub collects a card from every rank, and gives every rank the table of all cards, round after
- * round. Each node has one, which passes its ranks' cards up to the root, and the table down. The
- * root is a hub too. So no process holds more connections than there are nodes and ranks on its
- * own. A failure anywhere goes to everybody, and ends the hub. It has a thread while it has
- * callers.
+ * A hub collects a record from every rank and sends every rank the table of all records, round
+ * after round. Each node has one, which passes its ranks' records up to the root and the table back
+ * down. The root is a hub too. So no process holds more connections than there are nodes, plus the
+ * ranks on its own node. A failure anywhere is sent to every rank, and ends the hub.
+ *
+ * The opener owns the hub. It starts a thread of its own with its first connection. Any thread but
+ * the control thread may call.
  */
 #pragma once
 
@@ -11,10 +13,11 @@
 
 struct tutti_hub;
 
-/* A caller that needs a hub has an empty hello. This one ends a root that nobody will need. */
+/* A client that wants to use a hub sends an empty hello. This hello ends a root that nobody will
+ * need. */
 #define TUTTI_HELLO_UNNEEDED "unneeded"
 
-/* The hub holds the door until it ends. */
+/* The hub holds the listener until it ends. */
 TUTTI_MUST_CHECK tutti_status tutti_hub_open(struct tutti_hub **hub,
                                              struct tutti_listener *listener,
                                              struct tutti_identity identity,
@@ -23,11 +26,12 @@ TUTTI_MUST_CHECK tutti_status tutti_hub_open(struct tutti_hub **hub,
 /* Takes over a connection to the root. */
 void tutti_hub_link(struct tutti_hub *hub, int connection);
 
+/* Fails with the hub's failure, if it has one. */
 TUTTI_MUST_CHECK tutti_status tutti_hub_check(struct tutti_hub *hub, struct tutti_error *error);
 
-/* Whether all its callers have come and gone. */
+/* Whether all its clients have come and gone. */
 bool tutti_hub_has_ended(struct tutti_hub *hub);
 
-/* Waits until the hub has sent what it owes, and frees it. `hub` may be NULL. Unless `news` is
- * NULL, the callers get that failure, and so do not take the hub's end for its host's death. */
-void tutti_hub_close(struct tutti_hub *hub, const struct tutti_error *news);
+/* Waits until the hub has sent its backlogs, and frees it. `hub` may be NULL. Unless `failure` is
+ * NULL, the clients get it, and so do not take the hub's end for its host's death. */
+void tutti_hub_close(struct tutti_hub *hub, const struct tutti_error *failure);

@@ -1,9 +1,10 @@
+/* Groups ranks into nodes by their keys. */
 #include "multinode/rendezvous/node_map.h"
 
-#include <stdbool.h>
 #include <stdlib.h>
 
-/* Leaves each node's size in the place after it in `firsts`, and its lowest rank in `members`. */
+/* Fills in `locations`. It leaves the size of node N in `firsts[N + 1]`, and its lowest rank in
+ * `members[N]`. */
 static void place_ranks(struct tutti_node_map *map, const uint64_t *keys, int most)
 {
     int *sizes = map->firsts + 1;
@@ -25,13 +26,10 @@ tutti_status tutti_node_map_create(struct tutti_node_map *map, const uint64_t *k
 {
     size_t count = (size_t)ranks;
     bool one_node = ranks <= TUTTI_NODE_RANKS;
-    *map = (struct tutti_node_map){ranks,
-                                   0,
-                                   ranks,
-                                   0,
-                                   calloc(count, sizeof *map->locations),
-                                   calloc(count, sizeof(int)),
-                                   calloc(count + 1, sizeof(int))};
+    *map = (struct tutti_node_map){.ranks = ranks, .smallest = ranks};
+    map->locations = calloc(count, sizeof *map->locations);
+    map->members = calloc(count, sizeof *map->members);
+    map->firsts = calloc(count + 1, sizeof *map->firsts);
     if (map->locations == NULL || map->members == NULL || map->firsts == NULL) {
         return TUTTI_FAIL_MEMORY(error);
     }

@@ -1,32 +1,37 @@
-/* Which ranks are on which node. Nodes are numbered by their lowest ranks, and a node's ranks keep
- * their order. */
+/*
+ * Which ranks are on which node. Nodes are numbered in the order of their lowest ranks, and a
+ * node's ranks keep their order. The map owns its arrays. It never changes once it is made, so any
+ * thread may read it.
+ */
 #pragma once
 
 #include "base/error.h"
 
 enum {
     TUTTI_NODE_LIMIT = 1024,
-    /* In a communicator of several nodes, a larger one counts as several too. */
+    /* The most ranks on a node of a communicator that has several. A machine with more counts as
+     * several nodes. */
     TUTTI_MULTINODE_NODE_RANKS = 16,
 };
 
 struct tutti_location {
     int node;
-    int index;
+    int index; /* among the node's ranks */
 };
 
 /* It starts zeroed. */
 struct tutti_node_map {
     int ranks;
     int nodes;
-    int smallest; /* node */
-    int largest;
+    int smallest;                     /* the fewest ranks on a node */
+    int largest;                      /* the most */
     struct tutti_location *locations; /* of each rank */
     int *members;                     /* all ranks, node after node */
     int *firsts; /* where each node starts in `members`, and where the last one ends */
 };
 
-/* Ranks with the same key are neighbours. If `keys` is NULL, all are. */
+/* Ranks with the same key can share a node. If `keys` is NULL, all can. Release the map whether or
+ * not this succeeds. */
 TUTTI_MUST_CHECK tutti_status tutti_node_map_create(struct tutti_node_map *map,
                                                     const uint64_t *keys, int ranks,
                                                     struct tutti_error *error);

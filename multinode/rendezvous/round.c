@@ -1,17 +1,17 @@
+/* Validates records as they come from peers, and collects them in rank order. */
 #include "multinode/rendezvous/round.h"
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "multinode/tcp/keepalive.h"
 
 static tutti_status begin(struct tutti_round *round, uint32_t ranks, size_t body_bytes,
                           struct tutti_error *error)
 {
-    *round =
-        (struct tutti_round){ranks, (uint32_t)body_bytes, 0, calloc(ranks, sizeof *round->records),
-                             calloc(ranks * body_bytes + 1, 1)};
+    *round = (struct tutti_round){.ranks = ranks, .body_bytes = (uint32_t)body_bytes};
+    round->records = calloc(ranks, sizeof *round->records);
+    round->table = calloc(ranks * body_bytes + 1, 1);
     if (round->records == NULL || round->table == NULL) {
         tutti_round_clear(round);
         return TUTTI_FAIL_MEMORY(error);
@@ -38,7 +38,7 @@ tutti_status tutti_round_add(struct tutti_round *round, const unsigned char *pay
     }
     if (record.rank >= record.ranks || record.ranks > TUTTI_MAX_RANKS ||
         body_bytes > TUTTI_RECORD_LIMIT) {
-        return TUTTI_FAIL(error, TUTTI_ERROR_REMOTE, "a peer sent a malformed card");
+        return TUTTI_FAIL(error, TUTTI_ERROR_REMOTE, "a peer sent a malformed record");
     }
     record.process.host[sizeof record.process.host - 1] = '\0';
     if (round->records == NULL) {
@@ -82,15 +82,15 @@ void tutti_record_take(struct tutti_record *record, const struct tutti_reader *f
     }
 }
 
-tutti_status tutti_record_explain_loss(const struct tutti_record *record, const char *stranger,
+tutti_status tutti_record_explain_loss(const struct tutti_record *record, const char *unknown_peer,
                                        struct tutti_error *error)
 {
-    const char *fate =
+    const char *reason =
         tutti_means_unreachable(errno) ? TUTTI_UNREACHABLE_TEXT : "exited or was killed";
     return record->ranks == 0
-               ? TUTTI_FAIL(error, TUTTI_ERROR_REMOTE, "%s %s", stranger, fate)
+               ? TUTTI_FAIL(error, TUTTI_ERROR_REMOTE, "%s %s", unknown_peer, reason)
                : TUTTI_FAIL(error, TUTTI_ERROR_REMOTE, TUTTI_RANK_FORMAT " %s", (int)record->rank,
-                            record->process.pid, record->process.host, fate);
+                            record->process.pid, record->process.host, reason);
 }
 
 void tutti_round_missing(const struct tutti_round *round, char *text, size_t capacity)

@@ -1,8 +1,9 @@
+/* Makes and decodes ids, and keeps this process's lists of open roots and of used ids. */
 #include "multinode/rendezvous/unique_id.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
-#include <string.h>
+
 #include <unistd.h>
 
 #include "base/descriptors.h"
@@ -12,9 +13,9 @@
 #include "multinode/tcp/connect.h"
 
 #define MAGIC 0x74747554 /* "Tutt" */
-#define DECLINE_SECONDS 0.5
+#define RELEASE_SECONDS 0.5
 
-_Static_assert(sizeof(struct tutti_unique_id) <= sizeof(tutti_id), "an id holds an invitation");
+_Static_assert(sizeof(struct tutti_unique_id) <= sizeof(tutti_id), "it fits in a tutti_id");
 
 struct root {
     uint64_t name;
@@ -26,8 +27,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct root *roots;
 static struct spent_id {
     uint64_t name;
-    int neighbours; /* 0 in a place that is free */
-} spent_ids[1024];  /* the latest */
+    int neighbours; /* 0 in an unused entry */
+} spent_ids[1024];  /* a ring of the latest */
 static size_t spent_count;
 
 uint64_t tutti_machine_number(void)
@@ -66,19 +67,19 @@ static void take_lock(void)
 
 /* It also clears away the roots that have ended by themselves. The lock is held throughout, so that
  * the root is gone for every rank of this process that returns from here. */
-bool tutti_unique_id_close_root(uint64_t name, const struct tutti_error *news)
+bool tutti_unique_id_close_root(uint64_t name, const struct tutti_error *failure)
 {
     bool found = false;
     take_lock();
-    for (struct root **place = &roots; *place != NULL;) {
-        struct root *root = *place;
+    for (struct root **link = &roots; *link != NULL;) {
+        struct root *root = *link;
         if (root->name == name || tutti_hub_has_ended(root->hub)) {
             found |= root->name == name;
-            *place = root->next;
-            tutti_hub_close(root->hub, root->name == name ? news : NULL);
+            *link = root->next;
+            tutti_hub_close(root->hub, root->name == name ? failure : NULL);
             free(root);
         } else {
-            place = &root->next;
+            link = &root->next;
         }
     }
     pthread_mutex_unlock(&lock);
@@ -88,8 +89,8 @@ bool tutti_unique_id_close_root(uint64_t name, const struct tutti_error *news)
 /* A maker that is stopped finds the hello when it runs again. */
 void tutti_unique_id_release_root(const struct tutti_unique_id *unique_id)
 {
-    double deadline = tutti_running_seconds() + DECLINE_SECONDS * unique_id->addresses.count;
-    struct tutti_connector connector = {unique_id->identity,
+    double deadline = tutti_running_seconds() + RELEASE_SECONDS * unique_id->addresses.count;
+    struct tutti_connector connector = {.identity = unique_id->identity,
                                         .hello = TUTTI_HELLO_UNNEEDED,
                                         .hello_bytes = strlen(TUTTI_HELLO_UNNEEDED),
                                         .interrupt = -1,
@@ -164,7 +165,7 @@ static tutti_status open_root(struct tutti_unique_id *unique_id, struct tutti_er
 
 tutti_status tutti_unique_id_create(tutti_id *id, struct tutti_error *error)
 {
-    struct tutti_unique_id unique_id = {MAGIC, .wire_version = TUTTI_WIRE_VERSION};
+    struct tutti_unique_id unique_id = {.magic = MAGIC, .wire_version = TUTTI_WIRE_VERSION};
     const char *fixed = tutti_setting_text(TUTTI_SET_COMM_ID);
     if (fixed != NULL) {
         TUTTI_TRY(tutti_addresses_parse(&unique_id.addresses, fixed, error));

@@ -5,7 +5,6 @@
 #pragma once
 
 #include <netinet/in.h>
-#include <stdbool.h>
 #include <sys/un.h>
 
 #include "base/error.h"

@@ -168,8 +168,7 @@ tutti_status tutti_device_copy(const struct tutti_device *device, void *to, cons
         memcpy(to, from, bytes);
         return TUTTI_OK;
     }
-    TUTTI_TRY_CUDA(error, cuMemcpyAsync, (CUdeviceptr)to, (CUdeviceptr)from, bytes, device->stream);
-    return TUTTI_CUDA(error, cuStreamSynchronize, device->stream);
+    return tutti_cuda_copy(device->stream, to, from, bytes, error);
 }
 
 tutti_status tutti_device_clear(const struct tutti_device *device, void *memory, size_t bytes,
@@ -179,6 +178,5 @@ tutti_status tutti_device_clear(const struct tutti_device *device, void *memory,
         memset(memory, 0, bytes);
         return TUTTI_OK;
     }
-    TUTTI_TRY_CUDA(error, cuMemsetD8Async, (CUdeviceptr)memory, 0, bytes, device->stream);
-    return TUTTI_CUDA(error, cuStreamSynchronize, device->stream);
+    return tutti_cuda_fill(device->stream, memory, 0, bytes, error);
 }

@@ -6,7 +6,7 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-/* A card that was accepted must come out of the roll as it went in. */
+/* A record that was accepted must come out of the round as it went in. */
 static void take_frame(const struct tutti_reader *reader, struct tutti_round *round)
 {
     unsigned char copy[sizeof(struct tutti_record) + TUTTI_RECORD_LIMIT];

@@ -56,6 +56,11 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
     return kind_of(device) != 'p' ? &contexts[device - devices] : NULL;
 }
 
+int ibv_close_device(struct ibv_context *context)
+{
+    return context != NULL ? 0 : EINVAL;
+}
+
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
 {
     (void)context;
@@ -123,7 +128,6 @@ int ibv_dereg_mr(struct ibv_mr *mr)
     }
 
 FORBIDDEN(ibv_ack_cq_events)
-FORBIDDEN(ibv_close_device)
 FORBIDDEN(ibv_create_comp_channel)
 FORBIDDEN(ibv_create_cq)
 FORBIDDEN(ibv_create_qp)

@@ -1,3 +1,4 @@
+/* Forks a process for each check, waits for all until one deadline, and merges their findings. */
 #include "tools/doctor/examine.h"
 
 #include <signal.h>
@@ -29,7 +30,7 @@ static const char crash_remedy[] =
     "Look in dmesg and on standard error for the cause, and reinstall the library that crashed.";
 
 /* In memory that the check's process shares with this one. */
-struct chart {
+struct shared_findings {
     struct findings findings;
     atomic_bool complete;
 };
@@ -37,7 +38,7 @@ struct chart {
 struct child {
     pid_t process; /* -1 if it could not be started */
     int output;
-    struct chart *chart;
+    struct shared_findings *shared;
 };
 
 /* A process that is stuck in a driver cannot be killed. If it had our output, whoever reads that
@@ -50,22 +51,22 @@ static _Noreturn void run_check(const struct check *check, const struct child *c
     if (check->run != check_settings) {
         forget_bad_settings();
     }
-    check->run(&child->chart->findings);
-    child->chart->complete = true;
+    check->run(&child->shared->findings);
+    child->shared->complete = true;
     _exit(0);
 }
 
 static struct child start(const struct check *check)
 {
-    struct child child = {.chart = allocate_shared(sizeof *child.chart)};
-    findings_begin(&child.chart->findings, check->subject, "starting");
+    struct child child = {.shared = allocate_shared(sizeof *child.shared)};
+    findings_begin(&child.shared->findings, check->subject, "starting");
     child.output = memfd_create("tutti doctor", MFD_CLOEXEC);
     child.process = child.output >= 0 ? fork() : -1;
     if (child.process == 0) {
         run_check(check, &child);
     }
     if (child.process < 0) {
-        findings_problem(&child.chart->findings,
+        findings_problem(&child.shared->findings,
                          "Raise the limits on descriptors and processes: ulimit -n and ulimit -u.",
                          "the check could not be started: %m");
     }
@@ -74,14 +75,14 @@ static struct child start(const struct check *check)
 
 static void conclude(const struct child *child, double deadline, int seconds)
 {
-    struct findings *findings = &child->chart->findings;
+    struct findings *findings = &child->shared->findings;
     int status;
     bool ended = await_child(child->process, deadline, &status);
     if (!ended) {
         kill(child->process, SIGKILL);
         await_child(child->process, tutti_seconds() + 0.25, &status);
     }
-    if (child->chart->complete) {
+    if (child->shared->complete) {
         return;
     }
     if (!ended) {
@@ -97,7 +98,7 @@ static void conclude(const struct child *child, double deadline, int seconds)
     }
 }
 
-/* A check says little there, unless a library has gone wild. */
+/* Copies what a check printed to standard error, up to 64 KiB. */
 static void pass_on(int output)
 {
     static char text[1 << 16];
@@ -121,8 +122,8 @@ void examine_machine(struct findings *findings, int seconds)
             conclude(child, deadline, seconds);
             pass_on(child->output);
         }
-        findings_merge(findings, &child->chart->findings);
+        findings_merge(findings, &child->shared->findings);
         tutti_close(&child->output);
-        munmap(child->chart, sizeof *child->chart);
+        munmap(child->shared, sizeof *child->shared);
     }
 }

@@ -12,26 +12,28 @@ static const char manager_remedy[] =
     "Start or restart nvidia-fabricmanager, in the driver's version, and read "
     "/var/log/fabricmanager.log.";
 
-struct snapshot {
+struct registrations {
     int registered;
     char unregistered[400];
 };
 
-static void count_gpu(struct snapshot *snapshot, unsigned index,
+static void count_gpu(struct registrations *registrations, unsigned index,
                       const struct tutti_nvml_fabric *fabric)
 {
-    char *list = snapshot->unregistered;
+    char *list = registrations->unregistered;
     if (fabric->state == TUTTI_NVML_FABRIC_COMPLETED && fabric->status == 0) {
-        snapshot->registered++;
+        registrations->registered++;
     } else if (fabric->state == TUTTI_NVML_FABRIC_COMPLETED) {
-        list_append(list, sizeof snapshot->unregistered, "%u (error %d)", index, fabric->status);
+        list_append(list, sizeof registrations->unregistered, "%u (error %d)", index,
+                    fabric->status);
     } else if (fabric->state != TUTTI_NVML_FABRIC_NONE) {
-        list_append(list, sizeof snapshot->unregistered, "%u (waiting)", index);
+        list_append(list, sizeof registrations->unregistered, "%u (waiting)", index);
     }
 }
 
 /* A GPU that NVML may not open, as in a container, is passed over. */
-static tutti_status take_snapshot(struct snapshot *snapshot, struct tutti_error *error)
+static tutti_status list_registrations(struct registrations *registrations,
+                                       struct tutti_error *error)
 {
     struct tutti_nvml nvml;
     int (*get_fabric)(tutti_nvml_gpu gpu, struct tutti_nvml_fabric *fabric) = NULL;
@@ -47,7 +49,7 @@ static tutti_status take_snapshot(struct snapshot *snapshot, struct tutti_error 
         if (nvml.nvmlDeviceGetHandleByIndex_v2(index, &gpu) == 0) {
             result = get_fabric(gpu, &fabric);
             result = result == TUTTI_NVML_NOT_SUPPORTED ? 0 : result;
-            count_gpu(snapshot, index, &fabric);
+            count_gpu(registrations, index, &fabric);
         }
     }
     return result == 0 ? TUTTI_OK
@@ -56,18 +58,18 @@ static tutti_status take_snapshot(struct snapshot *snapshot, struct tutti_error 
 
 void check_fabric(struct findings *findings)
 {
-    struct snapshot snapshot = {0};
+    struct registrations registrations = {0};
     struct tutti_error error;
     findings_begin(findings, "fabric manager", "asking NVML");
-    if (take_snapshot(&snapshot, &error) != TUTTI_OK) {
+    if (list_registrations(&registrations, &error) != TUTTI_OK) {
         findings_note(findings, nvml_remedy, "its state is unknown: %s", error.text);
-    } else if (snapshot.unregistered[0] != '\0') {
+    } else if (registrations.unregistered[0] != '\0') {
         findings_problem(findings, manager_remedy,
                          "it has not registered these GPUs, in nvidia-smi's numbering: %s",
-                         snapshot.unregistered);
-    } else if (snapshot.registered > 0) {
-        findings_ok(findings, "it has registered %d GPU%s", snapshot.registered,
-                    plural(snapshot.registered));
+                         registrations.unregistered);
+    } else if (registrations.registered > 0) {
+        findings_ok(findings, "it has registered %d GPU%s", registrations.registered,
+                    plural(registrations.registered));
     } else {
         findings_ok(findings, "no GPU has a fabric to register with");
     }

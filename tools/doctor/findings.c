@@ -1,3 +1,4 @@
+/* Collects findings, and prints them as text or JSON. */
 #include "tools/doctor/findings.h"
 
 #include <stdarg.h>
@@ -23,7 +24,7 @@ void findings_begin(struct findings *findings, const char *subject, const char *
     va_end(arguments);
 }
 
-/* A full list gives up its last finding of a milder kind, so that no problem hides behind notes. */
+/* A full list replaces its last finding of a milder kind, so that no problem hides behind notes. */
 static void keep(struct findings *findings, const struct finding *finding)
 {
     if (findings->count < FINDING_LIMIT) {

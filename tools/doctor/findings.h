@@ -1,4 +1,7 @@
-/* What the checks have found, and its printing. */
+/*
+ * What the checks have found, and its printing. One thread of one process writes to a list at a
+ * time.
+ */
 #pragma once
 
 #include <stdatomic.h>

@@ -1,4 +1,7 @@
-/* The GPUs that have passed their own checks, and the checks that need them together. */
+/*
+ * The GPUs that have passed their own checks, and the checks that need them together. check_gpus
+ * owns their resources, which last until its process ends.
+ */
 #pragma once
 
 #include "ipc/memory/segment.h"

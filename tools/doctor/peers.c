@@ -1,6 +1,6 @@
 /* Peer access, by writes that are read back. The driver can grant access that does not work. */
 #include "base/descriptors.h"
-#include "base/system.h"
+#include "ipc/memory/handle.h"
 #include "tools/doctor/checks.h"
 #include "tools/doctor/gpus.h"
 
@@ -20,7 +20,8 @@ enum outcome {
     OUTCOMES
 };
 
-struct tally {
+/* The ordered pairs of GPUs that had one outcome. */
+struct pair_list {
     int count;
     char pairs[160];
     struct tutti_error cause; /* of the first */
@@ -35,47 +36,35 @@ static const char failed_remedy[] =
     "Look in dmesg for Xid errors, and at nvidia-smi nvlink --status. Until it is mended, set "
     "NCCL_P2P_DISABLE=1.";
 
-static tutti_status fill(const struct gpu *gpu, char *at, unsigned char value, size_t bytes,
-                         struct tutti_error *error)
-{
-    TUTTI_TRY_CUDA(error, cuMemsetD8Async, (CUdeviceptr)at, value, bytes, gpu->stream);
-    return TUTTI_CUDA(error, cuStreamSynchronize, gpu->stream);
-}
-
-static tutti_status copy(const struct gpu *gpu, void *to, const void *from, size_t bytes,
-                         struct tutti_error *error)
-{
-    TUTTI_TRY_CUDA(error, cuMemcpyAsync, (CUdeviceptr)to, (CUdeviceptr)from, bytes, gpu->stream);
-    return TUTTI_CUDA(error, cuStreamSynchronize, gpu->stream);
-}
-
-static tutti_status map_and_write(const struct gpu *writer, int descriptor, size_t bytes,
-                                  struct tutti_mapping *remote, struct tutti_error *error)
+static tutti_status map_and_write(const struct gpu *writer, const struct gpu *holder,
+                                  int descriptor, struct tutti_import *remote,
+                                  struct tutti_error *error)
 {
     char *source = writer->mapping.base + WRITTEN_BYTES;
+    struct tutti_handle handle;
     TUTTI_TRY_CUDA(error, cuCtxSetCurrent, writer->context);
-    TUTTI_TRY(tutti_mapping_reserve(remote, writer->ordinal, 1, bytes, error));
-    TUTTI_TRY(tutti_mapping_import(remote, 0, descriptor, error));
-    TUTTI_TRY(fill(writer, remote->base, MARK, PART_BYTES, error));
-    TUTTI_TRY(fill(writer, source, MARK, PART_BYTES, error));
-    return copy(writer, remote->base + PART_BYTES, source, PART_BYTES, error);
+    TUTTI_TRY(tutti_handle_of_segment(&handle, &holder->segment, 0, WRITTEN_BYTES, error));
+    TUTTI_TRY(tutti_import_open(remote, writer->ordinal, &handle, descriptor, error));
+    TUTTI_TRY(tutti_cuda_fill(writer->stream, remote->address, MARK, PART_BYTES, error));
+    TUTTI_TRY(tutti_cuda_fill(writer->stream, source, MARK, PART_BYTES, error));
+    return tutti_cuda_copy(writer->stream, remote->address + PART_BYTES, source, PART_BYTES, error);
 }
 
-/* The writer gets at the memory as a rank gets at a peer's heap. Only the holder reads it. */
+/* The writer imports the memory as a rank imports a peer's. Only the holder reads it. */
 static tutti_status write_and_read(const struct gpu *writer, const struct gpu *holder,
                                    unsigned char *found, struct tutti_error *error)
 {
-    struct tutti_mapping remote = {0};
+    struct tutti_import remote = {0};
     int descriptor;
     TUTTI_TRY_CUDA(error, cuCtxSetCurrent, holder->context);
-    TUTTI_TRY(fill(holder, holder->mapping.base, 0, WRITTEN_BYTES, error));
+    TUTTI_TRY(tutti_cuda_fill(holder->stream, holder->mapping.base, 0, WRITTEN_BYTES, error));
     TUTTI_TRY(tutti_segment_export(&holder->segment, &descriptor, error));
-    tutti_status status = map_and_write(writer, descriptor, holder->segment.bytes, &remote, error);
-    tutti_mapping_release(&remote);
+    tutti_status status = map_and_write(writer, holder, descriptor, &remote, error);
+    tutti_import_close(&remote);
     tutti_close(&descriptor);
     TUTTI_TRY(status);
     TUTTI_TRY_CUDA(error, cuCtxSetCurrent, holder->context);
-    return copy(holder, found, holder->mapping.base, WRITTEN_BYTES, error);
+    return tutti_cuda_copy(holder->stream, found, holder->mapping.base, WRITTEN_BYTES, error);
 }
 
 static enum outcome try_pair(const struct gpu *writer, const struct gpu *holder,
@@ -101,48 +90,47 @@ static enum outcome try_pair(const struct gpu *writer, const struct gpu *holder,
     return ARRIVED;
 }
 
-static void tally_pair(struct findings *findings, struct tally *tallies, const struct gpu *writer,
-                       const struct gpu *holder)
+static void record_pair(struct findings *findings, struct pair_list *lists,
+                        const struct gpu *writer, const struct gpu *holder)
 {
     struct tutti_error error = {TUTTI_OK, ""};
     findings_begin(findings, "peer access", "writing from GPU %d to GPU %d", writer->ordinal,
                    holder->ordinal);
-    struct tally *tally = &tallies[try_pair(writer, holder, &error)];
-    if (tally->count++ == 0) {
-        tally->cause = error;
+    struct pair_list *list = &lists[try_pair(writer, holder, &error)];
+    if (list->count++ == 0) {
+        list->cause = error;
     }
-    list_append(tally->pairs, sizeof tally->pairs, "%d->%d", writer->ordinal, holder->ordinal);
+    list_append(list->pairs, sizeof list->pairs, "%d->%d", writer->ordinal, holder->ordinal);
 }
 
-static void report(struct findings *findings, const struct tally *tallies, int gpus)
+static void report(struct findings *findings, const struct pair_list *lists, int gpus)
 {
     int pairs = gpus > 1 ? gpus * (gpus - 1) : 1;
-    if (tallies[ARRIVED].count > 0 && gpus == 1) {
+    if (lists[ARRIVED].count > 0 && gpus == 1) {
         findings_ok(findings, "one GPU; writes to memory that it shares by descriptor arrived");
-    } else if (tallies[ARRIVED].count > 0) {
-        findings_ok(findings, "writes arrived for %d of %d ordered pairs", tallies[ARRIVED].count,
+    } else if (lists[ARRIVED].count > 0) {
+        findings_ok(findings, "writes arrived for %d of %d ordered pairs", lists[ARRIVED].count,
                     pairs);
     }
-    if (tallies[DENIED].count > 0) {
+    if (lists[DENIED].count > 0) {
         findings_note(findings, denied_remedy,
                       "%d of %d ordered pairs have none, and talk through host memory: %s",
-                      tallies[DENIED].count, pairs, tallies[DENIED].pairs);
+                      lists[DENIED].count, pairs, lists[DENIED].pairs);
     }
-    if (tallies[LOST].count > 0) {
+    if (lists[LOST].count > 0) {
         findings_problem(findings, lost_remedy,
                          "it is granted, but writes were lost for %d of %d ordered pairs: %s",
-                         tallies[LOST].count, pairs, tallies[LOST].pairs);
+                         lists[LOST].count, pairs, lists[LOST].pairs);
     }
-    if (tallies[FAILED].count > 0) {
+    if (lists[FAILED].count > 0) {
         findings_problem(findings, failed_remedy, "%s, and %d of %d ordered pairs failed: %s",
-                         tallies[FAILED].cause.text, tallies[FAILED].count, pairs,
-                         tallies[FAILED].pairs);
+                         lists[FAILED].cause.text, lists[FAILED].count, pairs, lists[FAILED].pairs);
     }
 }
 
 void check_peers(struct findings *findings, const struct gpu *gpus, int count)
 {
-    struct tally tallies[OUTCOMES] = {0};
+    struct pair_list lists[OUTCOMES] = {0};
     findings_begin(findings, "peer access", "reading the settings");
     if (tutti_setting_value(TUTTI_SET_P2P_DISABLE)) {
         findings_note(findings, "Unset it, unless peer access is known to be broken.",
@@ -154,9 +142,9 @@ void check_peers(struct findings *findings, const struct gpu *gpus, int count)
         for (int holder = 0; holder < count; holder++) {
             /* The ranks on a lone GPU share its memory in the same way. */
             if (writer != holder || count == 1) {
-                tally_pair(findings, tallies, &gpus[writer], &gpus[holder]);
+                record_pair(findings, lists, &gpus[writer], &gpus[holder]);
             }
         }
     }
-    report(findings, tallies, count);
+    report(findings, lists, count);
 }

@@ -1,15 +1,15 @@
-/* Each RDMA port that the settings allow: its state, its GID, and whether it can pin a depot. */
+/*
+ * Each RDMA port that the library could choose, opened by the library's own code: its state, its
+ * GID, and whether it can pin a depot.
+ */
 #include <arpa/inet.h>
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/system.h"
 #include "multinode/rdma/nic.h"
 #include "tools/doctor/checks.h"
-
-enum {
-    PORT_LIMIT = 256
-};
 
 static const char absent_remedy[] =
     "If the machine has InfiniBand or RoCE, install rdma-core 34 or later with the NIC's provider, "
@@ -24,52 +24,19 @@ static const char gid_remedy[] =
     "Give the port's interface a routable IP address, and unset NCCL_IB_GID_INDEX so that each "
     "port picks its own GID.";
 
-struct survey {
-    struct tutti_nic_port active[PORT_LIMIT]; /* the ports of a device share its context */
-    int count;
-    bool has_infiniband;
-    char down[400];
-};
+static const char partition_remedy[] =
+    "Name one of the port's partitions in NCCL_IB_PKEY or NCCL_IB_PKEY_VALUE, or unset both.";
 
-static bool is_infiniband(const struct tutti_nic_port *port)
+static void list_ports(struct findings *findings, struct tutti_nic_list *list,
+                       struct ibv_device *device)
 {
-    return port->attributes.link_layer != IBV_LINK_LAYER_ETHERNET;
-}
-
-static void survey_port(struct survey *survey, struct ibv_context *context, uint8_t number)
-{
-    struct tutti_nic_port port = {context, .number = number};
-    int result = tutti_verbs.ibv_query_port(context, number,
-                                            (struct _compat_ibv_port_attr *)&port.attributes);
-    if (result != 0 || port.attributes.state != IBV_PORT_ACTIVE) {
-        list_append(survey->down, sizeof survey->down, "%s:%u", context->device->name, number);
-    } else if (survey->count < PORT_LIMIT) {
-        survey->active[survey->count++] = port;
-        survey->has_infiniband |= is_infiniband(&port);
-    }
-}
-
-static void survey_device(struct findings *findings, struct survey *survey,
-                          struct ibv_device *device)
-{
-    const char *list = tutti_setting_text(TUTTI_SET_RDMA_DEVICES);
-    struct ibv_device_attr about = {.phys_port_cnt = 0};
     findings_begin(findings, "RDMA", "opening %s", device->name);
-    if (device->transport_type != IBV_TRANSPORT_IB) {
+    errno = tutti_nic_list_add(list, device);
+    if (errno == EPROTONOSUPPORT) {
         findings_note(findings, "To use it by TCP, name its interface in NCCL_SOCKET_IFNAME.",
                       "%s is neither InfiniBand nor RoCE", device->name);
-        return;
-    }
-    struct ibv_context *context = tutti_verbs.ibv_open_device(device);
-    if (context == NULL) {
+    } else if (errno != 0) {
         findings_note(findings, access_remedy, "%s cannot be opened: %m", device->name);
-        return;
-    }
-    tutti_verbs.ibv_query_device(context, &about);
-    for (int number = 1; number <= about.phys_port_cnt; number++) {
-        if (list == NULL || tutti_list_chooses(list, device->name, number)) {
-            survey_port(survey, context, (uint8_t)number);
-        }
     }
 }
 
@@ -85,37 +52,42 @@ static tutti_status pin_depot(const struct tutti_nic_port *port, struct tutti_er
     return status;
 }
 
-static void judge_gid(struct findings *findings, const struct tutti_nic_port *port)
+static void judge_gid(struct findings *findings, const struct tutti_nic_port *port, bool infiniband)
 {
     char address[INET6_ADDRSTRLEN];
     char text[192];
-    bool routed_kind = port->gid.gid_type == IBV_GID_TYPE_ROCE_V2;
-    const char *kind = is_infiniband(port) ? "InfiniBand" : routed_kind ? "RoCE v2" : "RoCE v1";
     inet_ntop(AF_INET6, port->gid.gid.raw, address, sizeof address);
     snprintf(text, sizeof text, "%s:%u (%s) pinned a depot, and has GID %u (%s)",
-             port->context->device->name, port->number, kind, port->gid.gid_index, address);
-    bool link_local = strstr(address, "fe80:") == address || strstr(address, ":169.254.") != NULL;
-    if (is_infiniband(port) || (routed_kind && !link_local)) {
+             port->context->device->name, port->number, tutti_nic_kind(port), port->gid.gid_index,
+             address);
+    if (infiniband ||
+        (port->gid.gid_type == IBV_GID_TYPE_ROCE_V2 && !tutti_gid_is_link_local(&port->gid.gid))) {
         findings_ok(findings, "%s", text);
     } else {
         findings_note(findings, gid_remedy, "%s, which does not cross a router", text);
     }
 }
 
-static void check_port(struct findings *findings, struct tutti_nic_port *port)
+/* How far the port got shows which step of opening it failed. */
+static const char *opening_remedy(const struct tutti_nic_port *port)
 {
-    const char *name = port->context->device->name;
+    if (port->attributes.state != IBV_PORT_ACTIVE) {
+        return access_remedy;
+    }
+    return port->gid.gid.global.interface_id == 0 ? gid_remedy : partition_remedy;
+}
+
+static void check_port(struct findings *findings, struct tutti_nic_candidate candidate)
+{
+    struct tutti_nic_port port = {0};
     struct tutti_error error;
-    findings_begin(findings, "RDMA", "trying %s:%u", name, port->number);
-    port->domain = tutti_verbs.ibv_alloc_pd(port->context);
-    if (port->domain == NULL) {
-        findings_problem(findings, access_remedy, "%s gives no protection domain: %m", name);
-    } else if (tutti_nic_choose_gid(port, &error) != TUTTI_OK) {
-        findings_problem(findings, gid_remedy, "%s", error.text);
-    } else if (pin_depot(port, &error) != TUTTI_OK) {
+    findings_begin(findings, "RDMA", "trying %s:%u", candidate.device->name, candidate.port);
+    if (tutti_nic_open_candidate(&port, candidate, 0, &error) != TUTTI_OK) {
+        findings_problem(findings, opening_remedy(&port), "%s", error.text);
+    } else if (pin_depot(&port, &error) != TUTTI_OK) {
         findings_problem(findings, memlock_remedy, "%s", error.text);
     } else {
-        judge_gid(findings, port);
+        judge_gid(findings, &port, candidate.infiniband);
     }
 }
 
@@ -130,23 +102,20 @@ static void report_none(struct findings *findings, const char *cause)
     }
 }
 
-/* Where there is InfiniBand the library leaves the Ethernet ports alone, so their state is moot. */
 static void check_ports(struct findings *findings)
 {
-    static struct survey survey;
+    struct tutti_nic_list list = {0};
     struct ibv_device **devices = tutti_verbs.ibv_get_device_list(NULL);
     for (int index = 0; devices != NULL && devices[index] != NULL; index++) {
-        survey_device(findings, &survey, devices[index]);
+        list_ports(findings, &list, devices[index]);
     }
-    for (int index = 0; index < survey.count; index++) {
-        if (is_infiniband(&survey.active[index]) == survey.has_infiniband) {
-            check_port(findings, &survey.active[index]);
-        }
+    for (int index = 0; index < list.count; index++) {
+        check_port(findings, list.ports[index]);
     }
-    if (survey.down[0] != '\0') {
-        findings_note(findings, down_remedy, "these ports are not active: %s", survey.down);
+    if (list.inactive[0] != '\0') {
+        findings_note(findings, down_remedy, "these ports are not active: %s", list.inactive);
     }
-    if (survey.count == 0) {
+    if (list.count == 0) {
         report_none(findings, "there is no active port to use");
     }
 }

@@ -63,7 +63,7 @@ static void check_io_uring(struct findings *findings)
     tutti_loop_destroy(loop);
 }
 
-/* Only a trial tells whether the process is exempt from the limit. This one touches no page. */
+/* Only an attempt tells whether the process is exempt from the limit. This one touches no page. */
 static bool can_lock(size_t bytes)
 {
     void *memory = mmap(NULL, bytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

@@ -46,18 +46,18 @@ static void check_interfaces(struct findings *findings)
     }
 }
 
-static void check_root_address(struct findings *findings, const char *place)
+static void check_root_address(struct findings *findings, const char *address)
 {
     const char *remedy = "Set it to the HOST:PORT at which all nodes reach rank 0, or unset it.";
     const char *name = tutti_setting_name(TUTTI_SET_COMM_ID);
     struct tutti_addresses addresses;
     struct tutti_error error;
     findings_begin(findings, "TCP", "looking up the host in %s", name);
-    if (tutti_addresses_parse(&addresses, place, &error) != TUTTI_OK) {
+    if (tutti_addresses_parse(&addresses, address, &error) != TUTTI_OK) {
         findings_problem(findings, remedy, "%s", error.text);
     } else if (addresses.count == 0) {
         findings_note(findings, remedy, "%s is %s, which has no address that other nodes can use",
-                      name, place);
+                      name, address);
     } else {
         findings_ok(findings, "the host in %s has an address", name);
     }
@@ -65,9 +65,9 @@ static void check_root_address(struct findings *findings, const char *place)
 
 void check_tcp(struct findings *findings)
 {
-    const char *place = tutti_setting_text(TUTTI_SET_COMM_ID);
+    const char *address = tutti_setting_text(TUTTI_SET_COMM_ID);
     check_interfaces(findings);
-    if (place != NULL) {
-        check_root_address(findings, place);
+    if (address != NULL) {
+        check_root_address(findings, address);
     }
 }
