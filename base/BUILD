@@ -1,4 +1,4 @@
-load("//tools/bazel:c.bzl", "tutti_library")
+load("//tools/bazel:c.bzl", "tutti_library", "tutti_test")
 
 tutti_library(
     name = "cuda_release",
@@ -9,7 +9,10 @@ tutti_library(
 
 tutti_library(
     name = "base",
-    srcs = glob(["*.c"]),
+    srcs = glob(
+        ["*.c"],
+        exclude = ["*_test.c"],
+    ),
     hdrs = glob(
         ["*.h"],
         exclude = ["cuda_release.h"],
@@ -24,5 +27,13 @@ tutti_library(
         "//include",
         "@tutti_system//:ibverbs",
         "@tutti_system//:liburing",
+    ],
+)
+
+tutti_test(
+    name = "settings_test",
+    deps = [
+        ":base",
+        "//tests/support",
     ],
 )

@@ -134,19 +134,13 @@ backend_test(name = "windows_test")
 backend_test(
     name = "bootstrap_test",
     machines = [],
-    deps = [
-        "//multinode/rdma",
-        "//multinode/rendezvous",
-    ],
+    deps = ["//multinode/rendezvous"],
 )
 
 backend_test(
     name = "rendezvous_test",
     machines = [],
-    deps = [
-        "//multinode/rdma",
-        "//multinode/rendezvous",
-    ],
+    deps = ["//multinode/rendezvous"],
 )
 
 backend_test(

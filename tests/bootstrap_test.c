@@ -42,8 +42,8 @@ static void denied_body(struct rank *rank)
     sum_body(rank);
 }
 
-/* The strangers call the node's hub, which this test's own rank 0 hosts, before its real peer
- * does. */
+/* Clients with no valid hello connect to the node's hub, which this test's own rank 0 hosts, before
+ * its real peer does. */
 static void strangers_body(struct rank *rank)
 {
     tutti_id id = rank_share_id(rank);

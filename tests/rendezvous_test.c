@@ -10,8 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/settings.h"
-#include "multinode/rdma/nic.h"
+#include "base/running_time.h"
 #include "multinode/rendezvous/unique_id.h"
 #include "multinode/tcp/connect.h"
 #include "tests/support/memory.h"
@@ -28,7 +27,8 @@ static void sum_body(struct rank *rank)
 static const int one = 1;
 static const int two = 2;
 
-/* The strangers call the root of this test's own id, before the real peer does. */
+/* Clients with no valid hello connect to the root of this test's own id, before the real peer
+ * does. */
 static void strangers_body(struct rank *rank)
 {
     tutti_id id = rank_share_id(rank);
@@ -97,7 +97,7 @@ static void bad_interface_body(struct rank *rank)
                  "NCCL_SOCKET_IFNAME is nothing");
 }
 
-/* Rank 1 dies while the meeting waits for a third rank, and its child lives on. */
+/* Rank 1 dies while the rendezvous waits for a third rank, and its child lives on. */
 static void *die_later(void *unused)
 {
     tutti_sleep(0.5);
@@ -169,7 +169,7 @@ static void dead_end_body(struct rank *rank)
     CHECK(network_configure("link delete dead"));
 }
 
-/* Rank 1 can call out, but the address that it gives leads nowhere. */
+/* Rank 1 can connect to others, but the address that it gives leads nowhere. */
 static void unreachable_peer_body(struct rank *rank)
 {
     int32_t value = 0;
@@ -187,7 +187,7 @@ static void unreachable_peer_body(struct rank *rank)
     CHECK(rank->number == 0 || network_configure("link delete dead"));
 }
 
-static void crowd_body(struct rank *rank)
+static void many_ranks_body(struct rank *rank)
 {
     char node[16];
     int before = count_entries("/proc/self/fd");
@@ -316,82 +316,14 @@ TEST(a_dead_end_is_passed_over_or_else_named)
         .body = unreachable_peer_body, .nodes = "ab", .bare = true, .warning = "10.9.0.2"});
 }
 
-TEST(lists_choose_as_nccls_do)
-{
-    assert_true(tutti_list_chooses("ib,eth", "eth10", 0));
-    assert_false(tutti_list_chooses("=ib,eth1", "eth10", 0));
-    assert_false(tutti_list_chooses("^docker,eth", "eth10", 0));
-    assert_true(tutti_list_chooses("^=eth1", "eth10", 0));
-    assert_true(tutti_list_chooses("=eth0:1", "eth0:1", 0));
-    assert_true(tutti_list_chooses("=mlx5_0:1,mlx5_1:2", "mlx5_1", 2));
-    assert_false(tutti_list_chooses("=mlx5_0:1,mlx5_1:2", "mlx5_1", 1));
-    assert_false(tutti_list_chooses(",", "eth0", 0));
-}
-
-/* A table of GIDs, with holes where there is no address. */
-static const struct gid {
-    const char *address;
-    enum ibv_gid_type type;
-} *gids;
-
-static int query_gid(struct ibv_context *context, uint32_t port, uint32_t index,
-                     struct ibv_gid_entry *entry, uint32_t flags, size_t size)
-{
-    assert_true(context != NULL && flags == 0 && size == sizeof *entry);
-    *entry =
-        (struct ibv_gid_entry){.gid_index = index, .port_num = port, .gid_type = gids[index].type};
-    return gids[index].address != NULL &&
-                   inet_pton(AF_INET6, gids[index].address, entry->gid.raw) == 1
-               ? 0
-               : ENODATA;
-}
-
-/* Returns -1 if there is none. */
-static int gid_chosen_from(const struct gid table[static 32])
-{
-    struct ibv_device device = {.name = "mock"};
-    struct ibv_context context = {.device = &device};
-    struct tutti_nic_port port = {
-        &context, .attributes = {.gid_tbl_len = 32, .link_layer = IBV_LINK_LAYER_ETHERNET}};
-    struct tutti_error error;
-    gids = table;
-    tutti_verbs._ibv_query_gid_ex = query_gid;
-    return tutti_nic_choose_gid(&port, &error) == TUTTI_OK ? (int)port.gid.gid_index : -1;
-}
-
-TEST(a_routable_roce_v2_gid_is_chosen)
-{
-    const enum ibv_gid_type v1 = IBV_GID_TYPE_ROCE_V1;
-    const enum ibv_gid_type v2 = IBV_GID_TYPE_ROCE_V2;
-    const struct gid sparse[32] = {{"fe80::1", v1},
-                                   {"fe80::1", v2},
-                                   [4] = {"::ffff:169.254.0.1", v2},
-                                   [7] = {"fd00::1", v2},
-                                   [20] = {"::ffff:10.0.0.1", v1},
-                                   [31] = {"::ffff:10.0.0.1", v2}};
-    const struct gid pod[32] = {
-        [12] = {"fe80::1", v1}, {"fe80::1", v2}, {"::ffff:10.0.0.1", v1}, {"::ffff:10.0.0.1", v2}};
-    const struct gid ipv6[32] = {
-        {"fe80::1", v1}, {"fe80::1", v2}, {"fd00::1", v1}, {"fd00::1", v2}};
-    const struct gid empty[32] = {{"::", v2}};
-    assert_int_equal(gid_chosen_from(sparse), 31);
-    assert_int_equal(gid_chosen_from(pod), 15);
-    assert_int_equal(gid_chosen_from(ipv6), 3);
-    assert_int_equal(gid_chosen_from(empty), -1);
-    setenv("NCCL_IB_GID_INDEX", "7", 1);
-    assert_int_equal(gid_chosen_from(sparse), 7);
-    assert_int_equal(gid_chosen_from(pod), -1);
-    unsetenv("NCCL_IB_GID_INDEX");
-}
-
 /* The root is the busiest hub. It must get by with a connection for each node, and frames in
  * proportion to the ranks. */
-TEST(crowds_of_16_64_and_256_ranks)
+TEST(hubs_scale_to_16_64_and_256_ranks)
 {
     for (int ranks = 16; ranks <= 256; ranks *= 4) {
         unsigned most[2] = {0, 0};
         job_run((struct job){
-            ranks, crowd_body, .bare = true,
+            ranks, many_ranks_body, .bare = true,
             .settings = {"NCCL_DEBUG=INFO", "TUTTI_HEAP_BYTES=2M", "TUTTI_DEPOT_BYTES=256K"}});
         for (const char *line = job_log(); (line = strstr(line, "has served ")) != NULL; line++) {
             char *rest;
@@ -409,17 +341,12 @@ TEST(crowds_of_16_64_and_256_ranks)
 
 TEST(a_machine_with_too_many_ranks_counts_as_several_nodes)
 {
-    job_run((struct job){40, crowd_body, "one machine", .bare = true,
+    job_run((struct job){40, many_ranks_body, "one machine", .bare = true,
                          .settings = {"TUTTI_HEAP_BYTES=2M", "TUTTI_DEPOT_BYTES=256K"}});
 }
 
-static bool is_before(void *deadline)
-{
-    return tutti_seconds() < *(const double *)deadline;
-}
-
 /* The listener drops all packets that carry data, as if its link were cut after the handshake. */
-static bool deafen(int listener)
+static bool drop_data(int listener)
 {
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_B | BPF_ABS, offsetof(struct tcphdr, th_flags)),
@@ -431,19 +358,20 @@ static bool deafen(int listener)
     return setsockopt(listener, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program) == 0;
 }
 
-static void unheard_body(struct rank *rank)
+static void cut_link_body(struct rank *rank)
 {
     struct tutti_connector connector = {.count = 1,
                                         .interrupt = -1,
-                                        .keeps_going = is_before,
-                                        .context = &(double){tutti_seconds() + 20}};
+                                        .keeps_going = tutti_has_time_left,
+                                        .context = &(double){tutti_running_seconds() + 20}};
     struct tutti_endpoint *endpoint = connector.endpoints;
     struct tutti_error error;
     int listener = socket(AF_INET, SOCK_STREAM, 0);
     (void)rank;
-    endpoint->ipv4 = (struct sockaddr_in){AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    endpoint->ipv4 =
+        (struct sockaddr_in){.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
     endpoint->length = sizeof endpoint->ipv4;
-    CHECK(listener >= 0 && deafen(listener));
+    CHECK(listener >= 0 && drop_data(listener));
     CHECK(bind(listener, &endpoint->any, endpoint->length) == 0 && listen(listener, 1) == 0);
     CHECK(getsockname(listener, &endpoint->any, &endpoint->length) == 0);
     CHECK_OK(tutti_connect(&connector, &error));
@@ -451,13 +379,13 @@ static void unheard_body(struct rank *rank)
     close(listener);
 }
 
-TEST(a_call_ends_if_the_link_is_cut_before_its_hello_arrives)
+TEST(a_connect_ends_if_the_link_is_cut_before_its_hello_arrives)
 {
     int probe = socket(AF_INET, SOCK_STREAM, 0);
-    bool is_allowed = deafen(probe) || errno != EPERM;
+    bool is_allowed = drop_data(probe) || errno != EPERM;
     close(probe);
     SKIP_UNLESS(is_allowed, "this kernel lets only root filter a TCP socket");
-    job_run((struct job){1, unheard_body, .settings = {"TUTTI_SILENCE_TIMEOUT=3"}, .bare = true,
+    job_run((struct job){1, cut_link_body, .settings = {"TUTTI_SILENCE_TIMEOUT=3"}, .bare = true,
                          .nodes = "a"});
 }
 
@@ -471,8 +399,6 @@ TEST_MAIN(cmocka_unit_test(strangers_at_the_root_are_dropped),
           cmocka_unit_test(one_host_id_does_not_join_network_namespaces),
           cmocka_unit_test(interfaces_by_default_by_exclusion_and_on_ipv6),
           cmocka_unit_test(a_dead_end_is_passed_over_or_else_named),
-          cmocka_unit_test(lists_choose_as_nccls_do),
-          cmocka_unit_test(a_routable_roce_v2_gid_is_chosen),
-          cmocka_unit_test(crowds_of_16_64_and_256_ranks),
+          cmocka_unit_test(hubs_scale_to_16_64_and_256_ranks),
           cmocka_unit_test(a_machine_with_too_many_ranks_counts_as_several_nodes),
-          cmocka_unit_test(a_call_ends_if_the_link_is_cut_before_its_hello_arrives))
+          cmocka_unit_test(a_connect_ends_if_the_link_is_cut_before_its_hello_arrives))

@@ -1,4 +1,4 @@
-load("//tools/bazel:c.bzl", "tutti_package")
+load("//tools/bazel:c.bzl", "tutti_package", "tutti_test")
 
 tutti_package(
     visibility = [
@@ -8,5 +8,22 @@ tutti_package(
     ],
     deps = [
         "//base",
+    ],
+)
+
+tutti_test(
+    name = "frame_test",
+    deps = [
+        ":sockets",
+        "//tests/support",
+    ],
+)
+
+tutti_test(
+    name = "mesh_test",
+    env = {"TUTTI_BACKEND": "host"},
+    deps = [
+        ":sockets",
+        "//tests/support",
     ],
 )

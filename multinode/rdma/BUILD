@@ -1,4 +1,4 @@
-load("//tools/bazel:c.bzl", "tutti_package")
+load("//tools/bazel:c.bzl", "tutti_package", "tutti_test")
 
 tutti_package(
     visibility = [
@@ -10,5 +10,13 @@ tutti_package(
         "//base",
         "//ipc/sockets",
         "//multinode/rendezvous",
+    ],
+)
+
+tutti_test(
+    name = "nic_test",
+    deps = [
+        ":rdma",
+        "//tests/support",
     ],
 )

@@ -1,4 +1,4 @@
-load("//tools/bazel:c.bzl", "tutti_package")
+load("//tools/bazel:c.bzl", "tutti_package", "tutti_test")
 
 tutti_package(
     visibility = [
@@ -9,5 +9,13 @@ tutti_package(
         "//base",
         "//ipc/sockets",
         "//multinode/tcp",
+    ],
+)
+
+tutti_test(
+    name = "node_map_test",
+    deps = [
+        ":rendezvous",
+        "//tests/support",
     ],
 )

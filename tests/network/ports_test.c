@@ -1,5 +1,5 @@
-/* Where a rank's ports are open, and what idle connections to them can do. The test calls only the
- * ports of its own ranks. */
+/* Where a rank's ports are open, and what idle connections to them can do. The test connects only
+ * to the ports of its own ranks. */
 #include <arpa/inet.h>
 #include <sys/resource.h>
 #include <unistd.h>

@@ -8,8 +8,8 @@
 #include "ipc/sockets/frame.h"
 #include "tests/support/faults.h"
 
-/* With this setting a machine counts as silent after 2 s. */
-#define SHORT_SILENCE "TUTTI_SILENCE_TIMEOUT=3"
+/* With this setting a machine counts as unreachable after 2 s. */
+#define SHORT_KEEPALIVE "TUTTI_SILENCE_TIMEOUT=3"
 #define STOP_SECONDS 2.4
 
 static atomic_bool stops_after_connect;
@@ -93,7 +93,7 @@ static void *arm_soon(void *unused)
 }
 
 /* Rank 0 waits in the split, and is stopped as it asks whether rank 1 is still there. */
-static void enquirer_body(struct rank *rank)
+static void status_query_body(struct rank *rank)
 {
     tutti_comm *child;
     pthread_t thread;
@@ -104,8 +104,8 @@ static void enquirer_body(struct rank *rank)
     CHECK(rank->number != 0 || (pthread_join(thread, NULL) == 0 && !stops_after_connect));
 }
 
-/* Each call to a stopped rank keeps a place in its port's queue. Rank 0 may call its own root, and
- * ask rank 1 once while it is stopped and once when it has been continued. */
+/* Each connection to a stopped rank keeps an entry in its port's queue. Rank 0 may connect to its
+ * own root, and query rank 1 once while it is stopped and once when it has been continued. */
 static void queue_body(struct rank *rank)
 {
     tutti_comm *child;
@@ -120,7 +120,7 @@ static void queue_body(struct rank *rank)
 
 /* Rank 0's hubs are stopped when they have sent some of their tables. Ranks that have theirs
  * leave. */
-static void half_told_body(struct rank *rank)
+static void half_sent_body(struct rank *rank)
 {
     tutti_comm *child;
     rank_barrier(rank);
@@ -134,7 +134,7 @@ TEST(a_stop_just_after_a_connect_fails_no_call)
 {
     job_run((struct job){.body = first_connections_body,
                          .nodes = "ab",
-                         .settings = {SHORT_SILENCE, "TUTTI_INIT_TIMEOUT=20"},
+                         .settings = {SHORT_KEEPALIVE, "TUTTI_INIT_TIMEOUT=20"},
                          .bare = true});
 }
 
@@ -143,23 +143,23 @@ TEST(a_ranks_own_stop_does_not_count_towards_its_timeout)
     job_run((struct job){2, own_timeout_body, .settings = {"TUTTI_INIT_TIMEOUT=2"}, .bare = true});
 }
 
-TEST(a_rank_that_is_stopped_in_a_split_takes_nobody_for_silent)
+TEST(a_rank_that_is_stopped_in_a_split_takes_nobody_for_unreachable)
 {
-    job_run((struct job){.body = enquirer_body, .nodes = "ab", .settings = {SHORT_SILENCE}});
+    job_run((struct job){.body = status_query_body, .nodes = "ab", .settings = {SHORT_KEEPALIVE}});
 }
 
-TEST(calls_to_a_stopped_rank_do_not_pile_up)
+TEST(connections_to_a_stopped_rank_do_not_pile_up)
 {
     job_run((struct job){.body = queue_body, .nodes = "ab"});
 }
 
 TEST(a_rank_may_leave_while_a_stopped_hub_owes_others_their_table)
 {
-    job_run((struct job){.body = half_told_body, .nodes = "abc"});
+    job_run((struct job){.body = half_sent_body, .nodes = "abc"});
 }
 
 TEST_MAIN(cmocka_unit_test(a_stop_just_after_a_connect_fails_no_call),
           cmocka_unit_test(a_ranks_own_stop_does_not_count_towards_its_timeout),
-          cmocka_unit_test(a_rank_that_is_stopped_in_a_split_takes_nobody_for_silent),
-          cmocka_unit_test(calls_to_a_stopped_rank_do_not_pile_up),
+          cmocka_unit_test(a_rank_that_is_stopped_in_a_split_takes_nobody_for_unreachable),
+          cmocka_unit_test(connections_to_a_stopped_rank_do_not_pile_up),
           cmocka_unit_test(a_rank_may_leave_while_a_stopped_hub_owes_others_their_table))
