@@ -1,9 +1,10 @@
 /* Loads and starts the driver once, and checks that it is new enough. */
 #include "base/cuda.h"
 
+#include <pthread.h>
+
 #include "base/phrases.h"
 #include "base/settings.h"
-#include "base/system.h"
 
 struct tutti_cuda tutti_cuda;
 

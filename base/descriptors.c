@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
-
 #include <sys/resource.h>
 #include <unistd.h>
 

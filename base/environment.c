@@ -1,11 +1,12 @@
-/* Matches variables against the settings' names, and suggests the nearest one by edit distance. */
+/* Warns of tolerated values and unknown names, and suggests the nearest name by edit distance. */
 #include "base/environment.h"
 
 #include <ctype.h>
+#include <stdatomic.h>
 #include <sys/param.h>
 
 #include "base/log.h"
-#include "base/settings.h"
+#include "base/system.h"
 
 enum {
     NAME_LIMIT = 64,
@@ -80,4 +81,29 @@ void tutti_environment_review(void)
     if (ignored[0] != '\0') {
         tutti_log(TUTTI_LOG_INFO, "these variables mean nothing to Tutti:%s", ignored);
     }
+}
+
+/* Settings are read for every communicator, but a value gets one warning. */
+static void warn_if_tolerated(enum tutti_setting setting)
+{
+    static _Atomic uint64_t last_warnings[TUTTI_SETTINGS];
+    struct tutti_error warning;
+    if (tutti_setting_is_tolerated(setting, &warning)) {
+        uint64_t hash = tutti_hash(0, warning.text, strlen(warning.text));
+        if (atomic_exchange(&last_warnings[setting], hash) != hash) {
+            tutti_log(TUTTI_LOG_WARN, "%s", warning.text);
+        }
+    }
+}
+
+tutti_status tutti_settings_read(struct tutti_settings *settings, struct tutti_error *error)
+{
+    tutti_status status = TUTTI_OK;
+    for (int setting = 0; setting < TUTTI_SETTINGS; setting++) {
+        if (tutti_setting_number(setting, &settings->of[setting], error) != TUTTI_OK) {
+            status = error->status;
+        }
+        warn_if_tolerated(setting);
+    }
+    return status;
 }

@@ -1,10 +1,16 @@
 /*
- * Finds variables that are set but that the library does not read, such as misspelt settings. Any
- * thread may call.
+ * Reads the whole environment, and logs what is wrong with it: doubtful values, and names that are
+ * no settings. It is apart from settings.h because the log itself has settings. Any thread may
+ * call.
  */
 #pragma once
 
-#include <stdbool.h>
+#include "base/settings.h"
+
+/* Reads all settings as tutti_setting_number does, and warns once of each value that is only
+ * tolerated. */
+TUTTI_MUST_CHECK tutti_status tutti_settings_read(struct tutti_settings *settings,
+                                                  struct tutti_error *error);
 
 /* Whether the library or the build reads a variable of that name. */
 bool tutti_environment_knows(const char *name);

@@ -4,14 +4,10 @@
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#include "base/log.h"
-#include "base/system.h"
 
 static bool is_nccls(const char *name)
 {
@@ -181,37 +177,12 @@ bool tutti_setting_is_tolerated(enum tutti_setting setting, struct tutti_error *
     return true;
 }
 
-/* Settings are read for every communicator, but a value gets one warning. */
-static void warn_if_tolerated(enum tutti_setting setting)
-{
-    static _Atomic uint64_t last_warnings[TUTTI_SETTINGS];
-    struct tutti_error warning;
-    if (tutti_setting_is_tolerated(setting, &warning)) {
-        uint64_t hash = tutti_hash(0, warning.text, strlen(warning.text));
-        if (atomic_exchange(&last_warnings[setting], hash) != hash) {
-            tutti_log(TUTTI_LOG_WARN, "%s", warning.text);
-        }
-    }
-}
-
 int64_t tutti_setting_value(enum tutti_setting setting)
 {
     struct tutti_error ignored;
     int64_t value;
     ignored.status = tutti_setting_number(setting, &value, &ignored);
     return value;
-}
-
-tutti_status tutti_settings_read(struct tutti_settings *settings, struct tutti_error *error)
-{
-    tutti_status status = TUTTI_OK;
-    for (int setting = 0; setting < TUTTI_SETTINGS; setting++) {
-        if (tutti_setting_number(setting, &settings->of[setting], error) != TUTTI_OK) {
-            status = error->status;
-        }
-        warn_if_tolerated(setting);
-    }
-    return status;
 }
 
 /* A container's mount of a missing file leaves a folder or an empty file in its place. */

@@ -139,10 +139,6 @@ struct tutti_settings {
 TUTTI_MUST_CHECK tutti_status tutti_setting_number(enum tutti_setting setting, int64_t *value,
                                                    struct tutti_error *error);
 
-/* The same for all settings. It also warns of the values that are only tolerated. */
-TUTTI_MUST_CHECK tutti_status tutti_settings_read(struct tutti_settings *settings,
-                                                  struct tutti_error *error);
-
 /* A bad value gives the default. Creating a communicator reports it. */
 int64_t tutti_setting_value(enum tutti_setting setting);
 

@@ -1,9 +1,10 @@
 /* Loads libibverbs once, or the library that NCCL_IBVERBS_LIB names. */
 #include "base/verbs.h"
 
+#include <pthread.h>
+
 #include "base/log.h"
 #include "base/settings.h"
-#include "base/system.h"
 
 struct tutti_verbs tutti_verbs;
 

@@ -154,7 +154,8 @@ static void fork_body(struct rank *rank)
 
 TEST(epoll_takes_over_where_io_uring_is_denied)
 {
-    job_run((struct job){3, denied_body, .settings = {"NCCL_DEBUG=INFO"}, .bare = true});
+    job_run((struct job){
+        .ranks = 3, .body = denied_body, .settings = {"NCCL_DEBUG=INFO"}, .bare = true});
     job_run((struct job){
         .body = denied_body, .nodes = "abc", .settings = {"NCCL_DEBUG=INFO"}, .bare = true});
     assert_non_null(strstr(job_log(), "using epoll, since io_uring is not available"));
@@ -167,39 +168,46 @@ TEST(the_end_of_a_ring_interrupts_no_call_of_the_program)
 
 TEST(strangers_are_dropped)
 {
-    job_run((struct job){2, strangers_body, .bare = true});
+    job_run((struct job){.ranks = 2, .body = strangers_body, .bare = true});
 }
 
 TEST(ranks_that_count_differently)
 {
-    job_run((struct job){2, disagreement_body, .bare = true, .warning = "counts 3"});
+    job_run(
+        (struct job){.ranks = 2, .body = disagreement_body, .bare = true, .warning = "counts 3"});
 }
 
 TEST(a_rank_taken_twice_and_ranks_that_never_come)
 {
-    job_run((struct job){2, absence_body, .settings = {"TUTTI_INIT_TIMEOUT=1"}, .bare = true,
+    job_run((struct job){.ranks = 2,
+                         .body = absence_body,
+                         .settings = {"TUTTI_INIT_TIMEOUT=1"},
+                         .bare = true,
                          .warning = "TUTTI_INIT_TIMEOUT"});
 }
 
 TEST(running_out_of_descriptors_names_the_limit)
 {
-    job_run((struct job){2, descriptors_body, .settings = {"TUTTI_INIT_TIMEOUT=2"}, .bare = true,
+    job_run((struct job){.ranks = 2,
+                         .body = descriptors_body,
+                         .settings = {"TUTTI_INIT_TIMEOUT=2"},
+                         .bare = true,
                          .warning = "ulimit -n"});
 }
 
 TEST(a_discarded_id_holds_nothing)
 {
-    job_run((struct job){1, unused_id_body, .bare = true});
+    job_run((struct job){.ranks = 1, .body = unused_id_body, .bare = true});
 }
 
 TEST(a_forked_child_does_no_harm)
 {
-    job_run((struct job){2, .body = fork_body});
+    job_run((struct job){.ranks = 2, .body = fork_body});
 }
 
 TEST(thirty_two_ranks)
 {
-    job_run((struct job){TUTTI_NODE_RANKS, sum_body, .bare = true});
+    job_run((struct job){.ranks = TUTTI_NODE_RANKS, .body = sum_body, .bare = true});
 }
 
 /* It comes last, since the test's process stays in these namespaces. */
@@ -211,7 +219,7 @@ TEST(no_network_interface_and_no_room_in_dev_shm)
     SKIP_UNLESS(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0 &&
                     mount("none", "/dev/shm", "tmpfs", MS_RDONLY, "size=4k") == 0,
                 "mounts are not allowed");
-    job_run((struct job){3, sum_body, .bare = true});
+    job_run((struct job){.ranks = 3, .body = sum_body, .bare = true});
 }
 
 TEST_MAIN(cmocka_unit_test(epoll_takes_over_where_io_uring_is_denied),

@@ -264,7 +264,7 @@ TEST(a_fixed_id_serves_again_and_again)
 TEST(containers_are_neighbours_if_they_can_pass_descriptors)
 {
     SKIP_WITHOUT_NETWORK();
-    job_run((struct job){2, container_body, &one, .bare = true});
+    job_run((struct job){.ranks = 2, .body = container_body, .argument = &one, .bare = true});
     job_run((struct job){.body = container_body,
                          .argument = &two,
                          .nodes = "ab",
@@ -323,7 +323,9 @@ TEST(hubs_scale_to_16_64_and_256_ranks)
     for (int ranks = 16; ranks <= 256; ranks *= 4) {
         unsigned most[2] = {0, 0};
         job_run((struct job){
-            ranks, many_ranks_body, .bare = true,
+            .ranks = ranks,
+            .body = many_ranks_body,
+            .bare = true,
             .settings = {"NCCL_DEBUG=INFO", "TUTTI_HEAP_BYTES=2M", "TUTTI_DEPOT_BYTES=256K"}});
         for (const char *line = job_log(); (line = strstr(line, "has served ")) != NULL; line++) {
             char *rest;
@@ -341,7 +343,10 @@ TEST(hubs_scale_to_16_64_and_256_ranks)
 
 TEST(a_machine_with_too_many_ranks_counts_as_several_nodes)
 {
-    job_run((struct job){40, many_ranks_body, "one machine", .bare = true,
+    job_run((struct job){.ranks = 40,
+                         .body = many_ranks_body,
+                         .argument = "one machine",
+                         .bare = true,
                          .settings = {"TUTTI_HEAP_BYTES=2M", "TUTTI_DEPOT_BYTES=256K"}});
 }
 
@@ -385,7 +390,10 @@ TEST(a_connect_ends_if_the_link_is_cut_before_its_hello_arrives)
     bool is_allowed = drop_data(probe) || errno != EPERM;
     close(probe);
     SKIP_UNLESS(is_allowed, "this kernel lets only root filter a TCP socket");
-    job_run((struct job){1, cut_link_body, .settings = {"TUTTI_SILENCE_TIMEOUT=3"}, .bare = true,
+    job_run((struct job){.ranks = 1,
+                         .body = cut_link_body,
+                         .settings = {"TUTTI_SILENCE_TIMEOUT=3"},
+                         .bare = true,
                          .nodes = "a"});
 }
 

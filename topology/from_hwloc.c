@@ -2,14 +2,12 @@
  * can be used, and none of the inline helpers that call them. */
 #include <dlfcn.h>
 #include <hwloc.h>
-
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/library.h"
-
 #include "topology/sources.h"
 
 #define FUNCTIONS(X)                         \

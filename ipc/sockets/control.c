@@ -7,7 +7,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/eventfd.h>
-
 #include <unistd.h>
 
 #include "base/descriptors.h"

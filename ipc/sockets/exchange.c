@@ -24,16 +24,16 @@ tutti_status tutti_exchange_vote(struct tutti_exchange exchange, struct tutti_er
                                  struct tutti_error *error)
 {
     struct tutti_error mine = {.status = TUTTI_OK};
-    bool objects = fallback->status != TUTTI_OK;
+    bool has_reason = fallback->status != TUTTI_OK;
     void *all;
-    TUTTI_TRY(tutti_exchange_all_gather(exchange, &objects, sizeof objects, &all, error));
+    TUTTI_TRY(tutti_exchange_all_gather(exchange, &has_reason, sizeof has_reason, &all, error));
     const char *first = memchr(all, true, (size_t)exchange.ranks);
     ptrdiff_t lowest = first != NULL ? first - (const char *)all : -1;
     free(all);
     if (lowest < 0) {
         return TUTTI_OK;
     }
-    if (objects) {
+    if (has_reason) {
         tutti_error_set(&mine, fallback->status, "rank %d: %s", exchange.name, fallback->text);
     }
     TUTTI_TRY(tutti_exchange_all_gather(exchange, &mine, sizeof mine, &all, error));

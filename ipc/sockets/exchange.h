@@ -7,11 +7,25 @@
 
 #include "base/error.h"
 
+/* What an exchange on a mesh is about. It is the type of the exchange's frames, so ranks that are
+ * in different calls get an error. */
+enum tutti_topic {
+    TUTTI_TOPIC_HELLO,
+    TUTTI_TOPIC_CLOSE,
+    TUTTI_TOPIC_INIT,
+    TUTTI_TOPIC_MULTICAST,
+    TUTTI_TOPIC_SPLIT,
+    TUTTI_TOPIC_WINDOW,
+    TUTTI_TOPIC_OVERLAP,
+    TUTTI_TOPIC_ERROR,
+    TUTTI_TOPICS
+};
+
 struct tutti_exchange {
     int ranks;
     int name; /* this rank's number in the communicator, for messages */
     void *group;
-    int topic; /* used by a mesh only */
+    enum tutti_topic topic; /* used by a mesh only */
     tutti_status (*all_gather)(struct tutti_exchange exchange, const void *mine, void *all,
                                size_t bytes, struct tutti_error *error);
 };

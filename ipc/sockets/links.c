@@ -7,10 +7,8 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-
 #include <unistd.h>
 
-#include "base/descriptors.h"
 #include "ipc/sockets/unix.h"
 
 bool tutti_link_send(const struct tutti_link *link, enum tutti_topic topic, const void *payload,

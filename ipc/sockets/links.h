@@ -7,8 +7,8 @@
 
 #include "base/ranks.h"
 #include "ipc/sockets/control.h"
+#include "ipc/sockets/exchange.h"
 #include "ipc/sockets/frame.h"
-#include "ipc/sockets/mesh.h"
 
 enum {
     TUTTI_LINK_PAYLOAD_LIMIT = 1024

@@ -1,28 +1,9 @@
-/* Sends close reasons and errors over a mesh, and reports those of the peers. */
+/* Sends this rank's error over a mesh, and reports the errors and close reasons of its peers. */
 #include "ipc/sockets/liveness.h"
 
 #include "ipc/sockets/links.h"
 
 #define REASON_SECONDS 0.5 /* that a peer's reason gets to arrive */
-
-void tutti_mesh_leave(struct tutti_mesh *mesh, const char *reason)
-{
-    tutti_control_lock();
-    for (struct tutti_link *link = mesh->links; link != NULL && !mesh->left; link = link->next) {
-        if (link->has_sent_hello) {
-            tutti_link_send(link, TUTTI_TOPIC_CLOSE, reason,
-                            strnlen(reason, TUTTI_LINK_PAYLOAD_LIMIT), -1);
-        }
-        tutti_control_shut(&link->watch);
-    }
-    tutti_control_shut(&mesh->listener.watch);
-    mesh->left = true;
-    if (mesh->departures != NULL) {
-        __atomic_store_n(mesh->departures, UINT32_MAX, __ATOMIC_RELEASE);
-    }
-    tutti_control_notify();
-    tutti_control_unlock();
-}
 
 bool tutti_mesh_has_left(const struct tutti_mesh *mesh)
 {

@@ -1,6 +1,7 @@
 /*
- * How the ranks of a mesh tell each other that they have failed or left, and why. Any thread may
- * call these while the mesh exists. They take the control lock, so the caller must not hold it.
+ * How a rank tells its mesh of a failure, and learns which peers have failed or left
+ * (tutti_mesh_leave) and why. Any thread may call these while the mesh exists. They take the
+ * control lock, so the caller must not hold it.
  */
 #pragma once
 
@@ -10,10 +11,6 @@
 /* The prefix of the close reason of a rank whose communicator has failed, but can still be
  * shrunk. */
 #define TUTTI_FAILED "failed: "
-
-/* Sends the close reason, which completes the sentence "rank 3 ...", and closes the links. It ends
- * a join or an exchange that another thread is in. */
-void tutti_mesh_leave(struct tutti_mesh *mesh, const char *reason);
 
 bool tutti_mesh_has_left(const struct tutti_mesh *mesh);
 

@@ -2,14 +2,11 @@
 #include "ipc/sockets/mesh.h"
 
 #include <errno.h>
-
 #include <stdlib.h>
 
 #include "base/log.h"
 #include "base/running_time.h"
-
 #include "ipc/sockets/links.h"
-#include "ipc/sockets/liveness.h"
 #include "ipc/sockets/unix.h"
 
 #define WARN_SECONDS 60.0 /* of waiting, after which the missing ranks are logged */
@@ -46,6 +43,25 @@ static void remove_frame(struct tutti_queued_frame **entry)
     *entry = queued->next;
     tutti_reader_release(&queued->frame);
     free(queued);
+}
+
+void tutti_mesh_leave(struct tutti_mesh *mesh, const char *reason)
+{
+    tutti_control_lock();
+    for (struct tutti_link *link = mesh->links; link != NULL && !mesh->left; link = link->next) {
+        if (link->has_sent_hello) {
+            tutti_link_send(link, TUTTI_TOPIC_CLOSE, reason,
+                            strnlen(reason, TUTTI_LINK_PAYLOAD_LIMIT), -1);
+        }
+        tutti_control_shut(&link->watch);
+    }
+    tutti_control_shut(&mesh->listener.watch);
+    mesh->left = true;
+    if (mesh->departures != NULL) {
+        __atomic_store_n(mesh->departures, UINT32_MAX, __ATOMIC_RELEASE);
+    }
+    tutti_control_notify();
+    tutti_control_unlock();
 }
 
 void tutti_mesh_destroy(struct tutti_mesh *mesh)
@@ -102,7 +118,7 @@ struct wait {
     bool has_warned;
 };
 
-/* Sleeps for at most `seconds` seconds, unless the wait for the missing ranks has failed. */
+/* Sleeps for at most `seconds`, unless the wait for the missing ranks has failed. */
 static tutti_status await_ranks(struct tutti_mesh *mesh, struct wait *wait, uint32_t missing,
                                 double seconds, struct tutti_error *error)
 {

@@ -4,7 +4,7 @@
  * which messages use.
  *
  * The creator owns the mesh. One thread at a time may join, all-gather or vote, without the control
- * lock. liveness.h has the calls that any thread may make.
+ * lock. liveness.h has more calls, which any thread may make.
  */
 #pragma once
 
@@ -13,22 +13,12 @@
 
 struct tutti_mesh;
 
-/* What an exchange is about. It is the type of the exchange's frames, so ranks that are in
- * different calls get an error. */
-enum tutti_topic {
-    TUTTI_TOPIC_HELLO,
-    TUTTI_TOPIC_CLOSE,
-    TUTTI_TOPIC_INIT,
-    TUTTI_TOPIC_MULTICAST,
-    TUTTI_TOPIC_SPLIT,
-    TUTTI_TOPIC_WINDOW,
-    TUTTI_TOPIC_OVERLAP,
-    TUTTI_TOPIC_ERROR,
-    TUTTI_TOPICS
-};
-
 TUTTI_MUST_CHECK tutti_status tutti_mesh_create(struct tutti_mesh **mesh,
                                                 struct tutti_error *error);
+
+/* Sends the close reason, which completes the sentence "rank 3 ...", and closes the links. Any
+ * thread may call it. It ends a join or an exchange that another thread is in. */
+void tutti_mesh_leave(struct tutti_mesh *mesh, const char *reason);
 
 /* Leaves, if that has not been done, and frees the mesh. */
 void tutti_mesh_destroy(struct tutti_mesh *mesh);

@@ -2,7 +2,6 @@
 #include "multinode/bridge/bridge.h"
 
 #include <sched.h>
-
 #include <stdlib.h>
 #include <sys/prctl.h>
 

@@ -5,7 +5,6 @@
 #include "multinode/bridge/connection.h"
 
 #include <poll.h>
-
 #include <stdlib.h>
 #include <sys/eventfd.h>
 

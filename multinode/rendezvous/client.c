@@ -6,7 +6,6 @@
 #include <stdio.h>
 
 #include "base/descriptors.h"
-
 #include "base/running_time.h"
 #include "base/warnings.h"
 #include "ipc/sockets/unix.h"
@@ -243,7 +242,7 @@ struct table {
     size_t left;
     double asked;       /* the `next_report` for which the hub has been asked who is missing */
     double whole_until; /* when all ranks were last seen to be there */
-    bool has_told;      /* the hub has been remote of a departure */
+    bool has_told;      /* the hub has been told of a departure */
 };
 
 static tutti_status take_frame(struct tutti_rendezvous *rendezvous, struct table *table,

@@ -277,7 +277,7 @@ static uint16_t port_of(int listen_socket)
 {
     struct tutti_endpoint endpoint = {.length = sizeof endpoint.ipv6};
     getsockname(listen_socket, &endpoint.any, &endpoint.length);
-    return ntohs(endpoint.ipv4.sin_port); /* both families have it in the same link */
+    return ntohs(endpoint.ipv4.sin_port); /* both families have it at the same offset */
 }
 
 /* All addresses get the first one's port. One that this machine cannot use is left out. Returns 0,

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/descriptors.h"
+#include "base/environment.h"
 #include "runtime/api/group.h"
 #include "runtime/comm/comm.h"
 #include "runtime/comm/init.h"

@@ -1,5 +1,5 @@
-/* What a rank has sent to another node arrives, whatever the sender does once its call has ended.
- */
+/* What a rank has sent to another node arrives, whatever the sender does once its call has
+ * ended. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -141,9 +141,9 @@ static void no_receiver_body(struct rank *rank)
 TEST(a_late_receiver_gets_a_message_however_its_sender_ends)
 {
     SKIP_WITHOUT_NETWORK();
-    run_late((struct transfer){MIB, .ending = BY_DESTROY}, NULL);
-    run_late((struct transfer){200 * KIB, .ending = BY_ABORT}, "TUTTI_IO_URING=0");
-    run_late((struct transfer){MIB, .ending = BY_EXIT}, "TUTTI_COURIERS=3");
+    run_late((struct transfer){.bytes = MIB, .ending = BY_DESTROY}, NULL);
+    run_late((struct transfer){.bytes = 200 * KIB, .ending = BY_ABORT}, "TUTTI_IO_URING=0");
+    run_late((struct transfer){.bytes = MIB, .ending = BY_EXIT}, "TUTTI_COURIERS=3");
 }
 
 TEST(a_stopped_receiver_gets_a_broadcast_whose_root_exits)

@@ -9,7 +9,7 @@
 
 enum {
     DESCRIPTOR_LIMIT = 128,
-    STRANGERS = 300
+    IDLE_CONNECTIONS = 300
 };
 
 /* The addresses at which this process listens for TCP. Returns how many there are. */
@@ -28,14 +28,14 @@ static int find_listeners(struct sockaddr_in *found, int capacity)
 }
 
 /* Collective. Rank 1 connects to rank 0's port, and leaves the connections open. */
-static void crowd_port(const struct rank *rank)
+static void open_idle_connections(const struct rank *rank)
 {
     struct sockaddr_in port = {0};
     CHECK(rank->number == 1 || find_listeners(&port, 1) == 1);
     port.sin_family = AF_INET;
     port.sin_addr.s_addr = (uint32_t)rank_highest(rank, port.sin_addr.s_addr);
     port.sin_port = (uint16_t)rank_highest(rank, port.sin_port);
-    for (int index = 0; index < STRANGERS && rank->number == 1; index++) {
+    for (int index = 0; index < IDLE_CONNECTIONS && rank->number == 1; index++) {
         int connection = socket(AF_INET, SOCK_STREAM, 0);
         CHECK(connection >= 0 && connect(connection, (struct sockaddr *)&port, sizeof port) == 0);
         if (index % 2 == 1) {
@@ -51,22 +51,22 @@ static void limit_descriptors(const struct rank *rank)
     CHECK(rank->number == 1 || setrlimit(RLIMIT_NOFILE, &limit) == 0);
 }
 
-static void crowded_init_body(struct rank *rank)
+static void idle_connections_body(struct rank *rank)
 {
     limit_descriptors(rank);
     tutti_id id = rank_share_id(rank);
-    crowd_port(rank);
+    open_idle_connections(rank);
     CHECK_OK(tutti_comm_create(&rank->comm, &id, rank->number, 2, NULL));
     int descriptors = count_entries("/proc/self/fd");
     rank_barrier(rank);
-    crowd_port(rank);
+    open_idle_connections(rank);
     CHECK_EVENTUALLY(rank->number == 1 || count_entries("/proc/self/fd") <= descriptors);
-    crowd_port(rank);
+    open_idle_connections(rank);
     check_sum(rank, rank->comm, 10);
 }
 
-/* Rank 0 has no free descriptor while the strangers come, and then only the two that it needs.
- * Simulated GPU memory takes a descriptor too, so the buffer is allocated first. */
+/* Rank 0 has no free descriptor while the idle connections come, and then only the two that it
+ * needs. Simulated GPU memory takes a descriptor too, so the buffer is allocated first. */
 static void exhausted_body(struct rank *rank)
 {
     int held[DESCRIPTOR_LIMIT + 1];
@@ -77,7 +77,7 @@ static void exhausted_body(struct rank *rank)
     while (rank->number == 0 && (held[count] = dup(STDERR_FILENO)) >= 0) {
         count++;
     }
-    crowd_port(rank);
+    open_idle_connections(rank);
     tutti_sleep(0.2);
     for (int freed = 0; freed < 2 && count > 0; freed++) {
         close(held[--count]);
@@ -119,7 +119,7 @@ static void interfaces_body(struct rank *rank)
 
 TEST(idle_connections_fail_neither_init_nor_a_first_call)
 {
-    job_run((struct job){.body = crowded_init_body,
+    job_run((struct job){.body = idle_connections_body,
                          .nodes = "ab",
                          .settings = {"TUTTI_INIT_TIMEOUT=10", "TUTTI_COURIERS=1"},
                          .bare = true});

@@ -140,7 +140,8 @@ TEST(a_stop_just_after_a_connect_fails_no_call)
 
 TEST(a_ranks_own_stop_does_not_count_towards_its_timeout)
 {
-    job_run((struct job){2, own_timeout_body, .settings = {"TUTTI_INIT_TIMEOUT=2"}, .bare = true});
+    job_run((struct job){
+        .ranks = 2, .body = own_timeout_body, .settings = {"TUTTI_INIT_TIMEOUT=2"}, .bare = true});
 }
 
 TEST(a_rank_that_is_stopped_in_a_split_takes_nobody_for_unreachable)

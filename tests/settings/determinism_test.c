@@ -188,23 +188,29 @@ static void disagreement_body(struct rank *rank)
 
 TEST(nccls_variables_decide_for_each_collective_and_any_rank_may_ask)
 {
-    job_run((struct job){RANKS, variables_body, .settings = SMALL_AND_IN_BULK, .bare = true});
+    job_run((struct job){
+        .ranks = RANKS, .body = variables_body, .settings = SMALL_AND_IN_BULK, .bare = true});
 }
 
 TEST(nvls_host_mode_decides_for_a_communicator_and_its_children)
 {
-    job_run((struct job){RANKS, comm_config_body, .settings = SMALL_AND_IN_BULK, .bare = true});
+    job_run((struct job){
+        .ranks = RANKS, .body = comm_config_body, .settings = SMALL_AND_IN_BULK, .bare = true});
 }
 
 TEST(a_selection_decides_for_its_call_alone)
 {
-    job_run((struct job){RANKS, selection_body, .settings = SMALL_AND_IN_BULK,
+    job_run((struct job){.ranks = RANKS,
+                         .body = selection_body,
+                         .settings = SMALL_AND_IN_BULK,
                          .warning = "algSelection"});
 }
 
 TEST(ranks_whose_selections_differ_get_an_error)
 {
-    job_run((struct job){RANKS, disagreement_body, .settings = SMALL_AND_IN_BULK,
+    job_run((struct job){.ranks = RANKS,
+                         .body = disagreement_body,
+                         .settings = SMALL_AND_IN_BULK,
                          .warning = "ranks disagree"});
 }
 

@@ -125,11 +125,16 @@ TEST(the_library_obeys_a_file_and_passes_on_other_libraries_variables)
 {
     const char *path = scratch_file(
         "named", "NCCL_DEBUG=INFO\nNCCL_BUFFSIZE=1\nOTHER_SET=file\nOTHER_KEPT=file\n");
-    job_run((struct job){2, good_file_body, path, .bare = true, .no_context = true});
+    job_run((struct job){
+        .ranks = 2, .body = good_file_body, .argument = path, .bare = true, .no_context = true});
     assert_non_null(strstr(job_log(), " NCCL_BUFFSIZE"));
     path = scratch_file("named", "\nTUTTI_STEP_BYTES=lots\n");
-    job_run(
-        (struct job){1, bad_file_body, path, .bare = true, .no_context = true, .warning = "lots"});
+    job_run((struct job){.ranks = 1,
+                         .body = bad_file_body,
+                         .argument = path,
+                         .bare = true,
+                         .no_context = true,
+                         .warning = "lots"});
 }
 
 TEST_MAIN(cmocka_unit_test(the_named_file_takes_the_place_of_the_one_at_home),

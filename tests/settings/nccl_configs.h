@@ -1,5 +1,5 @@
-/* The configs of NCCL 2.32, which the toolkit's header may not have, and the calls that take them.
- */
+/* The configs of NCCL 2.32, which the toolkit's header may not have, and the calls that take
+ * them. */
 #pragma once
 
 #include <limits.h>
@@ -39,50 +39,48 @@ tutti_status ncclAllReduceConfig(const void *input, void *output, size_t count, 
 static inline struct comm_config default_comm_config(void)
 {
     const int unset = INT_MIN;
-    return (struct comm_config){sizeof(struct comm_config),
-                                0xcafebeef,
-                                23207,
-                                unset,
-                                unset,
-                                unset,
-                                unset,
-                                NULL,
-                                unset,
-                                unset,
-                                NULL,
-                                unset,
-                                unset,
-                                unset,
-                                unset,
-                                unset,
-                                unset,
-                                unset,
-                                unset,
-                                unset,
-                                unset,
-                                unset,
-                                unset,
-                                unset,
-                                unset,
-                                unset};
+    return (struct comm_config){
+        .size = sizeof(struct comm_config),
+        .magic = 0xcafebeef,
+        .version = 23207,
+        .blocking = unset,
+        .cgaClusterSize = unset,
+        .minCTAs = unset,
+        .maxCTAs = unset,
+        .splitShare = unset,
+        .trafficClass = unset,
+        .collnetEnable = unset,
+        .CTAPolicy = unset,
+        .shrinkShare = unset,
+        .nvlsCTAs = unset,
+        .nChannelsPerNetPeer = unset,
+        .nvlinkCentricSched = unset,
+        .graphUsageMode = unset,
+        .numRmaCtx = unset,
+        .maxP2pPeers = unset,
+        .graphStreamOrdering = unset,
+        .launchOrderImplicit = unset,
+        .numRmaSig = unset,
+        .rmaEagerInit = unset,
+        .hostCftMode = unset,
+        .nvlsHostMode = unset,
+    };
 }
 
 static inline struct call_config default_call_config(void)
 {
     const int unset = INT_MIN;
-    return (struct call_config){sizeof(struct call_config),
-                                0xcafebeef,
-                                23207,
-                                NULL,
-                                unset,
-                                unset,
-                                unset,
-                                unset,
-                                NULL,
-                                1,
-                                unset,
-                                0,
-                                NULL};
+    return (struct call_config){
+        .size = sizeof(struct call_config),
+        .magic = 0xcafebeef,
+        .version = 23207,
+        .minCTAs = unset,
+        .maxCTAs = unset,
+        .nvlsCTAs = unset,
+        .cgaClusterSize = unset,
+        .forceAlgSelection = 1,
+        .CTAPolicy = unset,
+    };
 }
 
 static inline tutti_comm *create_with_config(const struct rank *rank,

@@ -1,5 +1,5 @@
-/* The settings and config fields that choose a network, and what they make of an RDMA connection.
- */
+/* The settings and config fields that choose a network, and what they make of an RDMA
+ * connection. */
 #include <arpa/inet.h>
 
 #include "multinode/rdma/queue_pair.h"
@@ -56,10 +56,10 @@ TEST(the_settings_reach_the_queue_pair)
     for (const struct example *example = examples; example < examples + TUTTI_COUNT(examples);
          example++) {
         const char *const *settings = example->settings;
-        job_run((struct job){1,
-                             connect_body,
-                             example,
-                             {MOCK_VERBS, settings[0], settings[1], settings[2]},
+        job_run((struct job){.ranks = 1,
+                             .body = connect_body,
+                             .argument = example,
+                             .settings = {MOCK_VERBS, settings[0], settings[1], settings[2]},
                              .bare = true,
                              .warning = example->expected});
     }

@@ -20,8 +20,10 @@ TEST(what_nccl_tolerates_starts_the_job_with_one_warning)
         "NCCL_SOCKET_FAMILY=ipv4", "NCCL_MAX_CTAS=0",          "NCCL_TOPO_FILE=absent.xml",
         "NCCL_TOPO_FILE=.",        "NCCL_TOPO_FILE=/dev/null", "NCCL_CONF_FILE=absent"};
     for (size_t index = 0; index < TUTTI_COUNT(settings); index++) {
-        job_run((struct job){2, two_communicators_body,
-                             .settings = {settings[index], "TUTTI_HEAP_BYTES=2M"}, .threads = true,
+        job_run((struct job){.ranks = 2,
+                             .body = two_communicators_body,
+                             .settings = {settings[index], "TUTTI_HEAP_BYTES=2M"},
+                             .threads = true,
                              .warning = strchr(settings[index], '=') + 1});
         assert_int_equal(log_count("Tutti WARN"), 1);
     }
@@ -40,12 +42,18 @@ TEST(tutti_values_and_broken_topology_files_are_refused)
                                            "TUTTI_TOPO_FILE=absent.xml"};
     char broken[PATH_MAX + 32] = "NCCL_TOPO_FILE=";
     for (size_t index = 0; index < TUTTI_COUNT(settings); index++) {
-        job_run((struct job){1, refused_body, .settings = {settings[index]}, .bare = true,
+        job_run((struct job){.ranks = 1,
+                             .body = refused_body,
+                             .settings = {settings[index]},
+                             .bare = true,
                              .warning = strchr(settings[index], '=') + 1});
     }
     tutti_append(broken, sizeof broken, "%s", scratch_file("broken.xml", "<system><cpu"));
-    job_run(
-        (struct job){1, refused_body, .settings = {broken}, .bare = true, .warning = "broken.xml"});
+    job_run((struct job){.ranks = 1,
+                         .body = refused_body,
+                         .settings = {broken},
+                         .bare = true,
+                         .warning = "broken.xml"});
 }
 
 static void lax_configs_body(struct rank *rank)
@@ -71,7 +79,8 @@ static void lax_configs_body(struct rank *rank)
 
 TEST(config_fields_that_nccl_tolerates_get_one_warning_each)
 {
-    job_run((struct job){2, lax_configs_body, .bare = true, .threads = true, .warning = "netName"});
+    job_run((struct job){
+        .ranks = 2, .body = lax_configs_body, .bare = true, .threads = true, .warning = "netName"});
     assert_int_equal(log_count("maxCTAs of a call is 0"), 1);
     assert_int_equal(log_count("algSelection is \"Rong\""), 1);
     assert_int_equal(log_count("Tutti WARN"), 3);
@@ -92,7 +101,7 @@ static void level_body(struct rank *rank)
 
 TEST(the_p2p_level_limits_peer_access)
 {
-    job_run((struct job){2, level_body, .bare = true});
+    job_run((struct job){.ranks = 2, .body = level_body, .bare = true});
 }
 
 TEST_MAIN(cmocka_unit_test(what_nccl_tolerates_starts_the_job_with_one_warning),

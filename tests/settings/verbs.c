@@ -131,7 +131,8 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_cont
 {
     static struct ibv_cq queue;
     (void)comp_vector;
-    queue = (struct ibv_cq){context, channel, cq_context, .cqe = cqe};
+    queue = (struct ibv_cq){
+        .context = context, .channel = channel, .cq_context = cq_context, .cqe = cqe};
     return &queue;
 }
 

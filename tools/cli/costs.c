@@ -1,6 +1,7 @@
 /* tutti costs: prints the cost model as Markdown, and what the planner makes of it. */
 #include <inttypes.h>
 
+#include "base/environment.h"
 #include "kernels/abi/route.h"
 #include "runtime/plan/plan.h"
 #include "tools/cli/commands.h"

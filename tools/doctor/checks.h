@@ -4,8 +4,8 @@
 #include "base/settings.h"
 #include "tools/doctor/findings.h"
 
-/* The driver, each GPU, peer access and multicast. Starting the driver is slow, so they share it.
- */
+/* The driver, each GPU, peer access and multicast. Starting the driver is slow, so they share
+ * it. */
 void check_gpus(struct findings *findings);
 
 void check_fabric(struct findings *findings);
@@ -18,7 +18,7 @@ void check_tcp(struct findings *findings);
 void check_rdma(struct findings *findings);
 void check_settings(struct findings *findings);
 
-/* Unsets the variables that check_settings objects to, so that no other check trips over them. */
+/* Unsets the variables that check_settings refuses, so that no other check trips over them. */
 void forget_bad_settings(void);
 
 extern const char memlock_remedy[];

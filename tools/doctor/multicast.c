@@ -1,7 +1,6 @@
 /* NVSwitch multicast, set up as a communicator does it, with a thread for each GPU. A GPU reports
  * support for it even when the fabric manager is in no state to give it. */
 #include "ipc/memory/multicast.h"
-
 #include "tools/doctor/checks.h"
 #include "tools/doctor/gpus.h"
 
