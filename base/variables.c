@@ -200,12 +200,11 @@ static void load_files(void)
 {
     static char path[PATH_MAX];
     const char *named = getenv("NCCL_CONF_FILE");
-    const char *home = getenv("HOME");
     int saved = errno;
     if (named != NULL && named[0] != '\0') {
         load_file(named, TUTTI_FROM_USER_FILE, true);
-    } else if (home != NULL) {
-        snprintf(path, sizeof path, "%s/.nccl.conf", home);
+    } else if (getenv("HOME") != NULL) {
+        snprintf(path, sizeof path, "%s/.nccl.conf", getenv("HOME"));
         load_file(path, TUTTI_FROM_USER_FILE, false);
     }
     load_file("/etc/nccl.conf", TUTTI_FROM_SYSTEM_FILE, false);

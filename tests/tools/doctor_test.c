@@ -251,6 +251,7 @@ TEST(ports_and_gids_are_judged_as_the_library_uses_them)
         {SMALL_DEPOT "TEST_NICS=l", "note", "RDMA", "(fe80::1), which does not cross", "routable"},
         {SMALL_DEPOT "TEST_NICS=r NCCL_IB_GID_INDEX=2", "note", "RDMA", "RoCE v1", "GID_INDEX"},
         {"TEST_NICS=r NCCL_IB_GID_INDEX=7", "problem", "RDMA", "no GID at", "GID_INDEX"},
+        {"TEST_NICS=r NCCL_IB_PKEY=3", "problem", "RDMA", "has no partition", "NCCL_IB_PKEY"},
         {"TEST_NICS=r NCCL_IB_HCA=mlx5", "problem", "RDMA", "NCCL_IB_HCA is mlx5", "ibv_devinfo"},
         {"TEST_NICS=n NCCL_IB_DISABLE=1", "note", "RDMA", "NCCL_IB_DISABLE is set", "unset"},
         {"TEST_NICS=dpwd", "note", "RDMA", "not active: nic0:1, nic3:1", "cables"});
