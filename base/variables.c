@@ -202,7 +202,8 @@ static void load_files(void)
     const char *named = getenv("NCCL_CONF_FILE");
     int saved = errno;
     if (named != NULL && named[0] != '\0') {
-        load_file(named, TUTTI_FROM_USER_FILE, true);
+        snprintf(path, sizeof path, "%s", named); /* a line of the file may call setenv */
+        load_file(path, TUTTI_FROM_USER_FILE, true);
     } else if (getenv("HOME") != NULL) {
         snprintf(path, sizeof path, "%s/.nccl.conf", getenv("HOME"));
         load_file(path, TUTTI_FROM_USER_FILE, false);
