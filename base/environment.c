@@ -1,20 +1,17 @@
+/* Warns of tolerated values and unknown names, and suggests the nearest name by edit distance. */
 #include "base/environment.h"
 
 #include <ctype.h>
-#include <string.h>
+#include <stdatomic.h>
+#include <sys/param.h>
 
 #include "base/log.h"
-#include "base/settings.h"
+#include "base/system.h"
 
 enum {
     NAME_LIMIT = 64,
     LIST_BYTES = 900
 };
-
-static size_t smallest(size_t a, size_t b, size_t c)
-{
-    return a < b ? (a < c ? a : c) : (b < c ? b : c);
-}
 
 /* The letters to add, drop or change to turn a name into a known one, whatever their case. */
 static size_t distance(const char *name, const char *known)
@@ -29,7 +26,7 @@ static size_t distance(const char *name, const char *known)
         for (size_t at = 1; at <= length; at++) {
             size_t change = diagonal + (toupper((unsigned char)name[at - 1]) != *known);
             diagonal = row[at];
-            row[at] = smallest(row[at] + 1, row[at - 1] + 1, change);
+            row[at] = MIN(MIN(row[at], row[at - 1]) + 1, change);
         }
     }
     return row[length];
@@ -54,12 +51,9 @@ bool tutti_environment_knows(const char *name)
             return true;
         }
     }
-    if (strcmp(name, "NCCL_CONF_FILE") == 0) {
-        return true;
-    }
-    /* These are for the build. */
-    return strcmp(name, "TUTTI_CACHE") == 0 || strcmp(name, "TUTTI_PREFIX_PATH") == 0 ||
-           strcmp(name, "TUTTI_CUDA_ARCHITECTURES") == 0;
+    /* All but the first are for the build. */
+    return strcmp(name, "NCCL_CONF_FILE") == 0 || strcmp(name, "TUTTI_CACHE") == 0 ||
+           strcmp(name, "TUTTI_PREFIX_PATH") == 0 || strcmp(name, "TUTTI_CUDA_ARCHITECTURES") == 0;
 }
 
 static void review_name(struct tutti_variable variable, void *ignored)
@@ -87,4 +81,29 @@ void tutti_environment_review(void)
     if (ignored[0] != '\0') {
         tutti_log(TUTTI_LOG_INFO, "these variables mean nothing to Tutti:%s", ignored);
     }
+}
+
+/* Settings are read for every communicator, but a value gets one warning. */
+static void warn_if_tolerated(enum tutti_setting setting)
+{
+    static _Atomic uint64_t last_warnings[TUTTI_SETTINGS];
+    struct tutti_error warning;
+    if (tutti_setting_is_tolerated(setting, &warning)) {
+        uint64_t hash = tutti_hash(0, warning.text, strlen(warning.text));
+        if (atomic_exchange(&last_warnings[setting], hash) != hash) {
+            tutti_log(TUTTI_LOG_WARN, "%s", warning.text);
+        }
+    }
+}
+
+tutti_status tutti_settings_read(struct tutti_settings *settings, struct tutti_error *error)
+{
+    tutti_status status = TUTTI_OK;
+    for (int setting = 0; setting < TUTTI_SETTINGS; setting++) {
+        if (tutti_setting_number(setting, &settings->of[setting], error) != TUTTI_OK) {
+            status = error->status;
+        }
+        warn_if_tolerated(setting);
+    }
+    return status;
 }

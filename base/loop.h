@@ -1,8 +1,10 @@
-/* Operations on descriptors, on io_uring or, where that is denied, on epoll. A loop belongs to one
- * thread at a time. */
+/*
+ * Asynchronous operations on descriptors, by io_uring or, where that is denied, by epoll. The
+ * caller owns the operations, their buffers and their descriptors. One thread at a time may use a
+ * loop.
+ */
 #pragma once
 
-#include <stdbool.h>
 #include <sys/socket.h>
 
 #include "base/error.h"
@@ -16,8 +18,8 @@ enum tutti_action {
     TUTTI_SEND_ZERO_COPY, /* sends one span of the registered memory, with no copy */
 };
 
-/* It and its descriptor must stay until it has ended; shutdown(2) ends it. A descriptor has one
- * operation at a time. Sends and receives may be short. */
+/* An operation and its descriptor must stay valid until it has ended. shutdown(2) ends it early. A
+ * descriptor has one operation at a time. Sends and receives may be short. */
 struct tutti_operation {
     enum tutti_action action;
     int descriptor;
@@ -27,16 +29,13 @@ struct tutti_operation {
     struct tutti_operation *next;
 };
 
-TUTTI_MUST_CHECK tutti_status tutti_loop_create(struct tutti_loop **loop,
-                                                struct tutti_error *error);
-
 /*
- * The same, but always on epoll, for sockets whose silence must mean that this process lives. A
- * request in a ring holds its socket open until something comes on it, or the ring's mapping goes.
- * Through the GPU driver's descriptors a forked child keeps that mapping after its parent has died.
+ * Pass `tries_ring` as false for sockets that must close when this process dies. A request in an
+ * io_uring holds its socket open until data comes or the ring is unmapped, and through the GPU
+ * driver's descriptors a forked child keeps that mapping after its parent has died.
  */
-TUTTI_MUST_CHECK tutti_status tutti_loop_create_on_epoll(struct tutti_loop **loop,
-                                                         struct tutti_error *error);
+TUTTI_MUST_CHECK tutti_status tutti_loop_create(struct tutti_loop **loop, bool tries_ring,
+                                                struct tutti_error *error);
 
 void tutti_loop_destroy(struct tutti_loop *loop);
 

@@ -1,4 +1,7 @@
-/* A set of a communicator's ranks, and how messages name ranks. */
+/*
+ * A set of a communicator's ranks, and how messages name ranks. These are plain values, and any
+ * thread may call.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -12,6 +15,13 @@ struct tutti_process {
 };
 
 struct tutti_process tutti_this_process(void);
+
+/* How a rank identifies itself to a peer in the mesh, or to a hub. */
+struct tutti_record {
+    uint32_t rank;
+    uint32_t ranks;
+    struct tutti_process process;
+};
 
 /* For printf: the rank, its pid and its host. The host need not end with a zero. */
 #define TUTTI_RANK_FORMAT "rank %d (pid %d on %.64s)"

@@ -1,4 +1,4 @@
-load("//tools/bazel:c.bzl", "tutti_package")
+load("//tools/bazel:c.bzl", "tutti_package", "tutti_test")
 
 tutti_package(
     visibility = [
@@ -8,6 +8,15 @@ tutti_package(
     ],
     deps = [
         "//base",
+        "//ipc/sockets",
         "//multinode/rendezvous",
+    ],
+)
+
+tutti_test(
+    name = "nic_test",
+    deps = [
+        ":rdma",
+        "//tests/support",
     ],
 )

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "base/environment.h"
 #include "tests/support/calls.h"
 
 enum {

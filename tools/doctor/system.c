@@ -9,8 +9,8 @@
 enum {
     /* A framework makes a communicator for each of its groups of ranks, and each pins a depot. */
     AMPLE_DEPOTS = 16,
-    /* Each holds a socket for each neighbour, and up to 24 for each peer on another node. The
-     * CUDA driver and the program need descriptors too. */
+    /* Each holds a socket for each neighbour, and up to 24 for each peer on another node. The CUDA
+     * driver and the program need descriptors too. */
     LEAST_DESCRIPTORS = 256,
     AMPLE_DESCRIPTORS = 4096
 };
@@ -46,7 +46,7 @@ static void check_io_uring(struct findings *findings)
     struct tutti_loop *loop;
     struct tutti_error error;
     findings_begin(findings, "io_uring", "trying an event loop");
-    if (tutti_loop_create(&loop, &error) != TUTTI_OK) {
+    if (tutti_loop_create(&loop, true, &error) != TUTTI_OK) {
         findings_problem(findings, descriptor_remedy, "%s", error.text);
         return;
     }
@@ -63,7 +63,7 @@ static void check_io_uring(struct findings *findings)
     tutti_loop_destroy(loop);
 }
 
-/* Only a trial tells whether the process is exempt from the limit. This one touches no page. */
+/* Only an attempt tells whether the process is exempt from the limit. This one touches no page. */
 static bool can_lock(size_t bytes)
 {
     void *memory = mmap(NULL, bytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
