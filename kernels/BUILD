@@ -6,26 +6,27 @@ package(default_visibility = [
     "//tests:__subpackages__",
 ])
 
-PROTOCOLS = glob(["**/*.h"])
-
-# The protocols' source with the CPU's primitives.
+# The kernels' bodies, for a CPU. The host back end and the simulated driver each compile them.
 tutti_library(
     name = "cpu_protocols",
-    srcs = ["machine/cpu/reduce.c"],
-    copts = [
-        "-O3",
-        "-fno-trapping-math",
+    hdrs = glob(["*.h"]),
+    deps = [
+        "//kernels/abi",
+        "//kernels/protocols",
     ],
-    textual_hdrs = PROTOCOLS,
-    deps = ["//kernels/abi"],
 )
 
 tutti_fatbin(
     name = "gpu",
     src = "gpu_entries.cu",
-    hdrs = PROTOCOLS + glob(["machine/gpu/*.cuh"]) + [
+    hdrs = [
+        "run.h",
         "//include:tutti.h",
         "//kernels/abi:headers",
+        "//kernels/machine:headers",
+        "//kernels/machine/gpu:headers",
+        "//kernels/protocols:headers",
+        "//kernels/sync:headers",
     ],
     symbol = "tutti_fatbin",
 )

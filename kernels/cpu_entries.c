@@ -1,8 +1,9 @@
+/* The kernels of the host back end. */
 #include "kernels/abi/entries.h"
 
 #include "kernels/cpu_dispatch.h"
 
-const size_t tutti_host_block_bytes = sizeof(union tutti_block_memory);
+const size_t tutti_host_block_bytes = sizeof(struct tutti_list_memory);
 
 void tutti_run_on_host(enum tutti_kernel kernel, const struct tutti_dev_comm *comm,
                        const void *argument, void *block_memory)

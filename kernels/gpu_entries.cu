@@ -1,11 +1,11 @@
-/* The kernels. Their names are what a profiler shows. */
-#include "kernels/multinode.h"
+/* The GPU's kernels. Each gives its body the shared memory. Their names are what a profiler shows.
+ */
 #include "kernels/protocols/one_sided.h"
 #include "kernels/protocols/p2p_small.h"
+#include "kernels/run.h"
 
 /* A block gets 99 KiB of shared memory at compute capability 8.6, 8.9 and 12. */
 static_assert(sizeof(tutti_list_memory) + TUTTI_BLOCK_SMEM_BYTES <= 99 * 1024);
-static_assert(sizeof(tutti_multinode_memory) + TUTTI_BLOCK_SMEM_BYTES <= 99 * 1024);
 
 extern "C" __global__ void __launch_bounds__(TUTTI_PACKET_THREADS, 1)
     tutti_small_collective(const __grid_constant__ tutti_dev_comm comm,
@@ -38,15 +38,15 @@ extern "C" __global__ void __launch_bounds__(TUTTI_BULK_THREADS, 1)
                 const __grid_constant__ tutti_list list)
 {
     __shared__ tutti_list_memory memory;
-    tutti_list_kernel(&comm, &list, &memory);
+    tutti_list_kernel(&comm, &list, &memory, false);
 }
 
 extern "C" __global__ void __launch_bounds__(TUTTI_BULK_THREADS, 1)
     tutti_across_nodes(const __grid_constant__ tutti_dev_comm comm,
                        const __grid_constant__ tutti_list list)
 {
-    __shared__ tutti_multinode_memory memory;
-    tutti_multinode_kernel(&comm, &list, &memory);
+    __shared__ tutti_list_memory memory;
+    tutti_list_kernel(&comm, &list, &memory, true);
 }
 
 extern "C" __global__ void __launch_bounds__(TUTTI_BULK_THREADS, 1)

@@ -1,44 +1,26 @@
-/* The bodies of the kernels for one node: one packet collective, one bulk collective, or a list. */
+/*
+ * The bodies of the kernels for collectives and groups: one packet collective, one bulk collective,
+ * or a list, on one node or across nodes. Every thread of the launch calls its body, and the entry
+ * owns the shared memory that it passes.
+ */
 #pragma once
 
-#include "kernels/abi/entries.h"
 #include "kernels/protocols/direct.h"
 #include "kernels/protocols/p2p.h"
 #include "kernels/protocols/packet.h"
+#include "kernels/protocols/relay.h"
 #include "kernels/protocols/staged.h"
 #include "kernels/sync/grid.h"
-#include "kernels/sync/poison.h"
 
-/* The memory of one block, for each kind of kernel. */
-struct tutti_bulk_memory {
-    struct tutti_peer_table peer_table;
-    struct tutti_tile_addresses addresses[TUTTI_BULK_THREADS / TUTTI_WARP_THREADS];
-};
-
-struct tutti_list_memory {
-    struct tutti_bulk_memory bulk;
-    struct tutti_phase phases[TUTTI_PHASES];
-    struct tutti_work work;
-    struct tutti_claim claim;
-    struct tutti_counters saved; /* while the messages need the registers */
-    struct tutti_cursor cursors[TUTTI_CURSOR_LIMIT];
-};
-
-TUTTI_INLINE void tutti_collective_arrive(struct tutti_call *call, struct tutti_claim *claim)
+/* Advances the counters past a collective of that many logical blocks. */
+TUTTI_INLINE void tutti_collective_count(struct tutti_call *call, uint32_t blocks, bool is_packet)
 {
-    if (tutti_arrive(call, call->work->blocks, claim != NULL, claim) && !call->ok) {
-        tutti_poison_output(call->comm, call->work);
-    }
-}
-
-TUTTI_INLINE void tutti_collective_count(struct tutti_call *call, bool is_packet)
-{
-    call->now.arrivals += call->work->blocks;
+    call->now.arrivals += blocks;
     call->now.sequence++;
     if (is_packet) {
         call->now.packets++;
     } else {
-        call->now.clock += call->work->steps + 1; /* with a second meeting */
+        call->now.clock += call->work->steps + 1; /* a call may end in two barriers */
     }
 }
 
@@ -61,9 +43,9 @@ TUTTI_INLINE void tutti_bulk_run(struct tutti_call *call, struct tutti_phase *ph
     }
     if (work->offers_direct) {
         if (tutti_is_sync_warp()) {
-            tutti_check_signatures(call, false);
+            tutti_await_signatures(call, false);
         }
-        struct tutti_offers offers = tutti_read_offers(call);
+        struct tutti_offers offers = tutti_await_offers(call);
         if (offers.same_offsets && tutti_is_sync_warp()) {
             tutti_fence_aliases(); /* the buffers were filled through unicast addresses */
         }
@@ -83,15 +65,16 @@ TUTTI_INLINE void tutti_packet_call(const struct tutti_dev_comm *comm,
                                     const struct tutti_work *work,
                                     struct tutti_peer_table *peer_table)
 {
-    struct tutti_call call =
-        tutti_call_begin(comm, work, peer_table, (struct tutti_tile_addresses *)0);
+    struct tutti_call call = tutti_call_begin(comm, work, peer_table, NULL);
     tutti_packet_run(&call, true);
-    tutti_collective_arrive(&call, (struct tutti_claim *)0);
-    tutti_collective_count(&call, true);
+    if (tutti_arrive(&call, work->blocks, false, NULL) && !call.ok) {
+        tutti_poison_output(comm, work);
+    }
+    tutti_collective_count(&call, work->blocks, true);
     tutti_call_save(&call);
 }
 
-/* The same call, with constants for what the caller has found it to be. */
+/* The same call, with the type and the operator as constants, which the caller has compared. */
 TUTTI_INLINE void tutti_common_call(const struct tutti_dev_comm *comm, struct tutti_work work,
                                     struct tutti_peer_table *peer_table, uint8_t type, uint8_t op)
 {
@@ -103,8 +86,8 @@ TUTTI_INLINE void tutti_common_call(const struct tutti_dev_comm *comm, struct tu
     tutti_packet_call(comm, &work, peer_table);
 }
 
-/* A small call runs each instruction about once, so its time goes by the code that is fetched. The
- * common ones get a copy of their own, with no other in its way. */
+/* A small call runs each instruction about once, so its time goes by the amount of code that is
+ * fetched. The common calls get a copy of their own, with no other type's code in between. */
 TUTTI_INLINE void tutti_packet_kernel(const struct tutti_dev_comm *comm,
                                       const struct tutti_work *work,
                                       struct tutti_peer_table *peer_table)
@@ -128,104 +111,147 @@ TUTTI_INLINE void tutti_bulk_kernel(const struct tutti_dev_comm *comm,
     struct tutti_call call =
         tutti_call_begin(comm, work, &memory->peer_table, &memory->addresses[tutti_warp()]);
     tutti_bulk_run(&call, phases);
-    tutti_collective_arrive(&call, (struct tutti_claim *)0);
+    if (tutti_arrive(&call, work->blocks, false, NULL) && !call.ok) {
+        tutti_poison_output(comm, work);
+    }
     tutti_admit_next_kernel();
-    tutti_collective_count(&call, false);
+    tutti_collective_count(&call, work->blocks, false);
     tutti_call_save(&call);
 }
 
-/* For the whole block: copies words of the list into its own memory. */
-TUTTI_INLINE void tutti_copy_item(void *to, const uint64_t *item, uint32_t words)
+/* ---- Lists. `multinode` is a constant, so each kernel has only the code for its own case. ---- */
+
+struct tutti_list_memory {
+    struct tutti_bulk_memory bulk;
+    struct tutti_claim claim;
+    struct tutti_counters saved; /* while the messages need the registers */
+    struct tutti_relay relay;    /* the current item; on one node only its work is filled in */
+    union {
+        struct tutti_phase phases[TUTTI_PHASES];
+        struct tutti_program program;
+        struct tutti_cursor cursors[TUTTI_CURSOR_LIMIT];
+    };
+};
+
+TUTTI_INLINE const uint64_t *tutti_item_at(const struct tutti_list *list, uint32_t word)
 {
-    TUTTI_FOR_THREADS(index, words) {
-        tutti_read_item((uint64_t *)to + index, item + index, sizeof *item);
-    }
-    tutti_block_all(true);
+    return (list->items != NULL ? list->items : list->inline_items) + word;
 }
 
-TUTTI_INLINE void tutti_list_collective(struct tutti_call *call, const uint64_t *item,
-                                        struct tutti_list_memory *memory)
+TUTTI_INLINE uint32_t tutti_logical_blocks(const struct tutti_work *work, bool multinode)
 {
-    struct tutti_work *work = &memory->work;
-    tutti_copy_item(work, item, TUTTI_WORDS(struct tutti_work));
-    TUTTI_ROLLED while (tutti_claimed(call, &memory->claim) < work->blocks)
+    return multinode ? work->steps * work->blocks : work->blocks;
+}
+
+/* Runs the collective that starts `*passed` words into the list, and moves `*passed` beyond it. */
+TUTTI_INLINE void tutti_list_collective(struct tutti_call *call, const struct tutti_list *list,
+                                        uint32_t *passed, struct tutti_list_memory *memory,
+                                        bool is_last, bool multinode)
+{
+    const struct tutti_relay *relay = &memory->relay;
+    const struct tutti_work *work = &relay->work;
+    const uint64_t *item = tutti_item_at(list, *passed);
+    uint32_t words = multinode ? TUTTI_WORDS(*relay) : TUTTI_WORDS(*work);
+    tutti_copy_item(&memory->relay, item, words);
+    *passed += words;
+    if (multinode) {
+        *passed += relay->net_op.transfers * TUTTI_WORDS(struct tutti_net_transfer);
+        tutti_program_load(call, &memory->program, tutti_item_at(list, *passed));
+        *passed += relay->program_words;
+    }
+    TUTTI_ROLLED while (tutti_claimed(call, &memory->claim) < tutti_logical_blocks(work, multinode))
     {
-        call->block = (uint32_t)tutti_claimed(call, &memory->claim);
+        uint32_t claimed = (uint32_t)tutti_claimed(call, &memory->claim);
+        uint32_t step = multinode ? claimed / work->blocks : 0;
+        call->block = claimed - step * work->blocks;
         tutti_await_earlier_works(call, &memory->claim);
-        if (work->is_packet) {
+        if (multinode) {
+            tutti_relay_run(call, &memory->program, item + words - TUTTI_WORDS(relay->net_op),
+                            step);
+        } else if (work->is_packet) {
             tutti_packet_run(call, false);
         } else {
             tutti_bulk_run(call, memory->phases);
         }
-        tutti_collective_arrive(call, &memory->claim);
+        /* The next work must see what this one wrote. A relay's earlier steps release theirs. */
+        bool fenced = !multinode || (!is_last && step + 1 == work->steps);
+        if (tutti_arrive(call, tutti_logical_blocks(work, multinode), fenced, &memory->claim) &&
+            !call->ok) {
+            if (multinode) {
+                tutti_poison_around(work, relay->spared_start, relay->spared_end);
+            } else {
+                tutti_poison_output(call->comm, work);
+            }
+        }
     }
-    tutti_collective_count(call, work->is_packet);
-    tutti_block_all(true); /* the next work takes this one's memory */
+    tutti_collective_count(call, tutti_logical_blocks(work, multinode),
+                           !multinode && work->is_packet);
+    tutti_block_all(true); /* the next work takes this one's shared memory */
 }
 
-/* Messages have no signature and no operator. A barrier must follow. */
-TUTTI_INLINE void tutti_clear_signature(struct tutti_work *work)
-{
-    if (tutti_thread() == 0) {
-        work->signature.low = 0;
-        work->signature.high = 0;
-        work->op = TUTTI_NO_OP;
-    }
-}
-
-/* The messages of a list have as many logical blocks as the grid has blocks. Returns whether this
- * was the last of them, and all have succeeded. */
-TUTTI_INLINE bool tutti_p2p_arrive(struct tutti_call *call, const struct tutti_list *list,
-                                   const struct tutti_p2p *p2p, struct tutti_claim *claim)
-{
-    if (!tutti_arrive(call, tutti_blocks(), p2p->multinode, claim)) {
-        return false;
-    }
-    if (call->ok) {
-        tutti_p2p_count(call->comm, p2p);
-    } else {
-        tutti_poison_messages(p2p, list->messages);
-    }
-    return call->ok;
-}
-
+/* The messages have as many logical blocks as the grid has blocks. Across nodes their net op
+ * follows them in the list, and the kernel ends only when its last send has left the depot. */
 TUTTI_INLINE void tutti_list_p2p(struct tutti_call *call, const struct tutti_list *list,
-                                 const struct tutti_flow *flows, struct tutti_list_memory *memory)
+                                 const uint64_t *item, struct tutti_list_memory *memory,
+                                 bool multinode)
 {
-    struct tutti_p2p p2p = {flows, list->flows, memory->cursors, false};
+    struct tutti_p2p p2p = {.flows = (const struct tutti_flow *)item,
+                            .flow_count = list->flows,
+                            .cursors = memory->cursors,
+                            .multinode = multinode};
+    const uint64_t *net_op = (const uint64_t *)tutti_message_at(&p2p, list->messages);
     if (tutti_thread() == 0) {
         memory->saved = call->now;
     }
-    tutti_clear_signature(&memory->work);
+    tutti_clear_signature(&memory->relay.work);
+    if (multinode) {
+        tutti_copy_item(&memory->relay.net_op, net_op, TUTTI_WORDS(struct tutti_net_op));
+    }
     TUTTI_ROLLED while (tutti_claimed(call, &memory->claim) < tutti_blocks())
     {
         call->block = (uint32_t)tutti_claimed(call, &memory->claim);
         tutti_await_earlier_works(call, &memory->claim);
-        if (call->ok) {
+        if (multinode && call->ok && call->block == 0 && tutti_is_sync_warp()) {
+            tutti_post_net_op(call, &memory->relay.net_op, net_op);
+        }
+        if (multinode) {
+            tutti_p2p_batches(call, &p2p);
+        } else if (call->ok) {
             tutti_p2p_run(call, &p2p, 0, list->flows);
         }
         call->now = memory->saved;
-        tutti_p2p_arrive(call, list, &p2p, &memory->claim);
+        if (multinode && call->ok && call->block == 0 && tutti_is_sync_warp()) {
+            tutti_await_service(call, memory->relay.net_op.couriers);
+        }
+        if (tutti_arrive(call, tutti_blocks(), multinode, &memory->claim)) {
+            tutti_p2p_end(call, &p2p, list->messages);
+        }
     }
     call->now.arrivals += tutti_blocks();
 }
 
 TUTTI_INLINE void tutti_list_kernel(const struct tutti_dev_comm *comm,
-                                    const struct tutti_list *list, struct tutti_list_memory *memory)
+                                    const struct tutti_list *list, struct tutti_list_memory *memory,
+                                    bool multinode)
 {
-    const struct tutti_work *works =
-        (const struct tutti_work *)(list->items != NULL ? list->items : list->inline_items);
-    struct tutti_call call = tutti_call_begin(comm, &memory->work, &memory->bulk.peer_table,
+    uint32_t passed = 0;
+    struct tutti_call call = tutti_call_begin(comm, &memory->relay.work, &memory->bulk.peer_table,
                                               &memory->bulk.addresses[tutti_warp()]);
+    if (multinode) {
+        call.now.packets = 0; /* there are none, and a constant needs no register */
+    }
     tutti_claim_first(&call, &memory->claim);
-    TUTTI_ROLLED for (uint32_t index = 0; index < list->works; index++)
+    TUTTI_ROLLED for (uint32_t left = list->works; left > 0; left--)
     {
-        tutti_list_collective(&call, (const uint64_t *)(works + index), memory);
+        tutti_list_collective(&call, list, &passed, memory, left == 1 && list->flows == 0,
+                              multinode);
     }
     if (list->flows > 0) {
-        tutti_list_p2p(&call, list, (const struct tutti_flow *)(works + list->works), memory);
+        tutti_list_p2p(&call, list, tutti_item_at(list, passed), memory, multinode);
     }
-    tutti_admit_next_kernel();
+    if (!multinode) {
+        tutti_admit_next_kernel();
+    }
     tutti_claims_end(&call, &memory->claim);
     tutti_call_save(&call);
 }

@@ -161,15 +161,6 @@ backend_test(
     deps = ["//tests/sim:control"],
 )
 
-tutti_test(
-    name = "hierarchy_test",
-    tags = ["slow"],
-    deps = [
-        "//runtime",
-        "//tests/support",
-    ],
-)
-
 # What ./dev build --tests puts in dist/tests/.
 filegroup(
     name = "portable",

@@ -1,4 +1,4 @@
-load("//tools/bazel:c.bzl", "tutti_package")
+load("//tools/bazel:c.bzl", "tutti_library", "tutti_package", "tutti_test")
 
 filegroup(
     name = "headers",
@@ -8,11 +8,24 @@ filegroup(
 
 tutti_package(
     visibility = [
-        "//kernels:__subpackages__",
+        "//kernels:__pkg__",
+        "//kernels/protocols:__pkg__",
+        "//kernels/sync:__pkg__",
         "//multinode/bridge:__pkg__",
         "//runtime:__subpackages__",
     ],
-    deps = [
-        "//include",
-    ],
+    deps = ["//include"],
+)
+
+# All that the machines may see.
+tutti_library(
+    name = "types",
+    hdrs = ["types.h"],
+    visibility = ["//kernels/machine:__subpackages__"],
+    deps = ["//include"],
+)
+
+tutti_test(
+    name = "route_test",
+    deps = [":abi"],
 )

@@ -1,7 +1,9 @@
-/*
- * What the kernels and the bridge agree on. A kernel leaves an order on the desk, which lies in
- * pinned memory, and the bridge's threads, the couriers, carry it out. The data passes through the
- * depot, all of which belongs to the order that is on the desk.
+/* What the kernels and the bridge's threads, the couriers, agree on. A kernel writes a net op into
+ * the courier control block, which lies in pinned memory, and rings the couriers' doorbells. The
+ * data passes through the depot, all of which belongs to the current net op.
+ *
+ * A kernel writes a net op only when the couriers have finished the previous one. The couriers only
+ * read it, and answer in their doorbells and in the slot words.
  */
 #pragma once
 
@@ -12,7 +14,7 @@ enum {
     TUTTI_NET_TRANSFER_LIMIT = 16384,
     TUTTI_DEPOT_LIMIT = 64 << 20,
     TUTTI_LAG_LIMIT = 4,               /* of a relay; each of its rings has twice as many slots */
-    TUTTI_STRIPE_CHUNKS = 32,          /* the run of a message that one courier carries */
+    TUTTI_STRIPE_CHUNKS = 32,          /* consecutive chunks that one courier carries */
     TUTTI_MULTINODE_BLOCK_FLOWS = 256, /* that one block of a GPU can keep track of */
 };
 
@@ -26,13 +28,14 @@ struct tutti_net_transfer {
     uint32_t is_send;
 };
 
-/* Its ports follow it. The fields after `couriers` are for collectives only. */
+/* The network's part in one collective, or in a group's messages. Its transfers follow it in
+ * memory. The fields after `couriers` are for collectives only. */
 struct tutti_net_op {
     struct tutti_pair signature; /* zero for messages */
     uint32_t transfers;
     uint32_t couriers;
     uint32_t segment_bytes; /* of one piece in one round */
-    uint32_t first_step;    /* the steps that fill a port's slot: this one, and on to `end_step` */
+    uint32_t first_step;    /* the steps from this one up to `end_step` fill a transfer's slot */
     uint32_t end_step;
     uint32_t rounds;
     uint32_t lag; /* the steps from filling a slot to reading it; a power of two */
@@ -41,16 +44,16 @@ struct tutti_net_op {
 
 /* What the kernel writes and what the courier writes are on different cache lines. */
 struct tutti_doorbell {
-    uint64_t ticket; /* it changes with each order that this courier has a part in */
+    uint64_t ticket; /* the kernel changes it for each net op that this courier has a part in */
     uint64_t gap[7];
-    uint64_t done;   /* a collective's steps, on the kernels' clock */
-    uint64_t served; /* the ticket of the last order of messages */
+    uint64_t done; /* the steps of a collective that the courier has done, on the kernels' clock */
+    uint64_t served; /* the ticket of the last net op of messages that it has finished */
 } __attribute__((aligned(64)));
 
 struct tutti_courier_control {
     struct tutti_doorbell couriers[TUTTI_COURIER_LIMIT];
     uint64_t progress; /* the steps that the kernel has done, on its clock */
-    uint64_t clock __attribute__((aligned(64))); /* at the start of the order */
+    uint64_t clock __attribute__((aligned(64))); /* at the start of the net op */
     uint64_t sequence;
     struct tutti_net_op net_op;
     struct tutti_net_transfer transfers[TUTTI_NET_TRANSFER_LIMIT];
@@ -59,30 +62,28 @@ struct tutti_courier_control {
 
 /* ---- A collective across nodes ---- */
 
-/* Reduces its sources, or copies the only one, to all its targets, a segment each round. */
+/* Reduces its sources, or copies the only one, to all its targets, one segment in each round. */
 struct tutti_reduce_copy {
     uint64_t bytes;
-    uint32_t first_address; /* its sources, and then its targets */
+    uint32_t first_address; /* where its sources, and then its targets, start among the addresses */
     uint8_t stage;
     uint8_t sources;
     uint8_t targets;
     uint8_t op;
 };
 
-/* A place is an address with these bits. */
+/* The top bits of an address in a program say what it points to. */
 #define TUTTI_ADDRESS_IN_RING ((uint64_t)1 << 63) /* or else a user's buffer */
 #define TUTTI_ADDRESS_IN_HEAP ((uint64_t)1 << 62)
 
-/* In a list it is followed by the order's ports, and then by its program: hauls, then places. */
+/* One rank's part in a collective across nodes. In a list it is followed by the net op's transfers,
+ * and then by its program: the reduce-copies, and then their addresses. */
 struct tutti_relay {
     struct tutti_work work; /* `chunk_bytes` is a block's share of a segment */
-    uint64_t spared_start;  /* the part of the output that is also this rank's input */
+    uint64_t spared_start;  /* the part of the output that is also input, and is never poisoned */
     uint64_t spared_end;
     uint32_t ranks; /* of all nodes */
-    uint32_t steps;
     uint32_t copies;
     uint32_t program_words;
-    struct tutti_net_op net_op;
+    struct tutti_net_op net_op; /* last, so that its transfers follow it */
 };
-
-#define TUTTI_WORDS(type) ((uint32_t)(sizeof(type) / sizeof(uint64_t)))

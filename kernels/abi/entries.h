@@ -1,18 +1,18 @@
-/* How the runtime gets at the kernels. */
+/* The kernels' entry points, for a GPU and for the host back end. Any thread may call. */
 #pragma once
 
 #include "kernels/abi/engine_flags.h"
 
-/* Each takes a world, and one more argument. */
+/* Each kernel takes a dev_comm, and one more argument. */
 enum tutti_kernel {
     TUTTI_PACKET_KERNEL,    /* a work */
     TUTTI_BULK_KERNEL,      /* the same */
     TUTTI_LIST_KERNEL,      /* a list */
     TUTTI_MULTINODE_KERNEL, /* the same, across nodes */
-    TUTTI_COPY_SUM_KERNEL,
+    TUTTI_COPY_SUM_KERNEL,  /* these three take the structs of engine_flags.h */
     TUTTI_SIGNAL_KERNEL,
     TUTTI_OVERLAP_CHECK_KERNEL,
-    TUTTI_SMALL_P2P_KERNEL, /* a list of notes */
+    TUTTI_SMALL_P2P_KERNEL, /* a list of small messages */
     TUTTI_KERNELS
 };
 
@@ -24,10 +24,10 @@ enum tutti_kernel {
 /* For cuModuleLoadData. */
 extern const unsigned long long tutti_fatbin[];
 
-/* What stands in for a block's shared memory on the host. It is too much for a thread's stack. */
+/* The size of `block_memory`, which stands in for shared memory. It is too large for a stack. */
 extern const size_t tutti_host_block_bytes;
 
-/* Runs a kernel on the calling thread, as one block. */
+/* Runs a kernel on the calling thread, as one block. The caller owns `block_memory`. */
 void tutti_run_on_host(enum tutti_kernel kernel, const struct tutti_dev_comm *comm,
                        const void *argument, void *block_memory);
 

@@ -1,29 +1,8 @@
-/* Questions about a route, for the planner and the protocols alike. */
+/* Who sends what to whom in a route, for the planner and the protocols alike. The functions are
+ * pure, so any thread may call. An index is a rank's position in a span. */
 #pragma once
 
 #include "kernels/abi/dev_comm.h"
-
-TUTTI_INLINE uint64_t tutti_min(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
-
-TUTTI_INLINE bool tutti_is_power_of_two(uint32_t number)
-{
-    return (number & (number - 1)) == 0;
-}
-
-/* How much of [offset, offset + limit) lies below `total`. */
-TUTTI_INLINE uint64_t tutti_clip(uint64_t total, uint64_t offset, uint64_t limit)
-{
-    return offset < total ? tutti_min(total - offset, limit) : 0;
-}
-
-/* value modulo limit, for a value below twice the limit. */
-TUTTI_INLINE uint32_t tutti_wrap(uint32_t value, uint32_t limit)
-{
-    return value < limit ? value : value - limit;
-}
 
 TUTTI_INLINE uint32_t tutti_span_member(const struct tutti_dev_comm *comm, struct tutti_span span,
                                         uint32_t index)
@@ -74,7 +53,7 @@ TUTTI_INLINE bool tutti_route_is_one_way(const struct tutti_route *route)
     return route->senders.count == 2 && route->owners.count == 1;
 }
 
-/* How many ranks may stage a piece in one heap. */
+/* A heap's staging area has a lane for each rank that may write a piece to it. */
 TUTTI_INLINE uint32_t tutti_route_lanes(const struct tutti_dev_comm *comm,
                                         const struct tutti_route *route)
 {
@@ -115,16 +94,39 @@ TUTTI_INLINE bool tutti_sender_keeps(const struct tutti_dev_comm *comm,
                                        tutti_span_member(comm, route->owners, owner) == comm->rank);
 }
 
-/* Whether a GPU can fold that many sources in registers. Other averages need divisions, which would
- * double the code of that loop. */
-TUTTI_INLINE bool tutti_reduces_in_registers(struct tutti_reduction reduction, uint32_t sources)
+/* The next three count the chunks that this rank moves in one round of each staged phase. This one
+ * is 1 for an owner that reduces its piece or passes it on. */
+TUTTI_INLINE uint32_t tutti_combines(const struct tutti_dev_comm *comm,
+                                     const struct tutti_work *work)
 {
-    uint32_t type = reduction.type;
-    bool is_float = type == TUTTI_FLOAT32 || type == TUTTI_BFLOAT16 || type == TUTTI_FLOAT16;
-    bool adds =
-        reduction.op == TUTTI_SUM && (is_float || type == TUTTI_INT32 || type == TUTTI_UINT32);
-    bool halves =
-        reduction.op == TUTTI_AVERAGE && is_float && tutti_is_power_of_two(reduction.ranks);
-    return (adds || halves) && sources >= 2 &&
-           sources <= TUTTI_WARP_TILE_BYTES / (TUTTI_WARP_THREADS * TUTTI_VECTOR_BYTES);
+    return tutti_span_has_me(comm, work->route.owners) &&
+           (tutti_route_has_two_hops(&work->route) || work->op != TUTTI_NO_OP);
+}
+
+/* The chunks that leave the input. An owner reduces its own piece straight from its input, so that
+ * piece does not count: the workers that were given its tiles would stand idle. */
+TUTTI_INLINE uint32_t tutti_pushes(const struct tutti_dev_comm *comm, const struct tutti_work *work)
+{
+    const struct tutti_route *route = &work->route;
+    if (!tutti_span_has_me(comm, route->senders)) {
+        return 0;
+    }
+    uint32_t owners = work->op != TUTTI_NO_OP && !work->staged_multicast
+                          ? tutti_span_peers(comm, route->owners)
+                          : route->owners.count;
+    return route->input_stride == 0 && owners > 1 ? 1 : owners;
+}
+
+/* The chunks that are copied from the rings of the last hop to the output. */
+TUTTI_INLINE uint32_t tutti_collects(const struct tutti_dev_comm *comm,
+                                     const struct tutti_work *work)
+{
+    const struct tutti_route *route = &work->route;
+    if (tutti_route_has_two_hops(route)) {
+        return tutti_span_has_me(comm, route->receivers) ? tutti_span_peers(comm, route->owners)
+                                                         : 0;
+    }
+    return work->op == TUTTI_NO_OP && tutti_span_has_me(comm, route->owners)
+               ? tutti_span_peers(comm, route->senders)
+               : 0;
 }

@@ -1,7 +1,7 @@
 /*
  * The direct protocol, for buffers in registered windows. Ranks read and write each other's buffers
  * in place, between two barriers. The signatures are the first: a rank sends its own only when the
- * earlier work on its stream is done.
+ * earlier work on its stream is done. All threads of a block call tutti_direct_run together.
  */
 #pragma once
 
@@ -10,17 +10,18 @@
 
 TUTTI_INLINE char *tutti_window_base(struct tutti_window_ref ref, uint32_t rank)
 {
-    return ref.window != 0 ? (char *)tutti_load_settled(ref.bases + rank) : (char *)0;
+    return ref.window != 0 ? (char *)tutti_load_settled(ref.bases + rank) : NULL;
 }
 
-/* What the ranks' offers allow. All ranks see all signatures, so they come to the same answer. */
+/* A rank offers its buffers by naming their windows and offsets in its signature. All ranks see all
+ * signatures, so they come to the same answer. */
 struct tutti_offers {
     bool same_windows;
     bool same_offsets;
 };
 
-/* Puts the peers' buffers on the roster. For the whole block, once the usher has the signatures. */
-TUTTI_INLINE struct tutti_offers tutti_read_offers(struct tutti_call *call)
+/* For the whole block: waits for the offers, and puts the peers' buffers in the peer table. */
+TUTTI_INLINE struct tutti_offers tutti_await_offers(struct tutti_call *call)
 {
     const struct tutti_work *work = call->work;
     struct tutti_offers offers = {true, true};
@@ -51,7 +52,8 @@ TUTTI_INLINE struct tutti_offers tutti_read_offers(struct tutti_call *call)
     return offers;
 }
 
-/* Lists that offset in the outputs of all the span's ranks, but for one that is the source. */
+/* Makes that offset in the output of each of the span's ranks a target. With `in_place` this rank's
+ * own output is the source, and is left out. */
 TUTTI_INLINE void tutti_target_outputs(const struct tutti_call *call, struct tutti_tile *tile,
                                        struct tutti_span span, uint64_t offset, bool in_place)
 {
@@ -126,7 +128,8 @@ TUTTI_INLINE void tutti_direct_push(const struct tutti_call *call, struct tutti_
     tutti_target_outputs(call, tile, owners, to, (uintptr_t)work->output + to == (uintptr_t)source);
 }
 
-/* Long tiles take less listing, but each team must have many for all to end together. */
+/* Long tiles need fewer address computations, but each warp needs many tiles for all to end
+ * together. `fan` is the most sources, or targets, of a tile. */
 TUTTI_INLINE uint32_t tutti_direct_tile_bytes(uint64_t bytes, uint32_t warps, uint32_t fan)
 {
     const uint32_t fewest_tiles = 16;
@@ -143,8 +146,7 @@ TUTTI_INLINE void tutti_direct_move(const struct tutti_call *call, bool multicas
     const struct tutti_work *work = call->work;
     const struct tutti_route *route = &work->route;
     bool reduces = work->op != TUTTI_NO_OP;
-    bool combines =
-        tutti_span_has_me(comm, route->owners) && (reduces || tutti_route_has_two_hops(route));
+    bool combines = tutti_combines(comm, work);
     if (!combines && (reduces || !tutti_span_has_me(comm, route->senders))) {
         return;
     }
@@ -161,7 +163,8 @@ TUTTI_INLINE void tutti_direct_move(const struct tutti_call *call, bool multicas
         uint32_t owner = combines ? tutti_span_index(comm, route->owners, comm->rank)
                                   : tutti_span_turn(comm, route->owners, column);
         uint32_t bytes = (uint32_t)tutti_clip(tutti_piece_bytes(route, owner), offset, capacity);
-        struct tutti_tile tile = {bytes, 1, 0, false, false, false, ~0U, ~0U};
+        struct tutti_tile tile = {
+            .bytes = bytes, .sources = 1, .user_sources = ~0U, .user_targets = ~0U};
         if (combines) {
             tutti_direct_combine(call, &tile, offset, multicast);
         } else {
@@ -171,12 +174,11 @@ TUTTI_INLINE void tutti_direct_move(const struct tutti_call *call, bool multicas
     }
 }
 
-/*
- * For the usher, at the end. A rank that gives up goes on to poison its buffer. It says that it has
- * quit before it does, so whoever has read that, or been given a result made of it, finds the word
- * here. One that quit in a later call did no harm to this one.
+/* For the sync warp, at the end. A rank that gives up goes on to poison its buffer, but first sets
+ * its quit word in every heap. So a rank that has read poison, or was given a result made of it,
+ * finds that word here. A peer that quit in a later call did no harm to this one.
  */
-TUTTI_INLINE void tutti_check_quitters(struct tutti_call *call)
+TUTTI_INLINE void tutti_fail_if_peer_quit(struct tutti_call *call)
 {
     const struct tutti_dev_comm *comm = call->comm;
     struct tutti_pair none = {0, 0};
@@ -191,7 +193,7 @@ TUTTI_INLINE void tutti_check_quitters(struct tutti_call *call)
     }
 }
 
-/* A killed rank's memory may drop out of the switch's sums. In the second meeting each rank shows
+/* A killed rank's memory may drop out of the switch's sums. In the second barrier each rank shows
  * that it was still alive when all had read. */
 TUTTI_INLINE void tutti_direct_run(struct tutti_call *call, bool multicast)
 {
@@ -202,6 +204,6 @@ TUTTI_INLINE void tutti_direct_run(struct tutti_call *call, bool multicast)
         tutti_peer_barrier(call, 2, false);
     }
     if (tutti_is_sync_warp()) {
-        tutti_check_quitters(call);
+        tutti_fail_if_peer_quit(call);
     }
 }

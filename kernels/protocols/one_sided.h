@@ -1,17 +1,22 @@
-/* The bodies of the kernels for put, signal and wait, and for the end of an overlap. */
+/* The bodies of the kernels for put, signal and wait, and for the sums and the end of an overlap.
+ * Every thread of the launch calls its body, and the entry owns the shared memory that it passes.
+ */
 #pragma once
 
 #include "kernels/abi/engine_flags.h"
-#include "kernels/run.h"
+#include "kernels/sync/grid.h"
 #include "kernels/sync/poison.h"
+#include "kernels/sync/wait.h"
 
 TUTTI_INLINE void tutti_copy_sum_kernel(const struct tutti_dev_comm *comm,
                                         const struct tutti_copy_sum *copy_sum,
                                         struct tutti_bulk_memory *memory)
 {
     struct tutti_tile_addresses *addresses = &memory->addresses[tutti_warp()];
-    struct tutti_reduction sum = {copy_sum->type, TUTTI_SUM, copy_sum->count,
-                                  memory->peer_table.scalars};
+    struct tutti_reduction sum = {.type = copy_sum->type,
+                                  .op = TUTTI_SUM,
+                                  .ranks = copy_sum->count,
+                                  .scalars = memory->peer_table.scalars};
     uint32_t capacity = tutti_warp_tile_bytes(copy_sum->count);
     uint64_t stride = (uint64_t)tutti_warps() * tutti_blocks() * capacity;
     uint64_t offset = (uint64_t)(tutti_warp() * tutti_blocks() + tutti_block()) * capacity;
@@ -20,8 +25,11 @@ TUTTI_INLINE void tutti_copy_sum_kernel(const struct tutti_dev_comm *comm,
     TUTTI_ROLLED for (; ok && offset < copy_sum->bytes; offset += stride)
     {
         uint32_t bytes = (uint32_t)tutti_clip(copy_sum->bytes, offset, capacity);
-        struct tutti_tile tile = {bytes, copy_sum->count, 1,   copy_sum->count > 1,
-                                  false, false,           ~0U, 0};
+        struct tutti_tile tile = {.bytes = bytes,
+                                  .sources = copy_sum->count,
+                                  .targets = 1,
+                                  .reduces = copy_sum->count > 1,
+                                  .user_sources = ~0U};
         TUTTI_FOR_LANES(index, copy_sum->count) {
             addresses->sources[index] = copy_sum->sources[index] + offset;
         }
@@ -40,36 +48,31 @@ TUTTI_INLINE void tutti_signal_run(struct tutti_call *call, const struct tutti_s
     uint64_t *counter = &comm->state->signals[what->sends][what->peer][what->signal];
     uint64_t goal = tutti_load_settled(counter) + what->count;
     const uint64_t *word = &tutti_heap_of(comm, comm->rank)->signals[what->peer][what->signal];
-    struct tutti_spin spin = {0, 0};
     tutti_store(counter, goal);
     if (what->sends) {
         tutti_store_release(&tutti_heap_of(comm, what->peer)->signals[comm->rank][what->signal],
                             goal);
-        return;
+    } else {
+        tutti_await_word(call, word, goal, 1U << what->peer);
     }
-    while ((int64_t)(tutti_load(word) - goal) < 0 &&
-           tutti_keep_waiting(call, &spin, 1U << what->peer)) {
-    }
-    tutti_acquire(word);
 }
 
 TUTTI_INLINE void tutti_signal_kernel(const struct tutti_dev_comm *comm,
                                       const struct tutti_signalling *what, struct tutti_work *work)
 {
-    struct tutti_call call = tutti_call_begin(comm, work, (struct tutti_peer_table *)0,
-                                              (struct tutti_tile_addresses *)0);
+    struct tutti_call call = tutti_call_begin(comm, work, NULL, NULL);
     tutti_clear_signature(work);
     if (call.ok && tutti_thread() == 0) {
         tutti_signal_run(&call, what);
     }
-    tutti_arrive(&call, 1, false, (struct tutti_claim *)0);
+    tutti_arrive(&call, 1, false, NULL);
     call.now.arrivals++;
     tutti_call_save(&call);
 }
 
-/*
- * A rank that has quit no longer waits for FREE, and may send what it has computed from nothing. So
- * its chunks count only if it has ended this collective well, and has not begun the next.
+/* Returns the cause, if any, for which the chunks from that sender cannot be trusted. A rank that
+ * has quit no longer waits for FREE, and may send results that it has computed from missing data.
+ * So its chunks count only if it has ended this collective well, and has not begun the next.
  */
 TUTTI_INLINE uint32_t tutti_sender_failure(const struct tutti_dev_comm *comm,
                                            const struct tutti_engine_flags *engine_flags,
@@ -93,7 +96,8 @@ TUTTI_INLINE uint32_t tutti_sender_failure(const struct tutti_dev_comm *comm,
     return forced ? TUTTI_PEER_GONE : TUTTI_HEALTHY;
 }
 
-/* For one thread. Of several causes it reports the one that the others can follow from. */
+/* For one thread. Of several causes it reports the one that may have led to the others. Returns
+ * whether the rank is healthy. */
 TUTTI_INLINE bool tutti_report_first_cause(const struct tutti_dev_comm *comm,
                                            const struct tutti_overlap_check *check,
                                            const uint64_t *causes)
@@ -103,8 +107,7 @@ TUTTI_INLINE bool tutti_report_first_cause(const struct tutti_dev_comm *comm,
         TUTTI_OVERLAP_DIFFERS | TUTTI_ABORTED << 4 | TUTTI_PEER_GONE << 8 | TUTTI_PEER_QUIT << 12;
     TUTTI_ROLLED for (uint32_t rest = order; rest != 0; rest >>= 4)
     {
-        TUTTI_ROLLED for (uint32_t rank = 0; rank < comm->ranks; rank++)
-        {
+        TUTTI_FOR_ROLLED(rank, comm->ranks) {
             if (causes[rank] == (rest & 15)) {
                 tutti_give_up(comm, check->first_sequence + tutti_load(&ours->ended), rest & 15,
                               rank, tutti_load_pair(&ours->signature),
@@ -116,7 +119,8 @@ TUTTI_INLINE bool tutti_report_first_cause(const struct tutti_dev_comm *comm,
     return tutti_load(&comm->state->failed) == 0;
 }
 
-/* One block, after all that has used the chunks. It waits for nothing. */
+/* One block, launched after all the work that uses the chunks. It frees the flags for the next
+ * collective, or else poisons the results. It waits for no peer. */
 TUTTI_INLINE void tutti_overlap_check_kernel(const struct tutti_dev_comm *comm,
                                              const struct tutti_overlap_check *check,
                                              uint64_t *causes)

@@ -1,10 +1,12 @@
 /*
- * Send and receive, for any group. A team claims the next chunk of a flow, and moves it. No team
+ * Send and receive, for any group. A warp claims the next chunk of a flow, and moves it. No warp
  * ever blocks on one flow while it has another, and every block serves all the flows, so the oldest
  * chunk of every flow can always move, however few blocks are running.
  *
  * A flow to or from another node has its ring in the depot, and a courier is at the other end.
  * The courier checks the sizes, so the words there hold only the laps.
+ *
+ * Each warp owns its cursors, which lie in shared memory.
  */
 #pragma once
 
@@ -12,24 +14,29 @@
 #include "kernels/protocols/ring.h"
 #include "kernels/sync/poison.h"
 
-/* A team's place in one flow. */
+/* A warp's position in one flow. */
 struct tutti_cursor {
     struct tutti_flow flow; /* its `messages` are those of the pair so far, with the present one */
     struct tutti_message message;
-    uint64_t chunk;       /* the next for this team, counted from the start of the flow */
+    uint64_t chunk;       /* the next for this warp, counted from the start of the flow */
     uint64_t message_end; /* the first chunk after the message */
     uint32_t ticket;      /* the chunks that the ring had carried before this launch, modulo 2^32 */
     uint32_t number;      /* of the flow in its list */
 };
 
 enum {
-    TUTTI_CURSOR_LIMIT = TUTTI_FLOW_LIMIT + TUTTI_BULK_THREADS / TUTTI_WARP_THREADS
+    /* The flows that a block has cursors for. One node's flows always fit. */
+    TUTTI_BLOCK_FLOWS =
+        TUTTI_HAS_ONE_BLOCK ? (int)TUTTI_MULTINODE_FLOW_LIMIT : (int)TUTTI_MULTINODE_BLOCK_FLOWS,
+    /* A batch may have one flow more, and the warps' cursors are interleaved. */
+    TUTTI_CURSOR_LIMIT = TUTTI_BLOCK_FLOWS + 1 + TUTTI_BULK_WARPS,
 };
 
+/* The flows of a list. Its messages follow them. */
 struct tutti_p2p {
     const struct tutti_flow *flows;
     uint32_t flow_count;
-    struct tutti_cursor *cursors; /* in the block's own memory */
+    struct tutti_cursor *cursors; /* TUTTI_CURSOR_LIMIT of them */
     bool multinode;               /* a constant, so that a kernel for one node has no such code */
 };
 
@@ -37,15 +44,6 @@ TUTTI_INLINE const struct tutti_message *tutti_message_at(const struct tutti_p2p
                                                           uint32_t index)
 {
     return (const struct tutti_message *)(p2p->flows + p2p->flow_count) + index;
-}
-
-/* Reads an item of a work list, which may lie in pinned memory. */
-TUTTI_INLINE void tutti_read_item(void *item, const void *from, uint32_t bytes)
-{
-    for (uint32_t index = 0; index < bytes / sizeof(uint64_t); index++) {
-        uint64_t word = tutti_load_settled((const uint64_t *)from + index);
-        memcpy((char *)item + index * sizeof word, &word, sizeof word);
-    }
 }
 
 TUTTI_INLINE bool tutti_flow_is_remote(const struct tutti_p2p *p2p, const struct tutti_flow *flow)
@@ -58,10 +56,10 @@ TUTTI_INLINE struct tutti_slot tutti_slot_in_depot(const struct tutti_dev_comm *
 {
     const struct tutti_flow *flow = &cursor->flow;
     uint32_t position = flow->depot_first + ((uint32_t)cursor->chunk & (flow->depot_slots - 1));
-    struct tutti_slot slot = {comm->depot + position * TUTTI_SLOT_BYTES,
-                              &comm->control->slot_words[flow->is_send][position],
-                              &comm->control->slot_words[1 - flow->is_send][position],
-                              cursor->chunk >> tutti_log2_ceiling(flow->depot_slots)};
+    struct tutti_slot slot = {.data = comm->depot + position * TUTTI_SLOT_BYTES,
+                              .theirs = &comm->control->slot_words[flow->is_send][position],
+                              .ours = &comm->control->slot_words[1 - flow->is_send][position],
+                              .laps = cursor->chunk >> tutti_log2_ceiling(flow->depot_slots)};
     return slot;
 }
 
@@ -112,17 +110,21 @@ TUTTI_INLINE bool tutti_p2p_chunk(struct tutti_call *call, const struct tutti_p2
             return false;
         }
         tutti_acquire(slot.theirs);
-        if (!sends && !remote && !tutti_check_size(call, &cursor->flow, word, message.bytes)) {
+        if (!sends && !remote && !tutti_require_size(call, &cursor->flow, word, message.bytes)) {
             return false;
         }
     }
     uint32_t bytes = (uint32_t)tutti_clip(message.bytes, offset, TUTTI_SLOT_BYTES);
-    struct tutti_tile tile = {bytes, 1, 1, false, false, false, sends || remote, local || !sends};
+    struct tutti_tile tile = {.bytes = bytes,
+                              .sources = 1,
+                              .targets = 1,
+                              .user_sources = sends || remote,
+                              .user_targets = local || !sends};
     call->addresses->sources[0] = source;
     call->addresses->targets[0] = target;
     tutti_move_listed(call, tile);
     if (tutti_lane() == 0) {
-        uint64_t next = tutti_claim_chunk(comm, cursor); /* it travels during the release */
+        uint64_t next = tutti_claim_chunk(comm, cursor); /* its latency overlaps the release */
         if (!local) {
             slot = tutti_slot_of(comm, cursor, remote); /* again: the move needs the registers */
             tutti_store_release(slot.ours,
@@ -135,8 +137,8 @@ TUTTI_INLINE bool tutti_p2p_chunk(struct tutti_call *call, const struct tutti_p2
     return true;
 }
 
-/* Serves that many flows from `start` on, until all their chunks have been claimed. With more teams
- * than flows, several teams share a flow. With fewer, a team has several flows. */
+/* Serves that many flows from `start` on, until all their chunks have been claimed. With more warps
+ * than flows, several warps share a flow. With fewer, a warp has several flows. */
 TUTTI_INLINE void tutti_p2p_run(struct tutti_call *call, const struct tutti_p2p *p2p,
                                 uint32_t start, uint32_t flows)
 {
@@ -189,15 +191,40 @@ TUTTI_INLINE void tutti_p2p_run(struct tutti_call *call, const struct tutti_p2p 
     } while (call->ok && unfinished);
 }
 
-/* For the last block to finish. */
-TUTTI_INLINE void tutti_p2p_count(const struct tutti_dev_comm *comm, const struct tutti_p2p *p2p)
+/* Where a batch of flows starts. The two flows of one peer stay in one batch. */
+TUTTI_INLINE uint32_t tutti_flow_batch_start(const struct tutti_p2p *p2p, uint32_t batch)
 {
-    TUTTI_FOR_THREADS(index, p2p->flow_count) {
+    uint32_t start = batch * TUTTI_BLOCK_FLOWS;
+    struct tutti_flow pair[2];
+    if (start == 0 || start >= p2p->flow_count) {
+        return (uint32_t)tutti_min(start, p2p->flow_count);
+    }
+    tutti_read_item(pair, p2p->flows + start - 1, sizeof pair);
+    return pair[0].peer == pair[1].peer && pair[1].is_send > pair[0].is_send ? start - 1 : start;
+}
+
+/* A block keeps track of one batch of flows at a time. Each block starts at another batch, so all
+ * flows move at once. A block that runs alone takes the peers in rising order, as they all do. */
+TUTTI_INLINE void tutti_p2p_batches(struct tutti_call *call, const struct tutti_p2p *p2p)
+{
+    uint32_t batches = (p2p->flow_count + TUTTI_BLOCK_FLOWS - 1) / TUTTI_BLOCK_FLOWS;
+    TUTTI_ROLLED for (uint32_t turn = 0; turn < batches && call->ok; turn++)
+    {
+        uint32_t batch = (call->block + turn) % batches;
+        uint32_t start = tutti_flow_batch_start(p2p, batch);
+        tutti_p2p_run(call, p2p, start, tutti_flow_batch_start(p2p, batch + 1) - start);
+    }
+}
+
+/* The rings in the depot are laid out anew for each launch, so their words go back to zero. */
+TUTTI_INLINE void tutti_clear_depot(const struct tutti_dev_comm *comm, const struct tutti_p2p *p2p)
+{
+    TUTTI_FOR_ROLLED(index, p2p->flow_count) {
         struct tutti_flow flow;
         tutti_read_item(&flow, p2p->flows + index, sizeof flow);
-        tutti_store(&comm->state->claimed_chunks[index], 0);
-        if (!tutti_flow_is_remote(p2p, &flow)) {
-            tutti_count_flow(comm, flow);
+        TUTTI_FOR_THREADS(slot, tutti_min(flow.depot_slots, flow.chunks)) {
+            tutti_store(&comm->control->slot_words[0][flow.depot_first + slot], 0);
+            tutti_store(&comm->control->slot_words[1][flow.depot_first + slot], 0);
         }
     }
 }
@@ -211,5 +238,27 @@ TUTTI_INLINE void tutti_poison_messages(const struct tutti_p2p *p2p, uint32_t me
         if (message.target != NULL && message.target != message.source) {
             tutti_poison_bytes(message.target, message.bytes);
         }
+    }
+}
+
+/* For the last block to arrive: counts what the flows have carried, and resets their claims. */
+TUTTI_INLINE void tutti_p2p_end(const struct tutti_call *call, const struct tutti_p2p *p2p,
+                                uint32_t messages)
+{
+    if (!call->ok) {
+        tutti_poison_messages(p2p, messages);
+        return;
+    }
+    TUTTI_FOR_THREADS(index, p2p->flow_count) {
+        struct tutti_flow flow;
+        tutti_read_item(&flow, p2p->flows + index, sizeof flow);
+        tutti_store(&call->comm->state->claimed_chunks[index], 0);
+        if (!tutti_flow_is_remote(p2p, &flow)) {
+            tutti_count_flow(call->comm, flow);
+        }
+    }
+    if (p2p->multinode) {
+        tutti_fence(); /* the couriers' stores, which another block has seen, come first */
+        tutti_clear_depot(call->comm, p2p);
     }
 }

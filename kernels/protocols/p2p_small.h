@@ -1,13 +1,13 @@
-/*
- * Notes are small messages that are alone in their flows. A whole block waits for all the slots of
- * one, copies it a line a thread, and hands the slots over. A note's time goes by the code that is
- * fetched, so this kernel has nothing else in it.
+/* Send and receive for small messages that are alone in their flows. Each block takes one message:
+ * it waits for all its slots, copies a line in each thread, and hands the slots over. The time goes
+ * by the amount of code that is fetched, so this kernel has nothing else in it.
  *
- * A note fits its ring, so the slots that a sender waits for are held by earlier messages alone.
+ * A small message fits its ring, so a sender waits only for slots that earlier messages hold.
  */
 #pragma once
 
-#include "kernels/run.h"
+#include "kernels/protocols/p2p.h"
+#include "kernels/sync/grid.h"
 
 struct tutti_small_message {
     struct tutti_flow flow;
@@ -15,7 +15,8 @@ struct tutti_small_message {
     uint64_t ticket; /* the number of its first chunk */
 };
 
-/* For one thread. It goes in order, since a message of another size may have fewer chunks. */
+/* For one thread. It takes the slots in order and compares the size in each, because a message of
+ * another size may have fewer chunks. */
 TUTTI_INLINE void tutti_small_await(struct tutti_call *call,
                                     const struct tutti_small_message *small)
 {
@@ -32,7 +33,7 @@ TUTTI_INLINE void tutti_small_await(struct tutti_call *call,
                  tutti_keep_waiting(call, &spin, 1U << flow.peer));
         tutti_acquire(slot.theirs);
         if (call->ok && !flow.is_send) {
-            tutti_check_size(call, &flow, word, small->message.bytes);
+            tutti_require_size(call, &flow, word, small->message.bytes);
         }
     }
 }
@@ -83,18 +84,17 @@ TUTTI_INLINE void tutti_small_run(struct tutti_call *call, const struct tutti_sm
 TUTTI_INLINE void tutti_small_p2p_kernel(const struct tutti_dev_comm *comm,
                                          const struct tutti_list *list)
 {
-    struct tutti_p2p p2p = {(const struct tutti_flow *)list->inline_items, list->flows,
-                            (struct tutti_cursor *)0, false};
+    struct tutti_p2p p2p = {.flows = (const struct tutti_flow *)list->inline_items,
+                            .flow_count = list->flows};
     struct tutti_work work;
     struct tutti_small_message small;
     memset(&work, 0, sizeof work); /* messages have no signature */
     tutti_read_item(&small.flow, p2p.flows + tutti_block(), sizeof small.flow);
     tutti_read_item(&small.message, tutti_message_at(&p2p, tutti_block()), sizeof small.message);
-    struct tutti_call call = tutti_call_begin(comm, &work, (struct tutti_peer_table *)0,
-                                              (struct tutti_tile_addresses *)0);
+    struct tutti_call call = tutti_call_begin(comm, &work, NULL, NULL);
     small.ticket = tutti_load_settled(tutti_chunk_counter(comm, small.flow));
     tutti_small_run(&call, &small);
-    if (tutti_arrive(&call, tutti_blocks(), false, (struct tutti_claim *)0) && !call.ok) {
+    if (tutti_arrive(&call, tutti_blocks(), false, NULL) && !call.ok) {
         tutti_poison_messages(&p2p, list->messages);
     }
     call.now.arrivals += tutti_blocks();

@@ -1,11 +1,10 @@
 /*
  * The packet protocol, for small messages. Each 8-byte word that is stored in a peer's heap holds 4
  * bytes of data and a flag, so the data is there when the flag is: no fence, and no barrier.
- *
- * Here time goes by instructions, not by bytes, so there are no special cases: every span is one
+ * Its time goes by instructions, not by bytes, so there are no special cases: every span is one
  * rank or all of them, and a rank sends to itself as to any other. A line of the input is read
  * before it can be overwritten, by the same thread or by the sender of the packet that this waits
- * for, so calls can be in place.
+ * for, so calls can be in place. All threads of a block call tutti_packet_run together.
  */
 #pragma once
 
@@ -18,7 +17,7 @@
  * rank, and one of the block's runs.
  */
 struct tutti_thread_range {
-    uint32_t worker;
+    uint32_t worker; /* this thread's number among the block's worker threads */
     uint32_t workers;
 };
 
@@ -68,7 +67,7 @@ TUTTI_INLINE void tutti_packet_put(const struct tutti_call *call, uint32_t first
 }
 
 /* Zero if both words of the packet are from this call. */
-TUTTI_INLINE uint32_t tutti_packet_age(struct tutti_pair packet, uint32_t flag)
+TUTTI_INLINE uint32_t tutti_packet_staleness(struct tutti_pair packet, uint32_t flag)
 {
     return ((uint32_t)(packet.low >> 32) ^ flag) | ((uint32_t)(packet.high >> 32) ^ flag);
 }
@@ -81,7 +80,7 @@ TUTTI_INLINE uint64_t tutti_packet_get(struct tutti_call *call, uint32_t sender,
     struct tutti_pair packet;
     do {
         packet = tutti_load_pair((const struct tutti_pair *)at);
-    } while (tutti_packet_age(packet, tutti_packet_flag(call)) != 0 &&
+    } while (tutti_packet_staleness(packet, tutti_packet_flag(call)) != 0 &&
              tutti_keep_waiting(call, &spin, 1U << sender));
     return tutti_packet_data(packet);
 }
@@ -97,9 +96,8 @@ TUTTI_INLINE void tutti_packet_get_batch(struct tutti_call *call, uint32_t first
     uint32_t flag = tutti_packet_flag(call);
     for (uint32_t polls = 1;; polls++) {
         struct tutti_pair batch[TUTTI_LINE_BATCH];
-        uint32_t age = 0;
-        TUTTI_UNROLLED for (uint32_t index = 0; index < TUTTI_LINE_BATCH; index++)
-        {
+        uint32_t stale = 0;
+        TUTTI_FOR_UNROLLED(index, TUTTI_LINE_BATCH) {
             batch[index].low = (uint64_t)flag << 32;
             batch[index].high = batch[index].low;
             if (index < count) {
@@ -107,12 +105,11 @@ TUTTI_INLINE void tutti_packet_get_batch(struct tutti_call *call, uint32_t first
                     (const struct tutti_pair *)(at + index * comm->packet_lane_bytes));
             }
         }
-        TUTTI_UNROLLED for (uint32_t index = 0; index < TUTTI_LINE_BATCH; index++)
-        {
-            age |= tutti_packet_age(batch[index], flag);
+        TUTTI_FOR_UNROLLED(index, TUTTI_LINE_BATCH) {
+            stale |= tutti_packet_staleness(batch[index], flag);
             data[index] = tutti_packet_data(batch[index]);
         }
-        if (age == 0 || !call->ok) {
+        if (stale == 0 || !call->ok) {
             return;
         }
         TUTTI_ROLLED for (uint32_t index = 0; polls >= TUTTI_BATCH_POLLS && index < count; index++)
@@ -126,7 +123,8 @@ TUTTI_INLINE struct tutti_line tutti_line_of(const struct tutti_route *route, ui
                                              uint32_t number, uint32_t stride)
 {
     uint32_t start = number * TUTTI_LINE_BYTES;
-    struct tutti_line line = {rank, number, rank * stride + start, TUTTI_LINE_BYTES};
+    struct tutti_line line = {
+        .rank = rank, .number = number, .offset = rank * stride + start, .bytes = TUTTI_LINE_BYTES};
     int32_t in_piece = (int32_t)((uint32_t)route->piece_bytes - start);
     int32_t in_buffer = (int32_t)((uint32_t)route->output_bytes - line.offset);
     line.bytes = in_piece < line.bytes ? in_piece : line.bytes;
@@ -151,9 +149,8 @@ TUTTI_INLINE uint32_t tutti_line_after(const struct tutti_work *work, uint32_t n
     return number + lines + (runs * (work->blocks - 1U) << work->run_shift);
 }
 
-/* The line of an item that goes to, or comes from, a rank of the span. Each rank
- * starts after itself, so that they do not all store to the same peer at once. Returns false after
- * the last item. */
+/* The line of an item that goes to, or comes from, a rank of the span. Each rank starts after
+ * itself, so that they do not all store to the same peer at once. Returns false after the last. */
 TUTTI_INLINE bool tutti_item_line(const struct tutti_call *call, struct tutti_span span,
                                   uint32_t item, uint32_t stride, struct tutti_line *line)
 {
@@ -170,6 +167,7 @@ TUTTI_INLINE bool tutti_item_line(const struct tutti_call *call, struct tutti_sp
            (uint32_t)call->work->route.piece_bytes;
 }
 
+/* A shorter tutti_span_has_me, for a span of one rank or of all. */
 TUTTI_INLINE bool tutti_is_among(const struct tutti_dev_comm *comm, struct tutti_span span)
 {
     return span.count == comm->ranks || (span.count == 1 && span.first == comm->rank);
@@ -194,7 +192,8 @@ TUTTI_INLINE void tutti_packet_send(struct tutti_call *call, struct tutti_thread
     }
 }
 
-/* It waits for the last batch of senders first, so that the first batch stays in registers. */
+/* Reduces one line of all ranks. It waits for the last batch of senders first, so that the first
+ * batch stays in registers. */
 TUTTI_INLINE uint64_t tutti_packet_reduce(struct tutti_call *call, uint32_t line)
 {
     const struct tutti_dev_comm *comm = call->comm;
@@ -294,7 +293,7 @@ TUTTI_INLINE void tutti_packet_run(struct tutti_call *call, bool is_whole_launch
         bool is_last = call->block + 1 == work->blocks;
         tutti_send_signature(call, call->block == 0, is_last);
         tutti_tally(call, TUTTI_PACKET);
-        tutti_check_signatures(call, is_last && call->block > 0);
+        tutti_await_signatures(call, is_last && call->block > 0);
     }
     if (work->op == TUTTI_SCALED_SUM) {
         call->ok = tutti_block_all(call->ok);

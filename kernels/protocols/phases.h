@@ -1,13 +1,15 @@
-/*
- * What a block of the staged protocol moves. Each phase has a column for every chunk that it moves
- * in a round. A column's places differ from round to round only by an offset, so they are worked
- * out once, and the steps need little code.
+/* What a block of the staged protocol moves in a step. There are three phases: push from the input
+ * to the owners' rings, combine what has come, and collect from the rings into the output. A phase
+ * has a column for each chunk that it moves in a round, and a row for each warp tile of a chunk.
+ *
+ * A column's addresses differ from round to round only by an offset. So the block writes them to
+ * shared memory once, and its workers need little code in each step.
  */
 #pragma once
 
 #include "kernels/sync/call.h"
 
-/* In the order in which a step deals them out: the slowest first. */
+/* In the order in which a step gives their tiles to the workers: the slowest first. */
 enum {
     TUTTI_COMBINE,
     TUTTI_PUSH,
@@ -24,11 +26,10 @@ struct tutti_column {
     uint64_t bytes;         /* of the piece, from this block's first chunk on */
 };
 
-/* In the block's own memory. */
 struct tutti_phase {
-    uint32_t count;
+    uint32_t count; /* of columns */
     uint32_t warp_tile_bytes;
-    uint32_t rows;        /* the strips of a chunk */
+    uint32_t rows;        /* the warp tiles of a chunk */
     uint32_t delay;       /* in step t it moves round t - delay */
     uint32_t slot_stride; /* from a slot of a ring to its next */
     struct tutti_column columns[TUTTI_NODE_RANKS];
@@ -58,12 +59,12 @@ TUTTI_INLINE uint64_t tutti_first_chunk(const struct tutti_call *call)
 TUTTI_INLINE struct tutti_column tutti_column_for(const struct tutti_call *call, uint32_t owner)
 {
     uint64_t piece = tutti_piece_bytes(&call->work->route, owner);
-    struct tutti_column column = {{0, 1, 0, false, false, false, 0, 0},
+    struct tutti_column column = {{.sources = 1},
                                   tutti_clip(piece, tutti_first_chunk(call), piece)};
     return column;
 }
 
-/* Lists the slot at that offset in the heaps of all the span's other ranks. */
+/* Makes the slot at that offset a target, in the heap of each of the span's other ranks. */
 TUTTI_INLINE void tutti_target_heaps(const struct tutti_call *call, struct tutti_tile *tile,
                                      char **addresses, struct tutti_span span, uint32_t slot)
 {
@@ -180,40 +181,6 @@ TUTTI_INLINE struct tutti_column tutti_collect_column(const struct tutti_call *c
     return column;
 }
 
-TUTTI_INLINE uint32_t tutti_combines(const struct tutti_dev_comm *comm,
-                                     const struct tutti_work *work)
-{
-    return tutti_span_has_me(comm, work->route.owners) &&
-           (tutti_route_has_two_hops(&work->route) || work->op != TUTTI_NO_OP);
-}
-
-/* An owner folds its own piece from its input. A column for that piece would have no target, and
- * the workers that were dealt its strips would stand idle. */
-TUTTI_INLINE uint32_t tutti_pushes(const struct tutti_dev_comm *comm, const struct tutti_work *work)
-{
-    const struct tutti_route *route = &work->route;
-    if (!tutti_span_has_me(comm, route->senders)) {
-        return 0;
-    }
-    uint32_t owners = work->op != TUTTI_NO_OP && !work->staged_multicast
-                          ? tutti_span_peers(comm, route->owners)
-                          : route->owners.count;
-    return route->input_stride == 0 && owners > 1 ? 1 : owners;
-}
-
-TUTTI_INLINE uint32_t tutti_collects(const struct tutti_dev_comm *comm,
-                                     const struct tutti_work *work)
-{
-    const struct tutti_route *route = &work->route;
-    if (tutti_route_has_two_hops(route)) {
-        return tutti_span_has_me(comm, route->receivers) ? tutti_span_peers(comm, route->owners)
-                                                         : 0;
-    }
-    return work->op == TUTTI_NO_OP && tutti_span_has_me(comm, route->owners)
-               ? tutti_span_peers(comm, route->senders)
-               : 0;
-}
-
 /* `fan` is the most sources, or targets, that one of its columns has. */
 TUTTI_INLINE void tutti_phase_shape(const struct tutti_call *call, struct tutti_phase *phase,
                                     uint32_t count, uint32_t fan, uint32_t hops_before)
@@ -260,7 +227,7 @@ TUTTI_INLINE void tutti_phases_write(const struct tutti_call *call, struct tutti
     }
 }
 
-/* For a team: lists the places of that many strips of a column, from that row on. */
+/* For a warp: writes the addresses of that many warp tiles of a column, from that row on. */
 TUTTI_INLINE struct tutti_tile tutti_phase_tile(const struct tutti_call *call,
                                                 const struct tutti_phase *phase, uint32_t round,
                                                 uint32_t column, uint32_t row, uint32_t warp_tiles)
@@ -283,4 +250,39 @@ TUTTI_INLINE struct tutti_tile tutti_phase_tile(const struct tutti_call *call,
             addresses[tile.sources + index] + (tile.user_targets >> index & 1 ? in_piece : in_ring);
     }
     return tile;
+}
+
+TUTTI_INLINE uint32_t tutti_warp_tiles_in(const struct tutti_work *work,
+                                          const struct tutti_phase *phase, uint32_t step)
+{
+    return step - phase->delay < work->rounds ? phase->count * phase->rows : 0;
+}
+
+/* For each worker. The warp tiles of all three phases are numbered in one sequence, and the workers
+ * take runs of it in turn, `work->turns` runs each. */
+TUTTI_INLINE void tutti_phases_move(const struct tutti_call *call, const struct tutti_phase *phases,
+                                    uint32_t step)
+{
+    const struct tutti_work *work = call->work;
+    uint32_t first_push = tutti_warp_tiles_in(work, phases + TUTTI_COMBINE, step);
+    uint32_t first_collect = first_push + tutti_warp_tiles_in(work, phases + TUTTI_PUSH, step);
+    uint32_t warp_tiles = first_collect + tutti_warp_tiles_in(work, phases + TUTTI_COLLECT, step);
+    uint32_t workers = tutti_bulk_workers();
+    uint32_t tiles_per_turn = (warp_tiles + work->turns * workers - 1) / (work->turns * workers);
+    uint32_t next = (tutti_warp() - tutti_sync_warps()) * tiles_per_turn;
+    uint32_t left = tiles_per_turn;
+    TUTTI_ROLLED while (next < warp_tiles)
+    {
+        const struct tutti_phase *phase = phases + (next >= first_push) + (next >= first_collect);
+        uint32_t first = next >= first_collect ? first_collect
+                         : next >= first_push  ? first_push
+                                               : 0;
+        uint32_t column = (next - first) / phase->rows;
+        uint32_t row = (next - first) % phase->rows;
+        uint32_t taken = (uint32_t)tutti_min(left, phase->rows - row);
+        next += taken < left ? taken : taken + (workers - 1) * tiles_per_turn;
+        left = taken < left ? left - taken : tiles_per_turn;
+        tutti_move_listed(call,
+                          tutti_phase_tile(call, phase, step - phase->delay, column, row, taken));
+    }
 }

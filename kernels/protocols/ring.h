@@ -2,6 +2,9 @@
  * Each ordered pair of a node's ranks has a ring of slots in the receiver's heap, and both ends
  * number the chunks that pass through it. Every slot has its own full and empty word, so any thread
  * can move any chunk, and the two ends need not use the same grid or the same kernel.
+ *
+ * The sender owns a slot until it releases the full word, and the receiver from then until it
+ * releases the empty word.
  */
 #pragma once
 
@@ -11,8 +14,8 @@
 struct tutti_slot {
     char *data;
     const uint64_t *theirs; /* says that the slot is ready for this end */
-    uint64_t *ours;
-    uint64_t laps;
+    uint64_t *ours;         /* tells the other end that this one is done with it */
+    uint64_t laps;          /* the chunks that have used the slot before this one */
 };
 
 TUTTI_INLINE char *tutti_ring(const struct tutti_dev_comm *comm, uint32_t holder, uint32_t peer)
@@ -38,15 +41,15 @@ TUTTI_INLINE struct tutti_slot tutti_slot_in_heap(const struct tutti_dev_comm *c
     bool sends = flow->is_send != 0;
     uint32_t position = (uint32_t)ticket & (comm->ring_slots - 1);
     char *ring = sends ? tutti_ring(comm, peer, comm->rank) : tutti_ring(comm, comm->rank, peer);
-    struct tutti_slot slot = {ring + position * TUTTI_SLOT_BYTES,
-                              tutti_slot_word(comm, comm->rank, peer, position, sends),
-                              tutti_slot_word(comm, peer, comm->rank, position, !sends),
-                              ticket >> tutti_log2_ceiling(comm->ring_slots)};
+    struct tutti_slot slot = {.data = ring + position * TUTTI_SLOT_BYTES,
+                              .theirs = tutti_slot_word(comm, comm->rank, peer, position, sends),
+                              .ours = tutti_slot_word(comm, peer, comm->rank, position, !sends),
+                              .laps = ticket >> tutti_log2_ceiling(comm->ring_slots)};
     return slot;
 }
 
 /* A slot's word holds the number of times that it has been filled or emptied, modulo 2^16, above
- * the size of the whole message. A team can be waiting as many laps ahead as its flow has teams. */
+ * the size of the whole message. A warp can be waiting as many laps ahead as its flow has warps. */
 TUTTI_INLINE uint64_t tutti_lap_word(uint64_t laps, uint64_t message_bytes)
 {
     return laps << 48 | message_bytes << 16 >> 16;
@@ -59,8 +62,8 @@ TUTTI_INLINE bool tutti_word_has_laps(uint64_t word, uint64_t laps)
 
 /* For a receiver: fails the call unless a full word has the size that it expects. The flow's
  * `messages` are those of the pair so far, with the present one. */
-TUTTI_INLINE bool tutti_check_size(struct tutti_call *call, const struct tutti_flow *flow,
-                                   uint64_t word, uint64_t bytes)
+TUTTI_INLINE bool tutti_require_size(struct tutti_call *call, const struct tutti_flow *flow,
+                                     uint64_t word, uint64_t bytes)
 {
     if (tutti_lap_word(0, word) == bytes) {
         return true;

@@ -1,18 +1,21 @@
-/* The kernels' side of the desk. To a block the bridge is one more peer. Polls of one word in host
- * memory cross PCIe one after another, so in a collective only the first block's usher goes there.
+/*
+ * The kernels' side of the courier control block (abi/courier.h). To a block the couriers are one
+ * more peer. Polls of one word in host memory cross PCIe one after another, so only the first
+ * block's sync warp reads the control block. It passes the news on through the rank's state.
  */
 #pragma once
 
 #include "kernels/abi/courier.h"
 #include "kernels/sync/wait.h"
 
-/* It differs from one work to the next, and is never zero. */
+/* The value that rings a doorbell. It differs from one work to the next, and is never zero. */
 TUTTI_INLINE uint64_t tutti_ticket(const struct tutti_call *call)
 {
     return call->now.arrivals + 1;
 }
 
-/* For one team. The couriers have finished with the previous order, since its kernel has. */
+/* For one warp: hands a net op to the couriers. `item` is where it and its transfers lie in the
+ * list. The couriers have finished the previous net op, because its work waited for them. */
 TUTTI_INLINE void tutti_post_net_op(const struct tutti_call *call,
                                     const struct tutti_net_op *net_op, const uint64_t *item)
 {
@@ -32,37 +35,29 @@ TUTTI_INLINE void tutti_post_net_op(const struct tutti_call *call,
     }
 }
 
-/* If a courier fails, it ends this wait by the abort word. */
-TUTTI_INLINE void tutti_await_word(struct tutti_call *call, const uint64_t *word, uint64_t goal)
-{
-    struct tutti_spin spin = {0, 0};
-    while ((int64_t)(tutti_load(word) - goal) < 0 && tutti_keep_waiting(call, &spin, 0)) {
-    }
-    tutti_acquire(word);
-}
-
-/* Whether all lanes' waits have ended well. A vote alone would not order their accesses. */
-TUTTI_INLINE bool tutti_warp_is_ok(struct tutti_call *call)
+/* Clears `ok` in all lanes if a wait has failed in any, and returns it. A vote alone would not
+ * order the lanes' accesses. */
+TUTTI_INLINE bool tutti_warp_agree(struct tutti_call *call)
 {
     tutti_warp_sync();
     call->ok = tutti_warp_all(call->ok);
     return call->ok;
 }
 
-/* For the first block's usher: tells the couriers once all blocks have done those steps. Releases
- * are cumulative, so the couriers that acquire the one word see what all have written. */
+/* For the first block's sync warp: tells the couriers once all blocks have done those steps.
+ * Releases are cumulative, so the couriers that acquire the one word see what all have written. */
 TUTTI_INLINE void tutti_tell_couriers(struct tutti_call *call, uint32_t steps)
 {
     uint64_t time = call->now.clock + steps;
     TUTTI_FOR_LANES(block, call->work->blocks) {
-        tutti_await_word(call, &call->comm->state->relayed[block], time);
+        tutti_await_word(call, &call->comm->state->relayed[block], time, 0);
     }
-    if (tutti_warp_is_ok(call) && tutti_lane() == 0) {
+    if (tutti_warp_agree(call) && tutti_lane() == 0) {
         tutti_store_release(&call->comm->control->progress, time);
     }
 }
 
-/* For every usher, before a barrier: waits until the bridge has done those steps. */
+/* For every sync warp, before a barrier: waits until the couriers have done those steps. */
 TUTTI_INLINE void tutti_await_couriers(struct tutti_call *call, uint32_t couriers, uint32_t steps)
 {
     uint64_t *couriers_done = &call->comm->state->couriers_done;
@@ -70,17 +65,18 @@ TUTTI_INLINE void tutti_await_couriers(struct tutti_call *call, uint32_t courier
     TUTTI_FOR_LANES(courier, call->block == 0 ? couriers : 1) {
         tutti_await_word(
             call, call->block == 0 ? &call->comm->control->couriers[courier].done : couriers_done,
-            time);
+            time, 0);
     }
-    if (tutti_warp_is_ok(call) && call->block == 0 && tutti_lane() == 0 && call->work->blocks > 1) {
+    if (tutti_warp_agree(call) && call->block == 0 && tutti_lane() == 0 && call->work->blocks > 1) {
         tutti_store_release_on_gpu(couriers_done, time);
     }
 }
 
-/* For the team that has placed an order of messages. */
+/* For the warp that has posted a net op of messages: waits until the couriers have finished it. */
 TUTTI_INLINE void tutti_await_service(struct tutti_call *call, uint32_t couriers)
 {
     TUTTI_FOR_LANES(courier, couriers) {
-        tutti_await_word(call, &call->comm->control->couriers[courier].served, tutti_ticket(call));
+        tutti_await_word(call, &call->comm->control->couriers[courier].served, tutti_ticket(call),
+                         0);
     }
 }

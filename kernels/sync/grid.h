@@ -12,19 +12,19 @@
 
 #include "kernels/sync/call.h"
 
+/* For every thread, first of all: reads the counters that the previous launch has left. */
 TUTTI_INLINE struct tutti_call tutti_call_begin(const struct tutti_dev_comm *comm,
                                                 const struct tutti_work *work,
                                                 struct tutti_peer_table *peer_table,
                                                 struct tutti_tile_addresses *addresses)
 {
     const struct tutti_counters *counters = &comm->state->counters[tutti_block()];
-    struct tutti_call call;
     tutti_await_previous_kernel();
-    call.comm = comm;
-    call.work = work;
-    call.peer_table = peer_table;
-    call.addresses = addresses;
-    call.block = tutti_block();
+    struct tutti_call call = {.comm = comm,
+                              .work = work,
+                              .peer_table = peer_table,
+                              .addresses = addresses,
+                              .block = tutti_block()};
     call.now.sequence = tutti_load_settled(&counters->sequence);
     call.now.packets = tutti_load_settled(&counters->packets);
     call.now.clock = tutti_load_settled(&counters->clock);
@@ -48,7 +48,7 @@ TUTTI_INLINE void tutti_call_save(const struct tutti_call *call)
     }
 }
 
-/* In the block's own memory: the logical block of a list that it is to run next. */
+/* In shared memory: the logical block of a list that this block is to run next. */
 struct tutti_claim {
     uint64_t base;   /* the count of arrivals when the launch began */
     uint64_t number; /* counted over all works of the list */
@@ -70,7 +70,8 @@ TUTTI_INLINE uint64_t tutti_claimed(const struct tutti_call *call, const struct 
     return claim->base + claim->number - call->now.arrivals;
 }
 
-/* After the last work. Each block has made one claim too many, so the highest one is the last. */
+/* After the last work. Each block has made one claim too many, so the block with the highest claim
+ * knows that no more will come, and resets the count. */
 TUTTI_INLINE void tutti_claims_end(const struct tutti_call *call, const struct tutti_claim *claim)
 {
     if (tutti_thread() == 0 && tutti_claimed(call, claim) == tutti_blocks() - 1) {
@@ -122,7 +123,7 @@ TUTTI_INLINE bool tutti_arrive(struct tutti_call *call, uint64_t blocks, bool fe
 }
 
 /* For the whole block, before it runs a logical block of a list: waits for the earlier works, which
- * stands in for the end of a kernel. This wait needs no way out, since theirs have one. */
+ * stands in for the end of a kernel. This wait need not poll for an abort, since theirs do. */
 TUTTI_INLINE void tutti_await_earlier_works(struct tutti_call *call,
                                             const struct tutti_claim *claim)
 {
@@ -134,7 +135,7 @@ TUTTI_INLINE void tutti_await_earlier_works(struct tutti_call *call,
     }
     while (tutti_thread() == 0 &&
            (tutti_load_acquire(&state->arrived) & ~TUTTI_ARRIVED_FAILED) < call->now.arrivals) {
-        tutti_pause(call->comm, ++polls);
+        tutti_pause(call->comm->spin_polls, ++polls);
     }
     tutti_block_all(true);
     if (call->block == 0 && tutti_is_sync_warp()) {

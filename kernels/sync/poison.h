@@ -1,9 +1,9 @@
-/* Fills what a failed call would have changed with 0xFF, which is NaN in every float type. */
+/* Fills what a failed call would have changed with 0xFF, which is NaN in every float type. Each
+ * function is for one whole block: the last of its work to arrive (grid.h). */
 #pragma once
 
 #include "kernels/sync/call.h"
 
-/* For one whole block. */
 TUTTI_COLD void tutti_poison_bytes(char *start, uint64_t bytes)
 {
     uint32_t head = (uint32_t)tutti_min(bytes, -(uintptr_t)start % TUTTI_LINE_BYTES);
@@ -16,6 +16,7 @@ TUTTI_COLD void tutti_poison_bytes(char *start, uint64_t bytes)
     }
 }
 
+/* Poisons the output, but for the bytes from `start` up to `end`. */
 TUTTI_INLINE void tutti_poison_around(const struct tutti_work *work, uint64_t start, uint64_t end)
 {
     if (work->output != NULL) {

@@ -7,10 +7,9 @@
 
 #include "kernels/sync/wait.h"
 
-/*
- * For the usher, after a barrier. The barrier orders the workers' accesses before the usher's, and
- * the release is cumulative, so a peer that acquires the word sees all their stores and cannot
- * disturb their loads.
+/* For the sync warp, after a barrier: tells the peers that this block has done that many steps. The
+ * barrier orders the workers' accesses before the sync warp's, and the release is cumulative, so a
+ * peer that acquires the word sees all their stores and cannot disturb their loads.
  *
  * A multicast address and a unicast one are different proxies of the same memory. Causality orders
  * accesses through them only if an alias fence lies on the path, so there is one at each end.
@@ -29,7 +28,8 @@ TUTTI_INLINE void tutti_publish(const struct tutti_call *call, uint32_t steps, b
     }
 }
 
-/* For the usher, before a barrier, which passes what it has acquired on to the workers. */
+/* For the sync warp: waits until all peers have done that many steps. The barrier that follows
+ * passes what it has acquired on to the workers. */
 TUTTI_INLINE void tutti_await_peers(struct tutti_call *call, uint32_t steps, bool multicast)
 {
     const struct tutti_dev_comm *comm = call->comm;
@@ -46,7 +46,7 @@ TUTTI_INLINE void tutti_await_peers(struct tutti_call *call, uint32_t steps, boo
     }
 }
 
-/* For the whole block. When it has returned in the usher, all peers have done those steps. */
+/* For the whole block. When it has returned in the sync warp, all peers have done those steps. */
 TUTTI_INLINE void tutti_peer_barrier(struct tutti_call *call, uint32_t steps, bool multicast)
 {
     call->ok = tutti_block_all(call->ok);

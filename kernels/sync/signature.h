@@ -31,9 +31,9 @@ TUTTI_INLINE void tutti_send_part(const struct tutti_call *call, uint32_t peer, 
                      pair);
 }
 
-/* For an usher. The first block sends it, but in a packet call the last block sends its last part,
- * which then says that all blocks have started. A rank sends to itself too, which spares a special
- * case. */
+/* For a sync warp. The first block sends the signature. In a packet call the last block sends its
+ * last part, which then shows that all blocks have started. A rank sends to itself too, which
+ * spares a special case. */
 TUTTI_INLINE void tutti_send_signature(const struct tutti_call *call, bool first_parts,
                                        bool last_part)
 {
@@ -71,9 +71,10 @@ TUTTI_INLINE struct tutti_pair tutti_await_part(struct tutti_call *call, uint32_
     return pair;
 }
 
-/* For the usher of every block. It also puts the scalars of a scaled sum on the roster. With
- * `last_part`, further lanes wait for that part meanwhile. */
-TUTTI_INLINE void tutti_check_signatures(struct tutti_call *call, bool last_part)
+/* For the sync warp of every block: waits for all ranks' signatures, and gives up if one differs.
+ * It also puts the scalars of a scaled sum in the peer table. With `last_part`, further lanes wait
+ * for that part meanwhile. */
+TUTTI_INLINE void tutti_await_signatures(struct tutti_call *call, bool last_part)
 {
     const struct tutti_work *work = call->work;
     uint32_t ranks = call->comm->ranks;

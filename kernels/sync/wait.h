@@ -1,4 +1,5 @@
-/* Waiting for a peer, and the ways in which a wait can end without it. */
+/* Waiting for a peer, and the ways in which a wait can fail. Any thread of a kernel may wait or
+ * give up, and only the first to give up reports its cause. */
 #pragma once
 
 #include "kernels/sync/call.h"
@@ -61,8 +62,9 @@ TUTTI_COLD void tutti_give_up(const struct tutti_dev_comm *comm, uint64_t sequen
     }
 }
 
-/* Shows the host who is being waited for. A long gap is a process that was stopped, not a wait. In
- * a collective all threads would say the same, so one a millisecond speaks. */
+/* Tells the host which peers are being waited for, and for how long. A long gap between two polls
+ * means that the process was stopped, so it does not count. In a collective all threads would
+ * report the same, so only about one report a millisecond is written. */
 TUTTI_INLINE void tutti_show_stall(const struct tutti_dev_comm *comm, uint64_t sequence,
                                    struct tutti_pair ours, uint32_t awaited)
 {
@@ -83,8 +85,7 @@ TUTTI_INLINE void tutti_show_stall(const struct tutti_dev_comm *comm, uint64_t s
     tutti_store(&stall->sequence, sequence);
     tutti_store(&stall->work, work);
     tutti_store(&stall->waited, waited);
-    TUTTI_ROLLED for (uint32_t rank = 0; rank < comm->ranks; rank++)
-    {
+    TUTTI_FOR_ROLLED(rank, comm->ranks) {
         if (awaited >> rank & 1) {
             tutti_store(&stall->awaited[rank], waited);
         }
@@ -95,9 +96,9 @@ TUTTI_INLINE void tutti_show_stall(const struct tutti_dev_comm *comm, uint64_t s
 
 /*
  * The slow path of every wait. `awaited` has a bit for each peer that is still being waited for.
- * Returns the peers that will send nothing more, or TUTTI_STOP_WAITING. Such a peer may have done
- * its part before it left, so it is a failure only if `absent`, the previous result, had it too and
- * the poll in between found nothing.
+ * Returns TUTTI_STOP_WAITING, or else the peers that have quit or gone. Such a peer may have done
+ * its part before it left. So it causes a failure only if it was also in `absent`, the previous
+ * result, and the poll in between found nothing.
  */
 TUTTI_COLD uint64_t tutti_poll_abort(const struct tutti_dev_comm *comm, uint64_t sequence,
                                      struct tutti_pair ours, uint32_t awaited, uint64_t absent)
@@ -140,20 +141,33 @@ TUTTI_COLD uint64_t tutti_poll_abort(const struct tutti_dev_comm *comm, uint64_t
     return quit | host.high;
 }
 
+/* The state of one wait. It starts zeroed. */
 struct tutti_spin {
     uint32_t polls;
-    uint32_t absent;
+    uint32_t absent; /* the last result of tutti_poll_abort */
 };
 
 /* Call it after each poll that found nothing. Returns false if the wait has failed. */
 TUTTI_INLINE bool tutti_keep_waiting(struct tutti_call *call, struct tutti_spin *spin,
                                      uint32_t awaited)
 {
-    if (tutti_pause(call->comm, ++spin->polls)) {
+    if (tutti_pause(call->comm->spin_polls, ++spin->polls)) {
         uint64_t absent = tutti_poll_abort(call->comm, call->now.sequence, call->work->signature,
                                            awaited, spin->absent);
         spin->absent = (uint32_t)absent;
         call->ok = call->ok && absent != TUTTI_STOP_WAITING;
     }
     return call->ok;
+}
+
+/* Waits until a counter has reached the goal, and acquires it. `awaited` has the bit of the peer
+ * that writes it. With no bit, only the rank's own failure or the abort word ends the wait early,
+ * and a courier that fails has the host set that word. */
+TUTTI_INLINE void tutti_await_word(struct tutti_call *call, const uint64_t *word, uint64_t goal,
+                                   uint32_t awaited)
+{
+    struct tutti_spin spin = {0, 0};
+    while ((int64_t)(tutti_load(word) - goal) < 0 && tutti_keep_waiting(call, &spin, awaited)) {
+    }
+    tutti_acquire(word);
 }

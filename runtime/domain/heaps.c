@@ -11,7 +11,7 @@
 #include "base/warnings.h"
 #include "ipc/sockets/liveness.h"
 #include "runtime/device/placement.h"
-#include "runtime/plan/plan.h"
+#include "runtime/plan/heap_layout.h"
 
 enum {
     HEAP_UNIT = 2 << 20,

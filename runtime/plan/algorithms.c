@@ -1,3 +1,4 @@
+/* Every rank walks through the same piece, and writes only the reduce-copies that are its own. */
 #include "runtime/plan/algorithms.h"
 
 #include "kernels/abi/route.h"
@@ -15,15 +16,16 @@ static int gateway_on(const struct tutti_builder *builder, const struct tutti_pi
         map, node)[map->locations[piece->owner].index % tutti_node_size(map, node)];
 }
 
-/* Whether that rank, or else every rank, is on one of `count` nodes from `first` on. */
+/* Whether that rank is on one of `count` nodes from `first` on. TUTTI_ALL_RANKS is on every node.
+ */
 static bool lies_on(const struct tutti_builder *builder, int rank, int first, int count)
 {
-    return rank == TUTTI_NOBODY ||
+    return rank == TUTTI_ALL_RANKS ||
            (node_of(builder, rank) >= first && node_of(builder, rank) < first + count);
 }
 
 /* Scaling happens inside the node. An average of floats is divided there too, so that no partial
- * result overflows; one of integers is divided at the very end, so that none is cut short. */
+ * result overflows; one of integers is divided at the very end, so that none is truncated. */
 static int op_for(const struct tutti_builder *builder, bool in_node, bool at_end)
 {
     const struct tutti_work *work = &builder->relay.work;
@@ -37,14 +39,15 @@ static int op_for(const struct tutti_builder *builder, bool in_node, bool at_end
     return work->op == TUTTI_AVERAGE && !late ? TUTTI_SUM_OF_AVERAGES : TUTTI_SUM;
 }
 
-/* Stages 0 and 1. At the gateway it leaves a draft with the node's part as its sources. */
+/* Stages 0 and 1. At the gateway it leaves `pending` open, with the node's inputs as its sources.
+ */
 static void gather_in_node(struct tutti_builder *builder, const struct tutti_piece *piece,
                            int gateway, struct tutti_pending_copy *pending)
 {
     int node = node_of(builder, gateway);
     const int *members = tutti_node_members(builder->map, node);
     if (builder->rank == piece->source ||
-        (builder->rank != gateway && piece->source == TUTTI_NOBODY)) {
+        (builder->rank != gateway && piece->source == TUTTI_ALL_RANKS)) {
         tutti_pending_begin(pending, builder->idle_stages, piece->bytes, TUTTI_NO_OP);
         tutti_read_input(builder, pending, piece->input);
         if (builder->rank != gateway) {
@@ -58,7 +61,7 @@ static void gather_in_node(struct tutti_builder *builder, const struct tutti_pie
     tutti_pending_begin(pending, 1, piece->bytes, op_for(builder, true, false));
     for (int index = 0; builder->rank == gateway && index < tutti_node_size(builder->map, node);
          index++) {
-        if (piece->source != TUTTI_NOBODY && piece->source != members[index]) {
+        if (piece->source != TUTTI_ALL_RANKS && piece->source != members[index]) {
             continue;
         }
         if (members[index] == gateway) {
@@ -71,10 +74,12 @@ static void gather_in_node(struct tutti_builder *builder, const struct tutti_pie
 
 static bool wants(const struct tutti_piece *piece, int rank)
 {
-    return piece->destination == TUTTI_NOBODY ? rank != piece->source : rank == piece->destination;
+    return piece->destination == TUTTI_ALL_RANKS ? rank != piece->source
+                                                 : rank == piece->destination;
 }
 
-/* The gateway has the result as the sources of a draft of that stage, and ends it. */
+/* Hands the result to the node's ranks that want it. At the gateway `pending` is open, in that
+ * stage, and its sources make the result. This ends it. */
 static void share_in_node(struct tutti_builder *builder, const struct tutti_piece *piece,
                           int gateway, uint32_t stage, struct tutti_pending_copy *pending)
 {
@@ -117,7 +122,7 @@ uint32_t tutti_piece_pass(struct tutti_builder *builder, const struct tutti_piec
     return 2;
 }
 
-/* A haul has a limit on its sources, so beyond it the nodes are first reduced in groups. */
+/* A reduce-copy has a limit on its sources, so beyond it the nodes are first reduced in groups. */
 static uint32_t reduction_stage(const struct tutti_node_map *map)
 {
     return map->nodes > TUTTI_NODE_RANKS ? 3 : 2;
@@ -147,8 +152,8 @@ static void reduce_at_owner(struct tutti_builder *builder, const struct tutti_pi
     }
 }
 
-/* Leaves the whole piece in a draft at its home, and returns that draft's stage. A giver that is
- * not the home is on another node, which gets the piece on the way. */
+/* At the owner it leaves `pending` open, with sources that make the whole piece. Returns its stage.
+ * A source that is not the owner is on another node, whose ranks get the piece on the way. */
 static uint32_t bring_to_owner(struct tutti_builder *builder, const struct tutti_piece *piece,
                                struct tutti_pending_copy *pending)
 {
@@ -167,27 +172,28 @@ static uint32_t bring_to_owner(struct tutti_builder *builder, const struct tutti
         if (builder->rank == gateway) {
             tutti_send_to(builder, pending, piece->owner);
         }
-        if (piece->source != TUTTI_NOBODY) {
+        if (piece->source != TUTTI_ALL_RANKS) {
             share_in_node(builder, piece, gateway, 1, pending);
         } else {
             tutti_pending_end(builder, pending);
         }
     }
-    if (builder->rank == piece->owner && piece->source == TUTTI_NOBODY) {
+    if (builder->rank == piece->owner && piece->source == TUTTI_ALL_RANKS) {
         reduce_at_owner(builder, piece, pending);
     } else if (builder->rank == piece->owner) {
         tutti_pending_begin(pending, 2, piece->bytes, TUTTI_NO_OP);
         tutti_receive_from(builder, pending,
                            gateway_on(builder, piece, node_of(builder, piece->source)));
     }
-    return piece->source == TUTTI_NOBODY ? reduction_stage(builder->map) : 2;
+    return piece->source == TUTTI_ALL_RANKS ? reduction_stage(builder->map) : 2;
 }
 
+/* Whether that node still needs the piece once its owner has it. */
 static bool awaits(const struct tutti_builder *builder, const struct tutti_piece *piece, int node)
 {
     return node != node_of(builder, piece->owner) &&
            lies_on(builder, piece->destination, node, 1) &&
-           (piece->source == TUTTI_NOBODY || node != node_of(builder, piece->source));
+           (piece->source == TUTTI_ALL_RANKS || node != node_of(builder, piece->source));
 }
 
 uint32_t tutti_piece_exchange(struct tutti_builder *builder, const struct tutti_piece *piece)
@@ -233,7 +239,8 @@ static int width_at(uint32_t level)
     return width;
 }
 
-/* Gives to, or takes from, the gateways of a family at that level that have a part in the piece. */
+/* Sends to, or receives from, those of one parent's children at that level that have a part in the
+ * piece. `first` is the node of the first child. */
 static void connect_siblings(struct tutti_builder *builder, const struct tutti_piece *piece,
                              struct tutti_pending_copy *pending, int first, uint32_t level,
                              bool sends)
@@ -248,8 +255,8 @@ static void connect_siblings(struct tutti_builder *builder, const struct tutti_p
     }
 }
 
-/* For a gateway. Returns the highest level that it is at. At the top its draft then has the result.
- */
+/* For a gateway. Returns the highest level that it is at. At the top, `pending` then makes the
+ * result. */
 static uint32_t ascend(struct tutti_builder *builder, const struct tutti_piece *piece,
                        struct tutti_pending_copy *pending)
 {
@@ -274,6 +281,7 @@ static uint32_t ascend(struct tutti_builder *builder, const struct tutti_piece *
     }
 }
 
+/* For a gateway: passes the result down from that level. At level 0 it leaves `pending` open. */
 static void descend(struct tutti_builder *builder, const struct tutti_piece *piece, uint32_t level,
                     struct tutti_pending_copy *pending)
 {

@@ -1,8 +1,10 @@
+/* Chooses a relay's segment, lag and grid from the room for its rings, and hands those rings out.
+ */
 #include "runtime/plan/builder.h"
 
 #include "base/system.h"
 #include "kernels/abi/route.h"
-#include "runtime/plan/plan.h"
+#include "runtime/plan/heap_layout.h"
 
 enum {
     KIB = 1024,
@@ -73,7 +75,7 @@ tutti_status tutti_builder_begin(struct tutti_builder *builder, struct tutti_wor
     work.blocks = (uint8_t)parts_of(segment, SHARE_BYTES, work.blocks);
     work.chunk_bytes = (uint32_t)tutti_round_up(tutti_divide_up(segment, work.blocks), 128);
     builder->relay = (struct tutti_relay){
-        work,
+        .work = work,
         .ranks = (uint32_t)builder->map->ranks,
         .net_op = {.couriers = parts_of(segment, COURIER_BYTES, builder->couriers),
                    .segment_bytes = (uint32_t)segment,
@@ -94,7 +96,7 @@ tutti_status tutti_builder_begin(struct tutti_builder *builder, struct tutti_wor
     return TUTTI_OK;
 }
 
-static void note_stage(struct tutti_builder *builder, uint32_t stage)
+static void include_stage(struct tutti_builder *builder, uint32_t stage)
 {
     stage -= builder->idle_stages;
     builder->stages = stage >= builder->stages ? stage + 1 : builder->stages;
@@ -105,7 +107,7 @@ static uint32_t first_step_of(const struct tutti_builder *builder, uint32_t stag
     return (stage - builder->idle_stages) * builder->relay.work.lag;
 }
 
-/* `stage` is the giver's. */
+/* `stage` is the sender's. */
 static void add_transfer(struct tutti_builder *builder, struct tutti_net_transfer transfer,
                          uint32_t stage)
 {
@@ -116,7 +118,7 @@ static void add_transfer(struct tutti_builder *builder, struct tutti_net_transfe
     net_op->first_step = first < net_op->first_step ? first : net_op->first_step;
     net_op->end_step =
         first + net_op->rounds > net_op->end_step ? first + net_op->rounds : net_op->end_step;
-    note_stage(builder, stage + 1);
+    include_stage(builder, stage + 1);
     tutti_words_add(&builder->transfers, &transfer, sizeof transfer);
 }
 
@@ -131,6 +133,7 @@ static uint64_t depot_address(const struct tutti_builder *builder, uint32_t offs
     return ((uintptr_t)builder->dev_comm->depot + offset) | TUTTI_ADDRESS_IN_RING;
 }
 
+/* The ring with that number, of those from `source` in the holder's heap. */
 static uint64_t heap_address(const struct tutti_builder *builder, uint32_t holder, uint32_t source,
                              uint32_t number)
 {
@@ -157,8 +160,8 @@ void tutti_receive_from(struct tutti_builder *builder, struct tutti_pending_copy
                                 builder->received[location.index]++);
         return;
     }
-    struct tutti_net_transfer transfer = {pending->copy.bytes, .offset = new_depot_ring(builder),
-                                          .peer = (uint32_t)source};
+    struct tutti_net_transfer transfer = {
+        .bytes = pending->copy.bytes, .offset = new_depot_ring(builder), .peer = (uint32_t)source};
     *address = depot_address(builder, transfer.offset);
     add_transfer(builder, transfer, pending->copy.stage - 1);
 }
@@ -186,10 +189,11 @@ void tutti_send_to(struct tutti_builder *builder, struct tutti_pending_copy *pen
         pending->send_ring = 1 + new_depot_ring(builder);
         pending->targets[pending->copy.targets++] = depot_address(builder, pending->send_ring - 1);
     }
-    add_transfer(builder,
-                 (struct tutti_net_transfer){pending->copy.bytes, .offset = pending->send_ring - 1,
-                                             .peer = (uint32_t)destination, .is_send = 1},
-                 pending->copy.stage);
+    struct tutti_net_transfer transfer = {.bytes = pending->copy.bytes,
+                                          .offset = pending->send_ring - 1,
+                                          .peer = (uint32_t)destination,
+                                          .is_send = 1};
+    add_transfer(builder, transfer, pending->copy.stage);
 }
 
 void tutti_pending_end(struct tutti_builder *builder, struct tutti_pending_copy *pending)
@@ -198,13 +202,12 @@ void tutti_pending_end(struct tutti_builder *builder, struct tutti_pending_copy 
     if (copy.targets == 0 || copy.bytes == 0) {
         return;
     }
-    /* Reducing one source is a copy, but for the type whose infinities saturate when it is rounded.
-     */
+    /* Reducing one source is a copy, but for E5M2, whose infinities saturate when it is rounded. */
     if (copy.sources == 1 && (copy.op < TUTTI_AVERAGE || copy.op == TUTTI_SUM_OF_AVERAGES) &&
         builder->relay.work.type != TUTTI_FLOAT8_E5M2) {
         copy.op = TUTTI_NO_OP;
     }
-    note_stage(builder, copy.stage);
+    include_stage(builder, copy.stage);
     copy.stage -= builder->idle_stages;
     copy.first_address = (uint32_t)builder->addresses.count;
     builder->relay.copies++;
@@ -227,12 +230,13 @@ void tutti_add_header(struct tutti_builder *builder, int peer, bool sends, uint3
                  stage);
 }
 
-/* Neighbours must take the same number of steps. A rank with none takes no more than it needs. */
+/* Neighbours must take the same number of steps. A rank alone on its node takes only what it needs.
+ */
 void tutti_builder_end(struct tutti_builder *builder, uint32_t stages, struct tutti_words *items)
 {
     struct tutti_relay *relay = &builder->relay;
     stages = builder->dev_comm->ranks > 1 ? stages - builder->idle_stages : builder->stages;
-    relay->steps = relay->work.rounds + (stages - 1) * relay->work.lag;
+    relay->work.steps = relay->work.rounds + (stages - 1) * relay->work.lag;
     relay->program_words = (uint32_t)(builder->copies.count + builder->addresses.count);
     if (relay->net_op.transfers == 0) {
         relay->net_op.couriers = 0;

@@ -1,7 +1,10 @@
-/*
- * Writes one rank's part in a collective across nodes. An algorithm says which rank gives what to
- * whom, and this finds the rings and ports, whether the other is this rank, a neighbour or far
- * away. What one rank gives another is taken in the next stage, in the order in which it was given.
+/* Writes one rank's part in a collective across nodes: a relay, its transfers and its program. An
+ * algorithm says which rank sends what to whom. The builder finds the rings and the transfers,
+ * whether the other end is this rank, a neighbour on its node or a rank on another node. What one
+ * rank sends to another is received in the next stage, in the order in which it was sent.
+ *
+ * A builder borrows its map and dev_comm, and owns its three runs of words until it is released.
+ * One thread may use it at a time.
  */
 #pragma once
 
@@ -9,12 +12,14 @@
 #include "kernels/abi/courier.h"
 #include "multinode/rendezvous/node_map.h"
 
-/* A haul that is being written. */
+/* A reduce-copy that is being written: tutti_pending_begin, its sources, its targets, and then
+ * tutti_pending_end. */
 struct tutti_pending_copy {
     struct tutti_reduce_copy copy;
     uint64_t sources[TUTTI_NODE_RANKS];
     uint64_t targets[TUTTI_NODE_RANKS];
-    uint32_t send_ring; /* 1 + the offset of the ring from which all other nodes are served; or 0 */
+    uint32_t
+        send_ring; /* 1 + the offset of the depot's ring that all its transfers send from; or 0 */
 };
 
 /* The most that any rank needs for a call. */
@@ -33,13 +38,14 @@ struct tutti_builder {
     uint64_t segment_limit;
     uint32_t couriers;
 
+    /* For the call that is being written. */
     struct tutti_relay relay;
-    uint32_t idle_stages; /* at the start, on every rank; they are left out */
+    uint32_t idle_stages; /* the first stages, in which no rank has work; they are left out */
     uint32_t stages;      /* that this rank has had a part in so far */
     uint32_t heap_rings;
     uint32_t ring_bytes;
     uint32_t depot_used;
-    uint32_t sent[TUTTI_MULTINODE_NODE_RANKS];
+    uint32_t sent[TUTTI_MULTINODE_NODE_RANKS]; /* the heap rings in use for each neighbour */
     uint32_t received[TUTTI_MULTINODE_NODE_RANKS];
     struct tutti_words transfers;
     struct tutti_words copies;
@@ -54,7 +60,8 @@ TUTTI_MUST_CHECK tutti_status tutti_builder_begin(struct tutti_builder *builder,
 static inline void tutti_pending_begin(struct tutti_pending_copy *pending, uint32_t stage,
                                        uint64_t bytes, int op)
 {
-    pending->copy = (struct tutti_reduce_copy){bytes, 0, (uint8_t)stage, 0, 0, (uint8_t)op};
+    pending->copy =
+        (struct tutti_reduce_copy){.bytes = bytes, .stage = (uint8_t)stage, .op = (uint8_t)op};
     pending->send_ring = 0;
 }
 
@@ -69,12 +76,15 @@ void tutti_write_output(const struct tutti_builder *builder, struct tutti_pendin
 void tutti_send_to(struct tutti_builder *builder, struct tutti_pending_copy *pending,
                    int destination);
 
+/* Adds it to the program, unless it has no target or no bytes. */
 void tutti_pending_end(struct tutti_builder *builder, struct tutti_pending_copy *pending);
 
-/* Sends a label to a rank on another node, or receives one, unless that stage does so already. */
+/* Sends a header with no data to a rank on another node, or receives one, unless that stage already
+ * has such a transfer. */
 void tutti_add_header(struct tutti_builder *builder, int peer, bool sends, uint32_t stage);
 
-/* `stages` is the most that any rank has. Adds the relay, its ports and its program to the items.
+/* `stages` is the most that any rank has. Adds the relay, its transfers and its program to the
+ * items.
  */
 void tutti_builder_end(struct tutti_builder *builder, uint32_t stages, struct tutti_words *items);
 

@@ -1,5 +1,6 @@
 /* What a collective costs on each kind of link: a start, a latency for each hop, and the bytes of
- * the busiest link at a bandwidth. The planner chooses protocols by it. */
+ * the busiest link at a bandwidth. The planner chooses protocols by it. The tables are constant,
+ * so any thread may call. */
 #pragma once
 
 #include "kernels/abi/dev_comm.h"
@@ -31,5 +32,6 @@ struct tutti_costs {
 
 extern const struct tutti_costs tutti_link_costs[TUTTI_INTERCONNECTS];
 
+/* `protocol` is one of the first TUTTI_COSTED_PROTOCOLS. */
 double tutti_cost_microseconds(const struct tutti_costs *costs, tutti_protocol protocol,
                                const struct tutti_route *route, uint32_t ranks);

@@ -1,3 +1,4 @@
+/* Cuts a collective into pieces, and chooses the way of algorithms.h in which they travel. */
 #include "runtime/plan/hierarchy.h"
 
 #include "base/system.h"
@@ -15,8 +16,8 @@ enum {
 struct cut {
     uint32_t (*travel)(struct tutti_builder *builder, const struct tutti_piece *piece);
     struct tutti_needs needs;
-    int slices;
-    int owners; /* the nodes that are home to a piece of each slice */
+    int slices; /* of a buffer; each passes through the ranks of one index on all nodes */
+    int owners; /* the nodes that own a piece of each slice */
 };
 
 static bool is_per_rank(const struct tutti_request *request)
@@ -25,7 +26,7 @@ static bool is_per_rank(const struct tutti_request *request)
     return (shape->input_per_rank || shape->output_per_rank) && request->count > 0;
 }
 
-/* Between two nodes the tree also moves the fewest bytes. A root's node is home to no piece, so
+/* Between two nodes the tree also moves the fewest bytes. A root's node owns no piece, so
  * that its links carry the data once. */
 static struct cut cut_buffer(const struct tutti_node_map *map, const struct tutti_request *request)
 {
@@ -33,13 +34,14 @@ static struct cut cut_buffer(const struct tutti_node_map *map, const struct tutt
     uint32_t nodes = (uint32_t)map->nodes;
     uint32_t levels = tutti_tree_levels(map->nodes);
     uint32_t top = (uint32_t)tutti_min(nodes, TUTTI_TREE_RADIX);
-    struct cut cut = {tutti_piece_tree,
-                      {0, top + (TUTTI_TREE_RADIX + 2) * levels, 2 + 2 * levels},
-                      bytes > SMALL_BYTES ? map->smallest : 1,
-                      1};
+    struct cut cut = {.travel = tutti_piece_tree,
+                      .needs = {.depot_rings = top + (TUTTI_TREE_RADIX + 2) * levels,
+                                .heap_rings = 2 + 2 * levels},
+                      .slices = bytes > SMALL_BYTES ? map->smallest : 1,
+                      .owners = 1};
     if (bytes > SMALL_BYTES && nodes > 2) {
         cut.travel = tutti_piece_exchange;
-        cut.needs = (struct tutti_needs){0, 3 * nodes, 2 * nodes};
+        cut.needs = (struct tutti_needs){.depot_rings = 3 * nodes, .heap_rings = 2 * nodes};
         cut.owners = map->nodes - tutti_has_root(&tutti_shapes[request->kind]);
     }
     uint64_t pieces = (uint64_t)cut.slices * (uint64_t)cut.owners;
@@ -50,15 +52,16 @@ static struct cut cut_buffer(const struct tutti_node_map *map, const struct tutt
 
 static struct cut cut_by_rank(const struct tutti_node_map *map, const struct tutti_request *request)
 {
-    uint64_t bytes = tutti_request_bytes(request);
     uint32_t nodes = (uint32_t)map->nodes;
     uint32_t per_gateway = nodes * (uint32_t)tutti_divide_up(map->largest, map->smallest);
-    if (request->kind == TUTTI_ALL_GATHER || request->kind == TUTTI_REDUCE_SCATTER) {
-        return (struct cut){
-            tutti_piece_exchange,
-            .needs = {bytes, per_gateway + nodes, per_gateway + 2 + nodes / TUTTI_NODE_RANKS}};
-    }
-    return (struct cut){tutti_piece_pass, .needs = {bytes, 2 * (uint32_t)map->ranks, 1}};
+    bool is_exchange = request->kind == TUTTI_ALL_GATHER || request->kind == TUTTI_REDUCE_SCATTER;
+    struct tutti_needs needs = {
+        .piece_bytes = tutti_request_bytes(request),
+        .depot_rings = is_exchange ? per_gateway + nodes : 2 * (uint32_t)map->ranks,
+        .heap_rings = is_exchange ? per_gateway + 2 + nodes / TUTTI_NODE_RANKS : 1,
+    };
+    return (struct cut){.travel = is_exchange ? tutti_piece_exchange : tutti_piece_pass,
+                        .needs = needs};
 }
 
 static uint32_t move_buffer(struct tutti_builder *builder, const struct tutti_request *request,
@@ -72,12 +75,14 @@ static uint32_t move_buffer(struct tutti_builder *builder, const struct tutti_re
         int node = index % cut.owners;
         uint64_t offset = (uint64_t)index * cut.needs.piece_bytes;
         struct tutti_piece piece = {
-            offset,
-            offset,
-            tutti_clip(tutti_request_bytes(request), offset, cut.needs.piece_bytes),
-            tutti_node_members(map, node + (node >= skipped))[index / cut.owners],
-            has_data && request->kind == TUTTI_BROADCAST ? request->root : TUTTI_NOBODY,
-            has_data && request->kind == TUTTI_REDUCE ? request->root : TUTTI_NOBODY,
+            .input = offset,
+            .output = offset,
+            .bytes = tutti_clip(tutti_request_bytes(request), offset, cut.needs.piece_bytes),
+            .owner = tutti_node_members(map, node + (node >= skipped))[index / cut.owners],
+            .source =
+                has_data && request->kind == TUTTI_BROADCAST ? request->root : TUTTI_ALL_RANKS,
+            .destination =
+                has_data && request->kind == TUTTI_REDUCE ? request->root : TUTTI_ALL_RANKS,
         };
         if (piece.bytes > 0 || index == 0) {
             stages = cut.travel(builder, &piece);
@@ -86,35 +91,40 @@ static uint32_t move_buffer(struct tutti_builder *builder, const struct tutti_re
     return stages;
 }
 
-/* A shard's home is the rank that it belongs to. */
+/* A shard's owner is the rank that gives it to an all-gather, or gets it from a reduce-scatter. */
 static uint32_t move_shards(struct tutti_builder *builder, const struct tutti_request *request)
 {
     uint64_t bytes = tutti_request_bytes(request);
     uint32_t stages = 0;
     for (int rank = 0; rank < builder->map->ranks; rank++) {
-        uint64_t offset = (uint64_t)rank * bytes;
-        struct tutti_piece gathered = {0, offset, bytes, rank, rank, TUTTI_NOBODY};
-        struct tutti_piece reduced = {offset, 0, bytes, rank, TUTTI_NOBODY, rank};
-        stages =
-            tutti_piece_exchange(builder, request->kind == TUTTI_ALL_GATHER ? &gathered : &reduced);
+        bool gathers = request->kind == TUTTI_ALL_GATHER;
+        struct tutti_piece piece = {.input = gathers ? 0 : (uint64_t)rank * bytes,
+                                    .output = gathers ? (uint64_t)rank * bytes : 0,
+                                    .bytes = bytes,
+                                    .owner = rank,
+                                    .source = gathers ? rank : TUTTI_ALL_RANKS,
+                                    .destination = gathers ? TUTTI_ALL_RANKS : rank};
+        stages = tutti_piece_exchange(builder, &piece);
     }
     return stages;
 }
 
-static uint32_t pass(struct tutti_builder *builder, const struct tutti_request *request, int source,
-                     int destination)
+/* Adds the piece that one rank has for another, if this kind of call has one. */
+static void pass(struct tutti_builder *builder, const struct tutti_request *request, int source,
+                 int destination)
 {
     const struct tutti_shape *shape = &tutti_shapes[request->kind];
     uint64_t bytes = tutti_request_bytes(request);
-    struct tutti_piece piece = {shape->input_per_rank ? (uint64_t)destination * bytes : 0,
-                                shape->output_per_rank ? (uint64_t)source * bytes : 0,
-                                bytes,
-                                source,
-                                source,
-                                destination};
-    bool exists = (shape->input != TUTTI_ROOT_ONLY || source == request->root) &&
-                  (shape->output != TUTTI_ROOT_ONLY || destination == request->root);
-    return exists ? tutti_piece_pass(builder, &piece) : 0;
+    struct tutti_piece piece = {.input = shape->input_per_rank ? (uint64_t)destination * bytes : 0,
+                                .output = shape->output_per_rank ? (uint64_t)source * bytes : 0,
+                                .bytes = bytes,
+                                .owner = source,
+                                .source = source,
+                                .destination = destination};
+    if ((shape->input != TUTTI_ROOT_ONLY || source == request->root) &&
+        (shape->output != TUTTI_ROOT_ONLY || destination == request->root)) {
+        tutti_piece_pass(builder, &piece);
+    }
 }
 
 /* Each rank starts after itself, so that they do not all send to the same peer at once. */
@@ -129,8 +139,8 @@ static uint32_t move_pairs(struct tutti_builder *builder, const struct tutti_req
     return 2;
 }
 
-/* Nodes in different calls may have no edge in common. This ring of labels has one whatever the
- * call, so some node finds out. */
+/* Nodes that are in different calls may send each other nothing, and would wait for ever. So in
+ * every call each node sends a header to the next, and some node sees a signature that differs. */
 static void add_header_ring(struct tutti_builder *builder, uint32_t stage)
 {
     const struct tutti_node_map *map = builder->map;
@@ -165,10 +175,11 @@ tutti_status tutti_plan_hierarchy(struct tutti_builder *builder,
     struct cut cut = is_per_rank(request) ? cut_by_rank(map, request) : cut_buffer(map, request);
     struct tutti_work work = tutti_work_for(request);
     work.route.output_bytes = request->output.bytes;
-    struct tutti_pair label = tutti_signature_of(request, &work); /* grids may differ by node */
+    /* The signature between nodes leaves the grid out, since that may differ from node to node. */
+    struct tutti_pair signature = tutti_signature_of(request, &work);
     work.blocks = (uint8_t)max_blocks;
     TUTTI_TRY(tutti_builder_begin(builder, work, cut.needs, error));
-    builder->relay.net_op.signature = label;
+    builder->relay.net_op.signature = signature;
     builder->relay.work.signature = tutti_signature_of(request, &builder->relay.work);
     spare_own_data(&builder->relay, request, builder->rank);
 

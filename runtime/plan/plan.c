@@ -1,3 +1,5 @@
+/* Plans a collective on one node. Packets carry it if they fit and the cost model prefers them.
+ * Otherwise it is a bulk call, and its kernel chooses between the staged and direct protocols. */
 #include "runtime/plan/plan.h"
 
 #include "base/system.h"
@@ -6,18 +8,19 @@
 
 enum {
     KIB = 1024,
-    LANE_ALIGNMENT = 512,
-    RING_SLOT_LIMIT = 512,
     PIECE_ALIGNMENT = 512,          /* what one warp moves with one instruction */
     PACKET_BLOCK_LINES = 128,       /* the least that is worth one more block */
+    PACKET_SPREAD_BLOCKS = 8,       /* a packet call fills this many before it takes more */
     BULK_BLOCK_BYTES = 16 * KIB,    /* the least that is worth one more block */
     SMALL_MESSAGE_BYTES = 32 * KIB, /* a larger message is faster on several blocks */
-    /* Each step ends in a barrier and a fence. Longer ones would push the rings of more than a few
-     * blocks out of the cache. */
+    /* Each step ends in a barrier and a fence, so long steps are faster. But the rings of long
+     * steps stay in the cache only on a small grid. */
     STEP_BYTES = 128 * KIB,
-    /* One strip of two sources for each worker. A one-way step has only one phase, so a remainder
-     * would leave most of them idle. */
-    ONE_WAY_BYTES = (TUTTI_BULK_THREADS / TUTTI_WARP_THREADS - 1) * TUTTI_WARP_TILE_BYTES / 2,
+    LONG_STEP_BYTES = 512 * KIB,
+    LONG_STEP_BLOCKS = 8,
+    /* One warp tile of two sources for each worker. A one-way step has only one phase, so a
+     * remainder would leave most workers idle. */
+    ONE_WAY_BYTES = (TUTTI_BULK_WARPS - 1) * TUTTI_WARP_TILE_BYTES / 2,
     /* The switch also carries a rank's own piece to it and back. That costs an all-gather or a
      * reduce-scatter one n-th of its bandwidth, so large ones do without. */
     MULTICAST_PIECEWISE_BYTES = 4096 * KIB,
@@ -26,31 +29,6 @@ enum {
 static uint32_t clamp(uint64_t value, uint32_t most)
 {
     return value < 1 ? 1 : (uint32_t)tutti_min(value, most);
-}
-
-/* A sixth of the heap is for packets, at most a third for the send/receive rings, and the rest for
- * staging. */
-void tutti_plan_heap(struct tutti_dev_comm *dev_comm)
-{
-    uint32_t peers = dev_comm->ranks - 1;
-    dev_comm->packet_offset = (uint32_t)tutti_round_up(sizeof(struct tutti_heap), 4096);
-    dev_comm->packet_lane_bytes = (uint32_t)tutti_round_up(
-        dev_comm->heap_bytes / 6 / (2 * dev_comm->ranks), 2 * LANE_ALIGNMENT);
-    dev_comm->ring_offset =
-        dev_comm->packet_offset + 2 * dev_comm->ranks * dev_comm->packet_lane_bytes;
-    dev_comm->ring_slots = RING_SLOT_LIMIT;
-    while (peers * tutti_ring_bytes(dev_comm->ring_slots) > dev_comm->heap_bytes / 3) {
-        dev_comm->ring_slots /= 2;
-    }
-    dev_comm->staging_offset = (uint32_t)tutti_round_up(
-        dev_comm->ring_offset + peers * tutti_ring_bytes(dev_comm->ring_slots), 4096);
-    dev_comm->staging_bytes =
-        (dev_comm->heap_bytes - dev_comm->staging_offset) / 2 & -LANE_ALIGNMENT;
-}
-
-uint64_t tutti_plan_least_staging(const struct tutti_dev_comm *dev_comm)
-{
-    return dev_comm->heap_bytes / 4 - 32 * KIB;
 }
 
 struct tutti_planner tutti_planner_make(const struct tutti_dev_comm *dev_comm,
@@ -126,11 +104,6 @@ static uint64_t packet_runs(const struct tutti_work *work)
     return tutti_divide_up(work->route.piece_bytes, (uint64_t)TUTTI_LINE_BYTES << work->run_shift);
 }
 
-static uint8_t log2_ceiling(uint64_t number)
-{
-    return number <= 1 ? 0 : (uint8_t)(64 - __builtin_clzll(number - 1));
-}
-
 /* The items of one run in the busiest phase, each of which can have a thread. */
 static uint64_t packet_run_items(const struct tutti_work *work)
 {
@@ -138,8 +111,9 @@ static uint64_t packet_run_items(const struct tutti_work *work)
     uint64_t lines = 1U << work->run_shift;
     uint32_t widest =
         route->senders.count > route->owners.count ? route->senders.count : route->owners.count;
-    return work->op != TUTTI_NO_OP && route->input_stride == 0 ? lines
-                                                               : lines << log2_ceiling(widest);
+    return work->op != TUTTI_NO_OP && route->input_stride == 0
+               ? lines
+               : lines << tutti_log2_ceiling(widest);
 }
 
 /* A block that waits keeps a whole multiprocessor from the GEMMs, however few threads it has. So a
@@ -149,7 +123,7 @@ static uint64_t packet_blocks(const struct tutti_work *work)
     uint64_t runs = packet_runs(work);
     uint64_t items = packet_run_items(work);
     uint64_t spread =
-        tutti_min(tutti_divide_up(runs * items, PACKET_BLOCK_LINES), TUTTI_FEW_BLOCKS);
+        tutti_min(tutti_divide_up(runs * items, PACKET_BLOCK_LINES), PACKET_SPREAD_BLOCKS);
     uint64_t filled = tutti_divide_up(
         runs, clamp((TUTTI_PACKET_THREADS - TUTTI_WARP_THREADS) / items, UINT32_MAX));
     return tutti_min(spread > filled ? spread : filled, runs);
@@ -189,7 +163,7 @@ static struct tutti_route packet_route(const struct tutti_planner *planner,
     return is_better && fits_packets(planner->dev_comm, one_hop) ? one_hop : two_hops;
 }
 
-/* Only the kernels can tell whether all ranks' buffers are in windows, so packets must beat the
+/* Only the kernels can tell whether all ranks' buffers are in windows. So packets must beat the
  * mean of the two protocols that could take their place. Bytes that are not whole vectors slow
  * both down, so then packets need only beat the staged one. */
 static bool wants_packets(const struct tutti_planner *planner, const struct tutti_request *request,
@@ -218,8 +192,8 @@ static bool plan_packets(const struct tutti_planner *planner, const struct tutti
     }
     work->route = route;
     work->is_packet = true;
-    work->run_shift = log2_ceiling(
-        tutti_min(tutti_divide_up(route.piece_bytes, TUTTI_LINE_BYTES), TUTTI_WARP_THREADS));
+    work->run_shift = (uint8_t)tutti_log2_ceiling((uint32_t)tutti_min(
+        tutti_divide_up(route.piece_bytes, TUTTI_LINE_BYTES), TUTTI_WARP_THREADS));
     work->blocks = (uint8_t)clamp(packet_blocks(work), max_blocks);
     return true;
 }
@@ -276,7 +250,7 @@ static void plan_rounds(const struct tutti_planner *planner, struct tutti_work *
     uint64_t rings =
         tutti_route_rings(dev_comm, &work->route) * tutti_route_lanes(dev_comm, &work->route);
     uint64_t wanted = planner->step_bytes != TUTTI_UNSET ? (uint64_t)planner->step_bytes
-                      : work->blocks <= TUTTI_FEW_BLOCKS ? 4 * STEP_BYTES
+                      : work->blocks <= LONG_STEP_BLOCKS ? LONG_STEP_BYTES
                                                          : STEP_BYTES;
     uint64_t step = tutti_min(wanted, dev_comm->staging_bytes / (slots * work->blocks));
     uint64_t share = tutti_divide_up(work->route.piece_bytes, work->blocks);
@@ -291,11 +265,13 @@ static void plan_rounds(const struct tutti_planner *planner, struct tutti_work *
     work->steps = work->rounds + (tutti_route_has_two_hops(&work->route) ? 2 : 1) * work->lag;
 }
 
-/* One hand takes the least listing. But only a sum in registers is about as fast as a copy, so for
- * other folds each worker gets a hand of every phase. Ranks need not agree on it. */
+/* Giving each worker one contiguous run of tiles needs the fewest address computations. But only a
+ * sum in registers is about as fast as a copy, so for other reductions each worker gets a run of
+ * every phase. Ranks need not agree on it. */
 static uint8_t turns_for(const struct tutti_dev_comm *dev_comm, const struct tutti_work *work)
 {
-    struct tutti_reduction reduction = {work->type, work->op, dev_comm->ranks, NULL};
+    struct tutti_reduction reduction = {
+        .type = work->type, .op = work->op, .ranks = dev_comm->ranks};
     if (work->op == TUTTI_NO_OP || !tutti_span_has_me(dev_comm, work->route.owners) ||
         (!work->staged_multicast && tutti_reduces_in_registers(reduction, dev_comm->ranks))) {
         return 1;

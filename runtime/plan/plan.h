@@ -1,5 +1,9 @@
-/* Turns a request into a work: its route, its protocol and its grid. Every rank must come to the
- * same, so they depend on nothing but the request's shape and what the ranks have agreed. */
+/*
+ * Turns a request into a work: its route, its protocol and its grid. Every rank must come to the
+ * same plan, so it depends on nothing but the request's shape and what the ranks have agreed.
+ *
+ * A planner borrows its dev_comm, and never changes once it is made, so any thread may call.
+ */
 #pragma once
 
 #include "base/settings.h"
@@ -18,33 +22,30 @@ struct tutti_planner {
     int64_t step_bytes;
 };
 
-/* Fills in the offsets, given the ranks and the size of a heap. */
-void tutti_plan_heap(struct tutti_dev_comm *dev_comm);
-
-/* A node's staging area depends on its ranks, but it is never smaller than this. */
-uint64_t tutti_plan_least_staging(const struct tutti_dev_comm *dev_comm);
-
 struct tutti_planner tutti_planner_make(const struct tutti_dev_comm *dev_comm,
                                         const struct tutti_settings *settings,
                                         enum tutti_interconnect link, uint32_t max_blocks);
 
+/* The most blocks that the request may take. */
 uint32_t tutti_plan_block_limit(const struct tutti_planner *planner,
                                 const struct tutti_request *request);
 
-/* The work has no views yet. It has `offers_direct` and `direct_multicast` set if its buffers are
- * all that could stand in the way of them. */
+/* The work has no window refs yet. It has `offers_direct` and `direct_multicast` set if everything
+ * but its buffers allows them, and the caller clears them if the buffers do not. */
 struct tutti_work tutti_plan(const struct tutti_planner *planner,
                              const struct tutti_request *request);
 
 /* The threads in each block of a packet kernel. Ranks need not agree on it. */
 uint32_t tutti_plan_packet_threads(const struct tutti_work *work);
 
-/* The threads in each block for that many messages, or 0 if they cannot go as notes. */
+/* The threads in each block for that many messages, or 0 if the small-message kernel cannot take
+ * them. */
 uint32_t tutti_plan_small_p2p_threads(const struct tutti_planner *planner, uint32_t messages,
                                       uint64_t largest);
 
+/* The grid for a group's messages, which have that many chunks in all. */
 uint32_t tutti_plan_p2p_blocks(const struct tutti_planner *planner, uint64_t chunks);
 
-/* From the model, not from a measurement. A call that is not of packets counts as staged. */
+/* From the cost model, not from a measurement. A call that takes no packets counts as staged. */
 double tutti_plan_microseconds(const struct tutti_planner *planner,
                                const struct tutti_request *request);

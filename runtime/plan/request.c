@@ -1,28 +1,28 @@
+/* The shape of each kind of call, and the names of the types. */
 #include "runtime/plan/request.h"
 
-#define NAMED(name) name, "tutti_" name
-#define ALL TUTTI_EVERY_RANK
-#define ROOT TUTTI_ROOT_ONLY
+#define SHAPE(text, from, to) \
+    .name = (text), .range = "tutti_" text, .input = TUTTI_##from, .output = TUTTI_##to
 
 const struct tutti_shape tutti_shapes[TUTTI_KINDS] = {
-    [TUTTI_ALL_REDUCE] = {NAMED("all_reduce"), ALL, ALL, .reduces = true},
-    [TUTTI_REDUCE] = {NAMED("reduce"), ALL, ROOT, .reduces = true},
-    [TUTTI_BROADCAST] = {NAMED("broadcast"), ROOT, ALL, .reduces = false},
-    [TUTTI_ALL_GATHER] = {NAMED("all_gather"), ALL, ALL, .output_per_rank = true},
-    [TUTTI_GATHER] = {NAMED("gather"), ALL, ROOT, .output_per_rank = true},
-    [TUTTI_REDUCE_SCATTER] = {NAMED("reduce_scatter"), ALL, ALL, .input_per_rank = true,
-                              .reduces = true},
-    [TUTTI_SCATTER] = {NAMED("scatter"), ROOT, ALL, .input_per_rank = true},
-    [TUTTI_ALL_TO_ALL] = {NAMED("all_to_all"), ALL, ALL, .input_per_rank = true,
+    [TUTTI_ALL_REDUCE] = {SHAPE("all_reduce", EVERY_RANK, EVERY_RANK), .reduces = true},
+    [TUTTI_REDUCE] = {SHAPE("reduce", EVERY_RANK, ROOT_ONLY), .reduces = true},
+    [TUTTI_BROADCAST] = {SHAPE("broadcast", ROOT_ONLY, EVERY_RANK)},
+    [TUTTI_ALL_GATHER] = {SHAPE("all_gather", EVERY_RANK, EVERY_RANK), .output_per_rank = true},
+    [TUTTI_GATHER] = {SHAPE("gather", EVERY_RANK, ROOT_ONLY), .output_per_rank = true},
+    [TUTTI_REDUCE_SCATTER] = {SHAPE("reduce_scatter", EVERY_RANK, EVERY_RANK),
+                              .input_per_rank = true, .reduces = true},
+    [TUTTI_SCATTER] = {SHAPE("scatter", ROOT_ONLY, EVERY_RANK), .input_per_rank = true},
+    [TUTTI_ALL_TO_ALL] = {SHAPE("all_to_all", EVERY_RANK, EVERY_RANK), .input_per_rank = true,
                           .output_per_rank = true},
-    [TUTTI_BARRIER] = {NAMED("barrier"), ALL, ALL, .reduces = false},
-    [TUTTI_SEND] = {NAMED("send"), .input = ALL},
-    [TUTTI_RECEIVE] = {NAMED("receive"), .output = ALL},
-    [TUTTI_PUT] = {NAMED("put"), .input = ALL},
-    [TUTTI_SIGNAL] = {NAMED("signal"), .reduces = false},
-    [TUTTI_WAIT_SIGNAL] = {NAMED("wait_signal"), .reduces = false},
-    [TUTTI_OVERLAP_ALL_GATHER] = {NAMED("overlap_all_gather"), .input = ALL},
-    [TUTTI_OVERLAP_REDUCE_SCATTER] = {NAMED("overlap_reduce_scatter"), ALL, ALL,
+    [TUTTI_BARRIER] = {SHAPE("barrier", EVERY_RANK, EVERY_RANK)},
+    [TUTTI_SEND] = {SHAPE("send", EVERY_RANK, NO_RANK)},
+    [TUTTI_RECEIVE] = {SHAPE("receive", NO_RANK, EVERY_RANK)},
+    [TUTTI_PUT] = {SHAPE("put", EVERY_RANK, NO_RANK)},
+    [TUTTI_SIGNAL] = {SHAPE("signal", NO_RANK, NO_RANK)},
+    [TUTTI_WAIT_SIGNAL] = {SHAPE("wait_signal", NO_RANK, NO_RANK)},
+    [TUTTI_OVERLAP_ALL_GATHER] = {SHAPE("overlap_all_gather", EVERY_RANK, NO_RANK)},
+    [TUTTI_OVERLAP_REDUCE_SCATTER] = {SHAPE("overlap_reduce_scatter", EVERY_RANK, EVERY_RANK),
                                       .input_per_rank = true, .reduces = true},
 };
 

@@ -1,4 +1,5 @@
-/* A call whose arguments have been checked, and what each kind of call is. */
+/* A call whose arguments have been checked, and what each kind of call is. A request is a plain
+ * value that owns nothing. The tables are constant, so any thread may call. */
 #pragma once
 
 #include <stdbool.h>
@@ -27,6 +28,7 @@ enum tutti_kind {
     TUTTI_KINDS
 };
 
+/* Which ranks pass a buffer. */
 enum tutti_holders {
     TUTTI_NO_RANK,
     TUTTI_EVERY_RANK,

@@ -1,3 +1,4 @@
+/* Packs a planned call into a signature, and unpacks one for a message. */
 #include "runtime/plan/signature.h"
 
 #include <inttypes.h>
@@ -9,17 +10,24 @@
 /* The low word of a signature. The high one is the count of a reduction, or else the bytes, since a
  * copy gives the same result whatever type each rank calls it. */
 struct fields {
-    uint64_t present : 1;
+    uint64_t present : 1; /* so that no collective's signature is zero */
     uint64_t kind : 4;
     uint64_t type : 4;
     uint64_t op : 4;
     uint64_t is_packet : 1;
     uint64_t two_hops : 1;
     uint64_t blocks : 9;
-    uint64_t root : 31;
+    uint64_t root : 31; /* any int that is not negative: a root, a peer or an overlap's rows */
     uint64_t multicast : 1;
-    uint64_t tag : 8;
+    uint64_t tag : 8; /* zero here; the kernels put their tag in the top byte of both words */
 };
+
+_Static_assert(sizeof(struct fields) == sizeof(uint64_t), "the fields must fill one word");
+_Static_assert(TUTTI_KINDS <= 1 << 4, "a kind must fit its field");
+_Static_assert(TUTTI_TYPES <= 1 << 4, "a type must fit its field");
+_Static_assert(TUTTI_NO_OP < 1 << 4, "an operator must fit its field");
+_Static_assert(TUTTI_BLOCK_LIMIT < 1 << 9, "a grid must fit its field");
+_Static_assert(TUTTI_BYTES_LIMIT < (uint64_t)1 << 56, "a size must leave room for the tag");
 
 struct tutti_pair tutti_signature_of(const struct tutti_request *request,
                                      const struct tutti_work *work)

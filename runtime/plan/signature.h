@@ -1,4 +1,5 @@
-/* What ranks compare of a call, in two words, and how it reads in a message. */
+/* What ranks compare of a call, in two words, and how it reads in a message. The functions keep no
+ * state, so any thread may call. */
 #pragma once
 
 #include "runtime/plan/request.h"
@@ -14,5 +15,6 @@ enum {
 /* Such as "all_reduce(count 8, float32, sum)". With `plan`, also how it was to be carried. */
 void tutti_signature_describe(struct tutti_pair signature, bool plan, char *text, size_t capacity);
 
-/* The call that a kernel is in: "collective 7, barrier(0 bytes)", or what has no signature. */
+/* The call that a kernel is in, such as "collective 7, barrier(0 bytes)". A zero signature stands
+ * for a message or a signal. */
 void tutti_call_describe(struct tutti_pair signature, uint64_t number, char *text, size_t capacity);

@@ -82,7 +82,7 @@ typedef Rank {
     byte quit; /* the word in the peers' heaps: 1 + the call in which this rank gave up */
     bit failed;
     bit poisoned; /* every call is taken to be in place, so this spoils the input */
-    bit gone;     /* its bit in the peers' mailboxes */
+    bit gone;     /* its bit in the peers' host flags */
     bit killed;
     bit stopped;
     short signatures[2 * RANKS];
@@ -91,7 +91,7 @@ typedef Rank {
 
 Rank ranks[RANKS];
 short planned[CALLS]; /* the kind that the first rank to begin each call drew */
-byte disputed;        /* the calls in which ranks differ */
+byte mismatched;        /* the calls in which ranks differ */
 byte faults = FAULTS;
 hidden byte each, other;
 
@@ -107,10 +107,10 @@ hidden byte each, other;
 #define IS_UNSIGNED(peer) (SLOT(rank, peer) >> TAG_SHIFT != self.call + 1)
 #define DIFFERS(peer) (!IS_UNSIGNED(peer) && SLOT(rank, peer) != SIGNATURE)
 #define UNSIGNED (THOSE(IS_UNSIGNED) & PEERS)
-#define DISPUTE_SEEN (BUG != UNCOMPARED_SIGNATURES && THOSE(DIFFERS) != 0)
+#define MISMATCH_SEEN (BUG != UNCOMPARED_SIGNATURES && THOSE(DIFFERS) != 0)
 
-/* tutti_check_signatures returns with the call in good order. */
-#define SIGNATURES_AGREE ((UNSIGNED == 0 || BUG == UNAWAITED_SIGNATURES) && !DISPUTE_SEEN)
+/* tutti_await_signatures returns with the call in good order. */
+#define SIGNATURES_AGREE ((UNSIGNED == 0 || BUG == UNAWAITED_SIGNATURES) && !MISMATCH_SEEN)
 
 /* tutti_send_signature */
 inline sign(reached)
@@ -174,7 +174,7 @@ inline begin_call()
         :: planned[self.call] == 0 -> planned[self.call] = self.kind
         :: planned[self.call] != 0 && planned[self.call] != self.kind ->
             faults--;
-            disputed = disputed | ONLY(self.call)
+            mismatched = mismatched | ONLY(self.call)
         :: else
         fi;
         planned[self.call] = (THOSE(WILL_DRAW) != 0 -> planned[self.call] : 0);
@@ -193,14 +193,14 @@ inline arrive()
 #define ALL_ARRIVED (self.threads[0].phase == ARRIVED && \
                      self.threads[THREADS - 1].phase == ARRIVED)
 
-/* tutti_collective_end. After its last call a rank destroys its communicator, and so is gone. */
+/* tutti_collective_count. After its last call a rank destroys its communicator, and so is gone. */
 inline end_call()
 {
     if
     :: self.failed && (BUG != FORGOTTEN_FAILURE || self.call + 1 == CALLS) -> stop()
     :: else ->
         require(RIGHT_RESULT, self.failed || self.owed == 0);
-        require(AGREEMENT, self.failed || !HAS(disputed, self.call));
+        require(AGREEMENT, self.failed || !HAS(mismatched, self.call));
         for (each : 0 .. RANKS - 1) {
             SLOT(rank, each) = 0
         }
@@ -231,20 +231,20 @@ inline give_up()
 #define IS_ABSENT(peer) (ranks[peer].quit != 0 || (ranks[peer].gone && BUG != UNNOTICED_DEATH))
 #define HAS_FINISHED(peer) (ranks[peer].call > self.call)
 
-/* An absent peer stays absent, so a look and then a fruitless poll are one test of both. */
+/* An absent peer stays absent, so a poll for aborts and a fruitless poll are one test of both. */
 #define BLAMED (THOSE(IS_ABSENT) & (BUG == NO_SECOND_POLL -> AWAITED : MISSING))
 
 /*
- * tutti_look_around. AWAITED are the peers of the thread's current wait, and MISSING those for whom
+ * tutti_poll_abort. AWAITED are the peers of the thread's current wait, and MISSING those for whom
  * a poll would find nothing. All exits but the last stay open when the data has come, since it may
- * come between the poll and the look. A wait with no exit blocks: a hang is an invalid end state.
+ * come between the two polls. A wait with no exit blocks: a hang is an invalid end state.
  */
-inline look_around()
+inline poll_abort()
 {
     if
     :: d_step { AWAITED != 0 && self.failed -> fail_wait() }
     :: d_step {
-        AWAITED != 0 && !self.failed && DISPUTE_SEEN ->
+        AWAITED != 0 && !self.failed && MISMATCH_SEEN ->
         sign(ALL);
         give_up();
         fail_wait()
@@ -284,7 +284,7 @@ inline shared_step()
     :: d_step { IS_STORING && faults > 0 -> store(ONLY((rank + 1) % RANKS)); die() }
     :: d_step { IS_STORING && faults > 0 -> store(ONLY((rank + 2) % RANKS)); die() }
     :: d_step { me.phase == CHECKING && SIGNATURES_AGREE -> proceed() }
-    :: look_around()
+    :: poll_abort()
     fi
 }
 

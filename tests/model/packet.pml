@@ -1,11 +1,10 @@
-/*
- * The packet protocol of kernels/protocols/packet.h. A rank has an usher and a worker, which meet only at the
- * end of a call, as if in different blocks. A piece is one word, and a worker polls for all
- * senders at once. See call.pml for the rest.
+/* The packet protocol of kernels/protocols/packet.h. A rank has a sync warp and a worker, which
+ * synchronise only at the end of a call, as if in different blocks. A piece is one word, and a worker
+ * polls for all senders at once. See call.pml for the rest.
  */
 
 #define THREADS 2
-#define USHER 0
+#define SYNC_WARP 0
 #define WORKER 1
 
 /* The other collectives have the edges of one of the first three. */
@@ -64,7 +63,7 @@ inline draw_kind()
     fi
 }
 
-/* route_in_one_hop and route_in_two_hops, of runtime/plan/plan.c, and the start of tutti_packet_run. */
+/* route_in_one_hop and route_in_two_hops of plan.c, and the start of tutti_packet_run. */
 inline launch()
 {
     if
@@ -77,7 +76,7 @@ inline launch()
     :: self.kind == TWO_HOP_REDUCE -> route(ALL, ALL, ONLY(0))
     fi;
     self.owed = HAS((self.receivers != 0 -> self.receivers : self.owners), rank);
-    self.threads[USHER].phase = (SCRUBS && BUG != LATE_SCRUB -> SCRUBBING : SIGNING);
+    self.threads[SYNC_WARP].phase = (SCRUBS && BUG != LATE_SCRUB -> SCRUBBING : SIGNING);
     self.threads[WORKER].phase = (HAS(self.senders, rank) -> PUTTING :
                                   (HAS(self.owners, rank) -> GETTING : ARRIVED))
 }

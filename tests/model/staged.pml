@@ -1,7 +1,6 @@
-/*
- * The staged protocol of kernels/protocols/staged.h and phases.h. A rank has BLOCKS threads, 1 or 2, and each
- * is a whole block. Its usher publishes before its workers move, which is as early as a peer can
- * see that.
+/* The staged protocol of kernels/protocols/staged.h and phases.h, and so the step loop of steps.h
+ * with no couriers. A rank has BLOCKS threads, 1 or 2, and each is a whole block. Its sync warp
+ * publishes before its workers move, which is as early as a peer can see that.
  *
  * The moves of a step are atomic. Nothing synchronises within a step, so two steps that race can
  * run in either order here, and one of the orders breaks NO_OVERWRITE or OWN_DATA.
@@ -28,10 +27,11 @@
 #define EARLY_STEP 11         /* a step waits for one step too few */
 #define STOPPED_CLOCK 12      /* progress words of an earlier call count in this one */
 #define STEP_AFTER_FAILURE 13 /* a block goes on, and publishes, after a failed wait */
-#define NO_MEETING 14         /* a rank leaves while the switch may still read its heap */
-#define ONE_MEETING 15        /* a sum is trusted though a peer may have been killed before it */
+#define NO_BARRIER 14         /* a rank leaves while the switch may still read its heap */
+#define ONE_BARRIER 15        /* a sum is trusted though a peer may have been killed before it */
 
-/* In the order of tutti_staged_run. The steps after the last, with no moves, are tutti_meet_peers. */
+/* In the order of tutti_run_steps, where PUBLISHING_FIRST ends the previous step and PUBLISHING_LAST
+ * is the late form. The steps after the last, with no moves, are tutti_peer_barrier. */
 #define SIGNING 2
 #define PUBLISHING_FIRST 3
 #define CHECKING 4
@@ -138,31 +138,31 @@ inline forget_heap()
                  me.phase == AWAITING && me.step >= LAG || \
                  me.phase == PUBLISHING_LAST && LAG == 2 && me.step > 0 && me.step + 1 < STEPS || \
                  me.phase == MOVING)
-#define MEETS (SWITCH_REDUCES && BUG != NO_MEETING)
-#define MEETS_AGAIN (me.step == STEPS && HOPS == 1 && BUG != ONE_MEETING)
-#define IN_MEETING (me.phase == PUBLISHING_FIRST || me.phase == AWAITING)
+#define HAS_BARRIER (SWITCH_REDUCES && BUG != NO_BARRIER)
+#define HAS_SECOND_BARRIER (me.step == STEPS && HOPS == 1 && BUG != ONE_BARRIER)
+#define IN_BARRIER (me.phase == PUBLISHING_FIRST || me.phase == AWAITING)
 
-/* The control flow of tutti_staged_run: on to the next phase that this step has. */
+/* The control flow of tutti_run_steps and tutti_staged_run: on to the next phase. */
 inline proceed()
 {
     do
     :: self.kind == ELSEWHERE && me.phase == SIGNING ->
         me.phase = CHECKING;
         break
-    :: self.kind == ELSEWHERE && me.phase == CHECKING || me.step == STEPS && !MEETS ->
+    :: self.kind == ELSEWHERE && me.phase == CHECKING || me.step == STEPS && !HAS_BARRIER ->
         arrive();
         break
-    :: MEETS && MEETS_AGAIN && me.phase == AWAITING ->
+    :: HAS_BARRIER && HAS_SECOND_BARRIER && me.phase == AWAITING ->
         me.step++;
         me.phase = PUBLISHING_FIRST;
         break
-    :: MEETS && !MEETS_AGAIN && me.step >= STEPS && me.phase == AWAITING ->
+    :: HAS_BARRIER && !HAS_SECOND_BARRIER && me.step >= STEPS && me.phase == AWAITING ->
         arrive();
         break
     :: else ->
         me.phase++;
         if
-        :: (me.step < STEPS -> IN_STEP : IN_MEETING) -> break
+        :: (me.step < STEPS -> IN_STEP : IN_BARRIER) -> break
         :: else
         fi
     od;
@@ -196,7 +196,7 @@ inline write_chunk(holder, round, hop, lane)
     :: ranks[holder].stopped
     :: else ->
         other = AT(holder, round, hop, lane);
-        require(NO_OVERWRITE, chunks[other] == 0 || HAS(disputed, self.call));
+        require(NO_OVERWRITE, chunks[other] == 0 || HAS(mismatched, self.call));
         chunks[other] = value
     fi
 }
@@ -258,7 +258,7 @@ inline collect(round)
 
 #define IS_DUE(delay) (me.step >= delay && me.step < delay + ROUNDS)
 
-/* tutti_staged_step */
+/* tutti_phases_move */
 inline move()
 {
     if

@@ -3,8 +3,7 @@
 #include "tests/sim/machine.h"
 #include "tests/sim/threads.h"
 
-/* Copies of the regions that this thread's kernels have touched, so that an access needs no lock.
- */
+/* Copies of the regions that this thread's kernels have touched, so that no access takes a lock. */
 static _Thread_local struct cached {
     unsigned long epoch;
     CUcontext context;
@@ -71,6 +70,22 @@ void *tutti_reach(const void *address, size_t *bytes, enum tutti_access access)
     return region->data + offset;
 }
 
+/* Overwrites what tutti_discard_rings would leave undefined on a GPU: the whole cache lines of a
+ * source that starts at one. A GPU skips that on a small grid, but no result may depend on the
+ * grid, so here it always happens. It crosses no link. */
+void tutti_discard(const char *source, size_t bytes)
+{
+    const size_t line_bytes = 128;
+    size_t whole = (uintptr_t)source % line_bytes == 0 ? bytes - bytes % line_bytes : 0;
+    for (size_t done = 0, part; (part = whole - done) > 0; done += part) {
+        const struct sim_region *region = region_of((uintptr_t)source + done);
+        size_t offset = (uintptr_t)source + done - region->start;
+        SIM_REQUIRE(region->data != NULL, "the multicast address %p was discarded", source);
+        part = tutti_min(part, region->bytes - offset);
+        memset(region->data + offset, 0x81, part);
+    }
+}
+
 void tutti_fence_aliases(void)
 {
     struct sim_thread *self = sim_self();
@@ -80,7 +95,7 @@ void tutti_fence_aliases(void)
     self->block->unfenced_store = false;
 }
 
-static void resolve(const void *address, size_t bytes, char **places)
+static void resolve(const void *address, size_t bytes, char **copies)
 {
     sim_preempt();
     const struct sim_region *region = region_of((uintptr_t)address);
@@ -90,7 +105,7 @@ static void resolve(const void *address, size_t bytes, char **places)
     SIM_REQUIRE(!sim_self()->acquired && !sim_self()->block->unfenced_acquire,
                 "a multicast address was used with no alias fence after an acquire");
     sim_lock();
-    sim_multicast_resolve(region->memory, (uintptr_t)address - region->start, bytes, places);
+    sim_multicast_resolve(region->memory, (uintptr_t)address - region->start, bytes, copies);
     sim_unlock(NULL);
 }
 
@@ -103,16 +118,16 @@ void tutti_switch_sum(void *sum, const void *address, size_t bytes, uint32_t typ
 {
     struct sim_thread *self = sim_self();
     const void *sources[SIM_GPUS] = {NULL};
-    char *places[SIM_GPUS];
+    char *copies[SIM_GPUS];
     uint32_t members = 0;
     SIM_REQUIRE(type == TUTTI_FLOAT32 || type == TUTTI_FLOAT16 || type == TUTTI_BFLOAT16,
                 "the switch cannot sum vectors of type %u", type);
-    resolve(address, whole_vectors(bytes), places);
+    resolve(address, whole_vectors(bytes), copies);
     for (int gpu = 0; gpu < SIM_GPUS; gpu++) {
-        if (places[gpu] != NULL) {
+        if (copies[gpu] != NULL) {
             uint64_t slot = sim_random(self->random) % (members + 1);
             sources[members++] = sources[slot];
-            sources[slot] = places[gpu];
+            sources[slot] = copies[gpu];
             count(gpu, SIM_HOST, whole_vectors(bytes));
         }
     }
@@ -120,19 +135,19 @@ void tutti_switch_sum(void *sum, const void *address, size_t bytes, uint32_t typ
     bool miscounts =
         sim_control.miscounts || (type == TUTTI_BFLOAT16 && sim_fault_is("miscounts", "bfloat16"));
     tutti_cpu_reduce(sum, sources, members - miscounts, bytes,
-                     (struct tutti_reduction){type, TUTTI_SUM, members, NULL});
+                     (struct tutti_reduction){.type = type, .op = TUTTI_SUM, .ranks = members});
 }
 
 /* As on the GPU, the last vector is stored whole, with whatever follows the data. */
 void tutti_switch_store(void *address, const void *data, size_t bytes)
 {
     struct sim_thread *self = sim_self();
-    char *places[SIM_GPUS];
-    resolve(address, whole_vectors(bytes), places);
+    char *copies[SIM_GPUS];
+    resolve(address, whole_vectors(bytes), copies);
     for (int gpu = 0; gpu < SIM_GPUS; gpu++) {
-        if (places[gpu] != NULL) {
-            memmove(places[gpu], data, bytes);
-            memset(places[gpu] + bytes, 0x81, whole_vectors(bytes) - bytes);
+        if (copies[gpu] != NULL) {
+            memmove(copies[gpu], data, bytes);
+            memset(copies[gpu] + bytes, 0x81, whole_vectors(bytes) - bytes);
             count(SIM_HOST, gpu, whole_vectors(bytes));
         }
     }

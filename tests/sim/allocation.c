@@ -1,5 +1,4 @@
-/* Ordinary, pooled, managed and pinned memory, and CUDA IPC. Freeing waits for the whole context.
- */
+/* Ordinary, pooled, managed and pinned memory, and CUDA IPC. A free waits for the whole context. */
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -12,22 +11,29 @@ struct ipc_handle {
     int descriptor;
 };
 
-static CUresult place(struct sim_memory *memory, enum sim_region_kind kind, CUdeviceptr *address)
+static CUresult map_memory(struct sim_memory *memory, enum sim_region_kind kind,
+                           CUdeviceptr *address)
 {
     if (memory == NULL) {
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    size_t bytes = memory->label->bytes;
+    size_t bytes = memory->header->bytes;
     *address = sim_reserve_addresses(bytes, 4096);
-    sim_region_add((struct sim_region){kind, *address, bytes, memory->data, memory,
-                                       memory->label->gpu, .granted = 1U << sim_current()->gpu});
+    sim_region_add((struct sim_region){.kind = kind,
+                                       .start = *address,
+                                       .bytes = bytes,
+                                       .data = memory->data,
+                                       .memory = memory,
+                                       .gpu = memory->header->gpu,
+                                       .granted = 1U << sim_current()->gpu});
     return CUDA_SUCCESS;
 }
 
 static CUresult allocate(enum sim_region_kind kind, CUdeviceptr *address, size_t bytes)
 {
-    struct sim_label label = {.bytes = bytes, .gpu = sim_current()->gpu};
-    return bytes == 0 ? CUDA_ERROR_INVALID_VALUE : place(sim_memory_create(label), kind, address);
+    struct sim_header header = {.bytes = bytes, .gpu = sim_current()->gpu};
+    return bytes == 0 ? CUDA_ERROR_INVALID_VALUE
+                      : map_memory(sim_memory_create(header), kind, address);
 }
 
 static CUresult allocate_on_host(enum sim_region_kind kind, void **address, size_t bytes)
@@ -36,7 +42,11 @@ static CUresult allocate_on_host(enum sim_region_kind kind, void **address, size
     if (*address == MAP_FAILED) {
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    sim_region_add((struct sim_region){kind, (uintptr_t)*address, bytes, *address, NULL, SIM_HOST,
+    sim_region_add((struct sim_region){.kind = kind,
+                                       .start = (uintptr_t)*address,
+                                       .bytes = bytes,
+                                       .data = *address,
+                                       .gpu = SIM_HOST,
                                        .granted = EVERY_GPU});
     return CUDA_SUCCESS;
 }
@@ -119,7 +129,11 @@ CUresult cuMemHostRegister(void *p, size_t bytesize, unsigned Flags)
     }
     uint32_t granted = Flags & CU_MEMHOSTREGISTER_PORTABLE ? EVERY_GPU : 1U << sim_current()->gpu;
     sim_region_add(
-        (struct sim_region){SIM_REGISTERED, (uintptr_t)p, bytesize, p, NULL, SIM_HOST,
+        (struct sim_region){.kind = SIM_REGISTERED,
+                            .start = (uintptr_t)p,
+                            .bytes = bytesize,
+                            .data = p,
+                            .gpu = SIM_HOST,
                             .granted = Flags & CU_MEMHOSTREGISTER_DEVICEMAP ? granted : 0});
     return CUDA_SUCCESS;
 }
@@ -161,11 +175,11 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *pdptr, CUipcMemHandle handle, unsigned 
         return CUDA_ERROR_INVALID_CONTEXT;
     }
     struct sim_memory *memory = sim_memory_open_at(source.process, source.descriptor);
-    if (memory != NULL && !sim_reaches(sim_current()->gpu, memory->label->gpu)) {
+    if (memory != NULL && !sim_reaches(sim_current()->gpu, memory->header->gpu)) {
         sim_memory_release(memory);
         return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
     }
-    return place(memory, SIM_OPENED, pdptr);
+    return map_memory(memory, SIM_OPENED, pdptr);
 }
 
 CUresult cuIpcCloseMemHandle(CUdeviceptr dptr)

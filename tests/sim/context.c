@@ -240,7 +240,8 @@ static CUcontext new_context(int ordinal)
 {
     static struct CUctx_st all[64];
     SIM_REQUIRE(contexts < sizeof all / sizeof *all, "too many contexts");
-    all[contexts] = (struct CUctx_st){ordinal, sim_gpu_of(ordinal), .id = contexts + 1};
+    all[contexts] =
+        (struct CUctx_st){.ordinal = ordinal, .gpu = sim_gpu_of(ordinal), .id = contexts + 1};
     return &all[contexts++];
 }
 

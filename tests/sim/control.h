@@ -1,5 +1,5 @@
 /* What a test can see of the simulated driver in its process, and make it do. The driver exports
- * one of these as `sim_control`. */
+ * one of these as `sim_control`. All fields are atomic, so any thread may use them. */
 #pragma once
 
 #include <stdatomic.h>

@@ -2,8 +2,8 @@
  * The inside of the simulated CUDA driver. Where NVIDIA's documentation gives an error code, a call
  * returns it. Where it leaves the behaviour undefined, or the real call would hang, or the mistake
  * is one that a program could overlook, the process ends with a message.
- *
- * One lock guards everything but running kernels.
+ * The driver owns every object here. One lock guards them all, and a caller of these functions
+ * holds it, which SIM_CALL arranges. Only a running kernel does without.
  */
 #pragma once
 
@@ -70,7 +70,7 @@ int sim_gpu_of(int ordinal);
 /* ---- Memory ---- */
 
 /* The first page of a physical allocation's memfd, which every process that has it can see. */
-struct sim_label {
+struct sim_header {
     uint64_t magic;
     size_t bytes;
     int gpu;
@@ -89,14 +89,14 @@ struct sim_label {
 struct sim_memory {
     int references;
     int descriptor;
-    struct sim_label *label;
+    struct sim_header *header;
     char *data;
     bool created_here;
     struct sim_memory *bound[SIM_GPUS];   /* by this process, into this multicast object */
     struct sim_memory *members[SIM_GPUS]; /* by anyone, once a kernel has needed them */
 };
 
-struct sim_memory *sim_memory_create(struct sim_label label);
+struct sim_memory *sim_memory_create(struct sim_header header);
 struct sim_memory *sim_memory_open(int descriptor);
 struct sim_memory *sim_memory_open_at(int process, int descriptor);
 void sim_memory_release(struct sim_memory *memory);
@@ -142,7 +142,7 @@ uintptr_t sim_reserve_addresses(size_t bytes, size_t alignment);
 void sim_free_addresses(uintptr_t start, size_t bytes);
 
 /* Where each member of the multicast object has those bytes; NULL for a GPU that is no member. */
-void sim_multicast_resolve(struct sim_memory *object, size_t offset, size_t bytes, char **places);
+void sim_multicast_resolve(struct sim_memory *object, size_t offset, size_t bytes, char **copies);
 
 /* ---- Streams ---- */
 
@@ -207,7 +207,8 @@ struct CUevent_st {
     int references;
 };
 
-/* Takes the place of the null stream, and checks that the stream is of the current context. */
+/* Resolves the null stream to the context's own, and checks that the stream is of the current
+ * context. */
 CUstream sim_stream(CUstream stream);
 void sim_stream_push(CUstream stream, struct sim_step step);
 

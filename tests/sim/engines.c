@@ -40,15 +40,14 @@ void sim_copy_run(const struct sim_kernel *copy)
     }
 }
 
-/* One with pageable memory waits for its stream and is then done at once, as the documentation
- * allows. */
+/* A copy of pageable memory waits for its stream and is then done at once, as CUDA allows. */
 CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream hStream)
 {
     SIM_CALL(SIM_NEEDS_CONTEXT);
     struct sim_kernel copy = {.context = sim_current()};
     memcpy(copy.arguments, &(struct copy){dst, src, ByteCount}, sizeof(struct copy));
     if (sim_region_at(dst, false) != NULL && sim_region_at(src, false) != NULL) {
-        sim_stream_add(sim_stream(hStream), (struct sim_step){SIM_COPY, .kernel = &copy});
+        sim_stream_add(sim_stream(hStream), (struct sim_step){.kind = SIM_COPY, .kernel = &copy});
     } else {
         sim_stream_drain(sim_stream(hStream));
         sim_copy_run(&copy);
@@ -109,6 +108,6 @@ CUresult cuStreamBatchMemOp(CUstream stream, unsigned count, CUstreamBatchMemOpP
         return CUDA_ERROR_INVALID_VALUE;
     }
     memcpy(words.arguments, paramArray, count * sizeof *paramArray);
-    sim_stream_add(sim_stream(stream), (struct sim_step){SIM_WORDS, .kernel = &words});
+    sim_stream_add(sim_stream(stream), (struct sim_step){.kind = SIM_WORDS, .kernel = &words});
     return CUDA_SUCCESS;
 }

@@ -45,7 +45,7 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
     return CUDA_SUCCESS;
 }
 
-/* Returns the edge's place, or the number of edges if it is not there. */
+/* Returns the edge's index, or the number of edges if it is not there. */
 static size_t find_edge(const struct sim_edges *edges, CUgraphNode node)
 {
     size_t index = 0;
@@ -74,7 +74,7 @@ static CUgraphNode add_node(CUgraph graph, struct sim_step step, const CUgraphNo
     } else {
         step.event->references++;
     }
-    *node = (struct CUgraphNode_st){step, .older = graph->newest};
+    *node = (struct CUgraphNode_st){.step = step, .older = graph->newest};
     add_edges(&node->needs, needs, count);
     graph->newest = node;
     return node;
@@ -105,7 +105,8 @@ CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode mode)
     CUstream stream = sim_stream(hStream);
     SIM_REQUIRE(stream->capture == NULL, "the stream is capturing already");
     stream->capture = sim_new(sizeof *stream->capture);
-    *stream->capture = (struct CUgraph_st){1, ++capture_ids, .origin = stream, .mode = mode};
+    *stream->capture =
+        (struct CUgraph_st){.references = 1, .id = ++capture_ids, .origin = stream, .mode = mode};
     count_capture(stream->capture, 1);
     return CUDA_SUCCESS;
 }
@@ -169,8 +170,8 @@ CUresult cuGraphAddEventRecordNode(CUgraphNode *phGraphNode, CUgraph hGraph,
                                    CUevent event)
 {
     SIM_CALL(SIM_ANY_THREAD);
-    *phGraphNode = add_node(hGraph, (struct sim_step){SIM_RECORD, .event = event}, dependencies,
-                            numDependencies);
+    *phGraphNode = add_node(hGraph, (struct sim_step){.kind = SIM_RECORD, .event = event},
+                            dependencies, numDependencies);
     return CUDA_SUCCESS;
 }
 
@@ -308,6 +309,6 @@ CUresult cuGraphLaunch(CUgraphExec hGraphExec, CUstream hStream)
         node = graph->newest;
     }
     graph->references++;
-    sim_stream_push(stream, (struct sim_step){SIM_RELEASE, .graph = graph});
+    sim_stream_push(stream, (struct sim_step){.kind = SIM_RELEASE, .graph = graph});
     return CUDA_SUCCESS;
 }

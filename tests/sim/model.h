@@ -14,6 +14,8 @@
  *   fabric:down                             no fabric manager has run, so CUDA does not start
  *   fabric:refuses                          it has failed to register GPU 3
  *   old:driver, old:gpu                     a driver for CUDA 12.2; GPU 3 is of generation 7
+ *
+ * The functions only read the environment, so any thread may call.
  */
 #pragma once
 

@@ -33,7 +33,8 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
     }
     *module = sim_new(sizeof **module);
     for (int entry = 0; entry < TUTTI_KERNELS; entry++) {
-        (*module)->functions[entry] = (struct CUfunc_st){sim_current(), entry, false, 48 << 10};
+        (*module)->functions[entry] =
+            (struct CUfunc_st){.context = sim_current(), .entry = entry, .shared_limit = 48 << 10};
     }
     (*module)->next = modules;
     modules = *module;
@@ -74,8 +75,9 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f, void **ker
 {
     SIM_CALL(SIM_NEEDS_CONTEXT);
     CUstream stream = sim_stream(config->hStream);
-    struct sim_kernel kernel = {(int)f->entry, config->gridDimX, .context = f->context};
-    struct sim_step step = {SIM_KERNEL, .kernel = &kernel};
+    struct sim_kernel kernel = {
+        .entry = (int)f->entry, .blocks = config->gridDimX, .context = f->context};
+    struct sim_step step = {.kind = SIM_KERNEL, .kernel = &kernel};
     bool is_small = f->entry == TUTTI_PACKET_KERNEL || f->entry == TUTTI_SMALL_P2P_KERNEL;
     unsigned most = is_small ? TUTTI_PACKET_THREADS : TUTTI_BULK_THREADS;
     SIM_REQUIRE(f->context == sim_current(), "a kernel was launched in the wrong context");

@@ -29,13 +29,13 @@ CUresult cuMulticastCreate(CUmemGenericAllocationHandle *mcHandle,
                     prop->numDevices <= SIM_GPUS,
                 "a multicast object cannot have %zu bytes and %u devices", prop->size,
                 prop->numDevices);
-    struct sim_label label = {.bytes = prop->size,
-                              .gpu = SIM_HOST,
-                              .is_multicast = true,
-                              .members = prop->numDevices,
-                              .shareable =
-                                  prop->handleTypes & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR};
-    struct sim_memory *object = created < OBJECT_LIMIT ? sim_memory_create(label) : NULL;
+    struct sim_header header = {.bytes = prop->size,
+                                .gpu = SIM_HOST,
+                                .is_multicast = true,
+                                .members = prop->numDevices,
+                                .shareable =
+                                    prop->handleTypes & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR};
+    struct sim_memory *object = created < OBJECT_LIMIT ? sim_memory_create(header) : NULL;
     if (object == NULL) {
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
@@ -58,12 +58,12 @@ void sim_multicast_free(struct sim_memory *object)
 CUresult cuMulticastAddDevice(CUmemGenericAllocationHandle mcHandle, CUdevice dev)
 {
     SIM_CALL(SIM_ANY_THREAD);
-    struct sim_label *label = ((struct sim_memory *)mcHandle)->label;
+    struct sim_header *header = ((struct sim_memory *)mcHandle)->header;
     int gpu = sim_gpu_of(dev);
-    SIM_REQUIRE(label->is_multicast && gpu != SIM_HOST,
+    SIM_REQUIRE(header->is_multicast && gpu != SIM_HOST,
                 "a device was added to what is no multicast object");
-    unsigned before = atomic_fetch_or(&label->added, 1U << gpu);
-    SIM_REQUIRE(!(before >> gpu & 1) && (unsigned)__builtin_popcount(before) < label->members,
+    unsigned before = atomic_fetch_or(&header->added, 1U << gpu);
+    SIM_REQUIRE(!(before >> gpu & 1) && (unsigned)__builtin_popcount(before) < header->members,
                 "GPU %d was added to a multicast object twice, or to a full one", gpu);
     return CUDA_SUCCESS;
 }
@@ -75,18 +75,18 @@ CUresult cuMulticastBindMem(CUmemGenericAllocationHandle mcHandle, size_t mcOffs
     SIM_CALL(SIM_ANY_THREAD);
     struct sim_memory *object = (struct sim_memory *)mcHandle;
     struct sim_memory *memory = (struct sim_memory *)memHandle;
-    int gpu = memory->label->gpu;
-    SIM_REQUIRE((unsigned)__builtin_popcount(object->label->added) == object->label->members,
+    int gpu = memory->header->gpu;
+    SIM_REQUIRE((unsigned)__builtin_popcount(object->header->added) == object->header->members,
                 "memory was bound before all devices were added, which can block for ever");
-    SIM_REQUIRE(memory->label->shareable && object->label->added >> gpu & 1,
+    SIM_REQUIRE(memory->header->shareable && object->header->added >> gpu & 1,
                 "only shareable memory of an added device can be bound");
     SIM_REQUIRE((memOffset | size) % SIM_GRANULARITY == 0 &&
-                    memOffset + size <= memory->label->bytes && size <= object->label->bytes &&
+                    memOffset + size <= memory->header->bytes && size <= object->header->bytes &&
                     flags == 0,
                 "%zu bytes at offset %zu cannot be bound", size, memOffset);
     SIM_REQUIRE(mcOffset == 0 && object->bound[gpu] == NULL,
                 "a second binding for a GPU is not simulated");
-    struct sim_binding *binding = &object->label->bindings[gpu];
+    struct sim_binding *binding = &object->header->bindings[gpu];
     binding->descriptor = memory->descriptor;
     binding->offset = memOffset;
     binding->bytes = size;
@@ -103,20 +103,20 @@ CUresult cuMulticastUnbind(CUmemGenericAllocationHandle mcHandle, CUdevice dev, 
     struct sim_memory *object = (struct sim_memory *)mcHandle;
     int gpu = sim_gpu_of(dev);
     SIM_REQUIRE(gpu != SIM_HOST && object->bound[gpu] != NULL && mcOffset == 0 &&
-                    size == object->label->bindings[gpu].bytes,
+                    size == object->header->bindings[gpu].bytes,
                 "what was unbound is not what was bound");
-    object->label->bindings[gpu].process = 0;
+    object->header->bindings[gpu].process = 0;
     sim_memory_release(object->bound[gpu]);
     object->bound[gpu] = NULL;
     return CUDA_SUCCESS;
 }
 
-void sim_multicast_resolve(struct sim_memory *object, size_t offset, size_t bytes, char **places)
+void sim_multicast_resolve(struct sim_memory *object, size_t offset, size_t bytes, char **copies)
 {
     for (int gpu = 0; gpu < SIM_GPUS; gpu++) {
-        const struct sim_binding *binding = &object->label->bindings[gpu];
-        places[gpu] = NULL;
-        if (!(object->label->added >> gpu & 1)) {
+        const struct sim_binding *binding = &object->header->bindings[gpu];
+        copies[gpu] = NULL;
+        if (!(object->header->added >> gpu & 1)) {
             continue;
         }
         SIM_REQUIRE(binding->process != 0 && offset + bytes <= binding->bytes,
@@ -126,7 +126,7 @@ void sim_multicast_resolve(struct sim_memory *object, size_t offset, size_t byte
         }
         /* The memory of a process that was killed before the first access drops out. */
         if (object->members[gpu] != NULL) {
-            places[gpu] = object->members[gpu]->data + binding->offset + offset;
+            copies[gpu] = object->members[gpu]->data + binding->offset + offset;
         }
     }
 }

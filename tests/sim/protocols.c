@@ -1,3 +1,4 @@
+/* The kernels' bodies, compiled for the simulated GPU. */
 #define TUTTI_MACHINE "tests/sim/machine.h"
 
 #ifdef SIM_DROPS_A_WAIT /* a planted bug, for the test that the simulation catches it */
@@ -7,7 +8,7 @@
 
 #include "kernels/cpu_dispatch.h"
 
-const size_t sim_block_bytes = sizeof(union tutti_block_memory);
+const size_t sim_block_bytes = sizeof(struct tutti_list_memory);
 
 void sim_run_thread(enum tutti_kernel kernel, const void *dev_comm, const void *argument,
                     void *memory)

@@ -13,27 +13,30 @@ atomic_ulong sim_region_epoch;
 static struct sim_region *regions;
 static unsigned long long buffer_ids;
 
-static size_t file_bytes(const struct sim_label *label)
+static size_t file_bytes(const struct sim_header *header)
 {
-    return PAGE + (label->is_multicast ? 0 : label->bytes);
+    return PAGE + (header->is_multicast ? 0 : header->bytes);
 }
 
 struct sim_memory *sim_memory_open(int descriptor)
 {
-    struct sim_label label;
-    if (pread(descriptor, &label, sizeof label, 0) != sizeof label || label.magic != MAGIC) {
+    struct sim_header header;
+    if (pread(descriptor, &header, sizeof header, 0) != sizeof header || header.magic != MAGIC) {
         return NULL;
     }
     int own = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
     char *file = own < 0
                      ? MAP_FAILED
-                     : mmap(NULL, file_bytes(&label), PROT_READ | PROT_WRITE, MAP_SHARED, own, 0);
+                     : mmap(NULL, file_bytes(&header), PROT_READ | PROT_WRITE, MAP_SHARED, own, 0);
     if (file == MAP_FAILED) {
         close(own);
         return NULL;
     }
     struct sim_memory *memory = sim_new(sizeof *memory);
-    *memory = (struct sim_memory){1, own, (struct sim_label *)file, .data = file + PAGE};
+    *memory = (struct sim_memory){.references = 1,
+                                  .descriptor = own,
+                                  .header = (struct sim_header *)file,
+                                  .data = file + PAGE};
     return memory;
 }
 
@@ -47,24 +50,23 @@ struct sim_memory *sim_memory_open_at(int process, int descriptor)
     return memory;
 }
 
-/* New GPU memory holds whatever was there. Filling all of it would be slow, so only its start is.
- */
-struct sim_memory *sim_memory_create(struct sim_label label)
+/* New GPU memory holds garbage. Filling all of it would be slow, so only its start is filled. */
+struct sim_memory *sim_memory_create(struct sim_header header)
 {
     struct sim_memory *memory = NULL;
     int file = memfd_create("simulated GPU memory", MFD_CLOEXEC);
-    label.magic = MAGIC;
-    if (label.bytes <= (size_t)80 << 30 && ftruncate(file, (off_t)file_bytes(&label)) == 0 &&
-        pwrite(file, &label, sizeof label, 0) == sizeof label) {
+    header.magic = MAGIC;
+    if (header.bytes <= (size_t)80 << 30 && ftruncate(file, (off_t)file_bytes(&header)) == 0 &&
+        pwrite(file, &header, sizeof header, 0) == sizeof header) {
         memory = sim_memory_open(file);
     }
     close(file);
     if (memory != NULL) {
         memory->created_here = true;
         memset(memory->data, 0x81,
-               label.is_multicast       ? 0
-               : label.bytes < 8 * PAGE ? label.bytes
-                                        : 8 * PAGE);
+               header.is_multicast       ? 0
+               : header.bytes < 8 * PAGE ? header.bytes
+                                         : 8 * PAGE);
     }
     return memory;
 }
@@ -72,10 +74,10 @@ struct sim_memory *sim_memory_create(struct sim_label label)
 void sim_memory_release(struct sim_memory *memory)
 {
     if (memory != NULL && --memory->references == 0) {
-        if (memory->label->is_multicast) {
+        if (memory->header->is_multicast) {
             sim_multicast_free(memory);
         }
-        munmap(memory->label, file_bytes(memory->label));
+        munmap(memory->header, file_bytes(memory->header));
         close(memory->descriptor);
         free(memory);
     }
@@ -133,11 +135,11 @@ struct sim_region *sim_region_add(struct sim_region region)
 
 void sim_region_remove(struct sim_region *region)
 {
-    struct sim_region **place = &regions;
-    while (*place != region) {
-        place = &(*place)->next;
+    struct sim_region **link = &regions;
+    while (*link != region) {
+        link = &(*link)->next;
     }
-    *place = region->next;
+    *link = region->next;
     sim_region_epoch++;
     --*counter_of(region);
     sim_memory_release(region->memory);

@@ -67,7 +67,7 @@ static void *work(void *argument)
     return NULL;
 }
 
-/* An event stands for what it was last recorded after at the time of the call, not of the step. */
+/* A wait is for the event's latest recording at the time of the call, not when the step runs. */
 void sim_stream_push(CUstream stream, struct sim_step step)
 {
     pthread_t thread;
@@ -109,7 +109,8 @@ static CUstream new_stream(void)
 {
     CUcontext context = sim_current();
     CUstream stream = sim_new(sizeof *stream);
-    *stream = (struct CUstream_st){context, ++stream_ids, .next = context->streams};
+    *stream =
+        (struct CUstream_st){.context = context, .id = ++stream_ids, .next = context->streams};
     context->streams = stream;
     return stream;
 }
@@ -189,7 +190,7 @@ CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned Flags)
 {
     SIM_CALL(SIM_NEEDS_CONTEXT);
     CUstream stream = sim_stream(hStream);
-    struct sim_step step = {SIM_WAIT, .event = hEvent};
+    struct sim_step step = {.kind = SIM_WAIT, .event = hEvent};
     if (Flags == CU_EVENT_WAIT_EXTERNAL) {
         SIM_REQUIRE(stream->capture != NULL, "an external wait is only for a capture");
         sim_capture_step(stream, step);
@@ -207,7 +208,7 @@ CUresult cuEventCreate(CUevent *phEvent, unsigned Flags)
     SIM_CALL(SIM_NEEDS_CONTEXT);
     (void)Flags;
     *phEvent = sim_new(sizeof **phEvent);
-    **phEvent = (struct CUevent_st){sim_current(), .references = 1};
+    **phEvent = (struct CUevent_st){.context = sim_current(), .references = 1};
     sim_control.objects++;
     return CUDA_SUCCESS;
 }
@@ -231,7 +232,7 @@ CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
         hEvent->capture = stream->capture;
         hEvent->tips = stream->tips;
     } else {
-        sim_stream_push(stream, (struct sim_step){SIM_RECORD, .event = hEvent});
+        sim_stream_push(stream, (struct sim_step){.kind = SIM_RECORD, .event = hEvent});
     }
     return CUDA_SUCCESS;
 }

@@ -1,3 +1,5 @@
+/* Runs a kernel's grid as fibers on the calling thread, with its barriers and a seeded scheduler.
+ */
 #include "tests/sim/threads.h"
 
 #include <sched.h>
@@ -57,9 +59,9 @@ void sim_preempt(void)
     }
 }
 
-bool tutti_pause(const struct tutti_dev_comm *dev_comm, uint32_t polls)
+bool tutti_pause(uint32_t spin_polls, uint32_t polls)
 {
-    (void)dev_comm;
+    (void)spin_polls;
     yield();
     return polls % 16 == 0;
 }
@@ -155,8 +157,7 @@ static void prepare(struct sim_thread *thread, char *stack)
     makecontext(&thread->context, run_thread, 0);
 }
 
-/* A block gets 1 to 4 threads, whatever the launch asked for: the protocols must be right for any.
- */
+/* A block gets 1 to 4 threads, whatever the launch asked for: the protocols must work with any. */
 void sim_kernel_run(const struct sim_kernel *kernel)
 {
     static atomic_ulong runs;
@@ -173,7 +174,10 @@ void sim_kernel_run(const struct sim_kernel *kernel)
     for (unsigned index = 0; index < count; index++) {
         unsigned block = index / grid.threads;
         blocks[block].memory = memory + block * sim_block_bytes;
-        threads[index] = (struct sim_thread){kernel, &blocks[block], block, index % grid.threads,
+        threads[index] = (struct sim_thread){.kernel = kernel,
+                                             .block = &blocks[block],
+                                             .block_number = block,
+                                             .number = index % grid.threads,
                                              .random = &random};
         prepare(&threads[index], stacks + index * STACK_BYTES);
     }

@@ -1,4 +1,5 @@
-/* A running kernel's threads. They are fibers, which take turns in a seeded order. */
+/* A running kernel's threads. They are fibers, which take turns in a seeded order. The thread of
+ * the kernel's stream owns them all, and only the fibers may call these functions. */
 #pragma once
 
 #include <ucontext.h>

@@ -37,11 +37,11 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
     if (!is_valid(prop) || size == 0 || size % SIM_GRANULARITY != 0 || flags != 0) {
         return CUDA_ERROR_INVALID_VALUE;
     }
-    struct sim_label label = {.bytes = size,
-                              .gpu = sim_gpu_of(prop->location.id),
-                              .shareable = prop->requestedHandleTypes &
-                                           CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR};
-    return hand_out(sim_memory_create(label), handle);
+    struct sim_header header = {.bytes = size,
+                                .gpu = sim_gpu_of(prop->location.id),
+                                .shareable = prop->requestedHandleTypes &
+                                             CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR};
+    return hand_out(sim_memory_create(header), handle);
 }
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
@@ -69,7 +69,7 @@ CUresult cuMemExportToShareableHandle(void *shareableHandle, CUmemGenericAllocat
 {
     SIM_CALL(SIM_ANY_THREAD);
     const struct sim_memory *memory = (struct sim_memory *)handle;
-    if (!memory->label->shareable || handleType != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ||
+    if (!memory->header->shareable || handleType != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ||
         flags != 0) {
         return CUDA_ERROR_INVALID_VALUE;
     }
@@ -92,8 +92,8 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
     struct sim_memory *memory = shHandleType == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
                                     ? sim_memory_open((int)(intptr_t)osHandle)
                                     : NULL;
-    if (memory != NULL && !memory->label->is_multicast && drops_writes_to(memory->label->gpu)) {
-        SIM_REQUIRE(mmap(memory->data, memory->label->bytes, PROT_READ | PROT_WRITE,
+    if (memory != NULL && !memory->header->is_multicast && drops_writes_to(memory->header->gpu)) {
+        SIM_REQUIRE(mmap(memory->data, memory->header->bytes, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED,
                     "out of memory");
     }
@@ -110,7 +110,8 @@ CUresult cuMemAddressReserve(CUdeviceptr *ptr, size_t size, size_t alignment, CU
         return CUDA_ERROR_INVALID_VALUE;
     }
     *ptr = sim_reserve_addresses(size, alignment > SIM_GRANULARITY ? alignment : SIM_GRANULARITY);
-    sim_region_add((struct sim_region){SIM_RESERVED, *ptr, size, .gpu = SIM_HOST});
+    sim_region_add(
+        (struct sim_region){.kind = SIM_RESERVED, .start = *ptr, .bytes = size, .gpu = SIM_HOST});
     return CUDA_SUCCESS;
 }
 
@@ -139,19 +140,22 @@ CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAlloc
 {
     SIM_CALL(SIM_ANY_THREAD);
     struct sim_memory *memory = (struct sim_memory *)handle;
-    const struct sim_label *label = memory->label;
+    const struct sim_header *header = memory->header;
     const struct sim_region *range = sim_region_at(ptr, true);
     if (range == NULL || size > range->start + range->bytes - ptr || ptr % SIM_GRANULARITY != 0 ||
-        size != label->bytes || offset != 0 || flags != 0 || !is_unmapped(ptr, size)) {
+        size != header->bytes || offset != 0 || flags != 0 || !is_unmapped(ptr, size)) {
         return CUDA_ERROR_INVALID_VALUE;
     }
-    SIM_REQUIRE(!label->is_multicast ||
-                    (unsigned)__builtin_popcount(label->added) == label->members,
+    SIM_REQUIRE(!header->is_multicast ||
+                    (unsigned)__builtin_popcount(header->added) == header->members,
                 "a multicast object was mapped before all its devices were added");
     memory->references++;
-    sim_region_add((struct sim_region){SIM_MAPPED, ptr, size,
-                                       label->is_multicast ? NULL : memory->data, memory,
-                                       .gpu = label->gpu});
+    sim_region_add((struct sim_region){.kind = SIM_MAPPED,
+                                       .start = ptr,
+                                       .bytes = size,
+                                       .data = header->is_multicast ? NULL : memory->data,
+                                       .memory = memory,
+                                       .gpu = header->gpu});
     return CUDA_SUCCESS;
 }
 
@@ -180,9 +184,9 @@ CUresult cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *des
         if (region == NULL || region->kind != SIM_MAPPED || region->start != ptr) {
             return CUDA_ERROR_INVALID_VALUE;
         }
-        const struct sim_label *label = region->memory->label;
+        const struct sim_header *header = region->memory->header;
         if (gpu == SIM_HOST ||
-            !(label->is_multicast ? label->added >> gpu & 1 : sim_reaches(gpu, label->gpu))) {
+            !(header->is_multicast ? header->added >> gpu & 1 : sim_reaches(gpu, header->gpu))) {
             return CUDA_ERROR_INVALID_DEVICE;
         }
         region->granted |= 1U << gpu;

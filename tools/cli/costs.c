@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "kernels/abi/route.h"
+#include "runtime/plan/heap_layout.h"
 #include "runtime/plan/plan.h"
 #include "tools/cli/commands.h"
 #include "tools/common/support.h"

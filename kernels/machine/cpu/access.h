@@ -1,8 +1,6 @@
-/* What the CPU's primitives are about to do at an address. A simulated machine checks and counts.
- */
+/* The kinds of access that the CPU's primitives announce to tutti_reach. The host back end ignores
+ * them, and a simulated GPU checks and counts them. */
 #pragma once
-
-#include "kernels/abi/courier.h"
 
 enum tutti_access {
     TUTTI_READ,

@@ -1,4 +1,5 @@
-/* The host back end as a machine: one block of one thread, on memory that is where it seems. */
+/* The host back end as a machine. The thread that runs a kernel is its only block and only thread,
+ * and addresses are ordinary pointers. */
 #pragma once
 
 #include <sched.h>
@@ -8,7 +9,7 @@
 
 enum {
     TUTTI_CPU_WARP_TILE_BYTES = 1 << 20,
-    TUTTI_BLOCK_FLOWS = TUTTI_MULTINODE_FLOW_LIMIT,
+    TUTTI_HAS_ONE_BLOCK = 1,
 };
 
 TUTTI_INLINE uint32_t tutti_block(void)
@@ -37,16 +38,16 @@ TUTTI_INLINE bool tutti_block_all(bool value)
 }
 
 /* Spins, then yields, then sleeps for longer and longer, up to a millisecond. */
-TUTTI_INLINE bool tutti_pause(const struct tutti_dev_comm *comm, uint32_t polls)
+TUTTI_INLINE bool tutti_pause(uint32_t spin_polls, uint32_t polls)
 {
     const uint32_t yields = 200;
-    if (polls <= comm->spin_polls) {
+    if (polls <= spin_polls) {
 #ifdef __x86_64__
         __builtin_ia32_pause();
 #endif
         return false;
     }
-    polls -= comm->spin_polls;
+    polls -= spin_polls;
     if (polls <= yields) {
         sched_yield();
         return false;
@@ -56,7 +57,7 @@ TUTTI_INLINE bool tutti_pause(const struct tutti_dev_comm *comm, uint32_t polls)
     return true;
 }
 
-/* Where the bytes really are. A machine may shorten `*bytes` to what lies there in one piece. */
+/* Translates a kernel's address. A simulated GPU may shorten `*bytes` to what is contiguous. */
 TUTTI_INLINE void *tutti_reach(const void *address, size_t *bytes, enum tutti_access access)
 {
     (void)bytes;
@@ -64,22 +65,9 @@ TUTTI_INLINE void *tutti_reach(const void *address, size_t *bytes, enum tutti_ac
     return (void *)address;
 }
 
-TUTTI_INLINE void tutti_fence_aliases(void)
-{
-}
-
-/* There is no switch, so no plan for the host asks for these. */
-TUTTI_INLINE void tutti_switch_sum(void *sum, const void *address, size_t bytes, uint32_t type)
-{
-    (void)sum;
-    (void)address;
-    (void)bytes;
-    (void)type;
-}
-
-TUTTI_INLINE void tutti_switch_store(void *address, const void *data, size_t bytes)
-{
-    (void)address;
-    (void)data;
-    (void)bytes;
-}
+/* The host has no multicast, and its plans ask for none. It has no cache lines to discard either.
+ */
+#define tutti_fence_aliases() ((void)0)
+#define tutti_switch_sum(sum, address, bytes, type) ((void)0)
+#define tutti_switch_store(address, data, bytes) ((void)0)
+#define tutti_discard(source, bytes) ((void)0)

@@ -1,4 +1,5 @@
-/* The primitives on a CPU. A machine header supplies the threads and resolves the addresses. */
+/* The primitives of machine/primitives.h on a CPU. The header that TUTTI_MACHINE names supplies the
+ * threads and translates the addresses: the simulated GPU's, or by default the host back end's. */
 #pragma once
 
 #include <string.h>
@@ -44,11 +45,6 @@ TUTTI_INLINE uint32_t tutti_microseconds(void)
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (uint32_t)(now.tv_sec * 1000000 + now.tv_nsec / 1000);
-}
-
-TUTTI_INLINE uint32_t tutti_log2_ceiling(uint32_t value)
-{
-    return value <= 1 ? 0 : 32 - (uint32_t)__builtin_clz(value - 1);
 }
 
 TUTTI_INLINE uint64_t *tutti_word(const uint64_t *at, enum tutti_access access)
@@ -182,7 +178,8 @@ TUTTI_INLINE uint32_t tutti_warp_tile_bytes(uint32_t fan)
     return TUTTI_CPU_WARP_TILE_BYTES >> tutti_log2_ceiling(fan);
 }
 
-/* Moves at most `bytes` of a tile, which stay in the first-level cache, and returns how many. */
+/* Moves at most `bytes` of a tile through `buffer`, which stays in the first-level cache. Returns
+ * how many it has moved. */
 TUTTI_INLINE size_t tutti_move_part(const struct tutti_tile_addresses *addresses,
                                     struct tutti_tile tile, struct tutti_reduction reduction,
                                     size_t offset, size_t bytes, void *buffer)
@@ -219,9 +216,13 @@ TUTTI_INLINE void tutti_move(const struct tutti_tile_addresses *addresses, struc
 {
     _Alignas(64) char buffer[8192];
     for (size_t offset = 0; offset < tile.bytes;) {
-        size_t left = tile.bytes - offset;
         offset += tutti_move_part(addresses, tile, reduction, offset,
-                                  left < sizeof buffer ? left : sizeof buffer, buffer);
+                                  tutti_min(tile.bytes - offset, sizeof buffer), buffer);
+    }
+    for (uint32_t index = 0; index < tile.sources && !tile.multicast_source; index++) {
+        if ((tile.user_sources >> index & 1) == 0) {
+            tutti_discard(addresses->sources[index], tile.bytes);
+        }
     }
 }
 

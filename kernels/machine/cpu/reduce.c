@@ -1,5 +1,5 @@
-/* The loops over elements are free of branches, so that the compiler turns them into vector code.
- */
+/* Reductions of every type and operator on a CPU. The loops over elements are free of branches, so
+ * that the compiler turns them into vector code. */
 #include "kernels/machine/cpu/reduce.h"
 
 #include <float.h>
@@ -8,7 +8,7 @@
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
-/* The choice among clones is made before a sanitizer's runtime is up, which TSan cannot bear. */
+/* The loader picks a clone before a sanitizer's runtime has started, which crashes TSan. */
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
 #define VECTORISED __attribute__((target_clones("avx2", "default")))
 #else
@@ -63,8 +63,8 @@ ALWAYS_INLINE uint32_t narrow_small(float value, struct format format)
     uint32_t rounding = (1U << (dropped - 1)) - 1 + (magnitude >> dropped & 1);
     uint32_t narrow = (magnitude - ((127 - format.bias) << 23) + rounding) >> dropped;
     /* Adding a number whose last bit is worth the smallest subnormal makes the adder round. */
-    uint32_t ruler = (151 - format.bias - format.fraction_bits) << 23;
-    uint32_t subnormal = bits_of(float_of(magnitude) + float_of(ruler)) - ruler;
+    uint32_t magic = (151 - format.bias - format.fraction_bits) << 23;
+    uint32_t subnormal = bits_of(float_of(magnitude) + float_of(magic)) - magic;
     narrow = magnitude < (128 - format.bias) << 23 ? subnormal : narrow;
     narrow = narrow > format.largest ? format.largest : narrow;
     narrow |= bits_of(value) >> 31 ? format.sign : 0;

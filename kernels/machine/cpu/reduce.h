@@ -1,7 +1,8 @@
-/* The CPU's arithmetic, which gives the same bits as the GPU's but for the payload of a NaN. */
+/* The CPU's arithmetic, which gives the same bits as the GPU's but for the payload of a NaN. It
+ * keeps no state, so any thread may call. */
 #pragma once
 
-#include "kernels/abi/dev_comm.h"
+#include "kernels/abi/types.h"
 
 /* Reduces `count` sources in order. The target may be one of them. Returns false if it is an
  * average whose plain sum was out of range somewhere. */

@@ -1,11 +1,11 @@
-/* The GPU's threads, fences and word-sized accesses. */
+/* The GPU's threads, fences and word-sized accesses. machine/primitives.h lists what they do. */
 #pragma once
 
 #include <string.h>
 
 #define TUTTI_LANES 32
-#define TUTTI_BLOCK_FLOWS TUTTI_MULTINODE_BLOCK_FLOWS
-#define TUTTI_BATCH_POLLS 64 /* of several peers at once, before a wait turns to each in turn */
+#define TUTTI_HAS_ONE_BLOCK 0
+#define TUTTI_BATCH_POLLS 64 /* polls of several peers at once, before a wait takes them singly */
 #define TUTTI_ROLLED _Pragma("unroll 1")
 #define TUTTI_UNROLLED _Pragma("unroll")
 
@@ -49,18 +49,17 @@ TUTTI_INLINE bool tutti_block_all(bool value)
     return __syncthreads_and(value);
 }
 
-/* Polls of a heap in host memory queue up on their way to PCIe, and would starve other kernels'
- * loads. */
+/* Polls of host memory queue up on their way to PCIe, and would starve other kernels' loads. */
 TUTTI_COLD bool tutti_back_off(uint32_t polls)
 {
     __nanosleep(min(polls, gridDim.x * 16) * 256);
     return polls % 128 == 0;
 }
 
-/* Looking around reads host memory, so it happens only about once a millisecond. */
-TUTTI_INLINE bool tutti_pause(const tutti_dev_comm *comm, uint32_t polls)
+/* Polling for an abort reads host memory, so it is asked for only about once a millisecond. */
+TUTTI_INLINE bool tutti_pause(uint32_t spin_polls, uint32_t polls)
 {
-    if (__builtin_expect(polls > comm->spin_polls, false)) {
+    if (__builtin_expect(polls > spin_polls, false)) {
         return tutti_back_off(polls);
     }
     return __builtin_expect(polls % 4096 == 0, false);
@@ -75,8 +74,8 @@ TUTTI_INLINE void tutti_await_previous_kernel()
 #endif
 }
 
-/* When a thread of each block has said so, the stream's next kernel may be set up. It must not take
- * the multiprocessors that a kernel still needs which this one is waiting for. */
+/* Once a thread of each block has called this, the stream's next kernel may be set up. If that came
+ * too early, it could take the multiprocessors of a kernel that this one is still waiting for. */
 TUTTI_INLINE void tutti_admit_next_kernel()
 {
 #if __CUDA_ARCH__ >= 900
@@ -89,11 +88,6 @@ TUTTI_INLINE uint32_t tutti_microseconds()
     uint64_t nanoseconds;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
     return static_cast<uint32_t>(nanoseconds / 1000);
-}
-
-TUTTI_INLINE uint32_t tutti_log2_ceiling(uint32_t value)
-{
-    return value <= 1 ? 0 : 32 - __clz(value - 1);
 }
 
 TUTTI_INLINE uint64_t tutti_load(const uint64_t *at)
@@ -205,8 +199,7 @@ TUTTI_INLINE uint64_t tutti_load_line(const char *at, uint32_t bytes)
         return *reinterpret_cast<const uint64_t *>(at);
     }
     uint64_t line = 0;
-    TUTTI_UNROLLED for (uint32_t index = 0; index < 8; index++)
-    {
+    TUTTI_FOR_UNROLLED(index, 8) {
         line |= index < bytes ? uint64_t{static_cast<uint8_t>(at[index])} << 8 * index : 0;
     }
     return line;
@@ -219,15 +212,15 @@ TUTTI_INLINE void tutti_store_line(char *at, uint64_t line, uint32_t bytes)
         *reinterpret_cast<uint64_t *>(at) = line;
         return;
     }
-    TUTTI_UNROLLED for (uint32_t index = 0; index < 8; index++)
-    {
+    TUTTI_FOR_UNROLLED(index, 8) {
         if (index < bytes) {
             at[index] = static_cast<char>(line >> 8 * index);
         }
     }
 }
 
-/* Returns the value. What follows from it is worked out again, and not kept ready in registers. */
+/* Returns the value, but hides it from the compiler. What depends on it is then computed again,
+ * instead of being kept in registers. */
 TUTTI_INLINE uint32_t tutti_rematerialize(uint32_t value)
 {
     asm volatile("" : "+r"(value));

@@ -1,8 +1,8 @@
-/*
- * The GPU's general loop. A warp lands a strip of each source in shared memory, a row each, folds
- * the rows, and delivers the first row to the targets. Asynchronous copies keep the whole landing
- * in flight for any number of sources. Only the fold depends on the type, so copies and folds share
- * most of their code: speed falls once the code that runs outgrows the instruction cache.
+/* tutti_move on a GPU, and its general loop. A warp loads a warp tile into its shared-memory stage,
+ * one row for each source, reduces the rows into the first, and stores that row to the targets.
+ * Asynchronous copies keep the whole stage in flight for any number of sources. Only the reduction
+ * depends on the type, so copies and reductions share most of their code: speed falls once the code
+ * that runs outgrows the instruction cache.
  */
 #pragma once
 
@@ -19,8 +19,7 @@ TUTTI_INLINE void tutti_smem_load_sums(uint4 *row, const char *source, uint32_t 
 {
     uint32_t lane = tutti_rematerialize(threadIdx.x % TUTTI_LANES);
     uint4 sums[tutti_lane_vectors];
-    TUTTI_UNROLLED for (uint32_t index = 0; index < tutti_lane_vectors; index++)
-    {
+    TUTTI_FOR_UNROLLED(index, tutti_lane_vectors) {
         uint32_t offset = (index * TUTTI_LANES + lane) * TUTTI_VECTOR_BYTES;
         const char *from = source + offset;
         uint4 &sum = sums[index] = {};
@@ -35,8 +34,7 @@ TUTTI_INLINE void tutti_smem_load_sums(uint4 *row, const char *source, uint32_t 
             TUTTI_SWITCH_SUM(".acc::f32.v4.f16x2");
         }
     }
-    TUTTI_UNROLLED for (uint32_t index = 0; index < tutti_lane_vectors; index++)
-    {
+    TUTTI_FOR_UNROLLED(index, tutti_lane_vectors) {
         row[index * TUTTI_LANES + lane] = sums[index];
     }
 }
@@ -86,19 +84,17 @@ TUTTI_INLINE bool tutti_smem_sum(const tutti_tile_addresses *addresses, uint32_t
     uint4 *mine = tutti_first_row() + threadIdx.x % TUTTI_LANES;
     uint4 vectors[tutti_lane_vectors / depth][depth];
     tutti_align_rows<depth>(addresses, ragged, stride);
-    TUTTI_UNROLLED for (uint32_t at = 0; at < tutti_lane_vectors; at++)
-    {
+    TUTTI_FOR_UNROLLED(at, tutti_lane_vectors) {
         vectors[at / depth][at % depth] = mine[at / depth * stride + at % depth * TUTTI_LANES];
     }
     bool in_range = tutti_sum_rows<Stored>(vectors, sources, reduction);
-    TUTTI_UNROLLED for (uint32_t index = 0; index < depth; index++)
-    {
+    TUTTI_FOR_UNROLLED(index, depth) {
         mine[index * TUTTI_LANES] = vectors[0][index];
     }
     return in_range;
 }
 
-/* Averages a strip again, into the first row, after its plain sum has overflowed. It reads the
+/* Averages a warp tile again, into the first row, after its plain sum has overflowed. It reads the
  * sources themselves, or each rank's own copy of one that the switch has summed. */
 TUTTI_INLINE void tutti_average_carefully(const tutti_tile_addresses *addresses, tutti_tile tile,
                                           tutti_reduction reduction, uint32_t start, uint32_t bytes)
@@ -113,8 +109,7 @@ TUTTI_INLINE void tutti_average_carefully(const tutti_tile_addresses *addresses,
                           at += TUTTI_LANES * TUTTI_LINE_BYTES)
         {
             tutti_careful_total<Stored, uint64_t> total = {};
-            TUTTI_ROLLED for (uint32_t row = 0; row < count; row++)
-            {
+            TUTTI_FOR_ROLLED(row, count) {
                 const char *source =
                     tile.multicast_source
                         ? tutti_unicast_source(addresses->sources[0], reduction, row)
@@ -128,7 +123,7 @@ TUTTI_INLINE void tutti_average_carefully(const tutti_tile_addresses *addresses,
     });
 }
 
-/* Makes the result of the rows that have landed. Returns how far into the first row it lies. */
+/* Reduces the loaded rows into the first. Returns the offset of the result in that row. */
 TUTTI_INLINE uint32_t tutti_smem_reduce(const tutti_tile_addresses *addresses, tutti_tile tile,
                                         tutti_reduction reduction, uint32_t ragged, uint32_t start,
                                         uint32_t bytes)
@@ -158,7 +153,7 @@ TUTTI_INLINE uint32_t tutti_smem_reduce(const tutti_tile_addresses *addresses, t
     return 0;
 }
 
-/* `ragged` has a bit for each source that has edges. */
+/* `ragged` has a bit for each source that starts or ends inside a vector. */
 TUTTI_INLINE void tutti_move_warp_tile(const tutti_tile_addresses *addresses, tutti_tile tile,
                                        tutti_reduction reduction, uint32_t ragged, uint32_t start)
 {
@@ -200,6 +195,10 @@ TUTTI_COLD void tutti_move_through_smem(const tutti_tile_addresses *addresses, t
     }
 }
 
+/* A grid of up to this many blocks is limited by instructions and not by L2, so it discards
+ * nothing. */
+constexpr uint32_t tutti_most_blocks_without_discard = 8;
+
 TUTTI_INLINE void tutti_move(const tutti_tile_addresses *addresses, tutti_tile tile,
                              tutti_reduction reduction)
 {
@@ -207,8 +206,7 @@ TUTTI_INLINE void tutti_move(const tutti_tile_addresses *addresses, tutti_tile t
     if (moved < tile.bytes) {
         tutti_move_through_smem(addresses, tile, reduction, moved);
     }
-    /* A few blocks are short of instructions, and not of cache. */
-    if (!tile.multicast_source && gridDim.x > TUTTI_FEW_BLOCKS) {
+    if (!tile.multicast_source && gridDim.x > tutti_most_blocks_without_discard) {
         tutti_discard_rings(addresses, tile);
     }
 }

@@ -7,7 +7,7 @@
 #include <cuda_fp8.h>
 #include <type_traits>
 
-#include "kernels/abi/route.h"
+#include "kernels/abi/types.h"
 
 /* What a stored type is accumulated in. `Pair` converts two elements with one instruction. */
 template <typename Stored> struct tutti_number {
@@ -73,15 +73,14 @@ template <typename Stored> TUTTI_INLINE auto tutti_largest()
 /* The elements in `Bits`, widened. */
 template <typename Stored, typename Bits> struct tutti_elements {
     using Wide = typename tutti_number<Stored>::Wide;
-    static constexpr int count = sizeof(Bits) / sizeof(Stored);
+    static constexpr uint32_t count = sizeof(Bits) / sizeof(Stored);
     Wide at[count];
 
     __device__ __forceinline__ void widen(Bits bits)
     {
         Stored stored[count];
         memcpy(stored, &bits, sizeof bits);
-        TUTTI_UNROLLED for (int index = 0; index < count; index++)
-        {
+        TUTTI_FOR_UNROLLED(index, count) {
             at[index] = static_cast<Wide>(stored[index]);
         }
     }
@@ -93,8 +92,7 @@ template <typename Stored, typename Bits> struct tutti_elements {
         if (reduction.op == TUTTI_SCALED_SUM) {
             Stored scalar;
             memcpy(&scalar, reduction.scalars + rank, sizeof scalar);
-            TUTTI_UNROLLED for (int index = 0; index < count; index++)
-            {
+            TUTTI_FOR_UNROLLED(index, count) {
                 at[index] = tutti_apply<TUTTI_PRODUCT>(at[index], static_cast<Wide>(scalar));
             }
         }
@@ -102,8 +100,7 @@ template <typename Stored, typename Bits> struct tutti_elements {
 
     template <int op> __device__ __forceinline__ void apply(const tutti_elements &other)
     {
-        TUTTI_UNROLLED for (int index = 0; index < count; index++)
-        {
+        TUTTI_FOR_UNROLLED(index, count) {
             at[index] = tutti_apply<op>(at[index], other.at[index]);
         }
     }
@@ -124,8 +121,7 @@ template <typename Stored, typename Bits> struct tutti_elements {
     __device__ __forceinline__ void halve(uint32_t times)
     {
         Wide factor = __uint_as_float((127 - times) << 23);
-        TUTTI_UNROLLED for (int index = 0; index < count; index++)
-        {
+        TUTTI_FOR_UNROLLED(index, count) {
             at[index] *= factor;
         }
     }
@@ -135,8 +131,7 @@ template <typename Stored, typename Bits> struct tutti_elements {
         if (std::is_floating_point_v<Wide> && tutti_is_power_of_two(ranks)) {
             halve(tutti_log2_ceiling(ranks));
         } else {
-            TUTTI_UNROLLED for (int index = 0; index < count; index++)
-            {
+            TUTTI_FOR_UNROLLED(index, count) {
                 at[index] /= static_cast<Wide>(ranks);
             }
         }
@@ -147,8 +142,7 @@ template <typename Stored, typename Bits> struct tutti_elements {
     {
         bool in_range = true;
         if constexpr (tutti_can_overflow<Stored>) {
-            TUTTI_UNROLLED for (int index = 0; index < count; index++)
-            {
+            TUTTI_FOR_UNROLLED(index, count) {
                 in_range &= fabs(at[index]) <= tutti_largest<Stored>();
             }
         }
@@ -173,8 +167,7 @@ template <typename Stored, typename Bits> struct tutti_elements {
         } else {
             using Pair = typename tutti_number<Stored>::Pair;
             Pair pairs[count / 2];
-            TUTTI_UNROLLED for (int index = 0; index < count / 2; index++)
-            {
+            TUTTI_FOR_UNROLLED(index, count / 2) {
                 pairs[index] =
                     tutti_round_pair<Pair>(make_float2(at[2 * index], at[2 * index + 1]));
             }
@@ -203,8 +196,7 @@ template <typename Stored, typename Bits> struct tutti_careful_total {
             plain.apply(reduction.op, next);
         }
         if constexpr (tutti_can_overflow<Stored>) {
-            TUTTI_UNROLLED for (int index = 0; index < Elements::count; index++)
-            {
+            TUTTI_FOR_UNROLLED(index, Elements::count) {
                 scaled.at[index] = (source == 0 ? 0 : scaled.at[index]) +
                                    next.at[index] * (1 / TUTTI_AVERAGE_SCALE);
             }
@@ -223,21 +215,20 @@ template <typename Stored, typename Bits> struct tutti_careful_total {
         return plain.narrow();
     }
 
-    /* It also brings back what rounding has taken past the largest value. */
+    /* Divides the sum, or the scaled sum if the plain one has overflowed. A result that rounding
+     * has taken past the largest value is clamped to it. */
     __device__ __forceinline__ void keep_finite(uint32_t ranks)
     {
         using Wide = typename Elements::Wide;
         uint32_t overflowed = 0;
-        TUTTI_UNROLLED for (int index = 0; index < Elements::count; index++)
-        {
+        TUTTI_FOR_UNROLLED(index, Elements::count) {
             if (!isfinite(plain.at[index])) {
                 overflowed |= 1U << index;
                 plain.at[index] = scaled.at[index];
             }
         }
         plain.divide(ranks);
-        TUTTI_UNROLLED for (int index = 0; index < Elements::count; index++)
-        {
+        TUTTI_FOR_UNROLLED(index, Elements::count) {
             Wide average = plain.at[index] * (overflowed >> index & 1 ? TUTTI_AVERAGE_SCALE : 1);
             bool is_past = isfinite(plain.at[index]) && fabs(average) > tutti_largest<Stored>();
             plain.at[index] = is_past ? copysign(tutti_largest<Stored>(), average) : average;
@@ -310,8 +301,7 @@ TUTTI_INLINE uint64_t tutti_reduce_lines(uint64_t *lines, const char *packets, u
             }
         }
         tutti_careful_total<Stored, uint64_t> total = {};
-        TUTTI_ROLLED for (uint32_t rank = 0; rank < reduction.ranks; rank++)
-        {
+        TUTTI_FOR_ROLLED(rank, reduction.ranks) {
             total.add(lines[0], reduction, rank);
             /* Shifting keeps the lines in registers, where an index could not reach them. */
             TUTTI_UNROLLED for (uint32_t index = 1; index < TUTTI_LINE_BATCH; index++)
@@ -327,8 +317,8 @@ TUTTI_INLINE uint64_t tutti_reduce_lines(uint64_t *lines, const char *packets, u
     });
 }
 
-/* For a warp: folds rows of `stride` vectors in shared memory into the first row. A whole vector of
- * one-byte elements would take too many registers, so a lane takes half. Returns false, in all
+/* For a warp: reduces rows of `stride` vectors in shared memory into the first row. A whole vector
+ * of one-byte elements would take too many registers, so a lane takes half. Returns false, in all
  * lanes, if an average is out of range. */
 TUTTI_INLINE bool tutti_reduce_rows(uint4 *rows, uint32_t count, uint32_t stride, uint32_t vectors,
                                     tutti_reduction reduction)

@@ -1,10 +1,9 @@
-/*
- * A warp's landing is its part of shared memory. Strips of any length pass through it, from and to
- * any address, a row for each source.
+/* A warp's stage is its own part of the block's dynamic shared memory. Warp tiles of any length
+ * pass through it, from and to any address, with a row for each source.
  *
- * Narrow accesses are slow, and no byte outside a strip may be touched. So a strip moves as aligned
- * vectors, but for its edges: the vectors in which it starts and ends, which go byte by byte. It
- * lands as far off alignment as it was, and is shifted when it is read.
+ * Narrow accesses are slow, and no byte outside a tile may be touched. So a tile moves as aligned
+ * vectors, but for its edges: the vectors in which it starts and ends, which go byte by byte. In
+ * the stage it keeps the skew that it had in global memory, and it is shifted when it is read.
  */
 #pragma once
 
@@ -31,7 +30,7 @@ TUTTI_INLINE uint32_t tutti_row_stride(uint32_t sources)
     return tutti_row_bytes(sources) / TUTTI_VECTOR_BYTES + 1;
 }
 
-/* How far it lies past an aligned vector. */
+/* How many bytes the address lies past an aligned vector. */
 TUTTI_INLINE uint32_t tutti_skew(const char *data)
 {
     return static_cast<uint32_t>(reinterpret_cast<uintptr_t>(data)) % TUTTI_VECTOR_BYTES;
@@ -42,20 +41,21 @@ TUTTI_INLINE bool tutti_has_edges(const char *data, uint32_t bytes)
     return (tutti_skew(data) | bytes % TUTTI_VECTOR_BYTES) != 0;
 }
 
-/* Offsets in a strip are unsigned, so those before its start count as past its end. */
+/* Whether a whole vector at that offset lies inside the tile. Offsets are unsigned, so those before
+ * the tile's start count as past its end. */
 TUTTI_INLINE bool tutti_holds_vector(uint32_t bytes, uint32_t offset)
 {
     return offset < bytes - min(bytes, TUTTI_VECTOR_BYTES - 1);
 }
 
-/* Where one of the 32 bytes of a strip's edges lies, from the start of the first. */
+/* Where one of the 32 bytes of a tile's two edges lies, from the start of the first edge. */
 TUTTI_INLINE uint32_t tutti_edge_byte(const char *data, uint32_t bytes, uint32_t index)
 {
     constexpr uint32_t size = TUTTI_VECTOR_BYTES;
     return (index < size ? 0 : (tutti_skew(data) + bytes) / size * size) + index % size;
 }
 
-/* Or the compiler would work an address out again for each predicated access near it. */
+/* Adds the offset once. Otherwise the compiler adds it again for each predicated access nearby. */
 template <typename Byte> TUTTI_INLINE Byte *tutti_address(Byte *data, int32_t offset)
 {
     data += offset;
@@ -63,13 +63,13 @@ template <typename Byte> TUTTI_INLINE Byte *tutti_address(Byte *data, int32_t of
     return data;
 }
 
-/*
- * Marking a vector as read once gains about 5%. But ptxas before 13.4 can make an illegal
- * instruction of that, so among those only the build that has run on a GPU has the mark. It has
- * none if it is the newest architecture, whose PTX a driver's own ptxas may get.
+/* The evict-first hint on an asynchronous copy gains about 5%. But ptxas before 13.4 can turn it
+ * into an illegal instruction, so of the older toolkits only the build that has run on a GPU uses
+ * it. Even that build does without if sm_90 is its newest architecture, since a driver's own ptxas
+ * may then compile its PTX.
  */
 constexpr int tutti_toolkit = __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__;
-constexpr bool tutti_can_mark =
+constexpr bool tutti_has_evict_first =
     tutti_toolkit >= 1304 ||
     (tutti_toolkit == 1300 && __CUDA_ARCH__ == 900 && std::max({__CUDA_ARCH_LIST__}) > 900);
 
@@ -78,7 +78,7 @@ constexpr bool tutti_can_mark =
 TUTTI_INLINE void tutti_smem_load_vector(uint4 *to, const char *from)
 {
     uint32_t shared = static_cast<uint32_t>(__cvta_generic_to_shared(to));
-    if constexpr (tutti_can_mark) {
+    if constexpr (tutti_has_evict_first) {
         uint64_t once;
         asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(once));
         asm volatile("cp.async.ca.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(shared),
@@ -88,12 +88,12 @@ TUTTI_INLINE void tutti_smem_load_vector(uint4 *to, const char *from)
     }
 }
 
-/* The warp lands in squads, each as wide as a line of the cache, which work on different rows or
- * different parts of one. */
+/* A warp loads in quarters, each as wide as a cache line. The quarters work on different rows, or
+ * on different parts of one row. */
 constexpr uint32_t tutti_quarter_lanes = 8;
 constexpr uint32_t tutti_quarters = TUTTI_LANES / tutti_quarter_lanes;
 
-/* A squad takes a run of up to four lines at a time. A landing holds 8 whole runs. */
+/* A quarter loads a run of up to four cache lines at a time. A stage holds 8 whole runs. */
 TUTTI_INLINE void tutti_smem_load_vectors(const tutti_tile_addresses *addresses, uint32_t sources,
                                           uint32_t start, uint32_t bytes)
 {
@@ -119,8 +119,8 @@ TUTTI_INLINE void tutti_smem_load_vectors(const tutti_tile_addresses *addresses,
     }
 }
 
-/* `rows` has a bit for each source with edges. A squad takes every fourth, and a lane one word. An
- * edge that is a whole vector lands twice, in no order, with the same bytes. */
+/* `rows` has a bit for each source with edges. A quarter takes every fourth row, and a lane one
+ * word. An edge that is a whole vector is loaded twice, in either order, with the same bytes. */
 TUTTI_INLINE void tutti_smem_load_edges(const tutti_tile_addresses *addresses, uint32_t sources,
                                         uint32_t rows, uint32_t start, uint32_t bytes)
 {
@@ -133,8 +133,7 @@ TUTTI_INLINE void tutti_smem_load_edges(const tutti_tile_addresses *addresses, u
         uint32_t offset = edge - tutti_skew(source);
         auto from = reinterpret_cast<const uint8_t *>(tutti_address(source, offset));
         uint32_t word = 0;
-        TUTTI_UNROLLED for (uint32_t at = 0; at < 4; at++)
-        {
+        TUTTI_FOR_UNROLLED(at, 4) {
             word |= uint32_t(offset + at < bytes ? __ldcs(from + at) : 0) << 8 * at;
         }
         reinterpret_cast<uint32_t *>(tutti_first_row() +
@@ -153,12 +152,10 @@ TUTTI_INLINE uint4 tutti_shift_vectors(const uint4 *two, uint32_t shift)
 {
     uint4 low = two[0], high = two[1];
     uint32_t words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-    TUTTI_UNROLLED for (uint32_t index = 0; index < 6; index++)
-    {
+    TUTTI_FOR_UNROLLED(index, 6) {
         words[index] = shift & 8 ? words[index + 2] : words[index];
     }
-    TUTTI_UNROLLED for (uint32_t index = 0; index < 5; index++)
-    {
+    TUTTI_FOR_UNROLLED(index, 5) {
         words[index] = shift & 4 ? words[index + 1] : words[index];
     }
     uint32_t bits = shift % 4 * 8;
@@ -166,8 +163,8 @@ TUTTI_INLINE uint4 tutti_shift_vectors(const uint4 *two, uint32_t shift)
             __funnelshift_r(words[2], words[3], bits), __funnelshift_r(words[3], words[4], bits)};
 }
 
-/* Moves each strip that has a bit in `ragged` to the start of its row, `batch` vectors to a lane at
- * a time. */
+/* Shifts the data of each row that has a bit in `ragged` to the start of that row. A lane takes
+ * `batch` vectors at a time. */
 template <uint32_t batch>
 TUTTI_INLINE void tutti_align_rows(const tutti_tile_addresses *addresses, uint32_t ragged,
                                    uint32_t stride)
@@ -180,13 +177,11 @@ TUTTI_INLINE void tutti_align_rows(const tutti_tile_addresses *addresses, uint32
         {
             uint4 *mine = row + min(first + threadIdx.x % TUTTI_LANES, stride - 2);
             uint4 vectors[batch];
-            TUTTI_UNROLLED for (uint32_t at = 0; at < batch; at++)
-            {
+            TUTTI_FOR_UNROLLED(at, batch) {
                 vectors[at] = tutti_shift_vectors(mine + at * TUTTI_LANES, skew);
             }
             __syncwarp();
-            TUTTI_UNROLLED for (uint32_t at = 0; at < batch; at++)
-            {
+            TUTTI_FOR_UNROLLED(at, batch) {
                 mine[at * TUTTI_LANES] = vectors[at];
             }
         }
@@ -194,7 +189,7 @@ TUTTI_INLINE void tutti_align_rows(const tutti_tile_addresses *addresses, uint32
     __syncwarp();
 }
 
-/* Stores the aligned vectors of a strip, which `read` gets from the landing. */
+/* Stores the aligned vectors of a warp tile, which `read` gets from the stage. */
 template <typename Read>
 TUTTI_INLINE void tutti_smem_store_vectors(char *target, uint32_t bytes, bool is_users, Read read)
 {
@@ -205,13 +200,11 @@ TUTTI_INLINE void tutti_smem_store_vectors(char *target, uint32_t bytes, bool is
     {
         char *to = tutti_address(target, offset);
         uint4 vectors[batch];
-        TUTTI_UNROLLED for (uint32_t at = 0; at < batch; at++)
-        {
+        TUTTI_FOR_UNROLLED(at, batch) {
             vectors[at] = read(vector + at * TUTTI_LANES);
         }
         auto store = [&](bool evicts) {
-            TUTTI_UNROLLED for (uint32_t at = 0; at < batch; at++)
-            {
+            TUTTI_FOR_UNROLLED(at, batch) {
                 if (tutti_holds_vector(bytes, offset + at * tutti_warp_bytes)) {
                     tutti_store_vector(to + at * tutti_warp_bytes, vectors[at], evicts);
                 }
@@ -223,7 +216,7 @@ TUTTI_INLINE void tutti_smem_store_vectors(char *target, uint32_t bytes, bool is
     }
 }
 
-/* Stores the strip that lies `skew` bytes into the first row. */
+/* Stores the warp tile that lies `skew` bytes into the first row. */
 TUTTI_INLINE void tutti_smem_store(char *target, uint32_t skew, uint32_t bytes, bool is_users)
 {
     const uint4 *row = tutti_first_row();

@@ -7,14 +7,14 @@
 constexpr uint32_t tutti_lane_vectors = TUTTI_WARP_TILE_BYTES / TUTTI_VECTOR_BYTES / TUTTI_LANES;
 constexpr uint32_t tutti_warp_bytes = TUTTI_LANES * TUTTI_VECTOR_BYTES;
 
-/* A strip of each source fills a warp's registers, or its landing. */
+/* This many bytes of each source together fill a warp's registers, or its shared-memory stage. */
 TUTTI_INLINE uint32_t tutti_warp_tile_bytes(uint32_t sources)
 {
     return TUTTI_WARP_TILE_BYTES >> tutti_log2_ceiling(sources);
 }
 
-/* All that is loaded is read once, and so is what a user is given. Marking it so leaves L2 to the
- * rings, whose data is about to be read. */
+/* Loads, and stores to a user's buffer, are marked as streaming. That leaves L2 to the rings, whose
+ * data is about to be read. */
 TUTTI_INLINE void tutti_store_vector(char *to, uint4 vector, bool is_users)
 {
     if (is_users) {
@@ -24,8 +24,10 @@ TUTTI_INLINE void tutti_store_vector(char *to, uint4 vector, bool is_users)
     }
 }
 
-/* Drops the lines of a ring that have been read from L2, so that they are never written to memory.
- * It counts as a write, which the release that frees the slot orders like any other. */
+/* Drops a ring's whole cache lines from L2 once they have been read, so that they are never written
+ * to memory. Their contents are then undefined. A discard counts as a write, which the release that
+ * frees the slot orders like any other. tests/sim/accesses.c has the same rule for the simulator.
+ */
 TUTTI_INLINE void tutti_discard_rings(const tutti_tile_addresses *addresses, tutti_tile tile)
 {
     constexpr uint32_t line_bytes = 128;
@@ -53,8 +55,7 @@ TUTTI_INLINE bool tutti_sum_rows(uint4 (&vectors)[rows][depth], uint32_t sources
 {
     bool averages = !std::is_integral_v<Stored> && reduction.op == TUTTI_AVERAGE;
     bool in_range = true;
-    TUTTI_UNROLLED for (uint32_t index = 0; index < depth; index++)
-    {
+    TUTTI_FOR_UNROLLED(index, depth) {
         tutti_elements<Stored, uint4> total, next;
         total.widen(vectors[0][index]);
         TUTTI_UNROLLED for (uint32_t row = 1; row < rows; row++)
@@ -73,7 +74,7 @@ TUTTI_INLINE bool tutti_sum_rows(uint4 (&vectors)[rows][depth], uint32_t sources
     return !averages || __all_sync(~0U, in_range);
 }
 
-/* Calls the template `body` with the type of a sum that folds in registers, and with how many
+/* Calls the template `body` with the type of a sum that is reduced in registers, and with how many
  * vectors of each source a lane can hold. */
 template <typename Body>
 TUTTI_INLINE auto tutti_with_sum(uint32_t type, uint32_t sources, Body body)
@@ -106,11 +107,9 @@ TUTTI_INLINE bool tutti_stream_warp_tile(const tutti_tile_addresses *addresses, 
 {
     constexpr uint32_t rows = tutti_lane_vectors / depth;
     uint4 vectors[rows][depth] = {};
-    TUTTI_UNROLLED for (uint32_t row = 0; row < rows; row++)
-    {
+    TUTTI_FOR_UNROLLED(row, rows) {
         const char *source = addresses->sources[row] + start;
-        TUTTI_UNROLLED for (uint32_t index = 0; index < depth; index++)
-        {
+        TUTTI_FOR_UNROLLED(index, depth) {
             if (row < tile.sources && start + index * tutti_warp_bytes < tile.bytes) {
                 vectors[row][index] =
                     __ldcs(reinterpret_cast<const uint4 *>(source + index * tutti_warp_bytes));
@@ -126,8 +125,7 @@ TUTTI_INLINE bool tutti_stream_warp_tile(const tutti_tile_addresses *addresses, 
     _Pragma("unroll 2") for (uint32_t number = 0; number < tile.targets; number++)
     {
         char *target = addresses->targets[number] + start;
-        TUTTI_UNROLLED for (uint32_t index = 0; index < depth; index++)
-        {
+        TUTTI_FOR_UNROLLED(index, depth) {
             if (start + index * tutti_warp_bytes < tile.bytes) {
                 tutti_store_vector(target + index * tutti_warp_bytes, vectors[0][index],
                                    tile.user_targets >> number & 1);
@@ -162,8 +160,7 @@ TUTTI_INLINE bool tutti_is_all_vectors(const tutti_tile_addresses *addresses, tu
            !tile.multicast_source && !tile.multicast_target;
 }
 
-/* Returns the offset up to which it has moved the tile, which is 0 if it is not one for this loop.
- */
+/* Returns the offset up to which it has moved the tile: 0 if this loop cannot take the tile. */
 TUTTI_INLINE uint32_t tutti_try_stream(const tutti_tile_addresses *addresses, tutti_tile tile,
                                        tutti_reduction reduction)
 {

@@ -44,7 +44,8 @@ static void check_room(const struct tutti_builder *builder)
     assert_true(builder->depot_used <= builder->depot_bytes);
     assert_true(builder->relay.net_op.transfers <=
                 tutti_min(TUTTI_NET_TRANSFER_LIMIT, 4 * builder->map->ranks + 64));
-    assert_true(builder->relay.steps >= builder->relay.net_op.end_step + builder->relay.work.lag);
+    assert_true(builder->relay.work.steps >=
+                builder->relay.net_op.end_step + builder->relay.work.lag);
     for (uint32_t peer = 0; peer < builder->dev_comm->ranks; peer++) {
         assert_true(builder->sent[peer] <= builder->heap_rings &&
                     builder->received[peer] <= builder->heap_rings);

@@ -1,0 +1,125 @@
+/*
+ * The step loop of the staged and relay protocols. Data moves in rounds through rings of 2 lag
+ * slots, and what one step writes to a ring is read `lag` steps later.
+ *
+ * A block starts step t once the same block of every peer has done step t - lag. That one wait
+ * brings the data to read, and frees the slots to write, which were last read in step t - lag.
+ *
+ * Across nodes the couriers are one more peer. They have done a step when they have sent all that
+ * the step filled, and have received all that it filled on other nodes.
+ *
+ * The sync warp does all the waiting and publishing, and barriers order that with the workers'
+ * moves.
+ */
+#pragma once
+
+#include "kernels/protocols/phases.h"
+#include "kernels/protocols/program.h"
+#include "kernels/sync/courier.h"
+#include "kernels/sync/progress.h"
+#include "kernels/sync/signature.h"
+
+/* The steps that a block is to run, from `first` up to `end`. */
+struct tutti_steps {
+    bool multinode; /* a constant, so that a kernel for one node has no code for couriers */
+    const struct tutti_phase *phases;    /* what the workers move on one node */
+    const struct tutti_program *program; /* and across nodes */
+    uint32_t first;
+    uint32_t end;
+    bool multicast; /* only on one node, where a block runs all its steps at once */
+    bool signatures_checked;
+};
+
+/*
+ * For the sync warp: waits until the step can begin. The first `lag` steps read nothing from a
+ * peer, so they need not wait for the signatures.
+ *
+ * Across nodes another block of the grid may have run the previous step. So each step waits for
+ * that one, and fetches the scalars of a scaled sum into its own peer table.
+ */
+TUTTI_INLINE void tutti_step_await(struct tutti_call *call, struct tutti_steps steps, uint32_t step)
+{
+    const struct tutti_work *work = call->work;
+    const struct tutti_net_op *net_op = steps.multinode ? &tutti_relay_of(call)->net_op : NULL;
+    uint32_t lag = work->lag;
+    bool needs_scalars = steps.multinode && step > lag && work->op == TUTTI_SCALED_SUM;
+    if (steps.multinode && call->block == 0 && step > net_op->first_step &&
+        step <= net_op->end_step) {
+        tutti_tell_couriers(call, step);
+    } else if (steps.multinode) {
+        tutti_await_word(call, &call->comm->state->relayed[call->block], call->now.clock + step, 0);
+    }
+    if ((step == lag && !steps.signatures_checked) || needs_scalars) {
+        tutti_await_signatures(call, false);
+    }
+    if (step >= lag && call->ok) {
+        tutti_await_peers(call, step + 1 - lag, steps.multicast);
+    }
+    if (steps.multinode && step >= net_op->first_step + lag && step < net_op->end_step + lag &&
+        tutti_warp_agree(call)) {
+        tutti_await_couriers(call, net_op->couriers, step + 1 - lag);
+    }
+}
+
+/* For the sync warp, after a barrier: says that the block has done that many steps. */
+TUTTI_INLINE void tutti_step_publish(const struct tutti_call *call, struct tutti_steps steps,
+                                     uint32_t done)
+{
+    tutti_publish(call, done, steps.multicast);
+    if (steps.multinode) {
+        tutti_warp_sync();
+        if (tutti_lane() == 0) {
+            tutti_store_release_on_gpu(&call->comm->state->relayed[call->block],
+                                       call->now.clock + done);
+        }
+    }
+}
+
+/*
+ * For the whole block, in all of whose threads `ok` is true. It stops at a wait that fails.
+ *
+ * A step is published behind a barrier of its own, unless the lag is 2 on one node. Then it is
+ * published behind the barrier that starts the next step, so the fence and the link's latency are
+ * hidden behind that step's moves. Nobody waits for a call's last steps, so they go unpublished.
+ */
+TUTTI_INLINE void tutti_run_steps(struct tutti_call *call, struct tutti_steps steps)
+{
+    TUTTI_ROLLED for (uint32_t step = steps.first; step < steps.end; step++)
+    {
+        bool publishes_late = !steps.multinode && call->work->lag == 2;
+        bool is_last = step + 1 >= (steps.multinode ? call->work->steps : steps.end);
+        /* On one node even the first step needs the barrier, which completes the phases. */
+        if (step > 0 || !steps.multinode) {
+            if (tutti_is_sync_warp()) {
+                tutti_step_await(call, steps, step);
+            }
+            call->ok = tutti_block_all(call->ok);
+        }
+        if (!call->ok) {
+            return;
+        }
+        if (tutti_is_sync_warp() && publishes_late && step > 0 && !is_last) {
+            tutti_step_publish(call, steps, step);
+        }
+        if (tutti_is_worker() && steps.multinode) {
+            tutti_program_move(call, steps.program, step);
+        } else if (tutti_is_worker()) {
+            tutti_phases_move(call, steps.phases, step);
+        }
+        if (!publishes_late && !is_last) {
+            tutti_block_all(true);
+            if (tutti_is_sync_warp()) {
+                tutti_step_publish(call, steps, step + 1);
+            }
+        }
+    }
+    /* The heap of a peer that has finished, given up or been killed may drop out of the switch's
+     * sums. So each rank shows that it was still there when all had read. That takes two barriers,
+     * or one after two hops, where the last step has already shown that all have read. */
+    if (steps.multicast && call->work->op != TUTTI_NO_OP) {
+        tutti_peer_barrier(call, steps.end, true);
+        if (!tutti_route_has_two_hops(&call->work->route)) {
+            tutti_peer_barrier(call, steps.end + 1, false);
+        }
+    }
+}
