@@ -68,7 +68,7 @@ TUTTI_INLINE void tutti_packet_call(const struct tutti_dev_comm *comm,
     struct tutti_call call = tutti_call_begin(comm, work, peer_table, NULL);
     tutti_packet_run(&call, true);
     if (tutti_arrive(&call, work->blocks, false, NULL) && !call.ok) {
-        tutti_poison_output(comm, work);
+        tutti_poison_output(work);
     }
     tutti_collective_count(&call, work->blocks, true);
     tutti_call_save(&call);
@@ -112,7 +112,7 @@ TUTTI_INLINE void tutti_bulk_kernel(const struct tutti_dev_comm *comm,
         tutti_call_begin(comm, work, &memory->peer_table, &memory->addresses[tutti_warp()]);
     tutti_bulk_run(&call, phases);
     if (tutti_arrive(&call, work->blocks, false, NULL) && !call.ok) {
-        tutti_poison_output(comm, work);
+        tutti_poison_output(work);
     }
     tutti_admit_next_kernel();
     tutti_collective_count(&call, work->blocks, false);
@@ -177,11 +177,7 @@ TUTTI_INLINE void tutti_list_collective(struct tutti_call *call, const struct tu
         bool fenced = !multinode || (!is_last && step + 1 == work->steps);
         if (tutti_arrive(call, tutti_logical_blocks(work, multinode), fenced, &memory->claim) &&
             !call->ok) {
-            if (multinode) {
-                tutti_poison_around(work, relay->spared_start, relay->spared_end);
-            } else {
-                tutti_poison_output(call->comm, work);
-            }
+            tutti_poison_output(work);
         }
     }
     tutti_collective_count(call, tutti_logical_blocks(work, multinode),

@@ -80,9 +80,7 @@ struct tutti_reduce_copy {
  * and then by its program: the reduce-copies, and then their addresses. */
 struct tutti_relay {
     struct tutti_work work; /* `chunk_bytes` is a block's share of a segment */
-    uint64_t spared_start;  /* the part of the output that is also input, and is never poisoned */
-    uint64_t spared_end;
-    uint32_t ranks; /* of all nodes */
+    uint32_t ranks;         /* of all nodes */
     uint32_t copies;
     uint32_t program_words;
     struct tutti_net_op net_op; /* last, so that its transfers follow it */

@@ -49,6 +49,9 @@ struct tutti_work {
     uint8_t op;
     uint8_t blocks;
     bool is_packet;
+    /* In an in-place copy, the end of the piece of the output that is also this rank's input. In
+     * two hops that is the whole output. Otherwise 0. A failed call does not poison it. */
+    uint64_t spared_end;
     struct tutti_pair signature; /* all that the ranks must agree on */
     uint64_t scalar;             /* of a scaled sum: its bits, or its address */
     bool scalar_is_address;

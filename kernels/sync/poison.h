@@ -16,34 +16,14 @@ TUTTI_COLD void tutti_poison_bytes(char *start, uint64_t bytes)
     }
 }
 
-/* Poisons the output, but for the bytes from `start` up to `end`. */
-TUTTI_INLINE void tutti_poison_around(const struct tutti_work *work, uint64_t start, uint64_t end)
-{
-    if (work->output != NULL) {
-        tutti_poison_bytes(work->output, start);
-        tutti_poison_bytes(work->output + end, work->route.output_bytes - end);
-    }
-}
-
 /* Spares a root's source and a rank's own shard, which an in-place copy leaves where they are. */
-TUTTI_INLINE void tutti_poison_output(const struct tutti_dev_comm *comm,
-                                      const struct tutti_work *work)
+TUTTI_INLINE void tutti_poison_output(const struct tutti_work *work)
 {
     const struct tutti_route *route = &work->route;
-    uint64_t start = 0;
-    uint64_t end = 0;
-    if (work->output == NULL) {
-        return;
+    uint64_t spared = tutti_route_has_two_hops(route) ? route->output_bytes : route->piece_bytes;
+    uint64_t end = work->spared_end;
+    if (work->output != NULL) {
+        tutti_poison_bytes(work->output, end - tutti_min(end, spared));
+        tutti_poison_bytes(work->output + end, route->output_bytes - end);
     }
-    if (work->op == TUTTI_NO_OP && tutti_span_has_me(comm, route->senders)) {
-        bool whole = tutti_route_has_two_hops(route);
-        uint32_t owner = whole ? 0 : tutti_span_index(comm, route->owners, comm->rank);
-        uint32_t sender = tutti_span_index(comm, route->senders, comm->rank);
-        uint64_t kept = tutti_output_offset(route, sender, owner);
-        if (work->output + kept == work->input + owner * route->input_stride) {
-            start = kept;
-            end = kept + (whole ? route->output_bytes : route->piece_bytes);
-        }
-    }
-    tutti_poison_around(work, start, end);
 }

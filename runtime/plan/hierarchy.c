@@ -153,27 +153,14 @@ static void add_header_ring(struct tutti_builder *builder, uint32_t stage)
     }
 }
 
-/* A failed call must not poison a root's source, or a rank's own shard. */
-static void spare_own_data(struct tutti_relay *relay, const struct tutti_request *request, int rank)
-{
-    const struct tutti_shape *shape = &tutti_shapes[request->kind];
-    uint64_t bytes = tutti_request_bytes(request);
-    uint64_t input = shape->input_per_rank ? (uint64_t)rank * bytes : 0;
-    uint64_t output = shape->output_per_rank ? (uint64_t)rank * bytes : 0;
-    if (!shape->reduces && request->input.bytes > 0 && request->output.bytes > 0 &&
-        request->input.start + input == request->output.start + output) {
-        relay->spared_start = output;
-        relay->spared_end = output + bytes;
-    }
-}
-
 tutti_status tutti_plan_hierarchy(struct tutti_builder *builder,
                                   const struct tutti_request *request, uint32_t max_blocks,
                                   struct tutti_words *items, struct tutti_error *error)
 {
     const struct tutti_node_map *map = builder->map;
     struct cut cut = is_per_rank(request) ? cut_by_rank(map, request) : cut_buffer(map, request);
-    struct tutti_work work = tutti_work_for(request);
+    struct tutti_work work = tutti_work_for(request, (uint32_t)builder->rank);
+    work.route.piece_bytes = tutti_request_bytes(request);
     work.route.output_bytes = request->output.bytes;
     /* The signature between nodes leaves the grid out, since that may differ from node to node. */
     struct tutti_pair signature = tutti_signature_of(request, &work);
@@ -181,7 +168,6 @@ tutti_status tutti_plan_hierarchy(struct tutti_builder *builder,
     TUTTI_TRY(tutti_builder_begin(builder, work, cut.needs, error));
     builder->relay.net_op.signature = signature;
     builder->relay.work.signature = tutti_signature_of(request, &builder->relay.work);
-    spare_own_data(&builder->relay, request, builder->rank);
 
     /* Stage 0 gathers inside the node, and is also when the scalars of a scaled sum travel. */
     bool gathers = !is_per_rank(request) || request->kind == TUTTI_REDUCE_SCATTER;

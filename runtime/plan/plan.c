@@ -307,7 +307,7 @@ struct tutti_work tutti_plan(const struct tutti_planner *planner,
                              const struct tutti_request *request)
 {
     uint32_t max_blocks = tutti_plan_block_limit(planner, request);
-    struct tutti_work work = tutti_work_for(request);
+    struct tutti_work work = tutti_work_for(request, planner->dev_comm->rank);
     work.route = route_in_one_hop(request, planner->dev_comm->ranks);
     if (!plan_packets(planner, request, max_blocks, &work)) {
         plan_bulk(planner, request, max_blocks, &work);

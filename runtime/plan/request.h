@@ -106,14 +106,22 @@ static inline uint64_t tutti_request_bytes(const struct tutti_request *request)
     return request->count * tutti_type_bytes(request->type);
 }
 
-/* What a work takes straight from its request. */
-static inline struct tutti_work tutti_work_for(const struct tutti_request *request)
+/* What that rank's work takes straight from its request. */
+static inline struct tutti_work tutti_work_for(const struct tutti_request *request, uint32_t rank)
 {
+    const struct tutti_shape *shape = &tutti_shapes[request->kind];
+    uint64_t bytes = tutti_request_bytes(request);
+    uint64_t own_input = shape->input_per_rank ? rank * bytes : 0;
+    uint64_t own_output = shape->output_per_rank ? rank * bytes : 0;
+    bool copies_in_place = !shape->reduces && request->input.bytes > 0 &&
+                           request->output.bytes > 0 &&
+                           request->input.start + own_input == request->output.start + own_output;
     return (struct tutti_work){
         .input = request->input.bytes > 0 ? request->input.start : NULL,
         .output = request->output.bytes > 0 ? request->output.start : NULL,
         .type = (uint8_t)request->type,
         .op = (uint8_t)request->op,
+        .spared_end = copies_in_place ? own_output + bytes : 0,
         .scalar = request->scalar,
         .scalar_is_address = request->scalar_is_address,
     };
