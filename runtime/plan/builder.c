@@ -8,8 +8,8 @@
 
 enum {
     KIB = 1024,
-    COURIER_BYTES = 64 * KIB, /* the least part of a segment that is worth another thread */
-    SHARE_BYTES = 16 * KIB,   /* and another block */
+    COURIER_BYTES = 64 * KIB, /* the least part of a segment that is worth another courier */
+    SHARE_BYTES = 16 * KIB,   /* the least part of a step that is worth another block */
     LEAST_ROUNDS = 4,         /* of a piece that is worth a pipeline */
     LONG_RING_SLOTS = 2 * TUTTI_LAG_LIMIT,
     ROOMY_SEGMENT_BYTES = 256 * KIB,
@@ -51,9 +51,20 @@ static uint64_t segment_for(const struct tutti_builder *builder, uint64_t piece_
                                              tutti_round_up(whole / LEAST_ROUNDS, 512)));
 }
 
-static uint32_t parts_of(uint64_t segment, uint64_t least, uint32_t most)
+static uint32_t parts_of(uint64_t bytes, uint64_t least, uint32_t most)
 {
-    return segment < least ? 1 : (uint32_t)tutti_min(segment / least, most);
+    return bytes < least ? 1 : (uint32_t)tutti_min(bytes / least, most);
+}
+
+/* With many nodes the rings leave a call of several rounds only short segments, but a step moves
+ * one of every piece. So its grid follows the whole step, as long as each block gets about a warp
+ * tile of each segment. A call of one round is bound by latency, and its grid follows one segment.
+ */
+static uint32_t blocks_for(struct tutti_needs needs, uint64_t segment, uint32_t most)
+{
+    uint64_t step = needs.piece_bytes > segment ? segment * needs.pieces : segment;
+    return (uint32_t)tutti_min(parts_of(step, SHARE_BYTES, most),
+                               tutti_divide_up(segment, TUTTI_WARP_TILE_BYTES));
 }
 
 tutti_status tutti_builder_begin(struct tutti_builder *builder, struct tutti_work work,
@@ -62,9 +73,9 @@ tutti_status tutti_builder_begin(struct tutti_builder *builder, struct tutti_wor
     uint64_t room = ring_room(builder, needs);
     uint32_t lag = lag_for(builder, needs.piece_bytes, room);
     uint64_t segment = segment_for(builder, needs.piece_bytes, room, lag);
-    uint64_t rounds = segment > 0 ? tutti_divide_up(needs.piece_bytes, segment) : UINT64_MAX;
+    uint64_t rounds = segment > 0 ? tutti_divide_up(needs.piece_bytes, segment) : 0;
     /* The kernel numbers the steps of all blocks in 32 bits. */
-    if (rounds > INT32_MAX / parts_of(segment, SHARE_BYTES, TUTTI_BLOCK_LIMIT)) {
+    if (segment == 0 || rounds > INT32_MAX / blocks_for(needs, segment, TUTTI_BLOCK_LIMIT)) {
         return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
                           "the call needs more room among %d ranks on %d nodes: raise "
                           "TUTTI_DEPOT_BYTES and TUTTI_HEAP_BYTES",
@@ -72,7 +83,7 @@ tutti_status tutti_builder_begin(struct tutti_builder *builder, struct tutti_wor
     }
     work.rounds = rounds > 0 ? (uint32_t)rounds : 1;
     work.lag = work.rounds > 1 ? lag : 1;
-    work.blocks = (uint8_t)parts_of(segment, SHARE_BYTES, work.blocks);
+    work.blocks = (uint8_t)blocks_for(needs, segment, work.blocks);
     work.chunk_bytes = (uint32_t)tutti_round_up(tutti_divide_up(segment, work.blocks), 128);
     builder->relay = (struct tutti_relay){
         .work = work,

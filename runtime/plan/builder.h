@@ -25,6 +25,7 @@ struct tutti_pending_copy {
 /* The most that any rank needs for a call. */
 struct tutti_needs {
     uint64_t piece_bytes;
+    uint32_t pieces; /* a step moves a segment of each */
     uint32_t depot_rings;
     uint32_t heap_rings; /* from one neighbour, or from itself */
 };

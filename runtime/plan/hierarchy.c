@@ -44,7 +44,8 @@ static struct cut cut_buffer(const struct tutti_node_map *map, const struct tutt
         cut.needs = (struct tutti_needs){.depot_rings = 3 * nodes, .heap_rings = 2 * nodes};
         cut.owners = map->nodes - tutti_has_root(&tutti_shapes[request->kind]);
     }
-    uint64_t pieces = (uint64_t)cut.slices * (uint64_t)cut.owners;
+    uint32_t pieces = (uint32_t)(cut.slices * cut.owners);
+    cut.needs.pieces = pieces;
     cut.needs.piece_bytes =
         pieces > 1 ? tutti_round_up(tutti_divide_up(bytes, pieces), PIECE_ALIGNMENT) : bytes;
     return cut;
@@ -57,6 +58,7 @@ static struct cut cut_by_rank(const struct tutti_node_map *map, const struct tut
     bool is_exchange = request->kind == TUTTI_ALL_GATHER || request->kind == TUTTI_REDUCE_SCATTER;
     struct tutti_needs needs = {
         .piece_bytes = tutti_request_bytes(request),
+        .pieces = (uint32_t)map->ranks,
         .depot_rings = is_exchange ? per_gateway + nodes : 2 * (uint32_t)map->ranks,
         .heap_rings = is_exchange ? per_gateway + 2 + nodes / TUTTI_NODE_RANKS : 1,
     };
