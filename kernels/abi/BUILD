@@ -27,5 +27,8 @@ tutti_library(
 
 tutti_test(
     name = "route_test",
-    deps = [":abi"],
+    deps = [
+        ":abi",
+        "//tests/support",
+    ],
 )

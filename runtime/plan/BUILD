@@ -1,4 +1,4 @@
-load("//tools/bazel:c.bzl", "tutti_package")
+load("//tools/bazel:c.bzl", "tutti_package", "tutti_test")
 
 tutti_package(
     visibility = [
@@ -11,3 +11,21 @@ tutti_package(
         "//multinode/rendezvous",
     ],
 )
+
+[
+    tutti_test(
+        name = name + "_test",
+        tags = ["slow"] if name == "hierarchy" else [],
+        deps = [
+            ":plan",
+            "//tests/support",
+        ],
+    )
+    for name in [
+        "costs",
+        "heap_layout",
+        "hierarchy",
+        "plan",
+        "signature",
+    ]
+]

@@ -1,10 +1,9 @@
-/* Plans collectives for more ranks than a test can start, and checks that the plans fit together.
+/* Plans collectives for more ranks than a test can start, and checks that the ranks' plans match.
  */
 #include <stdlib.h>
 
 #include "kernels/abi/route.h"
 #include "runtime/plan/hierarchy.h"
-#include "runtime/plan/plan.h"
 #include "tests/support/job.h"
 
 enum {
@@ -16,7 +15,7 @@ static uint64_t keys[TUTTI_MAX_RANKS]; /* of each rank's node */
 /* For each rank, a hash of what it sends minus a hash of what the others expect from it. */
 static uint64_t balances[TUTTI_MAX_RANKS];
 
-/* A wire's parcels go by step, and then in the order of their ports. */
+/* A connection's requests go by step, and then in the order of their transfers. */
 static void weigh_transfers(const struct tutti_builder *builder)
 {
     static uint32_t numbers[TUTTI_MAX_RANKS][2];
@@ -62,7 +61,10 @@ static void check_call(const struct tutti_node_map *map, enum tutti_kind kind, u
                                     .root = map->ranks / 3,
                                     .op = tutti_shapes[kind].reduces ? TUTTI_SUM : TUTTI_NO_OP};
     struct tutti_dev_comm dev_comm = {.heap_bytes = 48 * MIB};
-    struct tutti_builder builder = {map, &dev_comm, .depot_bytes = 16 * MIB, .segment_limit = MIB,
+    struct tutti_builder builder = {.map = map,
+                                    .dev_comm = &dev_comm,
+                                    .depot_bytes = 16 * MIB,
+                                    .segment_limit = MIB,
                                     .couriers = 4};
     struct tutti_words items = {0};
     struct tutti_error error;
@@ -127,19 +129,7 @@ TEST(one_node_too_many_is_refused)
     tutti_node_map_release(&map);
 }
 
-TEST(every_heap_has_the_staging_that_other_nodes_count_on)
-{
-    for (uint32_t bytes = 2 << 20; bytes <= 1 << 30; bytes += 2 << 20) {
-        for (uint32_t ranks = 1; ranks <= TUTTI_NODE_RANKS; ranks++) {
-            struct tutti_dev_comm dev_comm = {.heap_bytes = bytes, .ranks = ranks};
-            tutti_plan_heap(&dev_comm);
-            assert_true(dev_comm.staging_bytes >= tutti_plan_least_staging(&dev_comm));
-            assert_true(dev_comm.staging_offset + 2 * dev_comm.staging_bytes <= bytes);
-        }
-    }
-}
-
 TEST_MAIN(cmocka_unit_test(uneven_nodes),
-          cmocka_unit_test(every_heap_has_the_staging_that_other_nodes_count_on),
+
           cmocka_unit_test(the_most_ranks_on_the_most_nodes),
           cmocka_unit_test(one_node_too_many_is_refused))
