@@ -1,5 +1,4 @@
-/* The GPU's kernels. Each gives its body the shared memory. Their names are what a profiler shows.
- */
+/* The GPU's kernels, which give their bodies shared memory. A profiler shows their names. */
 #include "kernels/protocols/one_sided.h"
 #include "kernels/protocols/p2p_small.h"
 #include "kernels/run.h"

@@ -1,4 +1,5 @@
-/* What the kernels and the bridge's threads, the couriers, agree on. A kernel writes a net op into
+/*
+ * What the kernels and the bridge's threads, the couriers, agree on. A kernel writes a net op into
  * the courier control block, which lies in pinned memory, and rings the couriers' doorbells. The
  * data passes through the depot, all of which belongs to the current net op.
  *

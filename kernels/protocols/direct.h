@@ -174,7 +174,8 @@ TUTTI_INLINE void tutti_direct_move(const struct tutti_call *call, bool multicas
     }
 }
 
-/* For the sync warp, at the end. A rank that gives up goes on to poison its buffer, but first sets
+/*
+ * For the sync warp, at the end. A rank that gives up goes on to poison its buffer, but first sets
  * its quit word in every heap. So a rank that has read poison, or was given a result made of it,
  * finds that word here. A peer that quit in a later call did no harm to this one.
  */

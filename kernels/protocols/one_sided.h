@@ -1,4 +1,5 @@
-/* The bodies of the kernels for put, signal and wait, and for the sums and the end of an overlap.
+/*
+ * The bodies of the kernels for put, signal and wait, and for the sums and the end of an overlap.
  * Every thread of the launch calls its body, and the entry owns the shared memory that it passes.
  */
 #pragma once
@@ -70,7 +71,8 @@ TUTTI_INLINE void tutti_signal_kernel(const struct tutti_dev_comm *comm,
     tutti_call_save(&call);
 }
 
-/* Returns the cause, if any, for which the chunks from that sender cannot be trusted. A rank that
+/*
+ * Returns the cause, if any, for which the chunks from that sender cannot be trusted. A rank that
  * has quit no longer waits for FREE, and may send results that it has computed from missing data.
  * So its chunks count only if it has ended this collective well, and has not begun the next.
  */

@@ -1,4 +1,5 @@
-/* Send and receive for small messages that are alone in their flows. Each block takes one message:
+/*
+ * Send and receive for small messages that are alone in their flows. Each block takes one message:
  * it waits for all its slots, copies a line in each thread, and hands the slots over. The time goes
  * by the amount of code that is fetched, so this kernel has nothing else in it.
  *

@@ -1,4 +1,5 @@
-/* What a block of the staged protocol moves in a step. There are three phases: push from the input
+/*
+ * What a block of the staged protocol moves in a step. There are three phases: push from the input
  * to the owners' rings, combine what has come, and collect from the rings into the output. A phase
  * has a column for each chunk that it moves in a round, and a row for each warp tile of a chunk.
  *

@@ -1,4 +1,5 @@
-/* What a block of the relay protocol moves in a step. The host has written this rank's part as a
+/*
+ * What a block of the relay protocol moves in a step. The host has written this rank's part as a
  * program of reduce-copies between buffers, rings in the node's heaps and rings in the depot. One
  * of stage k does round r in step r + k lag. What it writes to a ring is read in stage k + 1, here
  * or on another node. The whole block loads the program, and its workers only read it.

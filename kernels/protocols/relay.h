@@ -10,8 +10,7 @@
 
 #include "kernels/protocols/steps.h"
 
-/* For the whole block: runs one step of one logical block. `net_op` is where that lies in the list.
- */
+/* For the whole block: runs one step of one logical block. `net_op` points into the list. */
 TUTTI_INLINE void tutti_relay_run(struct tutti_call *call, const struct tutti_program *program,
                                   const uint64_t *net_op, uint32_t step)
 {

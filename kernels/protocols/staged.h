@@ -1,4 +1,5 @@
-/* The staged protocol, for large messages at any address. Each block streams its share of every
+/*
+ * The staged protocol, for large messages at any address. Each block streams its share of every
  * piece, a chunk a round, through rings in the peers' heaps. In step t (steps.h) it pushes round t,
  * combines round t - lag and collects round t - 2 lag (phases.h).
  */

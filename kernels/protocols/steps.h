@@ -77,17 +77,26 @@ TUTTI_INLINE void tutti_step_publish(const struct tutti_call *call, struct tutti
 
 /*
  * For the whole block, in all of whose threads `ok` is true. It stops at a wait that fails.
- *
- * A step is published behind a barrier of its own, unless the lag is 2 on one node. Then it is
- * published behind the barrier that starts the next step, so the fence and the link's latency are
- * hidden behind that step's moves. Nobody waits for a call's last steps, so they go unpublished.
+ * With a lag of 1, and across nodes, a step is published at once, behind a barrier of its own. With
+ * a lag of 2 on one node it is published behind the barrier that starts the next step, whose moves
+ * then hide the fence and the link's latency. Nobody waits for a call's last steps, so they go
+ * unpublished.
  */
 TUTTI_INLINE void tutti_run_steps(struct tutti_call *call, struct tutti_steps steps)
 {
-    TUTTI_ROLLED for (uint32_t step = steps.first; step < steps.end; step++)
+    uint32_t call_steps = steps.multinode ? call->work->steps : steps.end;
+    TUTTI_ROLLED for (uint32_t step = steps.first; step < call_steps; step++)
     {
-        bool publishes_late = !steps.multinode && call->work->lag == 2;
-        bool is_last = step + 1 >= (steps.multinode ? call->work->steps : steps.end);
+        uint32_t lag = call->work->lag;
+        if (step > steps.first && (steps.multinode || lag == 1)) {
+            tutti_block_all(true);
+            if (tutti_is_sync_warp()) {
+                tutti_step_publish(call, steps, step);
+            }
+        }
+        if (steps.multinode && step == steps.end) {
+            return;
+        }
         /* On one node even the first step needs the barrier, which completes the phases. */
         if (step > 0 || !steps.multinode) {
             if (tutti_is_sync_warp()) {
@@ -98,19 +107,14 @@ TUTTI_INLINE void tutti_run_steps(struct tutti_call *call, struct tutti_steps st
         if (!call->ok) {
             return;
         }
-        if (tutti_is_sync_warp() && publishes_late && step > 0 && !is_last) {
+        if (tutti_is_sync_warp() && !steps.multinode && lag == 2 && step > 0 &&
+            step + 1 < call_steps) {
             tutti_step_publish(call, steps, step);
         }
         if (tutti_is_worker() && steps.multinode) {
             tutti_program_move(call, steps.program, step);
         } else if (tutti_is_worker()) {
             tutti_phases_move(call, steps.phases, step);
-        }
-        if (!publishes_late && !is_last) {
-            tutti_block_all(true);
-            if (tutti_is_sync_warp()) {
-                tutti_step_publish(call, steps, step + 1);
-            }
         }
     }
     /* The heap of a peer that has finished, given up or been killed may drop out of the switch's

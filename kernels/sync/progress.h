@@ -7,7 +7,8 @@
 
 #include "kernels/sync/wait.h"
 
-/* For the sync warp, after a barrier: tells the peers that this block has done that many steps. The
+/*
+ * For the sync warp, after a barrier: tells the peers that this block has done that many steps. The
  * barrier orders the workers' accesses before the sync warp's, and the release is cumulative, so a
  * peer that acquires the word sees all their stores and cannot disturb their loads.
  *

@@ -16,8 +16,7 @@ static int gateway_on(const struct tutti_builder *builder, const struct tutti_pi
         map, node)[map->locations[piece->owner].index % tutti_node_size(map, node)];
 }
 
-/* Whether that rank is on one of `count` nodes from `first` on. TUTTI_ALL_RANKS is on every node.
- */
+/* Whether that rank is on one of `count` nodes from `first` on. TUTTI_ALL_RANKS always is. */
 static bool lies_on(const struct tutti_builder *builder, int rank, int first, int count)
 {
     return rank == TUTTI_ALL_RANKS ||
@@ -39,8 +38,7 @@ static int op_for(const struct tutti_builder *builder, bool in_node, bool at_end
     return work->op == TUTTI_AVERAGE && !late ? TUTTI_SUM_OF_AVERAGES : TUTTI_SUM;
 }
 
-/* Stages 0 and 1. At the gateway it leaves `pending` open, with the node's inputs as its sources.
- */
+/* Stages 0 and 1. At the gateway it leaves `pending` open, with the node's inputs as sources. */
 static void gather_in_node(struct tutti_builder *builder, const struct tutti_piece *piece,
                            int gateway, struct tutti_pending_copy *pending)
 {

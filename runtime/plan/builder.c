@@ -1,5 +1,4 @@
-/* Chooses a relay's segment, lag and grid from the room for its rings, and hands those rings out.
- */
+/* Chooses a relay's segment, lag and grid from the room for its rings, and places those rings. */
 #include "runtime/plan/builder.h"
 
 #include "base/system.h"
@@ -56,7 +55,8 @@ static uint32_t parts_of(uint64_t bytes, uint64_t least, uint32_t most)
     return bytes < least ? 1 : (uint32_t)tutti_min(bytes / least, most);
 }
 
-/* With many nodes the rings leave a call of several rounds only short segments, but a step moves
+/*
+ * With many nodes the rings leave a call of several rounds only short segments, but a step moves
  * one of every piece. So its grid follows the whole step, as long as each block gets about a warp
  * tile of each segment. A call of one round is bound by latency, and its grid follows one segment.
  */
@@ -241,8 +241,7 @@ void tutti_add_header(struct tutti_builder *builder, int peer, bool sends, uint3
                  stage);
 }
 
-/* Neighbours must take the same number of steps. A rank alone on its node takes only what it needs.
- */
+/* Neighbours must take the same number of steps. A rank alone on its node may take fewer. */
 void tutti_builder_end(struct tutti_builder *builder, uint32_t stages, struct tutti_words *items)
 {
     struct tutti_relay *relay = &builder->relay;

@@ -1,4 +1,5 @@
-/* Writes one rank's part in a collective across nodes: a relay, its transfers and its program. An
+/*
+ * Writes one rank's part in a collective across nodes: a relay, its transfers and its program. An
  * algorithm says which rank sends what to whom. The builder finds the rings and the transfers,
  * whether the other end is this rank, a neighbour on its node or a rank on another node. What one
  * rank sends to another is received in the next stage, in the order in which it was sent.
@@ -84,9 +85,7 @@ void tutti_pending_end(struct tutti_builder *builder, struct tutti_pending_copy 
  * has such a transfer. */
 void tutti_add_header(struct tutti_builder *builder, int peer, bool sends, uint32_t stage);
 
-/* `stages` is the most that any rank has. Adds the relay, its transfers and its program to the
- * items.
- */
+/* Adds the relay, its transfers and its program to the items. `stages` is the most of any rank. */
 void tutti_builder_end(struct tutti_builder *builder, uint32_t stages, struct tutti_words *items);
 
 void tutti_builder_release(struct tutti_builder *builder);

@@ -1,5 +1,4 @@
-/* Plans collectives for more ranks than a test can start, and checks that the ranks' plans match.
- */
+/* Plans collectives for more ranks than a test can start, and checks that their plans match. */
 #include <stdlib.h>
 
 #include "kernels/abi/route.h"

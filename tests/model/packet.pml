@@ -1,6 +1,7 @@
-/* The packet protocol of kernels/protocols/packet.h. A rank has a sync warp and a worker, which
- * synchronise only at the end of a call, as if in different blocks. A piece is one word, and a worker
- * polls for all senders at once. See call.pml for the rest.
+/*
+ * The packet protocol of kernels/protocols/packet.h. A rank has a sync warp and a worker, which
+ * synchronise only at the end of a call, as if in different blocks. A piece is one word, and a
+ * worker polls for all senders at once. See call.pml for the rest.
  */
 
 #define THREADS 2

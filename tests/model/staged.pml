@@ -1,4 +1,5 @@
-/* The staged protocol of kernels/protocols/staged.h and phases.h, and so the step loop of steps.h
+/*
+ * The staged protocol of kernels/protocols/staged.h and phases.h, and so the step loop of steps.h
  * with no couriers. A rank has BLOCKS threads, 1 or 2, and each is a whole block. Its sync warp
  * publishes before its workers move, which is as early as a peer can see that.
  *
@@ -30,8 +31,8 @@
 #define NO_BARRIER 14         /* a rank leaves while the switch may still read its heap */
 #define ONE_BARRIER 15        /* a sum is trusted though a peer may have been killed before it */
 
-/* In the order of tutti_run_steps, where PUBLISHING_FIRST ends the previous step and PUBLISHING_LAST
- * is the late form. The steps after the last, with no moves, are tutti_peer_barrier. */
+/* In the order of tutti_run_steps, whose early and late publishing are the two PUBLISHING phases.
+ * The steps after the last, with no moves, are tutti_peer_barrier. */
 #define SIGNING 2
 #define PUBLISHING_FIRST 3
 #define CHECKING 4
@@ -142,7 +143,7 @@ inline forget_heap()
 #define HAS_SECOND_BARRIER (me.step == STEPS && HOPS == 1 && BUG != ONE_BARRIER)
 #define IN_BARRIER (me.phase == PUBLISHING_FIRST || me.phase == AWAITING)
 
-/* The control flow of tutti_run_steps and tutti_staged_run: on to the next phase. */
+/* The control flow of tutti_run_steps: on to the next phase that this step has. */
 inline proceed()
 {
     do

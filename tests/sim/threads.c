@@ -1,5 +1,4 @@
-/* Runs a kernel's grid as fibers on the calling thread, with its barriers and a seeded scheduler.
- */
+/* Runs a kernel's grid as fibers on the calling thread, with barriers and a seeded scheduler. */
 #include "tests/sim/threads.h"
 
 #include <sched.h>

@@ -1,4 +1,5 @@
-/* tutti_move on a GPU, and its general loop. A warp loads a warp tile into its shared-memory stage,
+/*
+ * tutti_move on a GPU, and its general loop. A warp loads a warp tile into its shared-memory stage,
  * one row for each source, reduces the rows into the first, and stores that row to the targets.
  * Asynchronous copies keep the whole stage in flight for any number of sources. Only the reduction
  * depends on the type, so copies and reductions share most of their code: speed falls once the code

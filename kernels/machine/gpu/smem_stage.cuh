@@ -1,4 +1,5 @@
-/* A warp's stage is its own part of the block's dynamic shared memory. Warp tiles of any length
+/*
+ * A warp's stage is its own part of the block's dynamic shared memory. Warp tiles of any length
  * pass through it, from and to any address, with a row for each source.
  *
  * Narrow accesses are slow, and no byte outside a tile may be touched. So a tile moves as aligned
@@ -63,7 +64,8 @@ template <typename Byte> TUTTI_INLINE Byte *tutti_address(Byte *data, int32_t of
     return data;
 }
 
-/* The evict-first hint on an asynchronous copy gains about 5%. But ptxas before 13.4 can turn it
+/*
+ * The evict-first hint on an asynchronous copy gains about 5%. But ptxas before 13.4 can turn it
  * into an illegal instruction, so of the older toolkits only the build that has run on a GPU uses
  * it. Even that build does without if sm_90 is its newest architecture, since a driver's own ptxas
  * may then compile its PTX.

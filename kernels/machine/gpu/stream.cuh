@@ -24,7 +24,8 @@ TUTTI_INLINE void tutti_store_vector(char *to, uint4 vector, bool is_users)
     }
 }
 
-/* Drops a ring's whole cache lines from L2 once they have been read, so that they are never written
+/*
+ * Drops a ring's whole cache lines from L2 once they have been read, so that they are never written
  * to memory. Their contents are then undefined. A discard counts as a write, which the release that
  * frees the slot orders like any other. tests/sim/accesses.c has the same rule for the simulator.
  */
