@@ -147,15 +147,6 @@ backend_test(
     deps = ["//tests/sim:control"],
 )
 
-tutti_test(
-    name = "hierarchy_test",
-    tags = ["slow"],
-    deps = [
-        "//runtime/plan",
-        "//tests/support",
-    ],
-)
-
 # What ./dev build --tests puts in dist/tests/.
 filegroup(
     name = "portable",

@@ -2,6 +2,7 @@
  * try multicast, and start the bridge. docs/architecture.md has a diagram. */
 #include "runtime/comm/init.h"
 
+#include "runtime/plan/heap_layout.h"
 #include <inttypes.h>
 #include <nvtx3/nvToolsExt.h>
 #include <stdio.h>

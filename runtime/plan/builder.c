@@ -1,13 +1,14 @@
+/* Chooses a relay's segment, lag and grid from the room for its rings, and places those rings. */
 #include "runtime/plan/builder.h"
 
 #include "base/system.h"
 #include "kernels/abi/route.h"
-#include "runtime/plan/plan.h"
+#include "runtime/plan/heap_layout.h"
 
 enum {
     KIB = 1024,
-    COURIER_BYTES = 64 * KIB, /* the least part of a segment that is worth another thread */
-    SHARE_BYTES = 16 * KIB,   /* and another block */
+    COURIER_BYTES = 64 * KIB, /* the least part of a segment that is worth another courier */
+    SHARE_BYTES = 16 * KIB,   /* the least part of a step that is worth another block */
     LEAST_ROUNDS = 4,         /* of a piece that is worth a pipeline */
     LONG_RING_SLOTS = 2 * TUTTI_LAG_LIMIT,
     ROOMY_SEGMENT_BYTES = 256 * KIB,
@@ -49,9 +50,21 @@ static uint64_t segment_for(const struct tutti_builder *builder, uint64_t piece_
                                              tutti_round_up(whole / LEAST_ROUNDS, 512)));
 }
 
-static uint32_t parts_of(uint64_t segment, uint64_t least, uint32_t most)
+static uint32_t parts_of(uint64_t bytes, uint64_t least, uint32_t most)
 {
-    return segment < least ? 1 : (uint32_t)tutti_min(segment / least, most);
+    return bytes < least ? 1 : (uint32_t)tutti_min(bytes / least, most);
+}
+
+/*
+ * With many nodes the rings leave a call of several rounds only short segments, but a step moves
+ * one of every piece. So its grid follows the whole step, as long as each block gets about a warp
+ * tile of each segment. A call of one round is bound by latency, and its grid follows one segment.
+ */
+static uint32_t blocks_for(struct tutti_needs needs, uint64_t segment, uint32_t most)
+{
+    uint64_t step = needs.piece_bytes > segment ? segment * needs.pieces : segment;
+    return (uint32_t)tutti_min(parts_of(step, SHARE_BYTES, most),
+                               tutti_divide_up(segment, TUTTI_WARP_TILE_BYTES));
 }
 
 tutti_status tutti_builder_begin(struct tutti_builder *builder, struct tutti_work work,
@@ -60,9 +73,9 @@ tutti_status tutti_builder_begin(struct tutti_builder *builder, struct tutti_wor
     uint64_t room = ring_room(builder, needs);
     uint32_t lag = lag_for(builder, needs.piece_bytes, room);
     uint64_t segment = segment_for(builder, needs.piece_bytes, room, lag);
-    uint64_t rounds = segment > 0 ? tutti_divide_up(needs.piece_bytes, segment) : UINT64_MAX;
+    uint64_t rounds = segment > 0 ? tutti_divide_up(needs.piece_bytes, segment) : 0;
     /* The kernel numbers the steps of all blocks in 32 bits. */
-    if (rounds > INT32_MAX / parts_of(segment, SHARE_BYTES, TUTTI_BLOCK_LIMIT)) {
+    if (segment == 0 || rounds > INT32_MAX / blocks_for(needs, segment, TUTTI_BLOCK_LIMIT)) {
         return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
                           "the call needs more room among %d ranks on %d nodes: raise "
                           "TUTTI_DEPOT_BYTES and TUTTI_HEAP_BYTES",
@@ -70,10 +83,10 @@ tutti_status tutti_builder_begin(struct tutti_builder *builder, struct tutti_wor
     }
     work.rounds = rounds > 0 ? (uint32_t)rounds : 1;
     work.lag = work.rounds > 1 ? lag : 1;
-    work.blocks = (uint8_t)parts_of(segment, SHARE_BYTES, work.blocks);
+    work.blocks = (uint8_t)blocks_for(needs, segment, work.blocks);
     work.chunk_bytes = (uint32_t)tutti_round_up(tutti_divide_up(segment, work.blocks), 128);
     builder->relay = (struct tutti_relay){
-        work,
+        .work = work,
         .ranks = (uint32_t)builder->map->ranks,
         .net_op = {.couriers = parts_of(segment, COURIER_BYTES, builder->couriers),
                    .segment_bytes = (uint32_t)segment,
@@ -94,7 +107,7 @@ tutti_status tutti_builder_begin(struct tutti_builder *builder, struct tutti_wor
     return TUTTI_OK;
 }
 
-static void note_stage(struct tutti_builder *builder, uint32_t stage)
+static void include_stage(struct tutti_builder *builder, uint32_t stage)
 {
     stage -= builder->idle_stages;
     builder->stages = stage >= builder->stages ? stage + 1 : builder->stages;
@@ -105,7 +118,7 @@ static uint32_t first_step_of(const struct tutti_builder *builder, uint32_t stag
     return (stage - builder->idle_stages) * builder->relay.work.lag;
 }
 
-/* `stage` is the giver's. */
+/* `stage` is the sender's. */
 static void add_transfer(struct tutti_builder *builder, struct tutti_net_transfer transfer,
                          uint32_t stage)
 {
@@ -116,7 +129,7 @@ static void add_transfer(struct tutti_builder *builder, struct tutti_net_transfe
     net_op->first_step = first < net_op->first_step ? first : net_op->first_step;
     net_op->end_step =
         first + net_op->rounds > net_op->end_step ? first + net_op->rounds : net_op->end_step;
-    note_stage(builder, stage + 1);
+    include_stage(builder, stage + 1);
     tutti_words_add(&builder->transfers, &transfer, sizeof transfer);
 }
 
@@ -131,6 +144,7 @@ static uint64_t depot_address(const struct tutti_builder *builder, uint32_t offs
     return ((uintptr_t)builder->dev_comm->depot + offset) | TUTTI_ADDRESS_IN_RING;
 }
 
+/* The ring with that number, of those from `source` in the holder's heap. */
 static uint64_t heap_address(const struct tutti_builder *builder, uint32_t holder, uint32_t source,
                              uint32_t number)
 {
@@ -157,8 +171,8 @@ void tutti_receive_from(struct tutti_builder *builder, struct tutti_pending_copy
                                 builder->received[location.index]++);
         return;
     }
-    struct tutti_net_transfer transfer = {pending->copy.bytes, .offset = new_depot_ring(builder),
-                                          .peer = (uint32_t)source};
+    struct tutti_net_transfer transfer = {
+        .bytes = pending->copy.bytes, .offset = new_depot_ring(builder), .peer = (uint32_t)source};
     *address = depot_address(builder, transfer.offset);
     add_transfer(builder, transfer, pending->copy.stage - 1);
 }
@@ -186,10 +200,11 @@ void tutti_send_to(struct tutti_builder *builder, struct tutti_pending_copy *pen
         pending->send_ring = 1 + new_depot_ring(builder);
         pending->targets[pending->copy.targets++] = depot_address(builder, pending->send_ring - 1);
     }
-    add_transfer(builder,
-                 (struct tutti_net_transfer){pending->copy.bytes, .offset = pending->send_ring - 1,
-                                             .peer = (uint32_t)destination, .is_send = 1},
-                 pending->copy.stage);
+    struct tutti_net_transfer transfer = {.bytes = pending->copy.bytes,
+                                          .offset = pending->send_ring - 1,
+                                          .peer = (uint32_t)destination,
+                                          .is_send = 1};
+    add_transfer(builder, transfer, pending->copy.stage);
 }
 
 void tutti_pending_end(struct tutti_builder *builder, struct tutti_pending_copy *pending)
@@ -198,13 +213,12 @@ void tutti_pending_end(struct tutti_builder *builder, struct tutti_pending_copy 
     if (copy.targets == 0 || copy.bytes == 0) {
         return;
     }
-    /* Reducing one source is a copy, but for the type whose infinities saturate when it is rounded.
-     */
+    /* Reducing one source is a copy, but for E5M2, whose infinities saturate when it is rounded. */
     if (copy.sources == 1 && (copy.op < TUTTI_AVERAGE || copy.op == TUTTI_SUM_OF_AVERAGES) &&
         builder->relay.work.type != TUTTI_FLOAT8_E5M2) {
         copy.op = TUTTI_NO_OP;
     }
-    note_stage(builder, copy.stage);
+    include_stage(builder, copy.stage);
     copy.stage -= builder->idle_stages;
     copy.first_address = (uint32_t)builder->addresses.count;
     builder->relay.copies++;
@@ -227,12 +241,12 @@ void tutti_add_header(struct tutti_builder *builder, int peer, bool sends, uint3
                  stage);
 }
 
-/* Neighbours must take the same number of steps. A rank with none takes no more than it needs. */
+/* Neighbours must take the same number of steps. A rank alone on its node may take fewer. */
 void tutti_builder_end(struct tutti_builder *builder, uint32_t stages, struct tutti_words *items)
 {
     struct tutti_relay *relay = &builder->relay;
     stages = builder->dev_comm->ranks > 1 ? stages - builder->idle_stages : builder->stages;
-    relay->steps = relay->work.rounds + (stages - 1) * relay->work.lag;
+    relay->work.steps = relay->work.rounds + (stages - 1) * relay->work.lag;
     relay->program_words = (uint32_t)(builder->copies.count + builder->addresses.count);
     if (relay->net_op.transfers == 0) {
         relay->net_op.couriers = 0;

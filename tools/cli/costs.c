@@ -3,6 +3,7 @@
 
 #include "base/environment.h"
 #include "kernels/abi/route.h"
+#include "runtime/plan/heap_layout.h"
 #include "runtime/plan/plan.h"
 #include "tools/cli/commands.h"
 #include "tools/common/support.h"
