@@ -1,4 +1,4 @@
-/* Six threads split into two teams, and pass their ranks round each team's ring, on the CPU.
+/* Six threads split into two communicators, and pass their ranks round a ring in each, on the CPU.
  *
  *   cc 2_split_and_ring.c -pthread $(pkg-config --cflags --libs tutti) && ./a.out
  */
@@ -11,9 +11,9 @@
 #define CHECK(call) ((call) == TUTTI_OK ? (void)0 : (puts(tutti_last_error()), exit(1)))
 
 enum {
-    TEAMS = 2,
-    SEATS = 3,
-    RANKS = TEAMS * SEATS
+    COLORS = 2,
+    RING_RANKS = 3,
+    RANKS = COLORS * RING_RANKS
 };
 
 static tutti_id id;
@@ -21,21 +21,22 @@ static tutti_id id;
 static void *run_rank(void *argument)
 {
     int rank = *(int *)argument;
-    int seat = rank / TEAMS;
+    int position = rank / COLORS;
     int received;
     tutti_comm *all;
-    tutti_comm *team;
+    tutti_comm *ring;
     CHECK(tutti_comm_create(&all, &id, rank, RANKS, NULL));
-    CHECK(tutti_comm_split(all, rank % TEAMS, seat, NULL, &team));
+    CHECK(tutti_comm_split(all, rank % COLORS, position, NULL, &ring));
 
     /* In a group the two progress together, so no size of message can deadlock the ring. */
     CHECK(tutti_group_begin());
-    CHECK(tutti_send(team, &rank, 1, TUTTI_INT32, (seat + 1) % SEATS, NULL));
-    CHECK(tutti_receive(team, &received, 1, TUTTI_INT32, (seat + SEATS - 1) % SEATS, NULL));
+    CHECK(tutti_send(ring, &rank, 1, TUTTI_INT32, (position + 1) % RING_RANKS, NULL));
+    CHECK(tutti_receive(ring, &received, 1, TUTTI_INT32, (position + RING_RANKS - 1) % RING_RANKS,
+                        NULL));
     CHECK(tutti_group_end());
 
     printf("rank %d has heard from rank %d\n", rank, received);
-    CHECK(tutti_comm_destroy(team));
+    CHECK(tutti_comm_destroy(ring));
     CHECK(tutti_comm_destroy(all));
     return NULL;
 }

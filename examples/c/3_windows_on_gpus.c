@@ -1,7 +1,7 @@
 /* One thread drives all the GPUs, which sum a window in place.
  *
- *   cc 3_windows_on_gpus.c -I$CUDA_HOME/include -lcuda $(pkg-config --cflags --libs tutti) &&
- * ./a.out
+ *   cc 3_windows_on_gpus.c -I$CUDA_HOME/include -lcuda $(pkg-config --cflags --libs tutti)
+ *   ./a.out
  */
 #include <cuda.h>
 #include <stdio.h>

@@ -31,7 +31,7 @@ class Chunk(ctypes.Structure):
     _fields_ = [("first_row", c_size_t), ("rows", c_size_t), ("data", c_void_p)]
 
 
-# The parameters of each function that returns a status: pointers, sizes and ints.
+# The parameters of each function that returns a status: p is a pointer, s a size_t and i an int.
 _PARAMETERS = {
     "id_create": "p",
     "comm_create": "ppiip",
@@ -58,7 +58,7 @@ _TYPES = {"p": c_void_p, "s": c_size_t, "i": c_int}
 
 
 def native_folder() -> Path:
-    """What holds bin/ and lib/: a folder inside the wheel, or dist/."""
+    """The folder that holds bin/ and lib/: a folder inside the wheel, or dist/."""
     package = Path(__file__).parent
     return package / "_native" if (package / "_native").is_dir() else package.parents[1]
 

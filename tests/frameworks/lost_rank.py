@@ -32,6 +32,7 @@ def run(rank, store, death):
         seconds = time.monotonic() - death.value
         print(f"rank {rank}, after {seconds:.2f} s: {error}", flush=True)
         os._exit(0 if seconds < 5 and f"rank {VICTIM} (pid" in str(error) else 1)
+    sys.exit(f"rank {rank} got no error")
 
 
 def main():

@@ -2,7 +2,7 @@
 
 usage: torchrun --nproc-per-node 4 training.py BACKEND OUTPUT.json [SCENARIO...]
 
-Each scenario gives a list of numbers on every rank. compare.py holds two runs against each other.
+Each scenario gives a list of numbers on every rank. compare.py compares two runs.
 """
 
 import functools

@@ -116,7 +116,7 @@ def training(tp, pp, folder, changes, fuses, with_mpi):
         warnings.filterwarnings("error", "Tutti does not overlap")
         train_both(stock, ours, STEPS)
     exchange = communicator(parallel_state.get_tensor_model_parallel_group()).exchange
-    assert isinstance(exchange, OverlappedExchange) and exchange._scatterer.capacity > 0
+    assert isinstance(exchange, OverlappedExchange) and exchange._scatter_overlap.capacity > 0
     dist.destroy_process_group()
 
 

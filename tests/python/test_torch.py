@@ -171,7 +171,7 @@ def refusals():
         all_gather_matmul(ones[:0], ones.t(), comm)
     with pytest.raises(ValueError, match="is on meta"):
         comm.all_reduce(ones.to("meta"))
-    with pytest.raises(ValueError, match="contiguous"):
+    with pytest.raises(ValueError, match=r"strides \(1, 6\), expected it contiguous"):
         comm.all_reduce(ones.t())
     with pytest.raises(ValueError, match=r"expected \(8, 6\)"):
         comm.all_gather(ones, ones)
@@ -194,7 +194,11 @@ def interrupted():
     case.run(mlp, comm)
     if comm.rank == 1:
         torch.mm = lambda *operands, out: 1 / 0
-    with pytest.raises(ZeroDivisionError if comm.rank == 1 else TuttiError, match="zero|rank 1"):
+    aborted = r"rank 1 \(pid .*aborted its communicator"
+    kind, text = (
+        (ZeroDivisionError, "division by zero") if comm.rank == 1 else (TuttiError, aborted)
+    )
+    with pytest.raises(kind, match=text):
         matmul_reduce_scatter(case.inputs[1], case.inputs[2].t(), comm).sum().item()
         comm.check()
 
@@ -208,8 +212,9 @@ def small_benchmark():
     benchmark.main()
 
 
-@pytest.mark.skipif(HAS_GPU, reason="the GPU suite runs it at full size")
+@pytest.mark.skipif(HAS_GPU, reason="it expects the host back end's report")
 def test_the_benchmark_reports_every_way(capfd):
     run_ranks(2, small_benchmark, joins=False)
     printed = capfd.readouterr().out
     assert all(way in printed for way in ("GEMMs alone", "gloo then", "Tutti then", "overlapped"))
+    assert "2 ranks on the host back end; 64 tokens; all results agree" in printed

@@ -1,7 +1,7 @@
 """Times one tensor-parallel MLP, forward and backward, in each way of communicating.
 
-The default is Llama 3.1 8B's, in bfloat16. Run it without `tutti run`, so that NCCL is NCCL. With
-no GPU it runs on the CPU, beside gloo.
+The default is Llama 3.1 8B's, in bfloat16. Run it without `tutti run`, which would replace the
+NCCL that it compares with. With no GPU it runs on the CPU, beside gloo.
 
 example: torchrun --nproc-per-node 8 -m tutti.benchmark
 """
@@ -74,15 +74,15 @@ class Mlp:
 
 
 def slowest(value: float) -> float:
-    """It goes through the CPU, and so is also a barrier that leaves the GPU alone."""
+    """The highest of the ranks' values. It uses the CPU only, so it is also a GPU-free barrier."""
     values = torch.tensor([value])
     dist.all_reduce(values, dist.ReduceOp.MAX)
     return values.item()
 
 
 def trial(step: Callable[[], object], steps: int, device: torch.device) -> float:
-    """Milliseconds a step, from when all ranks are idle until the slowest is again. The lead-in is
-    as long, since a GPU's clock follows the power that it has just drawn."""
+    """Milliseconds a step, from when all ranks are idle until the slowest is again. An equally long
+    warm-up comes first, since a GPU's clock rate depends on the power that it has just drawn."""
     synchronize: Callable[[], None] = (
         torch.cuda.synchronize if device.type == "cuda" else lambda: None
     )

@@ -54,14 +54,17 @@ class _AccumulatingLinear(torch.autograd.Function):
         )
         if not hasattr(parameter, "grad_added_to_main_grad"):
             return grad_input, None, None, None
-        # Megatron's data parallelism learns from a hook that a gradient is ready, so it needs one.
+        # Megatron's data parallelism learns that a gradient is ready from a hook, which runs only
+        # if a gradient is returned. So this returns a placeholder.
         parameter.grad_added_to_main_grad = True
         make = torch.zeros_like if getattr(parameter, "zero_out_wgrad", False) else torch.empty_like
         return grad_input, make(weight), None, None
 
 
-def _obstacle(layer: Any, weight: Tensor, output_dtype: torch.dtype | None = None) -> str | None:
-    obstacles = {
+def _reason_not_to_overlap(
+    layer: Any, weight: Tensor, output_dtype: torch.dtype | None = None
+) -> str | None:
+    reasons = {
         "the tensor-parallel size is 1": layer.tp_group is None or layer.tp_group.size() == 1,
         "sequence_parallel is off": not layer.sequence_parallel,
         "an expert's layer leaves communication to the dispatcher": layer.is_expert
@@ -71,7 +74,7 @@ def _obstacle(layer: Any, weight: Tensor, output_dtype: torch.dtype | None = Non
         "the weight's gradient is deferred": getattr(layer, "grad_output_buffer", None) is not None,
         "the output has another type than the weight": output_dtype not in (None, weight.dtype),
     }
-    return next((reason for reason, holds in obstacles.items() if holds), None)
+    return next((reason for reason, holds in reasons.items() if holds), None)
 
 
 def _product(layer: Any, kind: str, inputs: Tensor, weight: Any) -> Tensor:
@@ -86,7 +89,7 @@ def _product(layer: Any, kind: str, inputs: Tensor, weight: Any) -> Tensor:
 
 
 def _without_fusion(config: Any) -> Any:
-    """The stock layers need Apex for it, and these do not."""
+    """Hides gradient_accumulation_fusion from the stock constructor, which would demand Apex."""
     config = copy.copy(config)
     config.gradient_accumulation_fusion = False
     return config
@@ -100,7 +103,7 @@ class ColumnParallelLinear(tensor_parallel.ColumnParallelLinear):  # type: ignor
         self.accumulates = config.gradient_accumulation_fusion
 
     def _forward_impl(self, input: Tensor, weight: Tensor, **options: Any) -> Any:
-        if reason := _obstacle(self, weight, options.get("output_dtype")):
+        if reason := _reason_not_to_overlap(self, weight, options.get("output_dtype")):
             say_no_overlap(reason)
             return super()._forward_impl(input, weight, **options)
         out = _product(self, "column", input, weight)
@@ -115,7 +118,7 @@ class RowParallelLinear(tensor_parallel.RowParallelLinear):  # type: ignore[misc
         self.accumulates = config.gradient_accumulation_fusion
 
     def forward(self, input_: Tensor) -> Any:
-        if reason := _obstacle(self, self.weight):
+        if reason := _reason_not_to_overlap(self, self.weight):
             say_no_overlap(reason)
             return super().forward(input_)
         out = _product(self, "row", input_, self.weight)

@@ -21,8 +21,8 @@ _NEED_MAX_LOGITS = {"qk_clip": "--qk-clip", "log_max_attention_logit": "--log-ma
 
 
 class Norm:
-    """Builds the stock norm, which refuses sequence parallelism. All that it lacks is the mark by
-    which Megatron knows to sum a gradient over the tensor-parallel ranks."""
+    """Builds the stock norm for use with sequence parallelism, which the stock class refuses. It
+    only lacks the mark that makes Megatron sum a gradient over the tensor-parallel ranks."""
 
     def __new__(cls, config: Any, *arguments: Any, **options: Any) -> Any:
         refuse(config, {"layernorm_zero_centered_gamma": "--apply-layernorm-1p"})

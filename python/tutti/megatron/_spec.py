@@ -37,7 +37,7 @@ _UNSUPPORTED = {
     "use_kitchen": "--kitchen-config-file or --kitchen-recipe-number",
 }
 
-# A layer spec has no say in the model's last norm, whose default would refuse to be built.
+# A layer spec cannot choose the model's last norm, and the default refuses sequence parallelism.
 if transformer_block.LayerNormImpl is StockNorm:
     transformer_block.LayerNormImpl = Norm
 
@@ -106,7 +106,7 @@ def _keep_edits(original: Any, edited: Any, chosen: Any) -> Any:
 
 
 def _layer_index(config: Any, layer_number: int, arguments: Mapping[str, Any]) -> int:
-    """In the whole model. A layer for multi-token prediction is built like the last one."""
+    """The layer's index in the whole model. A multi-token prediction layer counts as the last."""
     if arguments.get("is_mtp_layer"):
         return -1
     if not arguments.get("add_layer_offset", True):

@@ -41,7 +41,7 @@ def _share_id(group: dist.ProcessGroup | None) -> bytes:
 
 
 class _Memory:
-    """It is freed with the last of its tensors and its communicator."""
+    """A window's memory. It is freed once its tensors are gone and its communicator is closed."""
 
     def __init__(self, size: int, device: torch.device) -> None:
         self.address = c_void_p()
@@ -61,7 +61,7 @@ class Communicator:
     """Making one is collective. The group, of any back end, only carries an id to its ranks.
 
     Its tensors are on the current CUDA device or, on the host back end, on the CPU. With
-    `overlap=False` the products run their collectives before and after.
+    `overlap=False` each collective runs whole, before or after its product.
     """
 
     def __init__(self, group: dist.ProcessGroup | None = None, *, overlap: bool = True) -> None:

@@ -17,13 +17,13 @@ class Gather(Protocol):
 
     @property
     def halves(self) -> tuple[slice, slice] | None:
-        """The places of this rank's rows and of its only peer's, if those are yet to come."""
+        """With two ranks and overlap, the spans of this rank's rows and of its peer's."""
 
     def chunks(self) -> Iterator[tuple[slice, Tensor]]:
-        """Each chunk's place among the rows of all ranks, and its rows."""
+        """Each chunk's span among the rows of all ranks, and its rows."""
 
-    def rows(self, place: slice) -> Tensor:
-        """It waits for all chunks."""
+    def rows(self, span: slice) -> Tensor:
+        """The gathered rows in that span. It waits for all chunks."""
 
     def end(self, result: Tensor | None) -> None:
         """`result` has been computed from the rows, and becomes NaN after a failure."""
@@ -47,7 +47,7 @@ class Exchange(Protocol):
     def scatter(self, partial: Tensor, total: Tensor) -> Scatter: ...
 
     def abandon(self) -> None:
-        """After an exception, so that no peer waits for the rest of a collective."""
+        """Called after an exception, so that no peer waits for the rest of a collective."""
 
 
 @dataclass
@@ -58,8 +58,8 @@ class _Gathered:
     def chunks(self) -> Iterator[tuple[slice, Tensor]]:
         yield slice(None), self.whole
 
-    def rows(self, place: slice) -> Tensor:
-        return self.whole[place]
+    def rows(self, span: slice) -> Tensor:
+        return self.whole[span]
 
     def end(self, result: Tensor | None) -> None:
         pass
@@ -96,13 +96,13 @@ class SerialExchange:
 
 
 class _Overlap:
-    """A tutti_overlap, which is made anew when a larger tensor comes."""
+    """A tutti_overlap, which is replaced by a larger one when a tensor does not fit."""
 
     def __init__(self, comm: c_void_p) -> None:
         self.comm = comm
         self.handle = c_void_p()
         self.capacity = 0
-        self.landing: Tensor | None = None
+        self.receive_buffer: Tensor | None = None
         self.is_open = False
 
     def begin(self, name: str, rows: Tensor, ranks: int, source: Tensor, target: object) -> None:
@@ -117,12 +117,12 @@ class _Overlap:
             raise RuntimeError("run the largest shape once before capturing it in a CUDA graph")
         capacity = 1 << (size - 1).bit_length()
         old, self.handle = self.handle, c_void_p()
-        self.capacity, self.landing = 0, None
+        self.capacity, self.receive_buffer = 0, None
         call("overlap_destroy", self.comm, old)
         call("overlap_create", self.comm, capacity, byref(self.handle))
         self.capacity = capacity
 
-    def places(self) -> Iterator[slice]:
+    def spans(self) -> Iterator[slice]:
         chunk = Chunk()
         while True:
             call("overlap_next", self.comm, self.handle, byref(chunk))
@@ -140,26 +140,26 @@ class _Overlap:
 class _OverlappedGather:
     overlap: _Overlap
     own: Tensor
-    own_place: slice
-    landing: Tensor
+    own_span: slice
+    receive_buffer: Tensor
 
     @property
     def halves(self) -> tuple[slice, slice] | None:
-        if len(self.landing) != 2 * len(self.own):
+        if len(self.receive_buffer) != 2 * len(self.own):
             return None
-        other = len(self.own) - self.own_place.start
-        return self.own_place, slice(other, other + len(self.own))
+        other = len(self.own) - self.own_span.start
+        return self.own_span, slice(other, other + len(self.own))
 
     def chunks(self) -> Iterator[tuple[slice, Tensor]]:
-        for place in self.overlap.places():
-            yield place, self.own if place == self.own_place else self.landing[place]
+        for span in self.overlap.spans():
+            yield span, self.own if span == self.own_span else self.receive_buffer[span]
 
-    def rows(self, place: slice) -> Tensor:
-        if self.own_place.start in range(len(self.landing))[place]:
-            self.landing[self.own_place] = self.own
-        for _ in self.overlap.places():
+    def rows(self, span: slice) -> Tensor:
+        if self.own_span.start in range(len(self.receive_buffer))[span]:
+            self.receive_buffer[self.own_span] = self.own
+        for _ in self.overlap.spans():
             pass
-        return self.landing[place]
+        return self.receive_buffer[span]
 
     def end(self, result: Tensor | None) -> None:
         self.overlap.end(result)
@@ -170,7 +170,7 @@ class _OverlappedScatter:
     overlap: _Overlap
 
     def chunks(self) -> Iterator[slice]:
-        return self.overlap.places()
+        return self.overlap.spans()
 
     def end(self) -> None:
         self.overlap.end(None)
@@ -183,23 +183,23 @@ class OverlappedExchange:
         self.ranks = ranks
         self._rank = rank
         self._abort = abort
-        self._gatherer = _Overlap(comm)
-        self._scatterer = _Overlap(comm)
+        self._gather_overlap = _Overlap(comm)
+        self._scatter_overlap = _Overlap(comm)
 
     def gather(self, rows: Tensor) -> Gather:
-        overlap, address = self._gatherer, c_void_p()
+        overlap, address = self._gather_overlap, c_void_p()
         overlap.begin("overlap_all_gather", rows, self.ranks, rows, byref(address))
-        if overlap.landing is None:
-            overlap.landing = bytes_at(address.value or 0, overlap.capacity, rows.device)
-        landing = overlap.landing[: self.ranks * rows.nbytes].view(rows.dtype)
-        own_place = slice(self._rank * len(rows), (self._rank + 1) * len(rows))
-        return _OverlappedGather(overlap, rows, own_place, landing.view(-1, rows.size(1)))
+        if overlap.receive_buffer is None:
+            overlap.receive_buffer = bytes_at(address.value or 0, overlap.capacity, rows.device)
+        receive_buffer = overlap.receive_buffer[: self.ranks * rows.nbytes].view(rows.dtype)
+        own_span = slice(self._rank * len(rows), (self._rank + 1) * len(rows))
+        return _OverlappedGather(overlap, rows, own_span, receive_buffer.view(-1, rows.size(1)))
 
     def scatter(self, partial: Tensor, total: Tensor) -> Scatter:
-        overlap = self._scatterer
+        overlap = self._scatter_overlap
         overlap.begin("overlap_reduce_scatter", total, self.ranks, partial, total.data_ptr())
         return _OverlappedScatter(overlap)
 
     def abandon(self) -> None:
-        if self._gatherer.is_open or self._scatterer.is_open:
+        if self._gather_overlap.is_open or self._scatter_overlap.is_open:
             self._abort()

@@ -12,7 +12,7 @@ from tutti.torch._products import BACKWARD, FORWARD, plain_gradient
 
 
 class Linear(torch.autograd.Function):
-    """`kind` is "column" or "row". It costs the CPU less than the operator."""
+    """The eager path, which takes less CPU time than the operator. `kind` is "column" or "row"."""
 
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, kind: str, exchange: Exchange) -> Tensor:
@@ -74,7 +74,7 @@ _linear.register_autograd(_differentiate, setup_context=_save)
 
 
 def check_operands(kind: str, inputs: Tensor, weight: Tensor, comm: Communicator) -> None:
-    """Whatever a product would refuse half way through a collective."""
+    """Raises now for operands that would make a product fail in the middle of a collective."""
     comm.check_device(inputs)
     comm.check_device(weight)
     if inputs.dim() < 2 or weight.dim() != 2 or inputs.size(-1) != weight.size(1):

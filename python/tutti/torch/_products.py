@@ -1,7 +1,7 @@
 """The forward and backward passes of the two parallel linear layers, on any exchange.
 
 A weight is [outputs, inputs], and the first dimension of the other tensors is the one that is split
-among the ranks. Nothing is allocated once a collective has begun, but for a weight's gradient.
+among the ranks. Once a collective has begun, nothing is allocated except a weight's gradient.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,7 +13,8 @@ from torch import Tensor
 from tutti.torch._exchange import Exchange, Gather
 from tutti.torch._tensors import as_rows
 
-# Adds the share of some rows of the output's gradient and of the input, and returns the total.
+# Takes matching rows of the output's gradient and of the input. It adds their product to the
+# weight's gradient, and returns the total so far.
 WeightGradient = Callable[[Tensor, Tensor], Tensor]
 Gradients = tuple[Tensor | None, Tensor | None]
 
@@ -46,13 +47,13 @@ def _new(like: Tensor, first: int, last: int) -> Tensor:
 
 def _multiply_chunks(chunks: Iterator[tuple[slice, Tensor]], matrix: Tensor, out: Tensor) -> None:
     rows = as_rows(out)
-    for place, chunk in chunks:
-        torch.mm(chunk, matrix, out=rows[place])
+    for span, chunk in chunks:
+        torch.mm(chunk, matrix, out=rows[span])
 
 
 def _take_own_half(gather: Gather, use: Callable[[slice], object]) -> slice:
-    """Where a rank's own rows are half of all, they are worth a product of their own, which needs
-    no wait. Returns the place of the rows that are left."""
+    """With two ranks, a rank's own rows are half of all, so they get a product of their own, which
+    needs no wait. Returns the span of the rows that are left."""
     if gather.halves is None:
         return slice(None)
     own, rest = gather.halves
@@ -89,8 +90,9 @@ def column_backward(
     needs_input: bool,
     weight_gradient: WeightGradient | None,
 ) -> Gradients:
-    """The input is gathered again, which spares memory. That hides behind the input's gradient, and
-    the reduce-scatter behind the weight's, so neither product need be cut into chunks."""
+    """The input is gathered again, which saves memory. The all-gather overlaps with the product for
+    the input's gradient, and the reduce-scatter with the product for the weight's gradient. So
+    neither product has to be cut into chunks."""
     grad_rows, rows = as_rows(grad), as_rows(shard)
     grad_input = shard.new_empty(shard.shape) if needs_input else None
     partial = _new(rows, len(grad_rows) if needs_input else 0, rows.size(1))
@@ -100,7 +102,7 @@ def column_backward(
         scatter = None if grad_input is None else exchange.scatter(partial, as_rows(grad_input))
         if scatter and gather:
             torch.mm(grad_rows, weight, out=partial)
-            for _ in scatter.chunks():  # asking for the next chunk sends the last
+            for _ in scatter.chunks():  # asking for a chunk sends the one before it
                 pass
         elif scatter:
             _multiply_chunks(((at, grad_rows[at]) for at in scatter.chunks()), weight, partial)
@@ -121,7 +123,8 @@ def row_backward(
     needs_input: bool,
     weight_gradient: WeightGradient | None,
 ) -> Gradients:
-    """The input's gradient is a short product to hide behind, so some of the weight's is first."""
+    """The product for the input's gradient is too short to hide the all-gather by itself, so part
+    of the weight's gradient is computed first."""
     grad_rows, rows = as_rows(grad), as_rows(inputs)
     grad_input = inputs.new_empty(inputs.shape) if needs_input else None
     grad_weight, rest = None, slice(None)

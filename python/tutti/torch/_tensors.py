@@ -1,4 +1,4 @@
-"""Between tensors and the pointers, types and streams that the library takes."""
+"""Converts between tensors and the pointers, types and streams that the library takes."""
 
 import ctypes
 
