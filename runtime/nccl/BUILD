@@ -5,7 +5,7 @@ exports_files(
     visibility = ["//tests/tools:__pkg__"],
 )
 
-# An adapter on the public API, and on nothing else.
+# An adapter from NCCL's ABI to tutti.h. It uses nothing else of the library.
 tutti_shared_library(
     name = "libnccl.so.2",
     srcs = glob([

@@ -1,3 +1,4 @@
+/* Reads NCCL's config structs, and turns them into Tutti's options. */
 #include "runtime/nccl/abi.h"
 
 #include <stdarg.h>
@@ -10,7 +11,7 @@
 
 enum {
     STRUCT_LIMIT = 4096,
-    TRAFFIC_CLASS_VERSION = 22600 /* in earlier releases that field's place is padding */
+    TRAFFIC_CLASS_VERSION = 22600 /* before this NCCL release, trafficClass is padding */
 };
 
 tutti_status nccl_reject(tutti_status status, const char *format, ...)
@@ -38,7 +39,7 @@ tutti_status nccl_read_struct(const char *name, const struct nccl_header *theirs
     return TUTTI_OK;
 }
 
-/* Each kind of warning has its own flag. */
+/* Logs the warning only if `*warned` is not yet set. Each kind of warning has its own flag. */
 __attribute__((format(printf, 2, 3))) static void warn_once(atomic_bool *warned, const char *format,
                                                             ...)
 {
@@ -92,8 +93,8 @@ tutti_status nccl_read_config(const struct nccl_config *theirs, tutti_config *ou
                            read.blocking);
     }
     ours->nonblocking = read.blocking == 0;
-    /* Each bit of nvlsHostMode takes the switch from some of NCCL's kernels. Those do not map onto
-     * Tutti's protocols, so any bit takes its sums from all of them. */
+    /* Each bit of nvlsHostMode turns NVLS off for some of NCCL's kernels. Those kernels do not map
+     * onto Tutti's protocols, so any bit keeps the NVSwitch from summing in all of them. */
     ours->deterministic = read.nvls_host_mode != NCCL_UNSET && read.nvls_host_mode != 0;
     ours->tcp_only = asks_for_sockets(read.network);
     if (read.header.version >= TRAFFIC_CLASS_VERSION && read.traffic_class > 0) {
@@ -102,8 +103,8 @@ tutti_status nccl_read_config(const struct nccl_config *theirs, tutti_config *ou
     return read_blocks(read.min_blocks, read.max_blocks, &ours->max_blocks);
 }
 
-/* For one call NCCL ignores the limits that it refuses for a communicator. A call cannot raise its
- * communicator's limit, so minCTAs means nothing here. */
+/* NCCL refuses a bad maxCTAs in a communicator's config, but ignores one in a call's. A call cannot
+ * raise its communicator's limit, so a call's minCTAs has no effect. */
 static int call_block_limit(int most)
 {
     static atomic_bool warned;
@@ -116,7 +117,7 @@ static int call_block_limit(int most)
 
 static void apply_selection(const char *selection, bool is_forced)
 {
-    static const char complaint[] = "expected NCCL's algorithms, as in RING or TREE,PAT or ^NVLS";
+    static const char expectation[] = "expected NCCL's algorithms, as in RING or TREE,PAT or ^NVLS";
     static atomic_bool warned;
     bool allows_nvls;
     if (nccl_parse_selection(selection, &allows_nvls)) {
@@ -125,10 +126,10 @@ static void apply_selection(const char *selection, bool is_forced)
         }
     } else if (is_forced) {
         nccl_reject(TUTTI_ERROR_ARGUMENT, "config.algSelection is \"%.80s\", %s", selection,
-                    complaint);
+                    expectation);
     } else {
         warn_once(&warned, "config.algSelection is \"%.80s\", %s; it is ignored", selection,
-                  complaint);
+                  expectation);
     }
 }
 
@@ -136,7 +137,7 @@ void nccl_apply_call_config(const struct nccl_call_config *theirs)
 {
     struct nccl_call_config read = {.max_blocks = NCCL_UNSET};
     if (nccl_read_struct("config", &theirs->header, NCCL_MAGIC, &read, sizeof read) == TUTTI_OK) {
-        apply_selection(read.algorithms, read.insists_on_algorithms);
+        apply_selection(read.algorithms, read.force_algorithms);
         tutti_group_set_options(call_block_limit(read.max_blocks), read.launch_event);
     }
 }

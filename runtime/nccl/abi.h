@@ -2,6 +2,8 @@
  * NCCL's binary interface, in Tutti's terms. Its results, data types and built-in operators have
  * the same numbers as Tutti's, a communicator and a window are opaque pointers, and a unique id is
  * 128 bytes passed by value, so most functions only reorder their arguments.
+ *
+ * Any thread may call these functions. They keep no pointer to the caller's structs.
  */
 #pragma once
 
@@ -56,7 +58,7 @@ struct nccl_call_config {
     int multicast_blocks;
     int cluster_size;
     const char *algorithms;
-    int insists_on_algorithms;
+    int force_algorithms;
     int block_policy;
     uint64_t profiler_tag;
     void *launch_event;
@@ -82,10 +84,11 @@ struct nccl_properties {
     uint64_t hash;
 };
 
+/* tutti_reject with a format: logs the cause, makes it the last error, and returns `status`. */
 __attribute__((format(printf, 2, 3))) tutti_status nccl_reject(tutti_status status,
                                                                const char *format, ...);
 
-/* Copies as much of the caller's struct as both sides know over the defaults in `ours`. */
+/* Copies the caller's struct over the defaults in `ours`, up to the smaller of the two sizes. */
 tutti_status nccl_read_struct(const char *name, const struct nccl_header *theirs, unsigned magic,
                               void *ours, size_t bytes);
 
@@ -95,7 +98,7 @@ tutti_status nccl_read_config(const struct nccl_config *theirs, tutti_config *ou
 /* Sets the options of the next call in the open group. A bad config fails that group. */
 void nccl_apply_call_config(const struct nccl_call_config *theirs);
 
-/* Ends a group that was opened for one call, and gives the first failure of the two. */
+/* Ends a group that was opened for one call, and returns the call's failure or else the group's. */
 static inline tutti_status nccl_end_group_after(tutti_status status)
 {
     tutti_status ended = tutti_group_end();

@@ -1,4 +1,6 @@
 /*
+ * Parses the algSelection of a call's config.
+ *
  * A selection is a union of terms joined by ",". A term is an intersection of tags joined by "+". A
  * tag stands for the algorithms whose names start with it, or after "^" for all the others. White
  * space and letter case do not count.
@@ -10,7 +12,7 @@
 #include <string.h>
 #include <strings.h>
 
-/* Each has the bit of its place in a set. */
+/* NCCL's algorithms. In a set of them, bit i stands for names[i]. */
 static const char *const names[] = {
     "NVLS_SIMPLE",
     "NVLSTREE_SIMPLE",

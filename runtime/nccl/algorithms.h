@@ -4,5 +4,6 @@
 
 #include <stdbool.h>
 
-/* Returns false if the selection is not valid. An empty one allows everything. */
+/* Returns false if the selection is not valid. An empty one allows everything. Any thread may call
+ * it. */
 bool nccl_parse_selection(const char *selection, bool *allows_nvls);

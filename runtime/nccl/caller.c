@@ -1,6 +1,10 @@
-/* NCCL calls some of its own exported functions. If a program loads it by its path while Tutti is
- * preloaded, those calls come here, with ids and handles that only NCCL understands. That NCCL is
- * mapped proves nothing, since PyTorch maps its own and never calls it. */
+/*
+ * Detects calls that come from a real NCCL in this process.
+ *
+ * NCCL calls some of its own exported functions. If a program loads NCCL by its path while Tutti is
+ * preloaded, those calls arrive here, with ids and handles that only NCCL understands. It is not
+ * enough to see whether NCCL is mapped, since PyTorch maps its own copy and never calls it.
+ */
 #include "runtime/nccl/caller.h"
 
 #include <dlfcn.h>
@@ -43,8 +47,8 @@ static bool binds_own_symbol(const struct link_map *object, Elf64_Sxword table_t
     return false;
 }
 
-/* The path of the library that holds the call site, if it meant to call itself. The relative
- * relocations come first, and name no symbol. */
+/* Returns the path of the library that holds the call site if that library defines the function
+ * too, and else NULL. It skips the relative relocations, which come first and name no symbol. */
 static const char *find_second_library(uintptr_t function, const void *call_site)
 {
     struct link_map *object = NULL;
@@ -59,7 +63,7 @@ static const char *find_second_library(uintptr_t function, const void *call_site
                : NULL;
 }
 
-tutti_status nccl_check_caller(const char *name, void (*function)(void), const void *call_site)
+tutti_status nccl_guard_caller(const char *name, void (*function)(void), const void *call_site)
 {
     size_t free_slot = 0;
     for (; free_slot < CALL_SITE_LIMIT && harmless[free_slot] != NULL; free_slot++) {

@@ -15,13 +15,13 @@ NCCL_API(ncclGroupSimulateEnd, struct nccl_simulation *theirs)
 {
     struct nccl_simulation read = {.microseconds = 0};
     double microseconds = 0;
-    tutti_status given = nccl_read_struct("simInfo", (struct nccl_header *)theirs,
-                                          NCCL_SIMULATION_MAGIC, &read, sizeof read);
+    tutti_status read_status = nccl_read_struct("simInfo", (struct nccl_header *)theirs,
+                                                NCCL_SIMULATION_MAGIC, &read, sizeof read);
     tutti_status status = tutti_group_estimate(&microseconds);
-    if (given == TUTTI_OK && read.header.size >= sizeof read) {
+    if (read_status == TUTTI_OK && read.header.size >= sizeof read) {
         theirs->microseconds = (float)microseconds;
     }
-    return given != TUTTI_OK ? given : status;
+    return read_status != TUTTI_OK ? read_status : status;
 }
 
 NCCL_API(ncclRedOpCreatePreMulSum, tutti_op *op, const void *scalar, tutti_type type, int residence,
@@ -42,9 +42,9 @@ NCCL_API(ncclRedOpDestroy, tutti_op op, tutti_comm *comm)
     return tutti_op_destroy(comm, op);
 }
 
-/* Opens a group for one call. A bad config fails that group, which the end of it reports. NCCL
- * discards an empty collective, so the peers need not call it. */
-static void begin_with(const struct nccl_call_config *theirs, size_t count)
+/* Opens a group for one call. A bad config fails that group, and the group's end reports it. NCCL
+ * discards a collective of count 0 without waiting for the peers, so Tutti does too. */
+static void begin_call(const struct nccl_call_config *theirs, size_t count)
 {
     tutti_group_begin();
     if (theirs != NULL) {
@@ -60,7 +60,7 @@ static void begin_with(const struct nccl_call_config *theirs, size_t count)
     NCCL_API(name##Config, const void *input, void *output, size_t count, UNWRAP parameters,     \
              tutti_comm *comm, tutti_stream stream, const struct nccl_call_config *config)       \
     {                                                                                            \
-        begin_with(config, count);                                                               \
+        begin_call(config, count);                                                               \
         return nccl_end_group_after(                                                             \
             function(comm, input, output, count, UNWRAP arguments, stream));                     \
     }                                                                                            \

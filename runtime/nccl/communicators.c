@@ -1,4 +1,4 @@
-/* NCCL's functions that make, question and end communicators. */
+/* NCCL's functions that create, query and destroy communicators, and that register memory. */
 #include <string.h>
 
 #include "runtime/nccl/abi.h"
@@ -16,7 +16,7 @@ enum {
     SHRINK_ABORT = 1
 };
 
-static tutti_status given(const char *name, const void *pointer)
+static tutti_status require_pointer(const char *name, const void *pointer)
 {
     return pointer != NULL
                ? TUTTI_OK
@@ -24,18 +24,18 @@ static tutti_status given(const char *name, const void *pointer)
                   TUTTI_ERROR_ARGUMENT);
 }
 
-/* Leaves `*config` pointing to `room`, or NULL if the caller gave none. */
-static tutti_status translate(const struct nccl_config *theirs, tutti_config *room,
-                              const tutti_config **config)
+/* Fills `storage` and points `*config` to it. If the caller gave no config, `*config` is NULL. */
+static tutti_status translate_config(const struct nccl_config *theirs, tutti_config *storage,
+                                     const tutti_config **config)
 {
-    *room = (tutti_config)TUTTI_CONFIG_INIT;
-    *config = theirs != NULL ? room : NULL;
-    return theirs != NULL ? nccl_read_config(theirs, room) : TUTTI_OK;
+    *storage = (tutti_config)TUTTI_CONFIG_INIT;
+    *config = theirs != NULL ? storage : NULL;
+    return theirs != NULL ? nccl_read_config(theirs, storage) : TUTTI_OK;
 }
 
 NCCL_API(ncclGetVersion, int *version)
 {
-    TRY(given("version", version));
+    TRY(require_pointer("version", version));
     *version = NCCL_VERSION;
     return TUTTI_OK;
 }
@@ -53,7 +53,7 @@ NCCL_FUNCTION(const char *, ncclGetLastError, tutti_comm *comm)
 
 NCCL_API(ncclGetUniqueId, tutti_id *id)
 {
-    TRY(NCCL_CHECK_CALLER(ncclGetUniqueId));
+    TRY(NCCL_GUARD_CALLER(ncclGetUniqueId));
     return tutti_id_create(id);
 }
 
@@ -61,8 +61,8 @@ NCCL_API(ncclCommInitRankConfig, tutti_comm **comm, int ranks, tutti_id id, int 
          const struct nccl_config *theirs)
 {
     const tutti_config *config;
-    tutti_config room;
-    TRY(translate(theirs, &room, &config));
+    tutti_config storage;
+    TRY(translate_config(theirs, &storage, &config));
     return tutti_comm_create(comm, &id, rank, ranks, config);
 }
 
@@ -71,11 +71,12 @@ NCCL_API(ncclCommInitRank, tutti_comm **comm, int ranks, tutti_id id, int rank)
     return tutti_comm_create(comm, &id, rank, ranks, NULL);
 }
 
-/* The root hears from nodes and not from ranks, so one is enough. */
+/* NCCL takes several ids to spread the ranks over several bootstrap roots. Tutti's root has a
+ * connection for each node and not for each rank, so the first id is enough. */
 NCCL_API(ncclCommInitRankScalable, tutti_comm **comm, int ranks, int rank, int count,
          const tutti_id *ids, const struct nccl_config *config)
 {
-    TRY(given("commIds", ids));
+    TRY(require_pointer("commIds", ids));
     if (count < 1 || count > ranks) {
         return nccl_reject(TUTTI_ERROR_ARGUMENT, "nId is %d, expected 1 to %d", count, ranks);
     }
@@ -90,7 +91,7 @@ NCCL_API(ncclCommInitAll, tutti_comm **comms, int count, const int *devices)
     tutti_config config = TUTTI_CONFIG_INIT;
     tutti_status status = TUTTI_OK;
     tutti_id id;
-    TRY(given("comms", (void *)comms));
+    TRY(require_pointer("comms", (void *)comms));
     if (count < 1 || count > TUTTI_MAX_RANKS) {
         return nccl_reject(TUTTI_ERROR_ARGUMENT, "ndev is %d, expected 1 to %d", count,
                            TUTTI_MAX_RANKS);
@@ -115,8 +116,8 @@ NCCL_API(ncclCommSplit, tutti_comm *comm, int color, int key, tutti_comm **child
          const struct nccl_config *theirs)
 {
     const tutti_config *config;
-    tutti_config room;
-    TRY(translate(theirs, &room, &config));
+    tutti_config storage;
+    TRY(translate_config(theirs, &storage, &config));
     return tutti_comm_split(comm, color, key, config, child);
 }
 
@@ -124,13 +125,13 @@ NCCL_API(ncclCommShrink, tutti_comm *comm, const int *excluded, int count, tutti
          const struct nccl_config *theirs, int flags)
 {
     const tutti_config *config;
-    tutti_config room;
-    TRY(translate(theirs, &room, &config));
+    tutti_config storage;
+    TRY(translate_config(theirs, &storage, &config));
     if (flags != 0 && flags != SHRINK_ABORT) {
         return nccl_reject(TUTTI_ERROR_ARGUMENT, "shrinkFlags is %d, expected 0 or 1", flags);
     }
     if (flags == SHRINK_ABORT) {
-        tutti_comm_revoke(comm); /* a parent that has failed has nothing left to end */
+        tutti_comm_revoke(comm); /* it fails only if there is no work left to end */
     }
     return tutti_comm_shrink(comm, excluded, count, config, child);
 }
@@ -158,18 +159,18 @@ NCCL_API(ncclCommRevoke, tutti_comm *comm, int flags)
 
 NCCL_API(ncclCommGetAsyncError, tutti_comm *comm, tutti_status *status)
 {
-    TRY(NCCL_CHECK_CALLER(ncclCommGetAsyncError));
-    TRY(given("comm", comm));
-    TRY(given("asyncError", status));
+    TRY(NCCL_GUARD_CALLER(ncclCommGetAsyncError));
+    TRY(require_pointer("comm", comm));
+    TRY(require_pointer("asyncError", status));
     *status = tutti_comm_status(comm);
     return TUTTI_OK;
 }
 
-/* The host back end counts as device 0. */
+/* Reads a property as an int. The host back end's device, which is -1, is given as 0. */
 static tutti_status get(tutti_comm *comm, tutti_property property, const char *name, int *answer)
 {
     int64_t value;
-    TRY(given(name, answer));
+    TRY(require_pointer(name, answer));
     TRY(tutti_comm_get(comm, property, &value));
     *answer = value > 0 ? (int)value : 0;
     return TUTTI_OK;
@@ -190,7 +191,7 @@ NCCL_API(ncclCommUserRank, tutti_comm *comm, int *rank)
     return get(comm, TUTTI_RANK, "rank", rank);
 }
 
-/* The fields that are not named here all say that a feature is absent when they are zero. */
+/* Every field that is not set here stays zero, which means that its feature is absent. */
 NCCL_API(ncclCommQueryProperties, tutti_comm *comm, struct nccl_properties *theirs)
 {
     struct nccl_properties ours = {.nvml_device = -1};
@@ -211,7 +212,7 @@ NCCL_API(ncclCommQueryProperties, tutti_comm *comm, struct nccl_properties *thei
     return TUTTI_OK;
 }
 
-/* Nothing can be suspended, so all of it persists. */
+/* Tutti cannot suspend a communicator, so all of its memory counts as persistent. */
 NCCL_API(ncclCommMemStats, tutti_comm *comm, int statistic, uint64_t *value)
 {
     enum {
@@ -219,7 +220,7 @@ NCCL_API(ncclCommMemStats, tutti_comm *comm, int statistic, uint64_t *value)
         TOTAL = 3
     };
     int64_t bytes;
-    TRY(given("value", value));
+    TRY(require_pointer("value", value));
     if (statistic < 0 || statistic > TOTAL) {
         return nccl_reject(TUTTI_ERROR_ARGUMENT, "stat is %d, expected 0 to %d", statistic, TOTAL);
     }
@@ -230,13 +231,13 @@ NCCL_API(ncclCommMemStats, tutti_comm *comm, int statistic, uint64_t *value)
 
 NCCL_API(ncclMemAlloc, void **memory, size_t bytes)
 {
-    TRY(NCCL_CHECK_CALLER(ncclMemAlloc));
+    TRY(NCCL_GUARD_CALLER(ncclMemAlloc));
     return tutti_memory_allocate(memory, bytes);
 }
 
 NCCL_API(ncclMemFree, void *memory)
 {
-    TRY(NCCL_CHECK_CALLER(ncclMemFree));
+    TRY(NCCL_GUARD_CALLER(ncclMemFree));
     return tutti_memory_free(memory);
 }
 
@@ -244,9 +245,9 @@ NCCL_API(ncclMemFree, void *memory)
 NCCL_API(ncclCommRegister, tutti_comm *comm, void *buffer, size_t bytes, void **handle)
 {
     (void)bytes;
-    TRY(NCCL_CHECK_CALLER(ncclCommRegister));
-    TRY(given("comm", comm));
-    TRY(given("handle", (void *)handle));
+    TRY(NCCL_GUARD_CALLER(ncclCommRegister));
+    TRY(require_pointer("comm", comm));
+    TRY(require_pointer("handle", (void *)handle));
     *handle = buffer;
     return TUTTI_OK;
 }
@@ -254,8 +255,8 @@ NCCL_API(ncclCommRegister, tutti_comm *comm, void *buffer, size_t bytes, void **
 NCCL_API(ncclCommDeregister, tutti_comm *comm, void *handle)
 {
     (void)handle;
-    TRY(NCCL_CHECK_CALLER(ncclCommDeregister));
-    return given("comm", comm);
+    TRY(NCCL_GUARD_CALLER(ncclCommDeregister));
+    return require_pointer("comm", comm);
 }
 
 /* The flags are promises and hints, and Tutti needs none of them. */

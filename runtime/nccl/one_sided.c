@@ -4,9 +4,10 @@
 enum {
     CONTEXTS = 8,
     CONTEXT_SIGNALS = TUTTI_SIGNALS / CONTEXTS,
-    KERNEL_COUNT = 1 << 14 /* a put of more elements is left to a copy engine */
+    KERNEL_PUT_LIMIT = 1 << 14 /* a put of more elements is left to a copy engine */
 };
 
+/* NCCL's ncclWaitSignalDesc_t. */
 struct wait {
     int count;
     int peer;
@@ -14,6 +15,7 @@ struct wait {
     int context;
 };
 
+/* Maps NCCL's context and signal index onto one of Tutti's signal numbers. */
 static tutti_status number_signal(int index, int context, unsigned flags, int *signal)
 {
     if (index < 0 || index >= CONTEXT_SIGNALS || context < 0 || context >= CONTEXTS || flags != 0) {
@@ -38,7 +40,7 @@ NCCL_API(ncclPutSignal, const void *input, size_t count, tutti_type type, int pe
          const tutti_window *window, size_t offset, int index, int context, unsigned flags,
          tutti_comm *comm, tutti_stream stream)
 {
-    tutti_mover mover = count > KERNEL_COUNT ? TUTTI_BY_COPY_ENGINE : TUTTI_BY_KERNEL;
+    tutti_mover mover = count > KERNEL_PUT_LIMIT ? TUTTI_BY_COPY_ENGINE : TUTTI_BY_KERNEL;
     tutti_group_begin();
     tutti_status status = tutti_put(comm, input, count, type, peer, window, offset, mover, stream);
     return nccl_end_group_after(

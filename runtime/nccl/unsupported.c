@@ -3,30 +3,31 @@
 #include "runtime/nccl/abi.h"
 #include "runtime/nccl/caller.h"
 
-struct team {
+/* NCCL's ncclTeam_t. */
+struct nccl_team {
     int ranks;
     int rank;
     int stride;
 };
 
-static tutti_status refuse(const char *function, tutti_status of_caller)
+static tutti_status refuse(const char *function, tutti_status caller_status)
 {
-    return of_caller != TUTTI_OK
-               ? of_caller
+    return caller_status != TUTTI_OK
+               ? caller_status
                : nccl_reject(TUTTI_ERROR_USAGE, "%s is not supported by Tutti", function);
 }
 
 #define UNSUPPORTED(name)                              \
     NCCL_API(name, void)                               \
     {                                                  \
-        return refuse(#name, NCCL_CHECK_CALLER(name)); \
+        return refuse(#name, NCCL_GUARD_CALLER(name)); \
     }
 
 /* For a function that has no status to return: it reports the error, and gives an empty answer. */
-#define UNANSWERED(Result, name, ...)           \
+#define UNSUPPORTED_VALUE(Result, name, ...)    \
     NCCL_FUNCTION(Result, name, void)           \
     {                                           \
-        refuse(#name, NCCL_CHECK_CALLER(name)); \
+        refuse(#name, NCCL_GUARD_CALLER(name)); \
         return (Result){__VA_ARGS__};           \
     }
 
@@ -64,13 +65,13 @@ UNSUPPORTED(ncclParamGetU64)
 UNSUPPORTED(ncclParamGetU8)
 UNSUPPORTED(ncclSetEncryption)
 
-UNANSWERED(int, ncclLLA2ACalcSlots, -1)
-UNANSWERED(int, ncclTeamRankToLsa, -1)
-UNANSWERED(int, ncclTeamRankToWorld, -1)
-UNANSWERED(struct team, ncclTeamCft, 0, -1, 0)
-UNANSWERED(struct team, ncclTeamCftMultimem, 0, -1, 0)
-UNANSWERED(struct team, ncclTeamLsa, 0, -1, 0)
-UNANSWERED(struct team, ncclTeamRail, 0, -1, 0)
-UNANSWERED(struct team, ncclTeamWorld, 0, -1, 0)
+UNSUPPORTED_VALUE(int, ncclLLA2ACalcSlots, -1)
+UNSUPPORTED_VALUE(int, ncclTeamRankToLsa, -1)
+UNSUPPORTED_VALUE(int, ncclTeamRankToWorld, -1)
+UNSUPPORTED_VALUE(struct nccl_team, ncclTeamCft, 0, -1, 0)
+UNSUPPORTED_VALUE(struct nccl_team, ncclTeamCftMultimem, 0, -1, 0)
+UNSUPPORTED_VALUE(struct nccl_team, ncclTeamLsa, 0, -1, 0)
+UNSUPPORTED_VALUE(struct nccl_team, ncclTeamRail, 0, -1, 0)
+UNSUPPORTED_VALUE(struct nccl_team, ncclTeamWorld, 0, -1, 0)
 UNSUPPORTED(ncclResetDebugInit)
 UNSUPPORTED(ncclResetDebugInitInternal)

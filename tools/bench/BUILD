@@ -1,9 +1,6 @@
-load("//tools/bazel:c.bzl", "tutti_library")
+load("//tools/bazel:c.bzl", "tutti_package")
 
-tutti_library(
-    name = "bench",
-    srcs = glob(["*.c"]),
-    hdrs = glob(["*.h"]),
+tutti_package(
     linkopts = ["-lm"],
     visibility = ["//tools:__subpackages__"],
     deps = [

@@ -1,3 +1,4 @@
+/* The benchmark's calls of the CUDA driver, and their counterparts on the host. */
 #include "tools/bench/backend.h"
 
 #include <stdlib.h>

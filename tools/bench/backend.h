@@ -1,4 +1,5 @@
-/* A rank's memory and clock, on a GPU or on the host. A failure ends the process. */
+/* A rank's memory and clock, on a GPU or on the host. A failure ends the process. Each rank
+ * is a process with one thread, which owns its backend. */
 #pragma once
 
 #include "base/cuda.h"
@@ -16,6 +17,7 @@ struct backend {
     char *stage; /* host memory that copies go through */
 };
 
+/* Fills in the number of GPUs, and the first one's name and multiprocessors. It starts CUDA. */
 void backend_describe(struct results *results);
 struct backend backend_open(const struct results *results, int rank);
 void backend_close(const struct backend *backend);
@@ -29,7 +31,7 @@ void *backend_allocate_pinned(size_t bytes);
 
 void backend_queue_copy(const struct backend *backend, void *to, const void *from, size_t bytes);
 
-/* Both are complete when they return. */
+/* These two wait for the stream. Poisoning fills the memory with bytes that no result has. */
 void backend_copy(const struct backend *backend, void *to, const void *from, size_t bytes);
 void backend_poison(const struct backend *backend, void *memory, size_t bytes);
 

@@ -1,3 +1,4 @@
+/* The stages of tutti bench: probing the GPUs, choosing the defaults, and starting the ranks. */
 #include "tools/bench/bench.h"
 
 #include <math.h>
@@ -17,17 +18,18 @@ struct run {
     struct results *results;
 };
 
-static void look_at_machine(const void *run, int rank)
+static void describe_gpus(const void *run, int rank)
 {
     (void)rank;
     backend_describe(((const struct run *)run)->results);
 }
 
-bool bench_survey(struct results *results, double seconds, int log)
+bool bench_probe_gpus(struct results *results, double seconds, int log)
 {
-    return processes_run(
-        &results->processes,
-        (struct process_job){1, look_at_machine, &(struct run){NULL, results}, seconds, log});
+    struct run run = {.results = results};
+    struct process_job job = {
+        .ranks = 1, .body = describe_gpus, .context = &run, .seconds = seconds, .log = log};
+    return processes_run(&results->processes, job);
 }
 
 static void run_rank(const void *context, int rank)
@@ -44,10 +46,11 @@ static void run_rank(const void *context, int rank)
 
 bool bench_run(const struct options *options, struct results *results, double seconds, int log)
 {
+    struct run run = {options, results};
+    struct process_job job = {
+        .ranks = options->ranks, .body = run_rank, .context = &run, .seconds = seconds, .log = log};
     options_list_cases(options, results);
-    return processes_run(&results->processes,
-                         (struct process_job){options->ranks, run_rank,
-                                              &(struct run){options, results}, seconds, log});
+    return processes_run(&results->processes, job);
 }
 
 static void require(bool succeeded)
@@ -90,26 +93,28 @@ static void fill_in_defaults(struct options *options, const struct results *resu
     }
 }
 
-/* Both libraries get the same blocks, and all ranks' blocks fit on a GPU together. */
+/* Both libraries get the same limit on blocks, at which all ranks' blocks fit on a GPU together. */
 static void prepare_sharing(struct options *options, const struct results *results)
 {
-    int sharers = results->gpus > 0 ? (options->ranks + results->gpus - 1) / results->gpus : 1;
+    int ranks_per_gpu =
+        results->gpus > 0 ? (options->ranks + results->gpus - 1) / results->gpus : 1;
     char blocks[16];
-    options->mps = sharers > 1 && (options->mps || getenv("CUDA_MPS_PIPE_DIRECTORY") != NULL);
-    if (sharers > 1 && options->max_blocks == 0 && getenv("NCCL_MAX_CTAS") == NULL) {
-        options->max_blocks = (results->processors < 128 ? results->processors : 128) / sharers;
+    options->mps = ranks_per_gpu > 1 && (options->mps || getenv("CUDA_MPS_PIPE_DIRECTORY") != NULL);
+    if (ranks_per_gpu > 1 && options->max_blocks == 0 && getenv("NCCL_MAX_CTAS") == NULL) {
+        options->max_blocks =
+            (results->processors < 128 ? results->processors : 128) / ranks_per_gpu;
     }
     if (options->max_blocks > 0) {
         snprintf(blocks, sizeof blocks, "%d", options->max_blocks);
         setenv("NCCL_MAX_CTAS", blocks, 1);
     }
     setenv("NCCL_SOCKET_IFNAME", "lo", 0);
-    if (sharers > 1) {
+    if (ranks_per_gpu > 1) {
         setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", 0);
     }
     if (options->mps && getenv("CUDA_MPS_PIPE_DIRECTORY") == NULL) {
         mps_start();
-    } else if (sharers > 1 && !options->mps) {
+    } else if (ranks_per_gpu > 1 && !options->mps) {
         fputs("tutti: ranks take turns on one GPU, so the times mean little without --mps\n",
               stderr);
     }
@@ -125,7 +130,7 @@ int bench_command(int argc, char **argv)
 {
     struct options options = options_parse(argc, argv);
     struct results *results = allocate_shared(sizeof *results);
-    require(bench_survey(results, INFINITY, STDERR_FILENO));
+    require(bench_probe_gpus(results, INFINITY, STDERR_FILENO));
     bench_prepare(&options, results);
     if (options.sweeps) {
         sweep(&options, results, run_ranks);

@@ -1,3 +1,4 @@
+/* Makes the benchmark's inputs, and checks its outputs against the expected values. */
 #include "tools/bench/data.h"
 
 #include <stdlib.h>
@@ -5,6 +6,7 @@
 
 #include "tools/common/support.h"
 
+/* Where a rank's input starts in the table, so that the ranks' inputs differ. */
 static size_t phase_of(int rank)
 {
     return (size_t)rank * 7919;
@@ -45,7 +47,7 @@ void data_make(struct data *data, enum element element, int ranks)
     }
 }
 
-/* A stretch of a table that repeats for ever. */
+/* A position in a table, which wraps round at the table's end. */
 struct cursor {
     const char *table;
     size_t period;
@@ -58,7 +60,7 @@ static struct cursor cursor_at(const struct data *data, const uint32_t *table, s
     return (struct cursor){(const char *)table, PERIOD * size, index % PERIOD * size};
 }
 
-/* Points to up to `*bytes` more bytes, and says how many. */
+/* Returns the next bytes and moves past them. It lowers `*bytes` if the table ends sooner. */
 static const char *advance(struct cursor *cursor, size_t *bytes)
 {
     const char *start = cursor->table + cursor->at;
@@ -97,7 +99,7 @@ static bool matches(const struct backend *backend, struct cursor cursor, const c
     return true;
 }
 
-/* What a rank's output holds from `count` x `piece` on. */
+/* What a rank's output should hold from element `count` x `piece` on. */
 static struct cursor expected_of(const struct data *data, const struct library *library,
                                  const struct bench_case *call, int piece)
 {

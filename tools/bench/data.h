@@ -1,7 +1,7 @@
 /*
  * The benchmark's random data. Inputs are integers so small that their sums are exact in any order,
  * so results are compared bit for bit. They repeat with a prime period, so that checking a gigabyte
- * costs no more than copying it.
+ * costs no more than copying it. Each rank's process has its own copy.
  */
 #pragma once
 
@@ -14,7 +14,7 @@ enum {
 
 struct data {
     enum element element;
-    uint32_t inputs[PERIOD]; /* packed elements; each rank starts at a phase of its own */
+    uint32_t inputs[PERIOD]; /* packed elements; each rank starts at another offset */
     uint32_t sums[PERIOD];
 };
 

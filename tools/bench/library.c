@@ -1,3 +1,4 @@
+/* Loads a library with NCCL's ABI, and issues the benchmark's calls to it. */
 #include "tools/bench/library.h"
 
 #include <dlfcn.h>
@@ -7,7 +8,7 @@
 
 struct library library_open(const char *path, int rank, int ranks)
 {
-    struct library library = {path, .rank = rank, .ranks = ranks};
+    struct library library = {.path = path, .rank = rank, .ranks = ranks};
     /* Both libraries have the same SONAME, so only a full path tells the loader which is meant. */
     char *full = realpath(path, NULL);
     if (full == NULL) {
@@ -24,7 +25,7 @@ struct library library_open(const char *path, int rank, int ranks)
     return library;
 }
 
-void library_check(const struct library *library, const char *function, int result)
+void library_require(const struct library *library, const char *function, int result)
 {
     if (result < 0) {
         die(EXIT_FAILURE, "%s has no %s", library->path, function);

@@ -1,4 +1,5 @@
-/* Any library with NCCL's ABI. Tutti goes through this code too. A failure ends the process. */
+/* Any library with NCCL's ABI. Tutti goes through this code too. A failure ends the process. A
+ * library belongs to one rank's process, and stays loaded until that exits. */
 #pragma once
 
 #include "tools/bench/options.h"
@@ -43,16 +44,17 @@ struct library {
 
 /* An old library lacks some functions, which matters only if they are called. */
 #define LIBRARY_CALL(library, function, ...) \
-    library_check(library, #function,        \
-                  (library)->function != NULL ? (library)->function(__VA_ARGS__) : -1)
+    library_require(library, #function,      \
+                    (library)->function != NULL ? (library)->function(__VA_ARGS__) : -1)
 
 struct library library_open(const char *path, int rank, int ranks);
-void library_check(const struct library *library, const char *function, int result);
+/* Ends the process unless `result` is 0. A negative one means that the function is missing. */
+void library_require(const struct library *library, const char *function, int result);
 
-/* Collective. Makes windows of the two buffers or, if it `allocates`, of two new ones. */
+/* Collective. Registers the two buffers as windows. With `allocates` it makes the buffers first. */
 void library_make_windows(struct library *library, bool allocates, size_t bytes);
 
-/* Once the communicator is destroyed. */
+/* Frees the buffers that library_make_windows made. Call it after destroying the communicator. */
 void library_free_windows(const struct library *library);
 
 tutti_type library_type(enum element element);

@@ -1,3 +1,4 @@
+/* What each rank of the benchmark does: init, the timed trials, and the check of each result. */
 #include "tools/bench/measure.h"
 
 #include <math.h>
@@ -12,7 +13,9 @@
 enum {
     FEWEST_CALLS = 3,
     MOST_CALLS = 100,
-    LEAST_COPY_BYTES = 128 << 20 /* a smaller copy would show the cache */
+    ESTIMATE_SAMPLES = 3,
+    COPIES_PER_TRIAL = 3,
+    LEAST_COPY_BYTES = 128 << 20 /* a smaller copy would run from the cache */
 };
 
 struct rank {
@@ -46,12 +49,11 @@ static double median(double times[TRIALS])
     return times[TRIALS / 2];
 }
 
-/* Ends the timing of a new communicator with a call on it, since a library may connect only then.
- */
+/* The time from `start` until a first call has ended, since a library may connect only then. */
 static double milliseconds_to_first_call(const struct rank *rank, const struct library *library,
                                          double start)
 {
-    const struct bench_case first = {ALL_REDUCE, FLOAT32, .count = 1};
+    const struct bench_case first = {.collective = ALL_REDUCE, .element = FLOAT32, .count = 1};
     library_issue(library, &first, 0, rank->backend.stream);
     backend_synchronize(&rank->backend);
     return highest(rank, tutti_seconds() - start) * 1e3;
@@ -77,13 +79,14 @@ static void start_library(struct rank *rank, int index, char *input, char *outpu
     double milliseconds = milliseconds_to_first_call(rank, library, start);
     free_bytes -= highest(rank, (double)backend_free_bytes(&rank->backend));
     if (rank->number == 0) {
-        int sharers = results->gpus > 0 ? (ranks + results->gpus - 1) / results->gpus : 1;
+        int ranks_per_gpu = results->gpus > 0 ? (ranks + results->gpus - 1) / results->gpus : 1;
         results->init_milliseconds[index] = milliseconds;
-        results->gpu_mebibytes[index] = free_bytes / sharers / (1 << 20);
+        results->gpu_mebibytes[index] = free_bytes / ranks_per_gpu / (1 << 20);
     }
 }
 
-/* All ranks take one color. The children are kept, so that no trial pays for another's end. */
+/* All ranks take one color. The children are destroyed after all trials, so that none is slowed by
+ * that. */
 static void time_splits(struct rank *rank, int index)
 {
     const struct library *library = &rank->libraries[index];
@@ -105,7 +108,7 @@ static void time_splits(struct rank *rank, int index)
     }
 }
 
-/* For one rank, while the others are idle. */
+/* Times a plain copy, for comparison. One rank calls it while the others are idle. */
 static void time_copies(struct rank *rank)
 {
     const struct library *library = &rank->libraries[0];
@@ -113,10 +116,10 @@ static void time_copies(struct rank *rank)
     for (int trial = 0; trial < TRIALS; trial++) {
         backend_queue_copy(&rank->backend, library->output, library->input, rank->buffer_bytes);
         backend_start_clock(&rank->backend);
-        for (int call = 0; call < FEWEST_CALLS; call++) {
+        for (int call = 0; call < COPIES_PER_TRIAL; call++) {
             backend_queue_copy(&rank->backend, library->output, library->input, rank->buffer_bytes);
         }
-        times[trial] = backend_stop_clock(&rank->backend) / FEWEST_CALLS;
+        times[trial] = backend_stop_clock(&rank->backend) / COPIES_PER_TRIAL;
     }
     rank->results->copy_gb_per_second = 2.0 * (double)rank->buffer_bytes / median(times) / 1e3;
 }
@@ -134,7 +137,8 @@ static void issue(const struct rank *rank, const struct library *library,
     }
 }
 
-/* An untimed lead-in lines the ranks up, and keeps the GPU busy while the timed work is launched.
+/* An untimed warm-up brings the ranks into step, and keeps the GPU busy while the timed work is
+ * launched.
  */
 static double time_calls(struct rank *rank, const struct library *library,
                          const struct bench_case *call, CUgraphExec graph, int calls)
@@ -176,13 +180,13 @@ static double measure(struct rank *rank, const struct library *library,
     return median(times);
 }
 
-/* The least of a few, since a library may connect in its first call, which leaves the ranks apart.
- */
+/* A rough time for one call. It is the least of a few samples, since a library may connect in its
+ * first call, which is slow and leaves the ranks out of step. */
 static double estimate(struct rank *rank, const struct library *library,
                        const struct bench_case *call)
 {
     double least = INFINITY;
-    for (int sample = 0; sample < FEWEST_CALLS; sample++) {
+    for (int sample = 0; sample < ESTIMATE_SAMPLES; sample++) {
         least = fmin(least, time_calls(rank, library, call, NULL, 1));
     }
     return least;
@@ -239,7 +243,10 @@ static void measure_all(struct rank *rank)
 void measure_rank(const struct options *options, struct results *results, int number)
 {
     static struct rank rank;
-    rank = (struct rank){options, results, number, .backend = backend_open(results, number)};
+    rank = (struct rank){.options = options,
+                         .results = results,
+                         .number = number,
+                         .backend = backend_open(results, number)};
     for (int index = 0; index < results->case_count; index++) {
         size_t bytes =
             tutti_round_up(results->cases[index].bytes + offset_of(&rank, FLOAT32), 4096);

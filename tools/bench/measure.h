@@ -1,8 +1,7 @@
-/* The life of one rank of the benchmark. */
+/* One rank of the benchmark. Each rank's process calls it once, from its only thread. */
 #pragma once
 
 #include "tools/bench/options.h"
 
-/* Rank 0 writes the results on the board and, unless they are to be JSON, prints them as they come.
- */
+/* Rank 0 fills in `results`. It also prints each row as it comes, unless the output is JSON. */
 void measure_rank(const struct options *options, struct results *results, int number);

@@ -100,7 +100,7 @@ def decode_step(shape: Shape, device: torch.device) -> Step:
 
 
 class InGraph:
-    """It keeps the step, whose tensors the graph reads."""
+    """Replays a step from a CUDA graph. It keeps the step alive, whose tensors the graph reads."""
 
     def __init__(self, step: Step) -> None:
         self.step, self.graph = step, torch.cuda.CUDAGraph()

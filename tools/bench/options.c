@@ -1,3 +1,4 @@
+/* Parses the options of tutti bench, and lists the cases that they ask for. */
 #include "tools/bench/options.h"
 
 #include <getopt.h>
@@ -184,7 +185,8 @@ struct bench_case case_of(enum collective collective, enum element element, size
 {
     size_t unit = element_bytes(element) * (is_piecewise(collective) ? (size_t)ranks : 1);
     size_t count = size < unit ? 1 : size / unit;
-    return (struct bench_case){collective, element, count, .bytes = count * unit};
+    return (struct bench_case){
+        .collective = collective, .element = element, .count = count, .bytes = count * unit};
 }
 
 void options_list_cases(const struct options *options, struct results *results)

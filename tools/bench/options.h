@@ -1,4 +1,5 @@
-/* What a run of the benchmark is to measure, and the board on which its ranks write the results. */
+/* What a run of the benchmark is to measure, and its results. The parent process sets the options
+ * before it forks the ranks. Rank 0 writes the results, and the parent reads them afterwards. */
 #pragma once
 
 #include "tools/bench/processes.h"
@@ -41,7 +42,7 @@ extern const char *const element_names[ELEMENTS];
 extern const char *const mode_names[MODES];
 
 struct options {
-    int ranks; /* 0 until the machine has been looked at */
+    int ranks; /* 0 until bench_prepare has chosen the default */
     int nodes;
     int libraries;
     const char *paths[LIBRARY_LIMIT];

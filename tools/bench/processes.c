@@ -1,3 +1,4 @@
+/* Forks the ranks, waits for them with a deadline, and gives them a barrier. */
 #include "tools/bench/processes.h"
 
 #include <math.h>
@@ -11,11 +12,11 @@
 #include "base/system.h"
 #include "tools/common/support.h"
 
-#define DYING_SECONDS 3.0 /* a process that is stuck in a driver cannot be killed */
+#define KILL_WAIT_SECONDS 3.0 /* a process that is stuck in a driver cannot be killed */
 
 static volatile sig_atomic_t interrupted;
 
-static void note_interrupt(int number)
+static void record_interrupt(int number)
 {
     interrupted = number;
 }
@@ -46,7 +47,7 @@ static pid_t start(const struct process_job *job, int rank)
     return child;
 }
 
-/* Sets the children that have ended to 0. */
+/* Returns false at the first failure, or at the deadline. A child that has ended gets pid 0. */
 static bool await_all(const struct process_job *job, pid_t *children)
 {
     double deadline = tutti_seconds() + job->seconds;
@@ -65,7 +66,7 @@ static bool await_all(const struct process_job *job, pid_t *children)
             }
         }
         if (left > 0 && tutti_seconds() > deadline) {
-            dprintf(job->log, "tutti: " PROCESSES_ARE_LATE " after %.0f s\n", job->seconds);
+            dprintf(job->log, "tutti: " PROCESSES_TIMED_OUT " after %.0f s\n", job->seconds);
             return false;
         }
     }
@@ -74,7 +75,7 @@ static bool await_all(const struct process_job *job, pid_t *children)
 
 static void kill_all(const pid_t *children, int count)
 {
-    double deadline = tutti_seconds() + DYING_SECONDS;
+    double deadline = tutti_seconds() + KILL_WAIT_SECONDS;
     for (int rank = 0; rank < count; rank++) {
         if (children[rank] > 0) {
             kill(children[rank], SIGKILL);
@@ -91,8 +92,8 @@ bool processes_run(struct processes *processes, struct process_job job)
 {
     pid_t children[TUTTI_NODE_RANKS];
     *processes = (struct processes){.size = job.ranks};
-    handle_interrupts(note_interrupt);
-    signal(SIGCHLD, SIG_DFL); /* if it came ignored, there would be no status to wait for */
+    handle_interrupts(record_interrupt);
+    signal(SIGCHLD, SIG_DFL); /* if it were inherited as ignored, waitpid would fail */
     fflush(NULL);
     for (int rank = 0; rank < job.ranks; rank++) {
         children[rank] = start(&job, rank);

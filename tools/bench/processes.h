@@ -1,4 +1,5 @@
-/* Ranks as child processes. Their parent must never start CUDA, which does not survive a fork. */
+/* Ranks as child processes. Their parent must never start CUDA, which does not survive a fork. The
+ * parent calls processes_run, and only the ranks call the other functions. */
 #pragma once
 
 #include <stdatomic.h>
@@ -6,9 +7,9 @@
 
 #include "tutti.h"
 
-#define PROCESSES_ARE_LATE "the ranks had not ended" /* in the log */
+#define PROCESSES_TIMED_OUT "the ranks had not ended" /* what the log says after a timeout */
 
-/* In memory that all of them share. */
+/* The barrier's state. It must be in memory that all the ranks share. */
 struct processes {
     int size;
     atomic_int arrived;
@@ -20,15 +21,16 @@ struct process_job {
     int ranks;
     void (*body)(const void *context, int rank);
     const void *context;
-    double seconds; /* that they may take */
-    int log;        /* becomes their standard error and, unless it is ours, their output */
+    double seconds; /* the time limit */
+    int log;        /* unless it is STDERR_FILENO, it becomes the ranks' stdout and stderr */
 };
 
-/* Returns false if one of them fails or is late, and leaves the cause in the log. The others are
- * then killed. From the first call on, SIGINT and SIGTERM end this process by way of exit(3). */
+/* Returns false if a rank fails or exceeds the time limit, and leaves the cause in the log. The
+ * others are then killed. From the first call on, SIGINT and SIGTERM end this process by way of
+ * exit(3). */
 bool processes_run(struct processes *processes, struct process_job job);
 
 void processes_barrier(struct processes *processes);
 
-/* Collective. */
+/* Collective. Returns the highest of the ranks' values. */
 double processes_highest(struct processes *processes, int rank, double value);

@@ -1,3 +1,4 @@
+/* Prints the benchmark's results. */
 #include "tools/bench/report.h"
 
 #include <stdlib.h>

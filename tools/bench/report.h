@@ -1,4 +1,4 @@
-/* The benchmark's results, as a table or as JSON. */
+/* The benchmark's results, as a table or as JSON. These functions only read their arguments. */
 #pragma once
 
 #include <stdio.h>

@@ -1,5 +1,5 @@
 """Makes the table and the plot of the performance page from runs of `tutti bench --json --against`.
-It also lists the cases that are slower than the other library, or than a larger one.
+It also lists the cases that are slower than the other library, or than at a larger size.
 
 example: python3 tools/bench/summary.py --plot docs/speed.svg runs/*.json
 """
@@ -26,7 +26,7 @@ BANDS = [
     (WINDOWS, 2 * MIB, 256 * MIB),
 ]
 SLOWER = 0.95  # the noise of one case is about that much
-MARKEDLY = 1.2
+SLOWER_THAN_LARGER = 1.2
 
 
 @dataclass
@@ -96,7 +96,8 @@ def exceptions(cases: list[Case]) -> list[str]:
         (small.series, small.size): f"{small.series}, {name_of(small.size)}: "
         f"{small.microseconds:g} us, but {name_of(large.size)} takes {large.microseconds:g}"
         for small, large in combinations(by_size, 2)
-        if small.series == large.series and small.microseconds > MARKEDLY * large.microseconds
+        if small.series == large.series
+        and small.microseconds > SLOWER_THAN_LARGER * large.microseconds
     }
     return [*slower, *overtaken.values()]
 

@@ -32,7 +32,7 @@ def create_comm() -> ctypes.c_void_p:
 
 
 def microseconds(call: Callable[[], None], calls: int) -> float:
-    """Of one call, on the slowest rank."""
+    """The time of one call on the slowest rank."""
     call()
     start = time.perf_counter()
     for _ in range(calls):

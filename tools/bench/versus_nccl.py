@@ -57,7 +57,9 @@ def serve(rank: int, ranks: int, store: str, pipe: Connection) -> None:
     dist.destroy_process_group()
 
 
-class Crew:
+class Job:
+    """The processes that run on one library."""
+
     def __init__(self, library: Path, ranks: int, store: str) -> None:
         context = multiprocessing.get_context("spawn")
         os.environ["LD_PRELOAD"] = str(library.resolve())
@@ -93,8 +95,8 @@ def spread(times: list[float]) -> str:
     return f"{statistics.median(times):.2f} ({min(times):.2f} to {max(times):.2f})"
 
 
-def compare(name: str, crews: list[Crew]) -> str:
-    trials = [[crew.trial(name) for crew in crews] for _ in range(TRIALS)]
+def compare(name: str, jobs: list[Job]) -> str:
+    trials = [[job.trial(name) for job in jobs] for _ in range(TRIALS)]
     (_, got), (_, expected) = trials[-1]
     error = ((got - expected).norm() / expected.norm()).item()
     if not error < TOLERANCE:
@@ -123,17 +125,17 @@ def parse() -> argparse.Namespace:
 def main() -> None:
     options = parse()
     with tempfile.TemporaryDirectory() as folder:
-        crews = [
-            Crew(library, options.ranks, f"file://{folder}/{index}")
+        jobs = [
+            Job(library, options.ranks, f"file://{folder}/{index}")
             for index, library in enumerate((options.tutti, options.nccl))
         ]
-        for crew in crews:
-            crew.answers()
+        for job in jobs:
+            job.answers()
         print(f"{f'{options.ranks} ranks':24}{'Tutti, ms':>28}{'NCCL, ms':>28}{'ratio':>9}")
         for name in STEPS:
-            print(compare(name, crews), flush=True)
-        for crew in crews:
-            crew.close()
+            print(compare(name, jobs), flush=True)
+        for job in jobs:
+            job.close()
 
 
 if __name__ == "__main__":

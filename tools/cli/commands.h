@@ -1,4 +1,5 @@
-/* Each takes the arguments from its own name on, and returns the exit status. */
+/* The subcommands of tutti. main calls one of them with the arguments from the subcommand's name
+ * on, and exits with the status that it returns. */
 #pragma once
 
 int costs_command(int argc, char **argv);

@@ -1,4 +1,5 @@
-/* tutti costs: prints the cost model as Markdown, and what the planner makes of it. */
+/* tutti costs: prints the cost model as Markdown, and the protocols that the planner chooses by it.
+ */
 #include <inttypes.h>
 
 #include "kernels/abi/route.h"
@@ -66,10 +67,11 @@ int costs_command(int argc, char **argv)
     if (tutti_settings_read(&settings, &error) != TUTTI_OK) {
         die(EXIT_USAGE, "%s", error.text);
     }
-    puts("A cell has the start and each hop in microseconds, and the busiest link's GB/s.\n");
+    puts("A cell has the microseconds to start a call, the microseconds for each hop, and the "
+         "busiest link's GB/s.\n");
     print_constants();
-    puts("\nThe largest all-reduce, of the powers of two, that goes in one hop, and that goes in "
-         "packets.\n");
+    puts("\nA cell has two all-reduce sizes, in powers of two: the largest that takes one hop, and "
+         "the largest that goes in packets.\n");
     puts("| link | 2 ranks | 4 ranks | 8 ranks |\n|---|---|---|---|");
     for (int link = 0; link < TUTTI_INTERCONNECTS; link++) {
         printf("| %s |", tutti_link_costs[link].name);

@@ -33,7 +33,7 @@ static const char usage[] =
     "example: tutti doctor --full --report dgx-7\n";
 
 enum {
-    DEFAULT_SECONDS = 25, /* with the ending of hung checks, the whole stays under 30 */
+    DEFAULT_SECONDS = 25, /* leaves time to kill hung checks within 30 s */
     MOST_SECONDS = 3600,
     MOST_STRESS_MILLISECONDS = 10000,
     NAME_LIMIT = PATH_MAX - sizeof ".html"
@@ -118,7 +118,7 @@ static int examine(const struct request *request)
     return findings_count(&findings, VERDICT_PROBLEM) > 0 ? EXIT_FAILURE : 0;
 }
 
-/* Minutes of work must not be lost to a mistyped folder. */
+/* Runs before the tests, so that a mistyped folder does not waste minutes of work. */
 static void check_report_name(const char *name)
 {
     char path[PATH_MAX];
@@ -161,7 +161,7 @@ static void print_verdict(const struct validation *validation, const struct conc
     }
 }
 
-static int prove(const struct request *request)
+static int run_full(const struct request *request)
 {
     struct validation *validation = allocate_shared(sizeof *validation);
     const char *against = request->against;
@@ -188,5 +188,5 @@ static int prove(const struct request *request)
 int doctor_command(int argc, char **argv)
 {
     struct request request = parse(argc, argv);
-    return request.full ? prove(&request) : examine(&request);
+    return request.full ? run_full(&request) : examine(&request);
 }

@@ -1,3 +1,4 @@
+/* The tutti command: picks the subcommand. */
 #include <getopt.h>
 #include <string.h>
 
@@ -12,7 +13,7 @@ static const struct {
 } commands[] = {
     {"run", run_command, "run a program with Tutti in place of NCCL"},
     {"bench", bench_command, "check and time collectives, alone or beside NCCL"},
-    {"doctor", doctor_command, "check the machine, and say how to mend what is wrong"},
+    {"doctor", doctor_command, "check the machine, and say how to fix what is wrong"},
     {"status", status_command, "show what a running job waits for"},
     {"topo", topo_command, "show the machine's GPUs, links and NICs"},
     {"costs", costs_command, "print the cost model, and the protocols that it chooses"},

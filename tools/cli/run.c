@@ -36,9 +36,10 @@ static void prepend(const char *variable, const char *entry)
     free(value);
 }
 
-/* These frameworks open the file that a variable names, which preloading does not affect. Their
- * forks rename the variable but keep its ending, so any such variable that is set is replaced. */
-static void name_library(const char *path)
+/* These frameworks open the file that a variable names, which preloading does not affect. Projects
+ * forked from them rename the variable but keep its ending, so any such variable that is set is
+ * replaced. */
+static void set_library_variables(const char *path)
 {
     static const char *const variables[] = {
         "VLLM_NCCL_SO_PATH",      "SGLANG_NCCL_SO_PATH",    "SGLANG_DIFFUSION_NCCL_SO_PATH",
@@ -63,7 +64,7 @@ static void preload(void)
     if (strchr(path, ':') != NULL) {
         die(EXIT_FAILURE, "%s cannot be preloaded, since it has a colon in it", path);
     }
-    name_library(path);
+    set_library_variables(path);
     if (strchr(path, ' ') == NULL) {
         prepend("LD_PRELOAD", path);
         return;
@@ -75,14 +76,14 @@ static void preload(void)
     prepend("LD_PRELOAD", slash + 1);
 }
 
-static _Noreturn void become(char **program)
+static _Noreturn void exec_program(char **program)
 {
     preload();
     execvp(program[0], program);
     die(errno == ENOENT ? 127 : 126, "cannot run %s: %m", program[0]);
 }
 
-/* Stays alive beside the program, in order to stop the daemon after it. */
+/* Runs the program as a child and passes signals on to it, then stops the MPS daemon. */
 static int supervise(char **program)
 {
     const int passed[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGCHLD};
@@ -103,10 +104,10 @@ static int supervise(char **program)
     if (child == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         sigprocmask(SIG_SETMASK, &before, NULL);
-        become(program);
+        exec_program(program);
     }
     while (waitpid(child, &status, WNOHANG) != child) {
-        /* What the terminal sends has reached the child already. */
+        /* A signal from the terminal has already reached the child. */
         if (sigwaitinfo(&signals, &got) > 0 && got.si_signo != SIGCHLD &&
             got.si_code != SI_KERNEL) {
             kill(child, got.si_signo);
@@ -140,7 +141,7 @@ int run_command(int argc, char **argv)
         die(EXIT_USAGE, "there is no program to run; see tutti run --help");
     }
     if (!mps) {
-        become(argv + optind);
+        exec_program(argv + optind);
     }
     return supervise(argv + optind);
 }

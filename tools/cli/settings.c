@@ -69,7 +69,8 @@ static void print_values(const struct tutti_setting_entry *entry)
     }
 }
 
-/* It warns and fails as init would. */
+/* Prints the settings that are set. A bad one gets the warning or the error that init would give.
+ */
 static int print_current(void)
 {
     struct tutti_settings settings;

@@ -1,9 +1,6 @@
-load("//tools/bazel:c.bzl", "tutti_library")
+load("//tools/bazel:c.bzl", "tutti_package")
 
-tutti_library(
-    name = "common",
-    srcs = glob(["*.c"]),
-    hdrs = glob(["*.h"]),
+tutti_package(
     visibility = ["//tools:__subpackages__"],
     deps = ["//base"],
 )

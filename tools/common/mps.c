@@ -1,3 +1,4 @@
+/* Starts and stops the private MPS daemon, through nvidia-cuda-mps-control. */
 #include "tools/common/mps.h"
 
 #include <ftw.h>

@@ -1,3 +1,4 @@
+/* Helpers for the subcommands: errors, options, child processes and JSON. */
 #include "tools/common/support.h"
 
 #include <getopt.h>

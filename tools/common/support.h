@@ -1,4 +1,5 @@
-/* What the tutti command's subcommands share. Unlike the library, they may exit. */
+/* What the tutti command's subcommands share. Unlike the library, they may exit. The command has
+ * one thread, and these functions rely on that. */
 #pragma once
 
 #include <stdbool.h>
@@ -14,23 +15,23 @@ enum {
 /* Prints "tutti: ..." and exits. */
 TUTTI_PRINTF(2) _Noreturn void die(int status, const char *format, ...);
 
-/* For getopt_long's '?' and ':'. */
+/* Reports a bad option and exits. `result` is the '?' or ':' that getopt_long returned. */
 _Noreturn void die_of_option(const char *command, int result, char **argv);
 
-/* The libnccl.so.2 that was installed beside this program. */
+/* The libnccl.so.2 that was installed beside this program. The path is in a static buffer. */
 const char *own_nccl_path(void);
 
-/* An option's whole number, which may end in K, M or G. */
+/* Parses an option's whole number, which may end in K, M or G. Exits if it is out of range. */
 int64_t parse_amount(const char *option, const char *text, int64_t least, int64_t most);
 
-/* Zeroed, and shared with the processes that are forked from now on. */
+/* Zeroed memory that processes forked later share. It is never freed. */
 void *allocate_shared(size_t bytes);
 
-/* Returns false if it has not ended by `deadline`, on the clock of tutti_seconds. `status` may be
- * NULL. */
+/* Returns false if the child has not ended by `deadline`, on the clock of tutti_seconds. `status`
+ * may be NULL. */
 bool await_child(pid_t process, double deadline, int *status);
 
-/* Writes as \xNN the bytes that a terminal would hide, or that may be no UTF-8. */
+/* Copies a string, and writes each byte that is not printable ASCII as \xNN. */
 void copy_printable(char *to, size_t capacity, const char *from);
 
 void print_json_string(FILE *file, const char *text);

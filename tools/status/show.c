@@ -1,3 +1,4 @@
+/* Prints a snapshot and its verdicts, as a table or as JSON. */
 #include "tools/status/show.h"
 
 #include <inttypes.h>

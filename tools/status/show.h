@@ -1,3 +1,4 @@
+/* The output of tutti status, on standard output. These functions only read the snapshot. */
 #pragma once
 
 #include "tools/status/snapshot.h"

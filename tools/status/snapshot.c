@@ -1,3 +1,4 @@
+/* Finds a job's status pages through /proc, and asks the ranks for their current counts. */
 #include "tools/status/snapshot.h"
 
 #include <dirent.h>
@@ -16,7 +17,7 @@ struct search {
     int process;
 };
 
-static void enrol(void *context, int descriptor)
+static void add_member(void *context, int descriptor)
 {
     struct search *search = context;
     struct snapshot *snapshot = &search->snapshot;
@@ -33,11 +34,11 @@ static void enrol(void *context, int descriptor)
     snapshot->members = members;
 }
 
-/* All that this user may see. */
-static struct snapshot count_everyone(int process)
+/* Reads the status pages of every process that this user may see. */
+static struct snapshot read_all_pages(int process)
 {
     struct search search = {.process = process};
-    if (!tutti_status_pages_of(process, enrol, &search)) {
+    if (!tutti_status_pages_of(process, add_member, &search)) {
         die(EXIT_FAILURE,
             errno == ENOENT ? "there is no process %d" : "process %d is another user's", process);
     }
@@ -45,7 +46,7 @@ static struct snapshot count_everyone(int process)
     for (const struct dirent *entry; processes != NULL && (entry = readdir(processes)) != NULL;) {
         search.process = (int)strtol(entry->d_name, NULL, 10);
         if (search.process > 0 && search.process != process && search.process != getpid()) {
-            tutti_status_pages_of(search.process, enrol, &search);
+            tutti_status_pages_of(search.process, add_member, &search);
         }
     }
     if (processes != NULL) {
@@ -78,14 +79,16 @@ static bool descends_from(int process, int ancestor)
     return process == ancestor;
 }
 
-static void admit(struct snapshot *snapshot, struct member *member) // NOLINT(misc-no-recursion)
+/* Marks a member, and all that share a process or a communicator with it. */
+// NOLINTNEXTLINE(misc-no-recursion)
+static void mark_in_job(struct snapshot *snapshot, struct member *member)
 {
     member->is_in_job = true;
     for (struct member *other = snapshot->members; other < snapshot->members + snapshot->count;
          other++) {
         if (!other->is_in_job && (other->process == member->process ||
                                   other->page.communicator == member->page.communicator)) {
-            admit(snapshot, other);
+            mark_in_job(snapshot, other);
         }
     }
 }
@@ -96,7 +99,7 @@ static void keep_job(struct snapshot *snapshot, int process)
     for (size_t index = 0; index < snapshot->count; index++) {
         if (!snapshot->members[index].is_in_job &&
             descends_from(snapshot->members[index].process, process)) {
-            admit(snapshot, &snapshot->members[index]);
+            mark_in_job(snapshot, &snapshot->members[index]);
         }
     }
     for (size_t index = 0; index < snapshot->count; index++) {
@@ -109,31 +112,33 @@ static void keep_job(struct snapshot *snapshot, int process)
     snapshot->count = kept;
 }
 
-/* Returns whether there is no more to wait for. */
-static bool hear(struct member *member, uint64_t question)
+/* Reads a member's page again. Returns true once the rank has answered, or if it cannot answer. */
+static bool refresh(struct member *member, uint64_t request)
 {
     struct tutti_status_page fresh;
     if (!tutti_status_page_read(member->descriptor, &fresh)) {
         return true;
     }
     member->page = fresh;
-    member->is_current = fresh.answered == question;
+    member->is_current = fresh.answered == request;
     return member->is_current || tutti_status_page_is_stopped(&fresh);
 }
 
+/* The count of finished calls is in GPU memory, and a rank's watchdog fetches it only on request.
+ */
 static void ask_for_counts(struct snapshot *snapshot)
 {
     double deadline = tutti_seconds() + ANSWER_SECONDS;
-    uint64_t question = tutti_process_identity();
+    uint64_t request = tutti_process_identity();
     for (size_t index = 0; index < snapshot->count; index++) {
-        (void)!pwrite(snapshot->members[index].descriptor, &question, sizeof question,
+        (void)!pwrite(snapshot->members[index].descriptor, &request, sizeof request,
                       offsetof(struct tutti_status_page, asked));
     }
     for (bool is_complete = false; !is_complete && tutti_seconds() < deadline;) {
         tutti_sleep(0.02);
         is_complete = true;
         for (size_t index = 0; index < snapshot->count; index++) {
-            is_complete &= hear(&snapshot->members[index], question);
+            is_complete &= refresh(&snapshot->members[index], request);
         }
     }
 }
@@ -151,7 +156,7 @@ static int compare(const void *left, const void *right)
 struct snapshot snapshot_take(int process)
 {
     tutti_raise_descriptor_limit();
-    struct snapshot snapshot = count_everyone(process);
+    struct snapshot snapshot = read_all_pages(process);
     keep_job(&snapshot, process);
     if (snapshot.count == 0) {
         die(EXIT_FAILURE,

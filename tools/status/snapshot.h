@@ -1,4 +1,4 @@
-/* The logbooks of a job's ranks on this machine. */
+/* A copy of the status pages of a job's ranks on this machine, for tutti status's one thread. */
 #pragma once
 
 #include "runtime/health/status_page.h"
@@ -6,22 +6,22 @@
 /* One rank of one communicator. */
 struct member {
     struct tutti_status_page page;
-    int process; /* as this process numbers it, which a container may not */
+    int process; /* its pid in our namespace; inside a container it may have another */
     int descriptor;
     bool is_in_job;
     bool is_current; /* `finished` has just been counted */
 };
 
-/* By communicator, and then by rank. */
+/* The members are sorted by communicator, and then by rank. */
 struct snapshot {
     struct member *members;
     size_t count;
 };
 
-/* The job is the process, its descendants, and all who share a communicator with those. Dies if
- * there is none. */
+/* The job is the process, its descendants, and all who share a communicator with those. Exits if
+ * there is none. The caller frees `members`. */
 struct snapshot snapshot_take(int process);
 
-/* NULL if that rank is not to be seen. */
+/* Returns NULL if that rank is not in the snapshot, as when it is on another machine. */
 const struct member *snapshot_find(const struct snapshot *snapshot, uint64_t communicator,
                                    int rank);

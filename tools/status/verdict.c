@@ -1,3 +1,5 @@
+/* Follows the waits in a snapshot, to find the ranks that are late and those that are deadlocked.
+ */
 #include "tools/status/verdict.h"
 
 #include <inttypes.h>
@@ -5,42 +7,44 @@
 
 #include "tools/common/support.h"
 
-#define HELD_SECONDS 0.5 /* a shorter wait is the ordinary course of a job */
+#define BLOCKED_SECONDS 0.5 /* a shorter wait is normal */
 #define COMMUNICATOR "communicator %016" PRIx64
 
 enum {
     TEXT_BYTES = 2048
 };
 
-struct court {
+struct analysis {
     const struct snapshot *snapshot;
-    void (*tell)(void *context, const char *kind, const char *text);
+    void (*report)(void *context, const char *kind, const char *text);
     void *context;
     int findings;
-    bool *has_hope; /* for each member: its waits lead to a rank that could move */
+    bool *can_progress; /* for each member: it is not blocked, or its waits lead to such a rank */
 };
 
-static void announce(struct court *court, const char *kind, const char *text)
+static void add_finding(struct analysis *analysis, const char *kind, const char *text)
 {
-    court->findings++;
-    court->tell(court->context, kind, text);
+    analysis->findings++;
+    analysis->report(analysis->context, kind, text);
 }
 
-static bool is_held(const struct member *member)
+static bool is_blocked(const struct member *member)
 {
-    return tutti_status_page_is_waiting(&member->page) && member->page.wait.seconds >= HELD_SECONDS;
+    return tutti_status_page_is_waiting(&member->page) &&
+           member->page.wait.seconds >= BLOCKED_SECONDS;
 }
 
-/* The wait that keeps a rank from coming: its own, or its process's in another communicator. */
-static const struct member *hindrance_of(const struct snapshot *snapshot,
-                                         const struct member *member)
+/* Returns the member whose wait keeps this one from making its call: the member itself, or its
+ * process's rank in another communicator. Returns NULL if no wait does. */
+static const struct member *blocking_wait_of(const struct snapshot *snapshot,
+                                             const struct member *member)
 {
-    if (member == NULL || is_held(member)) {
+    if (member == NULL || is_blocked(member)) {
         return member;
     }
     for (const struct member *other = snapshot->members;
          other < snapshot->members + snapshot->count; other++) {
-        if (other->process == member->process && is_held(other) &&
+        if (other->process == member->process && is_blocked(other) &&
             other->page.communicator != member->page.communicator) {
             return other;
         }
@@ -48,31 +52,32 @@ static const struct member *hindrance_of(const struct snapshot *snapshot,
     return NULL;
 }
 
-static const struct member *behind(const struct snapshot *snapshot, const struct member *waiter,
-                                   int rank)
+static const struct member *wait_behind(const struct snapshot *snapshot,
+                                        const struct member *waiter, int rank)
 {
-    return hindrance_of(snapshot, snapshot_find(snapshot, waiter->page.communicator, rank));
+    return blocking_wait_of(snapshot, snapshot_find(snapshot, waiter->page.communicator, rank));
 }
 
-static bool finds_hope(const struct court *court, const struct member *waiter)
+static bool waits_for_progress(const struct analysis *analysis, const struct member *waiter)
 {
     TUTTI_FOR_RANKS(rank, &waiter->page.wait.awaited) {
-        const struct member *next = behind(court->snapshot, waiter, rank);
-        if (next == NULL || court->has_hope[next - court->snapshot->members]) {
+        const struct member *next = wait_behind(analysis->snapshot, waiter, rank);
+        if (next == NULL || analysis->can_progress[next - analysis->snapshot->members]) {
             return true;
         }
     }
     return tutti_ranks_next(&waiter->page.wait.awaited, 0) < 0;
 }
 
-static void spread_hope(struct court *court)
+static void mark_progress(struct analysis *analysis)
 {
     for (bool grows = true; grows;) {
         grows = false;
-        for (size_t index = 0; index < court->snapshot->count; index++) {
-            const struct member *member = &court->snapshot->members[index];
-            if (!court->has_hope[index] && (!is_held(member) || finds_hope(court, member))) {
-                grows = court->has_hope[index] = true;
+        for (size_t index = 0; index < analysis->snapshot->count; index++) {
+            const struct member *member = &analysis->snapshot->members[index];
+            if (!analysis->can_progress[index] &&
+                (!is_blocked(member) || waits_for_progress(analysis, member))) {
+                grows = analysis->can_progress[index] = true;
             }
         }
     }
@@ -83,36 +88,37 @@ static int first_awaited(const struct member *waiter)
     return tutti_ranks_next(&waiter->page.wait.awaited, 0);
 }
 
-/* Every wait of a rank with no hope leads to another such, so the walk ends in a ring. The members
- * of one that has been told of get hope, so that it is told once. */
-static void tell_deadlock(struct court *court, const struct member *member)
+/* A member that cannot progress waits only for others that cannot, so following the waits ends in a
+ * cycle. The cycle's members are then marked as able to progress, so that it is reported once. */
+static void report_deadlock(struct analysis *analysis, const struct member *member)
 {
-    const struct snapshot *snapshot = court->snapshot;
+    const struct snapshot *snapshot = analysis->snapshot;
     char text[TEXT_BYTES] = "";
-    bool crosses = false;
+    bool spans_communicators = false;
     for (size_t step = 0; step < snapshot->count; step++) {
-        member = behind(snapshot, member, first_awaited(member));
+        member = wait_behind(snapshot, member, first_awaited(member));
     }
-    for (const struct member *each = member; !court->has_hope[each - snapshot->members];
-         each = behind(snapshot, each, first_awaited(each))) {
-        court->has_hope[each - snapshot->members] = true;
-        crosses |= each->page.communicator != member->page.communicator;
+    for (const struct member *each = member; !analysis->can_progress[each - snapshot->members];
+         each = wait_behind(snapshot, each, first_awaited(each))) {
+        analysis->can_progress[each - snapshot->members] = true;
+        spans_communicators |= each->page.communicator != member->page.communicator;
         tutti_append(text, sizeof text, "%srank %d (pid %d) waits in " COMMUNICATOR " for rank %d",
                      each == member ? "" : ", and ", each->page.rank, each->process,
                      each->page.communicator, first_awaited(each));
     }
     if (text[0] != '\0') {
         tutti_append(text, sizeof text, ": they have %s",
-                     crosses ? "entered their communicators in opposite orders"
-                             : "made calls that do not match");
-        announce(court, crosses ? "opposite_orders" : "deadlock", text);
+                     spans_communicators ? "entered their communicators in opposite orders"
+                                         : "made calls that do not match");
+        add_finding(analysis, spans_communicators ? "opposite_orders" : "deadlock", text);
     }
 }
 
-/* Of the communicator whose members start at `first`, if it is waited for and could come. */
-static void tell_latecomer(struct court *court, const struct member *first, int rank)
+/* Reports a rank if others wait for it and it is not blocked itself. `first` is the first member of
+ * its communicator. */
+static void report_late_rank(struct analysis *analysis, const struct member *first, int rank)
 {
-    const struct snapshot *snapshot = court->snapshot;
+    const struct snapshot *snapshot = analysis->snapshot;
     uint64_t communicator = first->page.communicator;
     const struct member *late = snapshot_find(snapshot, communicator, rank);
     struct tutti_ranks waiters = {0};
@@ -122,13 +128,13 @@ static void tell_latecomer(struct court *court, const struct member *first, int 
     for (const struct member *each = first;
          each < snapshot->members + snapshot->count && each->page.communicator == communicator;
          each++) {
-        if (is_held(each) && tutti_ranks_have(&each->page.wait.awaited, rank) &&
-            court->has_hope[each - snapshot->members]) {
+        if (is_blocked(each) && tutti_ranks_have(&each->page.wait.awaited, rank) &&
+            analysis->can_progress[each - snapshot->members]) {
             tutti_ranks_add(&waiters, each->page.rank);
             seconds = each->page.wait.seconds > seconds ? each->page.wait.seconds : seconds;
         }
     }
-    if (seconds == 0 || (late != NULL && is_held(late))) {
+    if (seconds == 0 || (late != NULL && is_blocked(late))) {
         return;
     }
     tutti_ranks_describe(&waiters, names, sizeof names);
@@ -139,48 +145,51 @@ static void tell_latecomer(struct court *court, const struct member *first, int 
         tutti_status_page_describe(&late->page, text + used, sizeof text - used);
     } else {
         tutti_append(text, sizeof text,
-                     "it is not to be seen here, so run tutti status on its node");
+                     "it cannot be seen from here, so run tutti status on its node");
     }
-    announce(court, "late", text);
+    add_finding(analysis, "late", text);
 }
 
-static void tell_failure(struct court *court, const struct tutti_status_page *page)
+static void report_failure(struct analysis *analysis, const struct tutti_status_page *page)
 {
     char text[TEXT_BYTES];
     snprintf(text, sizeof text, COMMUNICATOR " has failed: %s", page->communicator,
              page->failure.text);
-    announce(court, "failed", text);
+    add_finding(analysis, "failed", text);
 }
 
 void verdict_give(const struct snapshot *snapshot,
-                  void (*tell)(void *context, const char *kind, const char *text), void *context)
+                  void (*report)(void *context, const char *kind, const char *text), void *context)
 {
-    struct court court = {snapshot, tell, context, 0, calloc(snapshot->count, sizeof(bool))};
+    struct analysis analysis = {.snapshot = snapshot,
+                                .report = report,
+                                .context = context,
+                                .can_progress = calloc(snapshot->count, sizeof(bool))};
     const struct member *end = snapshot->members + snapshot->count;
     uint64_t failed = 0;
-    if (court.has_hope == NULL) {
+    if (analysis.can_progress == NULL) {
         die(EXIT_FAILURE, "out of memory");
     }
-    spread_hope(&court);
+    mark_progress(&analysis);
     for (const struct member *member = snapshot->members; member < end; member++) {
         const struct tutti_status_page *page = &member->page;
         bool is_first =
             member == snapshot->members || member[-1].page.communicator != page->communicator;
         for (int rank = 0; is_first && rank < page->ranks; rank++) {
-            tell_latecomer(&court, member, rank);
+            report_late_rank(&analysis, member, rank);
         }
         if (page->failure.status != TUTTI_OK && page->communicator != failed) {
             failed = page->communicator;
-            tell_failure(&court, page);
+            report_failure(&analysis, page);
         }
     }
     for (const struct member *member = snapshot->members; member < end; member++) {
-        if (!court.has_hope[member - snapshot->members]) {
-            tell_deadlock(&court, member);
+        if (!analysis.can_progress[member - snapshot->members]) {
+            report_deadlock(&analysis, member);
         }
     }
-    if (court.findings == 0) {
-        announce(&court, "running", "no rank is held up by another");
+    if (analysis.findings == 0) {
+        add_finding(&analysis, "running", "no rank is held up by another");
     }
-    free(court.has_hope);
+    free(analysis.can_progress);
 }

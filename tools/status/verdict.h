@@ -1,9 +1,9 @@
-/* Who holds up whom. */
+/* The verdicts of tutti status: which ranks hold up which. It only reads the snapshot. */
 #pragma once
 
 #include "tools/status/snapshot.h"
 
-/* Calls `tell` with each finding, and at least once. The kinds are "failed", "late", "deadlock",
+/* Calls `report` with each finding, and at least once. The kinds are "failed", "late", "deadlock",
  * "opposite_orders" and "running". */
 void verdict_give(const struct snapshot *snapshot,
-                  void (*tell)(void *context, const char *kind, const char *text), void *context);
+                  void (*report)(void *context, const char *kind, const char *text), void *context);

@@ -1,9 +1,6 @@
-load("//tools/bazel:c.bzl", "tutti_library")
+load("//tools/bazel:c.bzl", "tutti_package")
 
-tutti_library(
-    name = "topo",
-    srcs = glob(["*.c"]),
-    hdrs = ["topo.h"],
+tutti_package(
     visibility = ["//tools:__subpackages__"],
     deps = [
         "//tools/common",

@@ -1,7 +1,8 @@
+/* Prints a machine as JSON. */
 #include "tools/common/support.h"
 #include "tools/topo/topo.h"
 
-static const char *truth(bool value)
+static const char *json_bool(bool value)
 {
     return value ? "true" : "false";
 }
@@ -23,7 +24,7 @@ static void print_gpu(FILE *file, const struct tutti_machine *machine, int index
     print_json_field(file, "nic", nic != NULL ? nic->bus_id : "");
     print_json_field(file, "nic_name", nic != NULL ? nic->name : "");
     fprintf(file, ", \"nic_is_local\": %s, \"paths\": [",
-            truth(nic != NULL && nic->numa == gpu->pci.numa));
+            json_bool(nic != NULL && nic->numa == gpu->pci.numa));
     for (int to = 0; to < machine->gpu_count; to++) {
         fprintf(file, "%s\"%s\"", to > 0 ? ", " : "",
                 tutti_path_name(tutti_machine_path(machine, index, to)));
@@ -44,7 +45,7 @@ void topo_print_json(FILE *file, const struct tutti_machine *machine)
     fputs("\n  ],\n  \"nics\": [", file);
     for (int index = 0; index < machine->nic_count; index++) {
         open_device(file, &machine->nics[index].pci, index);
-        fprintf(file, ", \"rdma\": %s}", truth(machine->nics[index].rdma));
+        fprintf(file, ", \"rdma\": %s}", json_bool(machine->nics[index].rdma));
     }
     fputs("\n  ],\n  \"unclassified\": [", file);
     for (int index = 0; index < machine->unclassified_count; index++) {

@@ -1,3 +1,4 @@
+/* Prints a machine as a tree of NUMA nodes and devices, with a table of the paths between GPUs. */
 #include "tools/topo/topo.h"
 
 static const char legend[] =
@@ -105,7 +106,7 @@ static void print_paths(const struct tutti_machine *machine)
 
 void topo_print_tree(const struct tutti_machine *machine)
 {
-    bool homeless = false;
+    bool has_unknown_numa = false;
     printf("Machine (NUMA nodes: %d, GPUs: %d, NVSwitches: %d, NICs: %d)\n", machine->numa_count,
            machine->gpu_count, machine->switch_count, machine->nic_count);
     for (int index = 0; index < machine->numa_count; index++) {
@@ -115,9 +116,9 @@ void topo_print_tree(const struct tutti_machine *machine)
         print_branches(machine, machine->numas[index].number);
     }
     for (int index = 0; index < device_count(machine); index++) {
-        homeless |= device_at(machine, index)->numa == TUTTI_NONE;
+        has_unknown_numa |= device_at(machine, index)->numa == TUTTI_NONE;
     }
-    if (homeless) {
+    if (has_unknown_numa) {
         puts("  NUMA node unknown");
         print_branches(machine, TUTTI_NONE);
     }

@@ -1,11 +1,7 @@
-load("//tools/bazel:c.bzl", "tutti_library")
+load("//tools/bazel:c.bzl", "tutti_package")
 
-tutti_library(
-    name = "validate",
-    srcs = glob(["*.c"]),
-    hdrs = glob(["*.h"]),
+tutti_package(
     visibility = [
-        "//tests/tools:__pkg__",
         "//tools/cli:__pkg__",
     ],
     deps = [

@@ -1,3 +1,4 @@
+/* Searches for an installed NCCL. */
 #include "tools/validate/baseline.h"
 
 #include <dlfcn.h>
@@ -7,7 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 
-/* It prints a path a line. */
+/* A shell command that prints candidate paths, one on each line. */
 static const char search[] =
     "/sbin/ldconfig -p | sed -n 's/.*libnccl.so.2 .*=> //p'; "
     "cd / && python3 -c \"import nvidia.nccl as n; print(n.__path__[0] + '/lib/libnccl.so.2')\"";
@@ -24,7 +25,7 @@ static bool try_library(const char *name, char *path)
     return true;
 }
 
-/* The loader's own choice may be the library that lies beside this program. */
+/* The loader may pick Tutti's own libnccl.so.2, which try_library rejects. */
 void baseline_find(char *path)
 {
     char name[PATH_MAX];

@@ -1,3 +1,4 @@
+/* Finds the NCCL that tutti doctor --full compares Tutti with. */
 #pragma once
 
 /* Looks for NCCL where the loader would, and then among Python's packages. `path` has room for

@@ -1,10 +1,12 @@
+/* Writes the report as JSON. */
 #include "tools/bench/report.h"
 #include "tools/common/support.h"
 #include "tools/topo/topo.h"
 #include "tools/validate/documents.h"
 #include "tools/validate/verdict.h"
 
-static void write_path_test(FILE *file, const char *name, const struct test *test, const char *off)
+static void write_path_test(FILE *file, const char *name, const struct test_result *test,
+                            const char *off)
 {
     fprintf(file, "\n  {\"name\": \"%s\", \"outcome\": \"%s\", \"checked\": %d, \"seconds\": %.1f",
             name, outcome_names[test->outcome], test->calls, test->seconds);

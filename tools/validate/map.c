@@ -1,3 +1,4 @@
+/* Draws the machine's GPUs, links and NICs as SVG. */
 #include <stdlib.h>
 
 #include "tools/validate/markup.h"
@@ -40,16 +41,16 @@ static int gpus_in(const struct tutti_machine *machine, int numa)
     return count;
 }
 
-/* The last place, after the machine's nodes, is for GPUs whose node is not known. */
-static int numa_at(const struct tutti_machine *machine, int place)
+/* There is a box for each NUMA node, and a last one for the GPUs whose node is not known. */
+static int numa_at(const struct tutti_machine *machine, int box)
 {
-    return place < machine->numa_count ? machine->numas[place].number : TUTTI_NONE;
+    return box < machine->numa_count ? machine->numas[box].number : TUTTI_NONE;
 }
 
-static int width_of(const struct tutti_machine *machine, int place)
+static int width_of(const struct tutti_machine *machine, int box)
 {
-    int gpus = gpus_in(machine, numa_at(machine, place));
-    int columns = gpus > 2 || (gpus == 0 && place == machine->numa_count) ? gpus : 2;
+    int gpus = gpus_in(machine, numa_at(machine, box));
+    int columns = gpus > 2 || (gpus == 0 && box == machine->numa_count) ? gpus : 2;
     return columns > 0 ? columns * COLUMN + 2 * GAP : 0;
 }
 
@@ -76,18 +77,18 @@ static void draw_gpu(const struct map *map, int index)
     }
 }
 
-static void draw_numa(struct map *map, int place, int left)
+static void draw_numa(struct map *map, int box, int left)
 {
     const struct tutti_machine *machine = map->machine;
-    int numa = numa_at(machine, place);
-    int width = width_of(machine, place) - GAP;
+    int numa = numa_at(machine, box);
+    int width = width_of(machine, box) - GAP;
     double middle = left + width / 2.0;
     draw_box(map, "numa", left, NUMA_TOP, width, NUMA_HEIGHT);
     if (numa == TUTTI_NONE) {
         markup_label(map->file, "title", middle, NUMA_TOP + NUMA_HEIGHT - GAP, "NUMA node unknown");
     } else {
         markup_label(map->file, "title", middle, NUMA_TOP + NUMA_HEIGHT - GAP,
-                     "NUMA node %d, %d CPUs", numa, CPU_COUNT(&machine->numas[place].cpus));
+                     "NUMA node %d, %d CPUs", numa, CPU_COUNT(&machine->numas[box].cpus));
     }
     for (int gpu = 0; gpu < machine->gpu_count; gpu++) {
         if (machine->gpus[gpu].pci.numa == numa) {
@@ -121,16 +122,15 @@ static void draw_links(const struct map *map)
 
 void draw_machine(FILE *file, const struct tutti_machine *machine)
 {
-    struct map map = {file, machine, .width = GAP};
-    for (int place = 0; place <= machine->numa_count; place++) {
-        map.width += width_of(machine, place);
+    struct map map = {.file = file, .machine = machine, .width = GAP};
+    for (int box = 0; box <= machine->numa_count; box++) {
+        map.width += width_of(machine, box);
     }
     fprintf(file, "<svg role='img' aria-label='The machine' viewBox='0 0 %d %d' width='%d'>\n",
             map.width, HEIGHT, map.width);
-    for (int place = 0, left = GAP; place <= machine->numa_count;
-         left += width_of(machine, place++)) {
-        if (width_of(machine, place) > 0) {
-            draw_numa(&map, place, left);
+    for (int box = 0, left = GAP; box <= machine->numa_count; left += width_of(machine, box++)) {
+        if (width_of(machine, box) > 0) {
+            draw_numa(&map, box, left);
         }
     }
     draw_links(&map);

@@ -1,3 +1,4 @@
+/* Writes HTML and SVG elements, and escapes their text. */
 #include "tools/validate/markup.h"
 
 #include <stdarg.h>

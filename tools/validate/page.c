@@ -1,3 +1,4 @@
+/* Writes the report as one HTML page. */
 #include "tools/validate/documents.h"
 #include "tools/validate/markup.h"
 #include "tools/validate/pictures.h"
@@ -43,7 +44,7 @@ static void write_paths(FILE *file, const struct validation *validation)
           "<th>turned off by<th>cause\n",
           file);
     for (int index = 0; index < PATHS; index++) {
-        const struct test *test = &validation->tests[index];
+        const struct test_result *test = &validation->tests[index];
         fputs("<tr>", file);
         markup_element(file, "td class=name", "%s", paths[index].name);
         markup_element(file, cells[test->outcome], "%s", outcome_names[test->outcome]);

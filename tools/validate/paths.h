@@ -1,4 +1,5 @@
-/* Every way that data can take through a machine, and how a job is made to take it. */
+/* Every way that data can take through a machine, and how a job is made to take it. The table is
+ * constant. */
 #pragma once
 
 #include <stdbool.h>
@@ -29,15 +30,16 @@ struct path {
     const char *settings[3]; /* "NAME=value" */
     enum buffers buffers;
     bool needs_gpu;
-    bool needs_previous; /* to have passed */
+    bool needs_previous; /* it runs only if the path before it has passed */
     bool spans_nodes;
     bool overlaps;
     enum need need;
-    tutti_protocol protocol; /* that must be seen to run */
+    tutti_protocol protocol; /* the library's counters must show that it has run */
 
-    const char *fallback; /* in the warning of a library that has tried it, and given it up */
-    bool may_fall_back;   /* since it is off by default, and few machines have all that it needs */
-    const char *off;      /* the setting that avoids it; "" if there is none */
+    const char *fallback; /* text of the warning that the library gives if it falls back */
+    bool may_fall_back; /* a fallback is no failure: it is off by default, and few machines have it
+                         */
+    const char *off;    /* the setting that avoids it; "" if there is none */
 };
 
 extern const struct path paths[PATHS];

@@ -1,4 +1,5 @@
-/* The page's pictures, in SVG. The page has the styles of their classes. */
+/* The page's pictures, in SVG. The page has the styles of their classes. These functions only
+ * read their arguments. */
 #pragma once
 
 #include "tools/validate/validate.h"
@@ -11,11 +12,11 @@ enum quantity {
     BANDWIDTH
 };
 
-/* One collective's cases, which follow each other on the board from `cases` on. */
+/* Plots one collective. `cases` has one entry for each size in `options`. */
 void draw_plot(FILE *file, const struct options *options, const struct bench_case *cases,
                enum quantity quantity);
 
-/* The proof's benchmark has one mode. */
+/* The report's benchmark runs in one mode only, and this is the time in that mode. */
 static inline double microseconds_of(const struct options *options, const struct bench_case *call,
                                      int library)
 {

@@ -1,3 +1,4 @@
+/* Draws one collective's time or bandwidth against its size, as SVG. */
 #include <math.h>
 
 #include "tools/bench/report.h"
@@ -72,7 +73,7 @@ static void draw_axes(FILE *file, const struct plot *plot)
 void draw_plot(FILE *file, const struct options *options, const struct bench_case *cases,
                enum quantity quantity)
 {
-    struct plot plot = {options, cases, .quantity = quantity};
+    struct plot plot = {.options = options, .cases = cases, .quantity = quantity};
     fit(&plot);
     fprintf(file, "<svg role='img' viewBox='0 0 %d %d' width='%d'>\n", WIDTH, HEIGHT, WIDTH);
     draw_axes(file, &plot);

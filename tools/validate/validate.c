@@ -1,3 +1,4 @@
+/* Runs the stages of tutti doctor --full in turn, each in new processes and with a time limit. */
 #include "tools/validate/validate.h"
 
 #include <math.h>
@@ -15,12 +16,13 @@
 #include "tools/validate/baseline.h"
 #include "tools/validate/verdict.h"
 
-/* With the ending of hung processes and of MPS, the whole stays under five minutes. */
+/* Deadlines from the start. They leave time to kill hung processes and stop MPS in five minutes. */
 #define TESTS_END_SECONDS 215.0
 #define BENCHMARK_END_SECONDS 270.0
 #define STAGE_SECONDS 40.0        /* the most for any one stage */
-#define FEWEST_SECONDS 5.0        /* that a stage is started with */
-#define LONGEST_CALL_SECONDS 0.25 /* of the benchmark, as far as it can be foreseen */
+#define FEWEST_SECONDS 5.0        /* a stage is not started with less time left */
+#define PROBE_SECONDS 10.0        /* for a child that only looks at the machine */
+#define LONGEST_CALL_SECONDS 0.25 /* the benchmark omits sizes expected to take longer */
 
 enum {
     STAGES = PATHS + 2
@@ -42,7 +44,7 @@ static void clear_log(const struct run *run)
 }
 
 /* Copies the log's first line that has the text. Returns false if there is none. */
-static bool find_in_log(const struct run *run, const char *text, struct test *test)
+static bool find_in_log(const struct run *run, const char *text, struct test_result *test)
 {
     static char log[1 << 16];
     ssize_t bytes = pread(run->log, log, sizeof log - 1, 0);
@@ -55,11 +57,12 @@ static bool find_in_log(const struct run *run, const char *text, struct test *te
     return found != NULL;
 }
 
-/* For ranks that had that many seconds, and have not ended well. */
-static void blame(const struct run *run, double seconds, struct test *test)
+/* Takes the cause from the log, after the ranks have failed or used up their `seconds`. A stage
+ * that timed out with less than the usual time counts as not run. */
+static void record_failure(const struct run *run, double seconds, struct test_result *test)
 {
-    bool was_cut_short = seconds < STAGE_SECONDS && find_in_log(run, PROCESSES_ARE_LATE, test);
-    *test = (struct test){.outcome = was_cut_short ? NOT_RUN : FAILED};
+    bool was_cut_short = seconds < STAGE_SECONDS && find_in_log(run, PROCESSES_TIMED_OUT, test);
+    *test = (struct test_result){.outcome = was_cut_short ? NOT_RUN : FAILED};
     if (!find_in_log(run, "tutti: ", test)) {
         find_in_log(run, "", test);
     }
@@ -74,14 +77,14 @@ static void begin_stage(struct run *run, const char *name)
             name);
 }
 
-static void end_stage(const struct run *run, struct test *test)
+static void end_stage(const struct run *run, struct test_result *test)
 {
     test->seconds = tutti_seconds() - run->stage_start;
     fprintf(stderr, test->calls > 0 ? "%s, %d results checked\n" : "%s\n",
             outcome_names[test->outcome], test->calls);
 }
 
-static double allowance(const struct run *run, double end)
+static double seconds_allowed(const struct run *run, double end)
 {
     double longer_stress = PATHS * fmax(0, run->validation->stress_seconds - USUAL_STRESS_SECONDS);
     return fmin(STAGE_SECONDS, run->start + end + longer_stress - tutti_seconds());
@@ -104,10 +107,11 @@ static void find_baseline(const void *context, int rank)
     baseline_find(((const struct run *)context)->validation->baseline);
 }
 
-static void run_alone(const struct run *run, void (*body)(const void *context, int rank))
+static void run_in_child(const struct run *run, void (*body)(const void *context, int rank))
 {
-    processes_run(&run->validation->results.processes,
-                  (struct process_job){1, body, run, 2 * FEWEST_SECONDS, run->log});
+    struct process_job job = {
+        .ranks = 1, .body = body, .context = run, .seconds = PROBE_SECONDS, .log = run->log};
+    processes_run(&run->validation->results.processes, job);
 }
 
 /* Returns false if no job can start. */
@@ -116,32 +120,38 @@ static bool examine(struct run *run, int seconds, bool finds_baseline)
     struct validation *validation = run->validation;
     begin_stage(run, "the machine");
     examine_machine(&validation->findings, seconds);
-    run_alone(run, describe_machine);
-    bool starts = bench_survey(&validation->results, seconds, run->log);
+    run_in_child(run, describe_machine);
+    bool starts = bench_probe_gpus(&validation->results, seconds, run->log);
     if (finds_baseline && validation->results.gpus > 0) {
-        run_alone(run, find_baseline);
+        run_in_child(run, find_baseline);
     }
     int problems = findings_count(&validation->findings, VERDICT_PROBLEM);
     fprintf(stderr, "%d problem%s\n", problems, plural(problems));
     return starts;
 }
 
-static void try_path(struct run *run, int index)
+static void test_path(struct run *run, int index)
 {
     struct validation *validation = run->validation;
     const struct path *path = &paths[index];
-    struct test *test = &validation->tests[index];
-    struct path_test_order order = {path, test, &validation->results, validation->stress_seconds};
-    struct process_job job = {validation->options.ranks, path_test_rank, &order,
-                              allowance(run, TESTS_END_SECONDS), run->log};
-    enum outcome footing = path->needs_previous ? test[-1].outcome : PASSED;
+    struct test_result *test = &validation->tests[index];
+    struct path_test path_test = {.path = path,
+                                  .result = test,
+                                  .results = &validation->results,
+                                  .stress_seconds = validation->stress_seconds};
+    struct process_job job = {.ranks = validation->options.ranks,
+                              .body = path_test_run_rank,
+                              .context = &path_test,
+                              .seconds = seconds_allowed(run, TESTS_END_SECONDS),
+                              .log = run->log};
+    enum outcome previous = path->needs_previous ? test[-1].outcome : PASSED;
     begin_stage(run, path->name);
-    if ((path->needs_gpu && validation->results.gpus == 0) || footing == NOT_OFFERED) {
+    if ((path->needs_gpu && validation->results.gpus == 0) || previous == NOT_OFFERED) {
         test->outcome = NOT_OFFERED;
-    } else if (footing != PASSED || job.seconds < FEWEST_SECONDS) {
+    } else if (previous != PASSED || job.seconds < FEWEST_SECONDS) {
         test->outcome = NOT_RUN;
     } else if (!processes_run(&validation->results.processes, job)) {
-        blame(run, job.seconds, test);
+        record_failure(run, job.seconds, test);
     } else if (path->fallback != NULL && find_in_log(run, path->fallback, test)) {
         test->outcome = path->may_fall_back ? NOT_OFFERED : FAILED;
     }
@@ -160,17 +170,18 @@ static void choose_sizes(struct validation *validation)
     }
 }
 
-/* If it fails beside NCCL it is tried alone, unless Tutti was seen to be at fault. */
+/* If the benchmark fails beside NCCL it runs again without, unless the error names Tutti's library.
+ */
 static void benchmark(struct run *run)
 {
     struct validation *validation = run->validation;
     struct options *options = &validation->options;
-    struct test *test = &validation->benchmark;
+    struct test_result *test = &validation->benchmark;
     begin_stage(run, "the benchmark");
     choose_sizes(validation);
     for (int libraries = validation->baseline[0] != '\0' ? 2 : 1;
          libraries > 0 && test->outcome != PASSED; libraries--) {
-        double seconds = allowance(run, BENCHMARK_END_SECONDS);
+        double seconds = seconds_allowed(run, BENCHMARK_END_SECONDS);
         options->libraries = libraries;
         clear_log(run);
         if (seconds < FEWEST_SECONDS) {
@@ -180,7 +191,7 @@ static void benchmark(struct run *run)
             test->outcome = PASSED;
             test->calls = validation->results.case_count;
         } else {
-            blame(run, seconds, test);
+            record_failure(run, seconds, test);
         }
         if (strstr(test->cause, options->paths[0]) != NULL) {
             break;
@@ -192,7 +203,7 @@ static void benchmark(struct run *run)
 static void prepare(struct validation *validation)
 {
     validation->options = (struct options){
-        validation->ranks,
+        .ranks = validation->ranks,
         .nodes = 1,
         .libraries = 1,
         .paths = {own_nccl_path(), validation->baseline},
@@ -205,7 +216,7 @@ static void prepare(struct validation *validation)
     bench_prepare(&validation->options, &validation->results);
 }
 
-static void note_time_and_place(struct validation *validation)
+static void record_host_and_date(struct validation *validation)
 {
     char host[HOST_NAME_MAX + 1] = "";
     time_t now = time(NULL);
@@ -216,12 +227,14 @@ static void note_time_and_place(struct validation *validation)
 
 void validate_run(struct validation *validation, int check_seconds, bool finds_baseline)
 {
-    struct run run = {validation, tutti_seconds(), .log = memfd_create("ranks' log", MFD_CLOEXEC)};
-    note_time_and_place(validation);
+    struct run run = {.validation = validation,
+                      .start = tutti_seconds(),
+                      .log = memfd_create("ranks' log", MFD_CLOEXEC)};
+    record_host_and_date(validation);
     if (examine(&run, check_seconds, finds_baseline)) {
         prepare(validation);
         for (int index = 0; index < PATHS; index++) {
-            try_path(&run, index);
+            test_path(&run, index);
         }
         benchmark(&run);
     }

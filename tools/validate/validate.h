@@ -1,10 +1,11 @@
-/* tutti doctor --full: runs every path that the machine offers, and then the benchmark. */
+/* tutti doctor --full: runs every path that the machine offers, and then the benchmark. The
+ * command's own process calls it, and never starts CUDA: child processes do all the work. */
 #pragma once
 
 #include <limits.h>
 
 #include "tools/doctor/findings.h"
-#include "tools/validate/path_test.h"
+#include "tools/validate/path_runner.h"
 #include "topology/machine.h"
 
 enum {
@@ -22,10 +23,10 @@ struct validation {
     double seconds;
     struct findings findings;
     struct tutti_machine machine;
-    struct test tests[PATHS];
+    struct test_result tests[PATHS];
     struct options options;
     struct results results;
-    struct test benchmark;
+    struct test_result benchmark;
 };
 
 /* Shows its progress on standard error. With `finds_baseline` it looks for NCCL itself. */

@@ -1,3 +1,4 @@
+/* Sums up the outcomes, and chooses the settings that turn off the paths that failed. */
 #include "tools/validate/verdict.h"
 
 const char *const outcome_names[OUTCOMES] = {"not run", "not offered", "passed", "failed"};
@@ -25,8 +26,8 @@ static int name_paths(const struct validation *validation, enum outcome outcome,
     return count;
 }
 
-/* The default settings take several paths. If they gave a wrong result and so did one of those, its
- * setting is the narrower remedy. */
+/* The first test, of the default settings, uses several paths. If it gave a wrong result and
+ * another test failed too, only the other's setting is suggested, since that turns off less. */
 static void choose_settings(const struct validation *validation, struct conclusion *conclusion)
 {
     for (int index = PATHS - 1; index >= 0; index--) {

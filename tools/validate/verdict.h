@@ -1,4 +1,4 @@
-/* What a proof comes to. */
+/* The overall verdict of tutti doctor --full. It only reads the validation. */
 #pragma once
 
 #include "tools/validate/validate.h"

@@ -1,4 +1,5 @@
-#include "tools/validate/path_test.h"
+/* What each rank does in the test of one path. */
+#include "tools/validate/path_runner.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -15,12 +16,12 @@ enum {
     MOST_DELAY_MICROSECONDS = 300
 };
 
-/* For what tutti.h has and NCCL's ABI lacks. */
+/* Calls a function of tutti.h that NCCL's ABI lacks. */
 #define NATIVE_FUNCTION(rank, function) \
     ((__typeof__(function) *)dlsym((rank)->library.handle, #function))
-#define NATIVE(rank, function, ...)            \
-    library_check(&(rank)->library, #function, \
-                  (int)NATIVE_FUNCTION(rank, function)((rank)->library.comm, __VA_ARGS__))
+#define NATIVE(rank, function, ...)              \
+    library_require(&(rank)->library, #function, \
+                    (int)NATIVE_FUNCTION(rank, function)((rank)->library.comm, __VA_ARGS__))
 
 struct rank {
     const struct path *path;
@@ -59,7 +60,7 @@ static char *make_buffer(const struct rank *rank)
                                          : backend_allocate(&rank->backend, BUFFER_BYTES);
 }
 
-static void join(struct rank *rank, struct results *results, int number)
+static void start_rank(struct rank *rank, struct results *results, int number)
 {
     struct library *library = &rank->library;
     enum buffers buffers = rank->path->buffers;
@@ -114,7 +115,7 @@ static void issue(const struct rank *rank, const struct bench_case *call, size_t
     NATIVE(rank, tutti_overlap_end, rank->overlap, NULL, 0);
 }
 
-static void dawdle(struct rank *rank)
+static void delay_at_random(struct rank *rank)
 {
     if (nrand48(rank->own_random) % 4 == 0) {
         tutti_sleep(erand48(rank->own_random) * MOST_DELAY_MICROSECONDS * 1e-6);
@@ -130,7 +131,7 @@ static void run_calls(struct rank *rank, const struct bench_case *calls, size_t 
         backend_begin_capture(backend);
     }
     for (size_t slot = 0; slot < count; slot++) {
-        dawdle(rank);
+        delay_at_random(rank);
         issue(rank, &calls[slot], slot);
     }
     CUgraphExec graph = mode == IN_GRAPH ? backend_end_capture(backend) : NULL;
@@ -138,8 +139,8 @@ static void run_calls(struct rank *rank, const struct bench_case *calls, size_t 
         backend_replay(backend, graph);
     }
     backend_synchronize(backend);
-    library_check(&rank->library, "a call on the GPU",
-                  (int)NATIVE_FUNCTION(rank, tutti_comm_status)(rank->library.comm));
+    library_require(&rank->library, "a call on the GPU",
+                    (int)NATIVE_FUNCTION(rank, tutti_comm_status)(rank->library.comm));
     for (size_t slot = 0; slot < count; slot++, rank->calls++) {
         data_check(&rank->data, backend, &rank->library, &calls[slot],
                    rank->library.output + slot * SLOT_BYTES);
@@ -155,7 +156,7 @@ static void change_data(struct rank *rank, enum element element)
     data_fill(&rank->data, &rank->backend, rank->library.rank, rank->library.input, BUFFER_BYTES);
 }
 
-/* Returns its seconds. */
+/* Runs and checks one call, and returns the seconds that it took. */
 static double run_one(struct rank *rank, enum collective collective, size_t size)
 {
     struct bench_case call = case_of(collective, rank->data.element, size, rank->library.ranks);
@@ -164,7 +165,7 @@ static double run_one(struct rank *rank, enum collective collective, size_t size
     return tutti_seconds() - start;
 }
 
-static bool has(const struct rank *rank, tutti_property property)
+static bool any_rank_has(const struct rank *rank, tutti_property property)
 {
     int64_t value;
     NATIVE(rank, tutti_comm_get, property, &value);
@@ -175,18 +176,18 @@ static bool is_offered(const struct rank *rank)
 {
     switch (rank->path->need) {
     case PEER_ACCESS:
-        return !rank->backend.on_gpu || !has(rank, TUTTI_HOST_HEAP);
+        return !rank->backend.on_gpu || !any_rank_has(rank, TUTTI_HOST_HEAP);
     case MULTICAST:
-        return has(rank, TUTTI_MULTICAST);
+        return any_rank_has(rank, TUTTI_MULTICAST);
     case RDMA:
-        return has(rank, TUTTI_RDMA_BYTES);
+        return any_rank_has(rank, TUTTI_RDMA_BYTES);
     default:
         return true;
     }
 }
 
-/* Returns false if the machine does not offer it. */
-static bool enter_path(struct rank *rank)
+/* Returns false if the machine does not offer the path. Exits if it does, but another path ran. */
+static bool confirm_path(struct rank *rank)
 {
     uint64_t calls;
     change_data(rank, FLOAT32);
@@ -203,7 +204,7 @@ static bool enter_path(struct rank *rank)
     return true;
 }
 
-static void check_known_answers(struct rank *rank)
+static void run_known_answers(struct rank *rank)
 {
     for (enum element element = 0; element < ELEMENTS; element++) {
         change_data(rank, element);
@@ -214,8 +215,8 @@ static void check_known_answers(struct rank *rank)
     }
 }
 
-/* Each call reads from a random place, so that data which is left from an earlier one is wrong. */
-static struct bench_case draw_call(struct rank *rank)
+/* Each call reads from a random offset, so data left over from an earlier call fails the check. */
+static struct bench_case random_call(struct rank *rank)
 {
     unsigned short *random = rank->common_random;
     size_t most = SLOT_BYTES >> nrand48(random) % 12;
@@ -237,30 +238,31 @@ static void stress(struct rank *rank, double seconds)
          processes_highest(rank->processes, rank->library.rank, tutti_seconds()) < end;
          burst++) {
         for (int slot = 0; slot < BURST; slot++) {
-            calls[slot] = draw_call(rank);
+            calls[slot] = random_call(rank);
         }
         run_calls(rank, calls, BURST, rank->backend.on_gpu && burst % 4 == 3 ? IN_GRAPH : EAGER);
     }
 }
 
-void path_test_rank(const void *context, int number)
+void path_test_run_rank(const void *context, int number)
 {
     static struct rank rank;
-    const struct path_test_order *order = context;
-    struct test test = {.outcome = NOT_OFFERED};
-    rank = (struct rank){order->path, &order->results->processes,
+    const struct path_test *setup = context;
+    struct test_result test = {.outcome = NOT_OFFERED};
+    rank = (struct rank){.path = setup->path,
+                         .processes = &setup->results->processes,
                          .own_random = {(unsigned short)number, 1}};
-    apply_settings(order->path, order->path->spans_nodes && 2 * number >= rank.processes->size);
-    join(&rank, order->results, number);
-    if (enter_path(&rank)) {
+    apply_settings(setup->path, setup->path->spans_nodes && 2 * number >= rank.processes->size);
+    start_rank(&rank, setup->results, number);
+    if (confirm_path(&rank)) {
         test.bytes_per_second = BUFFER_BYTES / run_one(&rank, ALL_REDUCE, BUFFER_BYTES);
-        check_known_answers(&rank);
-        stress(&rank, order->stress_seconds);
+        run_known_answers(&rank);
+        stress(&rank, setup->stress_seconds);
         test.outcome = PASSED;
         test.calls = rank.calls;
     }
     if (number == 0) {
-        *order->test = test;
+        *setup->result = test;
     }
     processes_barrier(rank.processes);
     LIBRARY_CALL(&rank.library, ncclCommDestroy, rank.library.comm);
