@@ -31,7 +31,7 @@ static void calls_body(struct rank *rank)
     REFUSED(tutti_all_reduce(comm, buffer + 1, buffer + 64, 4, TUTTI_INT32, TUTTI_SUM, stream),
             "expected a multiple of 4 for int32");
     REFUSED(tutti_all_reduce(comm, buffer, buffer + 4, 4, TUTTI_INT32, TUTTI_SUM, stream),
-            "overlaps");
+            "expected a separate buffer");
     REFUSED(tutti_memory_free(buffer), "expected a live result");
     REFUSED(tutti_window_deregister(comm, (tutti_window *)&scalar),
             "expected one that is registered");
@@ -60,6 +60,7 @@ static void init_body(struct rank *rank)
     CHECK_OK(tutti_comm_destroy(comm));
     REFUSED(tutti_barrier(comm, NULL), "has been destroyed");
     REFUSED(tutti_comm_destroy(comm), "has been destroyed");
+    CHECK(strstr(tutti_last_error(), "barrier") == NULL); /* which would be the error before it */
     id.bytes[4]++;
     CHECK_STATUS(tutti_comm_create(&comm, &id, 0, 1, NULL), TUTTI_ERROR_USAGE,
                  "wire version 5 and this library of version 4");
@@ -97,17 +98,18 @@ static void sum_body(struct rank *rank)
 
 TEST(bad_arguments_to_calls)
 {
-    job_run((struct job){2, calls_body, .warning = "overlaps"});
+    job_run((struct job){2, calls_body, .warning = ", which overlaps "});
 }
 
 TEST(bad_arguments_to_init)
 {
-    job_run((struct job){1, init_body, .bare = true, .warning = "nranks"});
+    job_run((struct job){1, init_body, .bare = true, .warning = "nranks is 4097"});
 }
 
 TEST(a_bad_setting_on_one_rank_fails_init_on_all)
 {
-    job_run((struct job){2, settings_body, .bare = true, .warning = "rank 1 (pid"});
+    job_run((struct job){2, settings_body, .bare = true,
+                         .warning = "failed: TUTTI_HEAP_BYTES is \"1K\""});
 }
 
 TEST(a_misspelt_setting_gets_a_suggestion)

@@ -23,7 +23,7 @@ enum {
 };
 
 /* All ranks give the same value, so it is also the average. Most of a buffer is ordinary, so that
- * the fast loops hand over to the careful one in the middle of a tile. */
+ * the fast loops switch to the overflow-safe one in the middle of a tile. */
 static double value_at(size_t index, size_t count, double large, double largest)
 {
     if (index < count / 3 || index > count / 3 + 70) {

@@ -14,11 +14,11 @@ enum {
     CALLS = 24,
     RANK_LIMIT = 5,
     COUNT_LIMIT = 1 << 16,
-    ROOM = RANK_LIMIT * COUNT_LIMIT,
-    PASS_ROUND = COLLECTIVES /* each rank sends to the one `root` places on */
+    BUFFER_COUNT = RANK_LIMIT * COUNT_LIMIT,
+    RING_SHIFT = COLLECTIVES /* rank r sends to rank r + `root` */
 };
 
-enum mishap {
+enum fault {
     NOTHING,
     KILL,
     KILL_IN_INIT,
@@ -26,27 +26,27 @@ enum mishap {
     ABORT,
     MISMATCH,
     CUT,
-    MISHAPS
+    FAULTS
 };
 
-static const char *const mishap_names[] = {"nothing",  "a kill",     "a kill in init", "a stop",
-                                           "an abort", "a mismatch", "a cut"};
+static const char *const fault_names[] = {"nothing",  "a kill",     "a kill in init", "a stop",
+                                          "an abort", "a mismatch", "a cut"};
 
-struct plot {
+struct scenario {
     uint64_t seed;
-    enum mishap mishap;
+    enum fault fault;
     int victim;
     int at_call;
     double delay; /* from the start of that call */
 };
 
-struct actor {
+struct rank_state {
     struct rank *rank;
-    const struct plot *plot;
+    const struct scenario *scenario;
     int32_t *buffers[2];
     int32_t *image;
-    pthread_t saboteur;
-    bool has_saboteur;
+    pthread_t injector;
+    bool has_injector;
 };
 
 static int32_t element(int rank, int call, size_t index)
@@ -79,7 +79,7 @@ static int32_t expected(const struct call *call, int number, const struct rank *
         return element((int)(index / call->count), number, index % call->count);
     case ALL_TO_ALL:
         return element((int)(index / call->count), number, own + index % call->count);
-    case PASS_ROUND:
+    case RING_SHIFT:
         return element((rank->number + rank->ranks - call->root) % rank->ranks, number, index);
     default:
         for (int other = 0; other < rank->ranks; other++) {
@@ -89,163 +89,187 @@ static int32_t expected(const struct call *call, int number, const struct rank *
     }
 }
 
-static tutti_status issue(const struct actor *actor, const struct call *call)
+static tutti_status issue(const struct rank_state *rank_state, const struct call *call)
 {
-    const struct rank *rank = actor->rank;
-    if ((int)call->collective != PASS_ROUND) {
-        return call_issue(rank->comm, call, actor->buffers[0], actor->buffers[1], TUTTI_SUM,
-                          rank->stream);
+    const struct rank *rank = rank_state->rank;
+    if ((int)call->collective != RING_SHIFT) {
+        return call_issue(rank->comm, call, rank_state->buffers[0], rank_state->buffers[1],
+                          TUTTI_SUM, rank->stream);
     }
     CHECK_OK(tutti_group_begin());
-    tutti_send(rank->comm, actor->buffers[0], call->count, TUTTI_INT32,
+    tutti_send(rank->comm, rank_state->buffers[0], call->count, TUTTI_INT32,
                (rank->number + call->root) % rank->ranks, rank->stream);
-    tutti_receive(rank->comm, actor->buffers[1], call->count, TUTTI_INT32,
+    tutti_receive(rank->comm, rank_state->buffers[1], call->count, TUTTI_INT32,
                   (rank->number + rank->ranks - call->root) % rank->ranks, rank->stream);
     return tutti_group_end();
 }
 
-static tutti_status run_call(const struct actor *actor, const struct call *call, int number)
+static tutti_status run_call(const struct rank_state *rank_state, const struct call *call,
+                             int number)
 {
-    const struct rank *rank = actor->rank;
+    const struct rank *rank = rank_state->rank;
     size_t inputs = call->count * (size_t)rank->ranks;
     size_t outputs = output_count(call, rank);
     for (size_t index = 0; index < inputs; index++) {
-        actor->image[index] = element(rank->number, number, index);
+        rank_state->image[index] = element(rank->number, number, index);
     }
-    buffer_copy(rank, actor->buffers[0], actor->image, inputs * sizeof(int32_t));
-    tutti_status status = outcome_of(rank, rank->comm, issue(actor, call));
-    buffer_copy(rank, actor->image, actor->buffers[1], outputs * sizeof(int32_t));
+    buffer_copy(rank, rank_state->buffers[0], rank_state->image, inputs * sizeof(int32_t));
+    tutti_status status = outcome_of(rank, rank->comm, issue(rank_state, call));
+    buffer_copy(rank, rank_state->image, rank_state->buffers[1], outputs * sizeof(int32_t));
     for (size_t index = 0; index < outputs && status == TUTTI_OK; index++) {
-        CHECK(actor->image[index] == expected(call, number, rank, index));
+        CHECK(rank_state->image[index] == expected(call, number, rank, index));
     }
     return status;
 }
 
-static void *sabotage(void *argument)
+static void *inject_fault(void *argument)
 {
-    const struct actor *actor = argument;
-    const struct plot *plot = actor->plot;
-    tutti_sleep(plot->delay);
-    if (plot->mishap == STOP) {
-        rank_stop(plot->delay * 50);
-    } else if (plot->mishap == ABORT) {
-        CHECK_OK(tutti_comm_abort(actor->rank->comm));
-    } else if (plot->mishap == CUT) {
-        network_plug(actor->rank->nodes[plot->victim] - 'a', false);
+    const struct rank_state *rank_state = argument;
+    const struct scenario *scenario = rank_state->scenario;
+    tutti_sleep(scenario->delay);
+    if (scenario->fault == STOP) {
+        rank_stop(scenario->delay * 50);
+    } else if (scenario->fault == ABORT) {
+        CHECK_OK(tutti_comm_abort(rank_state->rank->comm));
+    } else if (scenario->fault == CUT) {
+        network_plug(rank_state->rank->nodes[scenario->victim] - 'a', false);
     } else {
-        rank_die(actor->rank);
+        rank_die(rank_state->rank);
     }
     return NULL;
 }
 
-static void set_saboteur(struct actor *actor)
+static void start_injector(struct rank_state *rank_state)
 {
-    enum mishap mishap = actor->plot->mishap;
-    if (actor->rank->number == actor->plot->victim && mishap != NOTHING && mishap != MISMATCH) {
-        CHECK(pthread_create(&actor->saboteur, NULL, sabotage, actor) == 0);
-        actor->has_saboteur = true;
+    enum fault fault = rank_state->scenario->fault;
+    if (rank_state->rank->number == rank_state->scenario->victim && fault != NOTHING &&
+        fault != MISMATCH) {
+        CHECK(pthread_create(&rank_state->injector, NULL, inject_fault, rank_state) == 0);
+        rank_state->has_injector = true;
     }
 }
 
-static struct call draw_call(uint64_t *common, int ranks)
+static struct call random_call(uint64_t *common, int ranks)
 {
-    struct call call = {random_next(common) % (PASS_ROUND + 1), .type = TUTTI_INT32};
+    struct call call = {random_next(common) % (RING_SHIFT + 1), .type = TUTTI_INT32};
     uint64_t most = (uint64_t)COUNT_LIMIT >> random_next(common) % 16;
     call.count = random_next(common) % (most - 1);
     call.root = (int)(random_next(common) % (uint64_t)ranks);
     return call;
 }
 
-static tutti_status run_calls(struct actor *actor)
+static tutti_status run_calls(struct rank_state *rank_state)
 {
-    const struct plot *plot = actor->plot;
-    uint64_t common = plot->seed;
-    uint64_t own = plot->seed ^ (uint64_t)(actor->rank->number + 1) << 32;
+    const struct scenario *scenario = rank_state->scenario;
+    uint64_t common = scenario->seed;
+    uint64_t own = scenario->seed ^ (uint64_t)(rank_state->rank->number + 1) << 32;
     for (int number = 0; number < CALLS; number++) {
-        struct call call = draw_call(&common, actor->rank->ranks);
-        if (number == plot->at_call && plot->mishap == MISMATCH) {
+        struct call call = random_call(&common, rank_state->rank->ranks);
+        if (number == scenario->at_call && scenario->fault == MISMATCH) {
             call.collective %= BARRIER;
-            call.count += actor->rank->number == plot->victim;
-        } else if (number == plot->at_call && plot->mishap != KILL_IN_INIT) {
-            set_saboteur(actor);
+            call.count += rank_state->rank->number == scenario->victim;
+        } else if (number == scenario->at_call && scenario->fault != KILL_IN_INIT) {
+            start_injector(rank_state);
         }
         tutti_sleep(random_next(&own) % 4 == 0 ? (double)(random_next(&own) % 2000) * 1e-6 : 0);
-        TUTTI_TRY(run_call(actor, &call, number));
+        TUTTI_TRY(run_call(rank_state, &call, number));
     }
-    return plot->mishap == MISMATCH ? comm_await_failure(actor->rank->comm, 30) : TUTTI_OK;
+    return scenario->fault == MISMATCH ? comm_await_failure(rank_state->rank->comm, 30) : TUTTI_OK;
 }
 
-/* The calls may all have ended before the mishap. */
-static void check_cause(const struct actor *actor, tutti_status status, const char *victim)
+/* The calls may all have ended before the fault. */
+static void check_cause(const struct rank_state *rank_state, tutti_status status,
+                        const char *victim)
 {
-    const struct plot *plot = actor->plot;
-    if (plot->mishap == MISMATCH) {
+    const struct scenario *scenario = rank_state->scenario;
+    if (scenario->fault == MISMATCH) {
         CHECK_STATUS(status, TUTTI_ERROR_USAGE, "ranks disagree");
-    } else if (plot->mishap == NOTHING || plot->mishap == STOP) {
+    } else if (scenario->fault == NOTHING || scenario->fault == STOP) {
         CHECK_OK(status);
-    } else if (status != TUTTI_OK && plot->mishap == CUT) {
-        CHECK_STATUS(status, TUTTI_ERROR_REMOTE, last_error_has("reached") ? "reached" : "silent");
-    } else if (status != TUTTI_OK && actor->rank->number != plot->victim) {
+    } else if (status != TUTTI_OK && scenario->fault == CUT) {
+        CHECK_STATUS(status, TUTTI_ERROR_REMOTE,
+                     last_error_has("be reached") ? "be reached" : "(TUTTI_SILENCE_TIMEOUT)");
+    } else if (status != TUTTI_OK && rank_state->rank->number != scenario->victim) {
         CHECK_STATUS(status, TUTTI_ERROR_REMOTE, victim);
     }
 }
 
-static void go_on_without_the_victim(const struct actor *actor)
+static void go_on_without_the_victim(const struct rank_state *rank_state)
 {
     tutti_comm *survivors;
-    CHECK_OK(tutti_comm_shrink(actor->rank->comm, &actor->plot->victim, 1, NULL, &survivors));
-    check_sum_in(actor->rank, survivors, actor->buffers[0], COUNT_LIMIT);
+    CHECK_OK(tutti_comm_shrink(rank_state->rank->comm, &rank_state->scenario->victim, 1, NULL,
+                               &survivors));
+    check_sum_in(rank_state->rank, survivors, rank_state->buffers[0], COUNT_LIMIT);
     CHECK_OK(tutti_comm_destroy(survivors));
 }
 
-/* Nobody can tell a rank that dies before it has said a word from one that is yet to start. */
+/* A rank that dies before it has connected looks like one that has yet to start, so after a kill in
+ * init the error need not name it. expect_warnings lists the errors that are right then. */
 static void chaos_body(struct rank *rank)
 {
-    static int32_t image[ROOM];
-    const struct plot *plot = rank->argument;
-    struct actor actor = {
+    static int32_t image[BUFFER_COUNT];
+    const struct scenario *scenario = rank->argument;
+    struct rank_state rank_state = {
         rank,
-        plot,
+        scenario,
         {buffer_allocate(rank, sizeof image), buffer_allocate(rank, sizeof image)},
         .image = image};
-    bool is_victim = rank->number == plot->victim;
+    bool is_victim = rank->number == scenario->victim;
     tutti_id id = rank_share_id(rank);
-    const char *victim = rank_name(rank, plot->victim);
-    if (plot->mishap == KILL_IN_INIT) {
-        set_saboteur(&actor);
+    const char *victim = rank_name(rank, scenario->victim);
+    if (scenario->fault == KILL_IN_INIT) {
+        start_injector(&rank_state);
     }
     tutti_status status = tutti_comm_create(&rank->comm, &id, rank->number, rank->ranks, NULL);
-    CHECK_OK(plot->mishap == KILL_IN_INIT ? TUTTI_OK : status);
+    CHECK_OK(scenario->fault == KILL_IN_INIT ? TUTTI_OK : status);
     if (status == TUTTI_OK) {
-        status = run_calls(&actor);
-        check_cause(&actor, status, plot->mishap == KILL_IN_INIT ? "" : victim);
+        status = run_calls(&rank_state);
+        check_cause(&rank_state, status, scenario->fault == KILL_IN_INIT ? "" : victim);
     }
-    if (actor.has_saboteur) {
-        pthread_join(actor.saboteur, NULL);
+    if (rank_state.has_injector) {
+        pthread_join(rank_state.injector, NULL);
     }
-    if (!is_victim && (plot->mishap == KILL || plot->mishap == ABORT)) {
-        go_on_without_the_victim(&actor);
+    if (!is_victim && (scenario->fault == KILL || scenario->fault == ABORT)) {
+        go_on_without_the_victim(&rank_state);
     }
-    if (plot->mishap == MISMATCH) {
+    if (scenario->fault == MISMATCH) {
         rank_barrier(rank);
     }
-    CHECK_OK(is_victim && plot->mishap == ABORT ? TUTTI_OK : tutti_comm_destroy(rank->comm));
+    CHECK_OK(is_victim && scenario->fault == ABORT ? TUTTI_OK : tutti_comm_destroy(rank->comm));
     rank->comm = NULL;
-    buffer_free(rank, actor.buffers[0]);
-    buffer_free(rank, actor.buffers[1]);
+    buffer_free(rank, rank_state.buffers[0]);
+    buffer_free(rank, rank_state.buffers[1]);
 }
 
-static struct plot draw_plot(uint64_t seed, int ranks, bool can_cut)
+static struct scenario random_scenario(uint64_t seed, int ranks, bool can_cut)
 {
-    struct plot plot = {.seed = random_next(&seed)};
-    plot.mishap = random_next(&seed) % (can_cut ? MISHAPS : CUT);
-    plot.victim = (int)(random_next(&seed) % (uint64_t)ranks);
-    plot.at_call = (int)(random_next(&seed) % CALLS);
-    plot.delay = (double)(random_next(&seed) % 3000) * (plot.mishap == KILL_IN_INIT ? 1e-5 : 1e-6);
-    return plot;
+    struct scenario scenario = {.seed = random_next(&seed)};
+    scenario.fault = random_next(&seed) % (can_cut ? FAULTS : CUT);
+    scenario.victim = (int)(random_next(&seed) % (uint64_t)ranks);
+    scenario.at_call = (int)(random_next(&seed) % CALLS);
+    scenario.delay =
+        (double)(random_next(&seed) % 3000) * (scenario.fault == KILL_IN_INIT ? 1e-5 : 1e-6);
+    return scenario;
 }
 
-static enum mishap run_job(uint64_t seed)
+/* Every error is also logged, so this limits the errors of all ranks. Apart from a mismatch, a
+ * fault may come after the last call, and then nothing is logged. */
+static void expect_warnings(struct job *job, const struct scenario *scenario)
+{
+    static char victim[32];
+    static const char *const causes[FAULTS][TUTTI_COUNT(job->may_warn)] = {
+        [KILL] = {victim},
+        [KILL_IN_INIT] = {victim, "exited or was killed", "is gone", "did not come to init",
+                          "cannot reach", "(TUTTI_INIT_TIMEOUT)"},
+        [ABORT] = {victim, "the communicator was aborted", "has been destroyed or aborted"},
+        [CUT] = {"be reached", "(TUTTI_SILENCE_TIMEOUT)"},
+    };
+    snprintf(victim, sizeof victim, "rank %d (pid", scenario->victim);
+    memcpy((void *)job->may_warn, (const void *)causes[scenario->fault], sizeof job->may_warn);
+    job->warning = scenario->fault == MISMATCH ? "ranks disagree on collective" : NULL;
+}
+
+static enum fault run_job(uint64_t seed)
 {
     const char *const layouts[] = {NULL, NULL, NULL, "ab", "aab", "aabb", "abca", "abcd", "babac"};
     const char *const settings[] = {"TUTTI_PROTOCOL=auto", "TUTTI_PROTOCOL=packet",
@@ -254,24 +278,28 @@ static enum mishap run_job(uint64_t seed)
     const char *nodes = layouts[random_next(&state) % TUTTI_COUNT(layouts)];
     int ranks =
         nodes != NULL ? (int)strlen(nodes) : 2 + (int)(random_next(&state) % (RANK_LIMIT - 1));
-    struct plot plot = draw_plot(random_next(&state), ranks, nodes != NULL && network_exists());
-    printf("seed %d: %s for rank %d of %d, on %s\n", (int)seed, mishap_names[plot.mishap],
-           plot.victim, ranks, nodes != NULL ? nodes : "one node");
-    job_run((struct job){
-        ranks,
-        chaos_body,
-        &plot,
-        {"TUTTI_HEAP_BYTES=2M", "TUTTI_DEPOT_BYTES=256K", "TUTTI_SILENCE_TIMEOUT=3",
-         plot.mishap == KILL_IN_INIT ? "TUTTI_INIT_TIMEOUT=2" : "TUTTI_INIT_TIMEOUT=3600",
-         settings[random_next(&state) % TUTTI_COUNT(settings)]},
-        .bare = true,
-        .doomed = (uint32_t)(plot.mishap == KILL || plot.mishap == KILL_IN_INIT) << plot.victim,
-        .warning = plot.mishap == NOTHING || plot.mishap == STOP ? NULL : "",
-        .nodes = nodes});
-    if (plot.mishap == CUT && nodes != NULL) {
-        network_plug(nodes[plot.victim] - 'a', true);
+    struct scenario scenario =
+        random_scenario(random_next(&state), ranks, nodes != NULL && network_exists());
+    printf("seed %d: %s for rank %d of %d, on %s\n", (int)seed, fault_names[scenario.fault],
+           scenario.victim, ranks, nodes != NULL ? nodes : "one node");
+    struct job job = {.ranks = ranks,
+                      .body = chaos_body,
+                      .argument = &scenario,
+                      .settings = {"TUTTI_HEAP_BYTES=2M", "TUTTI_DEPOT_BYTES=256K",
+                                   "TUTTI_SILENCE_TIMEOUT=3",
+                                   scenario.fault == KILL_IN_INIT ? "TUTTI_INIT_TIMEOUT=2"
+                                                                  : "TUTTI_INIT_TIMEOUT=3600",
+                                   settings[random_next(&state) % TUTTI_COUNT(settings)]},
+                      .bare = true,
+                      .doomed = (uint32_t)(scenario.fault == KILL || scenario.fault == KILL_IN_INIT)
+                                << scenario.victim,
+                      .nodes = nodes};
+    expect_warnings(&job, &scenario);
+    job_run(job);
+    if (scenario.fault == CUT && nodes != NULL) {
+        network_plug(nodes[scenario.victim] - 'a', true);
     }
-    return plot.mishap;
+    return scenario.fault;
 }
 
 static long setting(const char *name, long otherwise)
@@ -280,18 +308,18 @@ static long setting(const char *name, long otherwise)
     return text != NULL ? strtol(text, NULL, 10) : otherwise;
 }
 
-TEST(no_job_hangs_crashes_or_is_wrong_in_silence)
+TEST(no_job_hangs_crashes_or_gives_a_wrong_result)
 {
-    int counts[MISHAPS] = {0};
+    int counts[FAULTS] = {0};
     long first = setting("TEST_SEED", 1);
     SKIP_UNDER_MPS();
     setenv("TEST_SECONDS", "60", 0);
     for (long seed = first; seed < first + setting("TEST_JOBS", 60); seed++) {
         counts[run_job((uint64_t)seed)]++;
     }
-    for (int mishap = 0; mishap < MISHAPS; mishap++) {
-        printf("%d jobs with %s\n", counts[mishap], mishap_names[mishap]);
+    for (int fault = 0; fault < FAULTS; fault++) {
+        printf("%d jobs with %s\n", counts[fault], fault_names[fault]);
     }
 }
 
-TEST_MAIN(cmocka_unit_test(no_job_hangs_crashes_or_is_wrong_in_silence))
+TEST_MAIN(cmocka_unit_test(no_job_hangs_crashes_or_gives_a_wrong_result))

@@ -7,14 +7,14 @@ static void split_body(struct rank *rank)
 {
     const int colors[] = {7, 0, 7, TUTTI_NO_COLOR, 7};
     const int keys[] = {5, 0, -1, 0, 5};
-    const int places[] = {1, 0, 0, -1, 2};
+    const int child_ranks[] = {1, 0, 0, -1, 2};
     tutti_comm *child;
     tutti_comm *grandchild;
     CHECK_OK(tutti_comm_split(rank->comm, colors[rank->number], keys[rank->number], NULL, &child));
     CHECK((child == NULL) == (rank->number == 3));
     check_sum(rank, rank->comm, 100);
     if (child != NULL) {
-        CHECK(comm_property(child, TUTTI_RANK) == places[rank->number]);
+        CHECK(comm_property(child, TUTTI_RANK) == child_ranks[rank->number]);
         CHECK(comm_property(child, TUTTI_RANKS) == (rank->number == 1 ? 1 : 3));
         CHECK_OK(tutti_comm_split(child, 0, 0, NULL, &grandchild));
         CHECK(comm_property(grandchild, TUTTI_HASH) != comm_property(child, TUTTI_HASH));
@@ -30,7 +30,7 @@ static void shrink_body(struct rank *rank)
     tutti_comm *child;
     if (rank->number == 1) {
         CHECK_STATUS(tutti_comm_shrink(rank->comm, excluded, 1, NULL, &child), TUTTI_ERROR_ARGUMENT,
-                     "the caller");
+                     "an excluded rank is 1, the caller");
         return;
     }
     CHECK_OK(tutti_comm_shrink(rank->comm, excluded, 1, NULL, &child));
@@ -46,7 +46,7 @@ struct gathering {
     tutti_status status;
 };
 
-/* Leaves in the buffer the world's ranks, then those of each half that this rank is in. */
+/* Leaves in the buffer all ranks' numbers, then those of each half that this rank is in. */
 static void *gather_on_each(void *argument)
 {
     struct gathering *gathering = argument;
@@ -115,7 +115,7 @@ static void abort_in_init_body(struct rank *rank)
     CHECK_STATUS(tutti_comm_create(&comm, &id, 1, 2, NULL), TUTTI_IN_PROGRESS, "");
     CHECK_STATUS(tutti_comm_status(comm), TUTTI_IN_PROGRESS, "");
     CHECK_OK(tutti_comm_abort(comm));
-    CHECK_STATUS(tutti_comm_status(comm), TUTTI_ERROR_ARGUMENT, "");
+    CHECK_STATUS(tutti_comm_status(comm), TUTTI_ERROR_ARGUMENT, "has been destroyed or aborted");
     /* A sanitizer starts one thread of its own. */
     CHECK_EVENTUALLY(count_entries("/proc/self/task") <= threads + 1);
 }
@@ -131,13 +131,14 @@ static void pending_child_body(struct rank *rank)
     if (rank->number == 0) {
         CHECK_OK(tutti_group_begin());
         CHECK_OK(tutti_comm_split(comm, 0, 0, NULL, &child));
-        CHECK_STATUS(tutti_send(comm, NULL, 1, TUTTI_INT8, 1, NULL), TUTTI_ERROR_ARGUMENT, "NULL");
-        CHECK_STATUS(tutti_group_end(), TUTTI_ERROR_ARGUMENT, "NULL");
+        CHECK_STATUS(tutti_send(comm, NULL, 1, TUTTI_INT8, 1, NULL), TUTTI_ERROR_ARGUMENT,
+                     "input (sendbuff) is NULL");
+        CHECK_STATUS(tutti_group_end(), TUTTI_ERROR_ARGUMENT, "input (sendbuff) is NULL");
         CHECK_OK(tutti_comm_destroy(child));
         CHECK_STATUS(tutti_comm_shrink(comm, NULL, 0, NULL, &child), TUTTI_IN_PROGRESS, "");
         CHECK_STATUS(tutti_comm_status(comm), TUTTI_IN_PROGRESS, "");
         CHECK_OK(tutti_comm_abort(comm));
-        CHECK_STATUS(comm_await(child), TUTTI_ERROR_USAGE, "aborted");
+        CHECK_STATUS(comm_await(child), TUTTI_ERROR_USAGE, "the communicator was aborted");
         comm = child;
     }
     rank_barrier(rank);
@@ -206,7 +207,7 @@ TEST(split_by_color_and_key)
 
 TEST(shrink_needs_only_the_survivors)
 {
-    job_run((struct job){4, shrink_body, .warning = "the caller"});
+    job_run((struct job){4, shrink_body, .warning = "an excluded rank is 1, the caller"});
 }
 
 TEST(nonblocking_init_and_split_then_another_thread_20_times)
@@ -218,13 +219,14 @@ TEST(nonblocking_init_and_split_then_another_thread_20_times)
 TEST(abort_ends_an_init_that_waits)
 {
     job_run((struct job){1, abort_in_init_body, .bare = true, .settings = {"NCCL_COMM_BLOCKING=0"},
-                         .warning = "aborted"});
+                         .warning = "has been destroyed or aborted",
+                         .may_warn = {"the communicator was aborted"}});
 }
 
 TEST(a_dropped_split_leaves_no_trace_and_abort_ends_a_childs_init)
 {
     job_run((struct job){2, pending_child_body, .bare = true, .settings = {"NCCL_COMM_BLOCKING=0"},
-                         .warning = "aborted"});
+                         .warning = "the communicator was aborted"});
 }
 
 TEST(many_communicators_with_a_stream_each)

@@ -87,8 +87,8 @@ static void run_misaligned_sums(const struct arena *arena, size_t bytes)
     calls_run(arena, calls, TUTTI_COUNT(calls), ONE_BY_ONE);
 }
 
-/* A GPU moves the first and the last vector of a strip byte by byte. These calls are up to two
- * vectors longer than `bytes`, and have one block, so that they end in every way that a strip can.
+/* A GPU moves the first and the last vector of a warp tile byte by byte. These calls are up to two
+ * vectors longer than `bytes`, and have one block, so that they end in every way that a tile can.
  */
 static void run_every_ending(const struct arena *arena, size_t bytes)
 {
@@ -137,8 +137,8 @@ static void uneven_groups_body(struct rank *rank)
     arena_close(&arena);
 }
 
-/* Wide and narrow grids take turns, so that old packets lie where a recurring flag would find them.
- */
+/* Wide and narrow grids alternate. So stale packets stay in the slots of the blocks that a narrow
+ * grid lacks, where a flag value that has wrapped round could match them. */
 static void narrow_flags_body(struct rank *rank)
 {
     struct arena arena = open_arena(rank, PLAIN_ARENA);
@@ -277,7 +277,7 @@ static void patterns_body(struct rank *rank)
     arena_close(&arena);
 }
 
-/* A ring in bfloat16 would lose each 1 that it adds to 256. */
+/* Rounding to bfloat16 after each addition would lose each 1 that is added to 256. */
 static void rounding_body(struct rank *rank)
 {
     enum {

@@ -1,5 +1,5 @@
-/* What Tutti relies on the driver for. It runs on the real one and the simulated one, so that the
- * two cannot drift apart. It uses no part of Tutti. */
+/* The behaviour of the CUDA driver that Tutti relies on. The test runs on the real driver and on
+ * the simulated one, so that the two cannot drift apart. It uses no part of Tutti. */
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -40,8 +40,8 @@ static void map(CUdeviceptr at, CUmemGenericAllocationHandle handle)
 static uint64_t attribute(CUpointer_attribute which, CUdeviceptr address)
 {
     uint64_t value = 0;
-    void *place = &value;
-    CHECK_CUDA(cuPointerGetAttributes, 1, &which, &place, address);
+    void *destination = &value;
+    CHECK_CUDA(cuPointerGetAttributes, 1, &which, &destination, address);
     return value;
 }
 
@@ -109,7 +109,7 @@ static void ordinary_body(struct rank *rank)
     buffer_free(rank, own);
 }
 
-static void note(void *flag)
+static void set_flag(void *flag)
 {
     *(atomic_bool *)flag = true;
 }
@@ -138,7 +138,8 @@ static void graph_body(struct rank *rank)
     CHECK(tutti_cuda.cuGraphAddDependencies(graph, &wait, &tail, NULL, 1) != CUDA_SUCCESS);
     CHECK_CUDA(cuGraphRemoveDependencies, graph, &wait, &tail, NULL, 1);
     CHECK_CUDA(cuGraphAddDependencies, graph, &wait, &tail, NULL, 1);
-    CHECK_CUDA(cuUserObjectCreate, &object, &destroyed, note, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+    CHECK_CUDA(cuUserObjectCreate, &object, &destroyed, set_flag, 1,
+               CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
     CHECK_CUDA(cuGraphRetainUserObject, graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
     CUgraphExec executable = capture_end(rank);
     CHECK_CUDA(cuGraphLaunch, executable, rank->stream);

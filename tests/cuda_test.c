@@ -45,9 +45,9 @@ static void order_body(struct rank *rank)
     CUgraphExec graph = capture_end(rank);
     tutti_sleep(0.2 * rank->number);
     for (int round = 0; round < 3; round++) {
-        CUstream passing = new_stream();
-        sum_on(rank->comm, buffer, COUNT, passing);
-        CHECK_CUDA(cuStreamDestroy, passing);
+        CUstream temporary = new_stream();
+        sum_on(rank->comm, buffer, COUNT, temporary);
+        CHECK_CUDA(cuStreamDestroy, temporary);
         CHECK_CUDA(cuGraphLaunch, graph, other);
         sum_on(rank->comm, buffer, COUNT, rank->stream);
     }
@@ -125,7 +125,7 @@ static void outliving_body(struct rank *rank)
     buffer_free(rank, buffer);
 }
 
-/* The library's threads go on looking at the communicator. */
+/* The library's threads still poll the communicator after the reset. */
 static void reset_body(struct rank *rank)
 {
     check_sum(rank, rank->comm, COUNT);
@@ -179,7 +179,7 @@ static void map_granules(const struct rank *rank, CUdeviceptr start, int count)
     CHECK_CUDA(cuMemSetAccess, start, (size_t)count * GRANULE, &access, 1);
 }
 
-struct errand {
+struct thread_call {
     const struct rank *rank;
     int32_t *buffer;
     CUcontext context; /* to have current, or NULL */
@@ -187,21 +187,22 @@ struct errand {
 
 static void *sum_from_elsewhere(void *argument)
 {
-    const struct errand *errand = argument;
+    const struct thread_call *thread_call = argument;
     tutti_window *window;
     CUcontext after = NULL;
-    CHECK_CUDA(cuCtxSetCurrent, errand->context);
-    CHECK_OK(tutti_window_register(errand->rank->comm, errand->buffer, COUNT * 4, &window));
-    sum_on(errand->rank->comm, errand->buffer, COUNT, errand->rank->stream);
-    sum_on(errand->rank->comm, errand->buffer, 1, errand->rank->stream);
-    CHECK_OK(tutti_comm_finalize(errand->rank->comm));
-    CHECK_OK(tutti_window_deregister(errand->rank->comm, window));
+    CHECK_CUDA(cuCtxSetCurrent, thread_call->context);
+    CHECK_OK(
+        tutti_window_register(thread_call->rank->comm, thread_call->buffer, COUNT * 4, &window));
+    sum_on(thread_call->rank->comm, thread_call->buffer, COUNT, thread_call->rank->stream);
+    sum_on(thread_call->rank->comm, thread_call->buffer, 1, thread_call->rank->stream);
+    CHECK_OK(tutti_comm_finalize(thread_call->rank->comm));
+    CHECK_OK(tutti_window_deregister(thread_call->rank->comm, window));
     CHECK_CUDA(cuCtxGetCurrent, &after);
-    CHECK(after == errand->context);
+    CHECK(after == thread_call->context);
     return NULL;
 }
 
-/* The ranks use different kinds at the same time, and over the rounds each pair of kinds meets. */
+/* The ranks use different kinds at once. Over the rounds, every pair of kinds occurs. */
 static void kinds_body(struct rank *rank)
 {
     enum {
@@ -226,12 +227,13 @@ static void kinds_body(struct rank *rank)
     memory[TWO_MAPPINGS] = range + GRANULE - 4004;
     for (int round = 0; round < 20 * KINDS; round++) {
         int kind = (round + rank->number * (round / KINDS)) % KINDS;
-        struct errand errand = {rank, (int32_t *)memory[kind], round % 2 == 0 ? NULL : foreign};
+        struct thread_call thread_call = {rank, (int32_t *)memory[kind],
+                                          round % 2 == 0 ? NULL : foreign};
         pthread_t thread;
-        ramp_write(rank, errand.buffer, COUNT, 0, round);
-        CHECK(pthread_create(&thread, NULL, sum_from_elsewhere, &errand) == 0);
+        ramp_write(rank, thread_call.buffer, COUNT, 0, round);
+        CHECK(pthread_create(&thread, NULL, sum_from_elsewhere, &thread_call) == 0);
         pthread_join(thread, NULL);
-        CHECK(ramp_matches(rank, errand.buffer, COUNT, 0, 2 * round));
+        CHECK(ramp_matches(rank, thread_call.buffer, COUNT, 0, 2 * round));
     }
     sum_on(rank->comm, (int32_t *)memory[POOLED], COUNT, rank->stream);
     CHECK_OTHER_CUDA(cuMemFreeAsync, memory[POOLED], rank->stream);
@@ -390,11 +392,12 @@ static void graph_allocation_body(struct rank *rank)
 
 ON_A_DRIVER(issue_order_holds_across_streams_and_graphs, .body = order_body)
 ON_A_DRIVER(a_group_joins_its_streams, .body = group_streams_body)
-ON_A_DRIVER(a_group_that_is_half_captured_is_refused, half_captured_body, .warning = "capture")
+ON_A_DRIVER(a_group_that_is_half_captured_is_refused, half_captured_body,
+            .warning = "in one graph capture or in none")
 ON_A_DRIVER(a_graph_outlives_its_communicator, outliving_body, .bare = true)
 ON_A_DRIVER(destroy_while_another_communicator_waits, .body = destroy_beside_body)
 ON_A_DRIVER(every_kind_of_memory_from_any_thread_20_times, .body = kinds_body)
-ON_A_DRIVER(an_unreachable_pointer_is_named, unreachable_body, .warning = "not allocated")
+ON_A_DRIVER(an_unreachable_pointer_is_named, unreachable_body, .warning = "which is not allocated")
 ON_A_DRIVER(a_graph_follows_new_pages_at_the_same_address, .body = remap_body)
 ON_A_DRIVER(communicators_and_graphs_stay_within_their_memory, budget_body, .bare = true)
 

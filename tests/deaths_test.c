@@ -12,24 +12,25 @@ enum {
     BYTES = LARGE * sizeof(int32_t)
 };
 
-enum scene {
+enum call_kind {
     SMALL_SUM,
     LARGE_SUM,
     SUM_IN_A_WINDOW,
     SUM_IN_A_GRAPH,
     PIPELINE, /* each rank waits for the next one, so only one sees the death itself */
-    SCENES
+    CALL_KINDS
 };
 
-static tutti_status play(const struct rank *rank, enum scene scene, int32_t *buffer)
+static tutti_status run_failing_call(const struct rank *rank, enum call_kind call_kind,
+                                     int32_t *buffer)
 {
-    size_t count = scene == SMALL_SUM ? SMALL : LARGE;
-    bool captures = scene == SUM_IN_A_GRAPH && rank->device >= 0;
+    size_t count = call_kind == SMALL_SUM ? SMALL : LARGE;
+    bool captures = call_kind == SUM_IN_A_GRAPH && rank->device >= 0;
     if (captures) {
         capture_begin(rank);
     }
     tutti_status issued =
-        scene == PIPELINE
+        call_kind == PIPELINE
             ? tutti_receive(rank->comm, buffer, count, TUTTI_INT32, rank->number + 1, rank->stream)
             : tutti_all_reduce(rank->comm, buffer, buffer, count, TUTTI_INT32, TUTTI_SUM,
                                rank->stream);
@@ -55,21 +56,21 @@ static void go_on_without(struct rank *rank, int lost, int32_t *buffer)
 /* The last rank dies when the others have begun to wait. */
 static void killed_body(struct rank *rank)
 {
-    enum scene scene = *(const enum scene *)rank->argument;
+    enum call_kind call_kind = *(const enum call_kind *)rank->argument;
     int last = rank->ranks - 1;
     tutti_window *window;
     int32_t *buffer;
     CHECK_OK(tutti_memory_allocate((void **)&buffer, BYTES));
-    if (scene == SUM_IN_A_WINDOW) {
+    if (call_kind == SUM_IN_A_WINDOW) {
         CHECK_OK(tutti_window_register(rank->comm, buffer, BYTES, &window));
     }
-    check_sum_in(rank, rank->comm, buffer, scene == LARGE_SUM ? LARGE : SMALL);
+    check_sum_in(rank, rank->comm, buffer, call_kind == LARGE_SUM ? LARGE : SMALL);
     const char *name = rank_name(rank, last);
     if (rank->number == last) {
         tutti_sleep(0.3);
         rank_die(rank);
     }
-    CHECK_STATUS(play(rank, scene, buffer), TUTTI_ERROR_REMOTE, name);
+    CHECK_STATUS(run_failing_call(rank, call_kind, buffer), TUTTI_ERROR_REMOTE, name);
     CHECK_PROMPT(*rank_time_of_death(rank));
     CHECK_STATUS(tutti_barrier(rank->comm, rank->stream), TUTTI_ERROR_REMOTE, name);
     go_on_without(rank, last, buffer);
@@ -92,23 +93,23 @@ static void bystanders_body(struct rank *rank)
     buffer_free(rank, buffer);
 }
 
-struct rendezvous {
+struct death {
     int victim;
     bool shrinks;
 };
 
-static void reunion_body(struct rank *rank)
+static void split_or_shrink_body(struct rank *rank)
 {
-    const struct rendezvous *rendezvous = rank->argument;
-    const char *name = rank_name(rank, rendezvous->victim);
+    const struct death *death = rank->argument;
+    const char *name = rank_name(rank, death->victim);
     tutti_comm *child;
-    if (rank->number == rendezvous->victim) {
+    if (rank->number == death->victim) {
         rank_die(rank);
     }
     /* By then the other survivor has given up, and must not get the blame. */
     tutti_sleep(rank->number == 1 && rank->nodes == NULL ? 0.2 : 0);
-    CHECK_STATUS(rendezvous->shrinks ? tutti_comm_shrink(rank->comm, NULL, 0, NULL, &child)
-                                     : tutti_comm_split(rank->comm, 0, 0, NULL, &child),
+    CHECK_STATUS(death->shrinks ? tutti_comm_shrink(rank->comm, NULL, 0, NULL, &child)
+                                : tutti_comm_split(rank->comm, 0, 0, NULL, &child),
                  TUTTI_ERROR_REMOTE, name);
     CHECK_PROMPT(*rank_time_of_death(rank));
     rank_give_up(rank);
@@ -134,9 +135,9 @@ static void init_body(struct rank *rank)
     CHECK_PROMPT(*rank_time_of_death(rank));
 }
 
-/* The last rank's node is cut off. The argument is the size of a first message to it, in place of a
- * sum, which its sender has to wait with. */
-static void silence_body(struct rank *rank)
+/* The last rank's node is cut off. Without an argument the others wait in a sum. With one, a
+ * peer waits in its first send to that rank, and the argument is the message's count. */
+static void unreachable_body(struct rank *rank)
 {
     const double limit = 4;
     const size_t *message = rank->argument;
@@ -158,9 +159,9 @@ static void silence_body(struct rank *rank)
         CHECK_STATUS(message != NULL ? outcome_of(rank, rank->comm,
                                                   tutti_send(rank->comm, buffer, *message,
                                                              TUTTI_INT32, last, rank->stream))
-                                     : play(rank, LARGE_SUM, buffer),
+                                     : run_failing_call(rank, LARGE_SUM, buffer),
                      TUTTI_ERROR_REMOTE, name);
-        CHECK(last_error_has("has gone silent"));
+        CHECK(last_error_has("(TUTTI_SILENCE_TIMEOUT)"));
         double seconds = tutti_seconds() - *rank_time_of_death(rank);
         CHECK(seconds > 1 && seconds < limit * PROMISED_SECONDS);
         go_on_without(rank, last, buffer);
@@ -170,25 +171,25 @@ static void silence_body(struct rank *rank)
     buffer_free(rank, buffer);
 }
 
-static void kill_in_every_scene(const char *nodes)
+static void kill_in_every_kind_of_call(const char *nodes)
 {
-    for (enum scene scene = 0; scene < SCENES; scene++) {
-        job_run((struct job){4, killed_body, &scene, .nodes = nodes, .doomed = 1 << 3,
-                             .warning = "rank 3"});
+    for (enum call_kind call_kind = 0; call_kind < CALL_KINDS; call_kind++) {
+        job_run((struct job){4, killed_body, &call_kind, .nodes = nodes, .doomed = 1 << 3,
+                             .warning = "rank 3 (pid"});
     }
 }
 
 TEST(a_killed_neighbour_is_named_and_the_others_go_on)
 {
     SKIP_UNDER_MPS();
-    kill_in_every_scene(NULL);
+    kill_in_every_kind_of_call(NULL);
 }
 
 TEST(a_killed_rank_is_named_on_every_node)
 {
     SKIP_UNDER_MPS();
-    kill_in_every_scene("aabb");
-    kill_in_every_scene("abac");
+    kill_in_every_kind_of_call("aabb");
+    kill_in_every_kind_of_call("abac");
 }
 
 TEST(a_death_is_no_error_for_those_who_do_not_need_the_rank)
@@ -203,9 +204,10 @@ TEST(a_rank_that_dies_before_a_split_or_a_shrink_is_named)
     const char *const layouts[] = {NULL, "abb", "aab", "abc"};
     SKIP_UNDER_MPS();
     for (size_t index = 0; index < 4 * TUTTI_COUNT(layouts); index++) {
-        struct rendezvous rendezvous = {(int)index % 2 * 2, index / 2 % 2 == 1};
-        job_run((struct job){3, reunion_body, &rendezvous, .nodes = layouts[index / 4],
-                             .doomed = 1U << rendezvous.victim, .warning = ""});
+        struct death death = {(int)index % 2 * 2, index / 2 % 2 == 1};
+        job_run((struct job){3, split_or_shrink_body, &death, .nodes = layouts[index / 4],
+                             .doomed = 1U << death.victim,
+                             .warning = death.victim == 0 ? "rank 0 (pid" : "rank 2 (pid"});
     }
 }
 
@@ -214,18 +216,18 @@ TEST(a_rank_that_dies_in_init_is_named_though_it_hosts_the_rendezvous)
     SKIP_UNDER_MPS();
     for (int victim = 0; victim < 4; victim += 3) {
         job_run((struct job){4, init_body, &victim, .bare = true, .doomed = 1U << victim,
-                             .warning = "killed"});
+                             .warning = "exited or was killed"});
         job_run((struct job){4, init_body, &victim, .nodes = "aabb", .bare = true,
-                             .doomed = 1U << victim, .warning = "killed"});
+                             .doomed = 1U << victim, .warning = "exited or was killed"});
     }
 }
 
-TEST(a_silent_node_is_named_in_time_and_the_others_go_on)
+TEST(an_unreachable_node_is_named_in_time_and_the_others_go_on)
 {
-    struct job job = {.body = silence_body,
+    struct job job = {.body = unreachable_body,
                       .nodes = "aabc",
                       .settings = {"TUTTI_SILENCE_TIMEOUT=4"},
-                      .warning = "silent"};
+                      .warning = "(TUTTI_SILENCE_TIMEOUT)"};
     SKIP_UNLESS(network_exists(), "cutting a link needs network namespaces");
     job_run(job);
     network_plug(2, true);
@@ -240,4 +242,4 @@ TEST_MAIN(cmocka_unit_test(a_killed_neighbour_is_named_and_the_others_go_on),
           cmocka_unit_test(a_death_is_no_error_for_those_who_do_not_need_the_rank),
           cmocka_unit_test(a_rank_that_dies_before_a_split_or_a_shrink_is_named),
           cmocka_unit_test(a_rank_that_dies_in_init_is_named_though_it_hosts_the_rendezvous),
-          cmocka_unit_test(a_silent_node_is_named_in_time_and_the_others_go_on))
+          cmocka_unit_test(an_unreachable_node_is_named_in_time_and_the_others_go_on))

@@ -13,7 +13,7 @@ enum {
     COUNT = 1000
 };
 
-struct holdings {
+struct resources {
     int descriptors;
     int threads;
     int mappings;    /* of shared memory */
@@ -33,29 +33,29 @@ static int count_shared_mappings(void)
     return count;
 }
 
-static struct holdings holdings_now(const struct rank *rank)
+static struct resources resources_now(const struct rank *rank)
 {
-    struct holdings now = {count_entries("/proc/self/fd"), count_entries("/proc/self/task"),
-                           count_shared_mappings(), 0};
+    struct resources now = {count_entries("/proc/self/fd"), count_entries("/proc/self/task"),
+                            count_shared_mappings(), 0};
     if (rank->device >= 0) {
         CHECK_CUDA(cuMemGetInfo, &now.gpu_free, &(size_t){0});
     }
     return now;
 }
 
-/* Once the reaper has nothing left to do, on any rank. */
-static struct holdings holdings_at_rest(const struct rank *rank)
+/* Measures after a pause, in which every rank's reaper thread frees what it still holds. */
+static struct resources resources_at_rest(const struct rank *rank)
 {
     rank_barrier(rank);
     tutti_sleep(0.5);
-    struct holdings holdings = holdings_now(rank);
+    struct resources resources = resources_now(rank);
     rank_barrier(rank);
-    return holdings;
+    return resources;
 }
 
-static bool holds_no_more(const struct rank *rank, struct holdings before)
+static bool holds_no_more(const struct rank *rank, struct resources before)
 {
-    struct holdings now = holdings_now(rank);
+    struct resources now = resources_now(rank);
     return now.descriptors <= before.descriptors && now.threads <= before.threads &&
            now.mappings <= before.mappings && now.gpu_free >= before.gpu_free;
 }
@@ -67,6 +67,7 @@ static void run_cycle(struct rank *rank, int32_t *buffer, int cycle)
     if (cycle % 3 == 0) {
         CHECK(tutti_comm_create(&rank->comm, &id, rank->number, rank->ranks + rank->number, NULL) !=
               TUTTI_OK);
+        CHECK(last_error_has(" ranks, but rank "));
         return;
     }
     CHECK_OK(tutti_comm_create(&rank->comm, &id, rank->number, rank->ranks, NULL));
@@ -87,7 +88,7 @@ static void cycles_body(struct rank *rank)
     for (int cycle = 0; cycle < warm_up; cycle++) {
         run_cycle(rank, buffer, cycle);
     }
-    struct holdings before = holdings_at_rest(rank);
+    struct resources before = resources_at_rest(rank);
     CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){256, 256}) == 0);
     for (int cycle = 0; cycle < *(const int *)rank->argument; cycle++) {
         run_cycle(rank, buffer, cycle);
@@ -155,7 +156,7 @@ static size_t addresses_in_use(void)
 /* Rank 1 has room for its threads, but not for the heaps. */
 static void short_of_memory_body(struct rank *rank)
 {
-    struct holdings before = holdings_at_rest(rank);
+    struct resources before = resources_at_rest(rank);
     struct rlimit limit = {addresses_in_use() + 400 * MIB, RLIM_INFINITY};
     tutti_id id = rank_share_id(rank);
     tutti_comm *comm;
@@ -187,8 +188,13 @@ static void two_jobs_body(struct rank *rank)
 TEST(cycles_leave_no_descriptor_thread_or_memory)
 {
     int cycles = test_backend() == ON_HOST ? 1000 : 600;
-    job_run((struct job){
-        2, cycles_body, &cycles, {"TUTTI_HEAP_BYTES=2M"}, .bare = true, .warning = "counts"});
+    job_run((struct job){2,
+                         cycles_body,
+                         &cycles,
+                         {"TUTTI_HEAP_BYTES=2M"},
+                         .bare = true,
+                         .warning = " ranks, but rank ",
+                         .may_warn = {"aborted its communicator", "the communicator was aborted"}});
 }
 
 TEST(the_heap_stays_flat_over_a_million_grouped_calls)
@@ -212,8 +218,9 @@ TEST(mixed_collectives_from_just_below_the_wrap)
 TEST(running_out_of_memory_names_the_limit_on_all_ranks)
 {
     SKIP_UNLESS(test_backend() == ON_HOST, "hgx_test has the driver run out");
-    job_run((struct job){3, short_of_memory_body, .warning = "ulimit -v"});
-    job_run((struct job){.body = short_of_memory_body, .warning = "ulimit -v", .nodes = "aab"});
+    job_run((struct job){3, short_of_memory_body, .warning = "ulimit -v, is "});
+    job_run(
+        (struct job){.body = short_of_memory_body, .warning = "ulimit -v, is ", .nodes = "aab"});
 }
 
 TEST(two_jobs_on_one_machine_keep_apart)

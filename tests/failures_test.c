@@ -3,9 +3,12 @@
 
 enum {
     SMALL = 16,
-    SWITCHED = 100000,
+    MULTICAST_COUNT = 100000,
     LARGE = 400000
 };
+
+#define ABORTED "the communicator was aborted"
+#define REVOKED "the communicator was revoked"
 
 /* Rank 2 aborts. The others gather in place without it. */
 static void absent_body(struct rank *rank)
@@ -35,58 +38,66 @@ static void absent_body(struct rank *rank)
     buffer_free(rank, buffer);
 }
 
-struct rescue {
+struct stopper {
     tutti_comm *comm;
     tutti_window *window;
     bool revokes;
 };
 
 /* As PyTorch's watchdog does it: from another thread, in a group, after deregistering. */
-static void *rescue_later(void *argument)
+static void *stop_later(void *argument)
 {
-    const struct rescue *rescue = argument;
+    const struct stopper *stopper = argument;
     tutti_sleep(0.3);
-    CHECK_OK(tutti_comm_status(rescue->comm));
+    CHECK_OK(tutti_comm_status(stopper->comm));
     CHECK_OK(tutti_group_begin());
-    CHECK_OK(tutti_window_deregister(rescue->comm, rescue->window));
-    CHECK_OK(rescue->revokes ? tutti_comm_revoke(rescue->comm) : tutti_comm_abort(rescue->comm));
+    CHECK_OK(tutti_window_deregister(stopper->comm, stopper->window));
+    CHECK_OK(stopper->revokes ? tutti_comm_revoke(stopper->comm) : tutti_comm_abort(stopper->comm));
     CHECK_OK(tutti_group_end());
     return NULL;
 }
 
+/* On the host the call itself waits, and returns the error. On a GPU it has returned by then. */
+static void check_stopped(const struct rank *rank, tutti_status issued, const char *text)
+{
+    CHECK_STATUS(issued, rank->device >= 0 ? TUTTI_OK : TUTTI_ERROR_USAGE,
+                 rank->device >= 0 ? "" : text);
+}
+
 /* Rank 0 starts a call alone. Rank 1 is alive and does nothing. */
-static void rescue_body(struct rank *rank)
+static void stopped_call_body(struct rank *rank)
 {
     int32_t *buffer;
     CHECK_OK(tutti_memory_allocate((void **)&buffer, LARGE * sizeof *buffer));
     for (int round = 0; round < 4; round++) {
-        struct rescue rescue = {rank_create_comm(rank, NULL), NULL, round == 3};
+        struct stopper stopper = {rank_create_comm(rank, NULL), NULL, round == 3};
         size_t count = round == 0 ? SMALL : LARGE;
         pthread_t thread;
         if (round >= 2) {
-            CHECK_OK(
-                tutti_window_register(rescue.comm, buffer, LARGE * sizeof *buffer, &rescue.window));
+            CHECK_OK(tutti_window_register(stopper.comm, buffer, LARGE * sizeof *buffer,
+                                           &stopper.window));
         }
         ramp_write(rank, buffer, count, 0, 1);
         if (rank->number == 0) {
-            CHECK(pthread_create(&thread, NULL, rescue_later, &rescue) == 0);
-            tutti_status issued = tutti_all_reduce(rescue.comm, buffer, buffer, count, TUTTI_INT32,
+            CHECK(pthread_create(&thread, NULL, stop_later, &stopper) == 0);
+            tutti_status issued = tutti_all_reduce(stopper.comm, buffer, buffer, count, TUTTI_INT32,
                                                    TUTTI_SUM, rank->stream);
-            CHECK(issued == (rank->device >= 0 ? TUTTI_OK : TUTTI_ERROR_USAGE));
+            check_stopped(rank, issued, stopper.revokes ? REVOKED : ABORTED);
             CHECK(buffer_holds_byte(rank, buffer, 0xff, count * sizeof *buffer));
             pthread_join(thread, NULL);
         }
         rank_barrier(rank);
-        if (rescue.revokes) {
+        if (stopper.revokes) {
             tutti_comm *child;
-            CHECK_OK(tutti_comm_revoke(rescue.comm));
-            CHECK_OK(tutti_comm_status(rescue.comm));
-            CHECK_STATUS(tutti_barrier(rescue.comm, rank->stream), TUTTI_ERROR_USAGE, "revoked");
-            CHECK_OK(tutti_comm_split(rescue.comm, 0, 0, NULL, &child));
+            CHECK_OK(tutti_comm_revoke(stopper.comm));
+            CHECK_OK(tutti_comm_status(stopper.comm));
+            CHECK_STATUS(tutti_barrier(stopper.comm, rank->stream), TUTTI_ERROR_USAGE, REVOKED);
+            CHECK_OK(tutti_comm_split(stopper.comm, 0, 0, NULL, &child));
             check_sum_in(rank, child, buffer, LARGE);
             CHECK_OK(tutti_comm_destroy(child));
         }
-        CHECK_OK(rank->number == 1 || rescue.revokes ? tutti_comm_destroy(rescue.comm) : TUTTI_OK);
+        CHECK_OK(rank->number == 1 || stopper.revokes ? tutti_comm_destroy(stopper.comm)
+                                                      : TUTTI_OK);
     }
     CHECK_OK(tutti_memory_free(buffer));
 }
@@ -123,7 +134,9 @@ static void two_waits_body(struct rank *rank)
     }
     for (int index = 0; index < (rank->device >= 0 ? 2 : 1) && rank->number == 0; index++) {
         int32_t *own = buffer + index * LARGE;
-        tutti_all_reduce(pair.comms[index], own, own, LARGE, TUTTI_INT32, TUTTI_SUM, rank->stream);
+        tutti_status issued = tutti_all_reduce(pair.comms[index], own, own, LARGE, TUTTI_INT32,
+                                               TUTTI_SUM, rank->stream);
+        check_stopped(rank, issued, ABORTED);
     }
     pthread_join(thread, NULL);
     if (rank->number == 0) {
@@ -139,11 +152,11 @@ static void two_waits_body(struct rank *rank)
 static void lone_revoke_body(struct rank *rank)
 {
     int32_t *buffer = ramp_allocate(rank, LARGE, 0, 1);
-    struct rescue rescue = {rank->comm, NULL, true};
+    struct stopper stopper = {rank->comm, NULL, true};
     tutti_comm *child;
     pthread_t thread;
     rank_barrier(rank);
-    CHECK(rank->number != 0 || pthread_create(&thread, NULL, rescue_later, &rescue) == 0);
+    CHECK(rank->number != 0 || pthread_create(&thread, NULL, stop_later, &stopper) == 0);
     tutti_status issued = tutti_receive(rank->comm, buffer, LARGE, TUTTI_INT32,
                                         (rank->number + 1) % rank->ranks, rank->stream);
     if (rank->number == 0) {
@@ -161,21 +174,21 @@ static void lone_revoke_body(struct rank *rank)
 /* With multicast, an all-gather stores through the switch before it waits for anyone. */
 static void behind_body(struct rank *rank)
 {
-    int32_t *buffer = ramp_allocate(rank, 3 * SWITCHED, 0, 1);
+    int32_t *buffer = ramp_allocate(rank, 3 * MULTICAST_COUNT, 0, 1);
     if (rank->number == 0) {
         rank_give_up(rank);
     }
     rank_barrier(rank);
     if (rank->number != 0) {
-        tutti_status issued = tutti_all_gather(rank->comm, buffer + rank->number * SWITCHED, buffer,
-                                               SWITCHED, TUTTI_INT32, rank->stream);
+        tutti_status issued = tutti_all_gather(rank->comm, buffer + rank->number * MULTICAST_COUNT,
+                                               buffer, MULTICAST_COUNT, TUTTI_INT32, rank->stream);
         CHECK_STATUS(outcome_of(rank, rank->comm, issued), TUTTI_ERROR_REMOTE, "rank 0 (pid");
         rank_give_up(rank);
     }
     buffer_free(rank, buffer);
 }
 
-/* Rank 0 revokes and then aborts, and the others hope for it all the same. */
+/* Rank 0 revokes and then aborts, and the others still count on it in a barrier and a shrink. */
 static void idle_revoke_body(struct rank *rank)
 {
     tutti_comm *child;
@@ -199,32 +212,38 @@ TEST(a_rank_that_aborted_is_named_and_the_others_go_on)
 
 TEST(abort_and_revoke_end_a_waiting_call_from_another_thread)
 {
-    job_run((struct job){2, rescue_body, .bare = true, .warning = "revoked"});
+    job_run((struct job){2, stopped_call_body, .bare = true, .warning = REVOKED});
 }
 
 TEST(abort_needs_no_peer_in_either_order)
 {
     for (int first = 0; first < 2; first++) {
-        job_run((struct job){2, two_waits_body, &first, .warning = ""});
+        job_run((struct job){2, two_waits_body, &first, .may_warn = {ABORTED}});
     }
-    job_run((struct job){2, two_waits_body, &(int){1}, .warning = "", .nodes = "ab"});
+    job_run((struct job){2, two_waits_body, &(int){1}, .may_warn = {ABORTED}, .nodes = "ab"});
 }
 
 TEST(a_rank_that_has_revoked_or_left_while_idle_is_named)
 {
-    job_run((struct job){3, idle_revoke_body, .warning = "revoked"});
-    job_run((struct job){.body = idle_revoke_body, .warning = "revoked", .nodes = "abb"});
+    job_run((struct job){3, idle_revoke_body, .warning = "revoked or aborted its communicator"});
+    job_run((struct job){.body = idle_revoke_body,
+                         .warning = "revoked or aborted its communicator",
+                         .nodes = "abb"});
 }
 
 TEST(an_abort_leaves_the_switch_to_a_peer_that_is_a_moment_behind)
 {
-    job_run((struct job){3, behind_body, .warning = "aborted"});
+    job_run((struct job){3, behind_body, .warning = "aborted its communicator"});
 }
 
 TEST(all_can_split_after_one_has_revoked)
 {
-    job_run((struct job){3, lone_revoke_body, .warning = "revoked"});
-    job_run((struct job){.body = lone_revoke_body, .warning = "revoked", .nodes = "abb"});
+    job_run((struct job){3, lone_revoke_body, .warning = "revoked or aborted its communicator",
+                         .may_warn = {REVOKED}});
+    job_run((struct job){.body = lone_revoke_body,
+                         .warning = "revoked or aborted its communicator",
+                         .may_warn = {REVOKED},
+                         .nodes = "abb"});
 }
 
 TEST_MAIN(cmocka_unit_test(a_rank_that_aborted_is_named_and_the_others_go_on),

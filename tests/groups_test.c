@@ -56,8 +56,9 @@ static void unrun_body(struct rank *rank)
     double large = 0;
     CHECK_OK(tutti_group_begin());
     CHECK_OK(sum_in_place(rank->comm, buffer, 10, rank->stream));
-    CHECK_STATUS(sum_in_place(rank->comm, NULL, 10, rank->stream), TUTTI_ERROR_ARGUMENT, "NULL");
-    CHECK_STATUS(tutti_group_end(), TUTTI_ERROR_ARGUMENT, "NULL");
+    CHECK_STATUS(sum_in_place(rank->comm, NULL, 10, rank->stream), TUTTI_ERROR_ARGUMENT,
+                 "input (sendbuff) is NULL");
+    CHECK_STATUS(tutti_group_end(), TUTTI_ERROR_ARGUMENT, "input (sendbuff) is NULL");
     CHECK_OK(tutti_group_begin());
     CHECK_OK(sum_in_place(rank->comm, buffer, 10, rank->stream));
     CHECK_OK(tutti_group_estimate(&small));
@@ -76,7 +77,7 @@ enum {
 };
 
 /* Makes that rank's context current, for the test's own calls. */
-static const struct rank *scope(const struct rank *driven)
+static const struct rank *make_current(const struct rank *driven)
 {
     CUcontext context = NULL;
     if (driven->device >= 0) {
@@ -103,7 +104,7 @@ static void one_thread_body(struct rank *rank)
         config.device = gpus > 0 ? number % gpus : -1;
         driven[number] = (struct rank){number, DRIVEN, .device = config.device};
         buffers[number] = NULL;
-        if (scope(&driven[number])->device >= 0) {
+        if (make_current(&driven[number])->device >= 0) {
             CHECK_CUDA(cuStreamCreate, &driven[number].stream, CU_STREAM_NON_BLOCKING);
         }
         buffers[number] = ramp_allocate(&driven[number], DRIVEN_COUNT, number, 1);
@@ -126,14 +127,14 @@ static void one_thread_body(struct rank *rank)
         CHECK_OK(tutti_group_end());
     }
     for (int number = 0; number < DRIVEN; number++) {
-        CHECK(ramp_matches(scope(&driven[number]), buffers[number], DRIVEN_COUNT, 12, 8));
+        CHECK(ramp_matches(make_current(&driven[number]), buffers[number], DRIVEN_COUNT, 12, 8));
     }
     for (int number = 0; number < DRIVEN; number++) {
         CHECK_OK(tutti_comm_destroy(halves[number]));
         CHECK_OK(tutti_comm_destroy(driven[number].comm));
-        buffer_free(scope(&driven[number]), buffers[number]);
+        buffer_free(make_current(&driven[number]), buffers[number]);
     }
-    scope(rank);
+    make_current(rank);
 }
 
 TEST(nested_and_empty_groups_start_at_the_outermost_end)
@@ -148,7 +149,7 @@ TEST(thousands_of_calls_on_two_communicators)
 
 TEST(a_refused_or_estimated_group_runs_nothing)
 {
-    job_run((struct job){2, unrun_body, .warning = "NULL"});
+    job_run((struct job){2, unrun_body, .warning = "input (sendbuff) is NULL"});
 }
 
 TEST(one_thread_creates_splits_registers_and_sums_for_many_ranks)

@@ -31,7 +31,9 @@ static void check_float_sum(const struct rank *rank, tutti_comm *comm, void *buf
     CHECK(ramp_matches(rank, buffer, COUNT, rank->ranks * (rank->ranks - 1) / 2, rank->ranks));
 }
 
-/* Returns whether a call failed. Whatever came of it, all ranks have the same and it works. */
+/* Makes the victim's driver call of that number fail, and returns whether there was such a call.
+ * All ranks must get the same outcome: an error that names the cause, or a communicator that works.
+ */
 static bool fail_once(const struct rank *rank, int victim, long call, void *shareable, void *plain)
 {
     tutti_id id = rank_share_id(rank);
@@ -90,6 +92,7 @@ static void first_init_body(struct rank *rank)
     CHECK(all_agree(rank, status == TUTTI_OK));
     CHECK(rank_highest(rank, sim()->failed_call != NULL));
     if (status != TUTTI_OK) {
+        CHECK(last_error_has("CUDA_ERROR_OUT_OF_MEMORY"));
         rank->comm = rank_create_comm(rank, NULL);
     }
     check_sum(rank, rank->comm, 100);
@@ -260,8 +263,8 @@ static long count_group_launches(struct rank *rank, int32_t *buffer, size_t firs
     return sim()->launches - launches;
 }
 
-/* A send that fits its ring is launched before the collectives, since a peer may wait for it. One
- * that carries their results is not. */
+/* A send that fits its ring is launched before the collectives, since a peer may wait for it. A
+ * send of their results is launched after them. */
 static void one_launch_body(struct rank *rank)
 {
     int32_t *buffer = ramp_allocate(rank, 400, 0, 1);
@@ -309,11 +312,16 @@ TEST(each_driver_call_of_init_and_registration_fails_in_turn)
                              &victim,
                              {"TUTTI_HEAP_BYTES=2M"},
                              .bare = true,
-                             .warning = "not using NVSwitch"});
+                             .warning = "not using NVSwitch multicast",
+                             .may_warn = {"CUDA_ERROR_OUT_OF_MEMORY"}});
     }
     for (long call = 1; call <= 30; call++) {
-        job_run((struct job){
-            3, first_init_body, &call, {"TUTTI_HEAP_BYTES=2M"}, .bare = true, .warning = ""});
+        job_run((struct job){3,
+                             first_init_body,
+                             &call,
+                             {"TUTTI_HEAP_BYTES=2M"},
+                             .bare = true,
+                             .may_warn = {"CUDA_ERROR_OUT_OF_MEMORY"}});
     }
 }
 
@@ -366,7 +374,7 @@ TEST(a_rank_that_stalls_in_multicast_set_up_is_named)
                              {"TUTTI_INIT_TIMEOUT=2"},
                              .bare = true,
                              .doomed = 1 << 1,
-                             .warning = "did not come"});
+                             .warning = "rank 1 did not come to multicast set-up"});
     }
 }
 

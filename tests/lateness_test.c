@@ -166,7 +166,8 @@ TEST(computing_inside_an_overlap_is_no_wait)
 
 TEST(a_timeout_makes_the_report_an_error_and_the_others_go_on)
 {
-    struct job job = {3, timeout_body, .settings = {"TUTTI_TIMEOUT=1"}, .warning = "TUTTI_TIMEOUT"};
+    struct job job = {3, timeout_body, .settings = {"TUTTI_TIMEOUT=1"},
+                      .warning = "has waited 1 s (TUTTI_TIMEOUT)"};
     job_run(job);
     job.argument = "in an overlap";
     job_run(job);

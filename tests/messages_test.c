@@ -235,7 +235,7 @@ static void wrong_size_body(struct rank *rank)
     int32_t *buffer = ramp_allocate(rank, 101, 0, 1);
     const char text[] = "rank 1 receives 404 bytes, but rank 0 sent 400";
     if (rank->number == 0) {
-        /* A send that need not wait for its receive ends before the news comes. */
+        /* A send that need not wait for its receive ends before the error reaches it. */
         tutti_status issued = tutti_send(rank->comm, buffer, 100, TUTTI_INT32, 1, rank->stream);
         CHECK(issued == TUTTI_OK || issued == TUTTI_ERROR_USAGE);
         rank_synchronize(rank);
@@ -311,7 +311,7 @@ TEST(a_receive_of_another_size_is_an_error)
 
 TEST(a_message_to_self_needs_its_match)
 {
-    job_run((struct job){1, lone_send_body, .warning = "itself"});
+    job_run((struct job){1, lone_send_body, .warning = "rank 0 sends to itself"});
 }
 
 TEST_MAIN(cmocka_unit_test(any_size_while_a_third_rank_is_elsewhere),

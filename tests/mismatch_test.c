@@ -4,50 +4,54 @@
 #include "tests/support/calls.h"
 #include "tests/support/faults.h"
 
-/* In elements of 4 bytes: up to where the settings give one hop, and packets. */
+/* ODD is the rank whose call differs. The counts are of int32. Under THRESHOLDS, ONE_HOP is the
+ * largest count that takes one hop, and PACKETS the largest that goes in packets. */
 enum {
     ODD = 2,
     SMALL = 16,
     ONE_HOP = 256,
     PACKETS = 1024,
     LARGE = 40000,
-    ROOM = 4 * LARGE * sizeof(int32_t)
+    ARENA_BYTES = 4 * LARGE * sizeof(int32_t)
 };
 
 #define THRESHOLDS "TUTTI_ONE_HOP_BYTES=1K", "TUTTI_PACKET_BYTES=4K", "TUTTI_HEAP_BYTES=4M"
 #define SUM_OF(elements) {ALL_REDUCE, TUTTI_INT32, .count = (elements)}
 
-static const struct quarrel {
+static const struct mismatch {
     struct call usual;
     struct call odd;
     const char *usual_text;
     const char *odd_text;
-} quarrels[] = {
-    {SUM_OF(SMALL), SUM_OF(SMALL + 1), "count 16,", "all_reduce(count 17,"},
-    {SUM_OF(ONE_HOP), SUM_OF(ONE_HOP + 1), "count 256,", "all_reduce(count 257,"},
-    {SUM_OF(PACKETS + 1), SUM_OF(PACKETS), "count 1025,", "all_reduce(count 1024,"},
-    {SUM_OF(SMALL), SUM_OF(LARGE), "count 16,", "all_reduce(count 40000,"},
-    {SUM_OF(LARGE), SUM_OF(0), "count 40000,", "all_reduce(count 0,"},
+} mismatches[] = {
+    {SUM_OF(SMALL), SUM_OF(SMALL + 1), "all_reduce(count 16,", "all_reduce(count 17,"},
+    {SUM_OF(ONE_HOP), SUM_OF(ONE_HOP + 1), "all_reduce(count 256,", "all_reduce(count 257,"},
+    {SUM_OF(PACKETS + 1), SUM_OF(PACKETS), "all_reduce(count 1025,", "all_reduce(count 1024,"},
+    {SUM_OF(SMALL), SUM_OF(LARGE), "all_reduce(count 16,", "all_reduce(count 40000,"},
+    {SUM_OF(LARGE), SUM_OF(0), "all_reduce(count 40000,", "all_reduce(count 0,"},
     {SUM_OF(LARGE),
      {ALL_REDUCE, TUTTI_FLOAT32, .count = LARGE},
-     "int32",
+     "all_reduce(count 40000, int32",
      "all_reduce(count 40000, float32"},
     {SUM_OF(SMALL),
      {ALL_REDUCE, TUTTI_INT32, TUTTI_MAX, .count = SMALL},
-     "sum)",
+     "all_reduce(count 16, int32, sum)",
      "all_reduce(count 16, int32, max)"},
-    {SUM_OF(LARGE), {ALL_GATHER, TUTTI_INT32, .count = LARGE}, "all_reduce", "all_gather"},
+    {SUM_OF(LARGE),
+     {ALL_GATHER, TUTTI_INT32, .count = LARGE},
+     "all_reduce(count 40000,",
+     "all_gather(160000 bytes)"},
     {{BROADCAST, TUTTI_INT32, .count = SMALL},
      {BROADCAST, TUTTI_INT32, .count = SMALL, .root = ODD},
-     "root 0",
+     "broadcast(64 bytes, root 0)",
      "broadcast(64 bytes, root 2)"},
     {{BROADCAST, TUTTI_INT32, .count = LARGE, .root = ODD},
      {BROADCAST, TUTTI_INT32, .count = LARGE},
-     "root 2",
+     "broadcast(160000 bytes, root 2)",
      "broadcast(160000 bytes, root 0)"},
     {{GATHER, TUTTI_INT32, .count = SMALL, .root = ODD},
      {GATHER, TUTTI_INT32, .count = SMALL, .root = 1},
-     "root 2",
+     "gather(64 bytes, root 2)",
      "gather(64 bytes, root 1)"},
 };
 
@@ -73,15 +77,15 @@ static tutti_status issue_in_style(const struct rank *rank, tutti_comm *comm,
     return issued;
 }
 
-/* Across nodes a rank may have had all that it needs, and rightly, before the news comes. Or the
- * news may reach any but the odd rank first, and its call be refused with its output untouched. */
-static void check_quarrel(struct rank *rank, struct arena *arena, const struct quarrel *quarrel,
-                          enum style style)
+/* Across nodes, a rank may finish with correct data before it learns of the mismatch. And any rank
+ * but the odd one may learn of it before its own call, which is then refused and writes nothing. */
+static void check_mismatch(struct rank *rank, struct arena *arena, const struct mismatch *mismatch,
+                           enum style style)
 {
-    const struct call *call = rank->number == ODD ? &quarrel->odd : &quarrel->usual;
+    const struct call *call = rank->number == ODD ? &mismatch->odd : &mismatch->usual;
     size_t bytes = call->count * sizeof(int32_t);
     char odd_text[96];
-    snprintf(odd_text, sizeof odd_text, "rank 2 called %s", quarrel->odd_text);
+    snprintf(odd_text, sizeof odd_text, "rank 2 called %s", mismatch->odd_text);
     ramp_write(rank, (int32_t *)arena->memory[0], LARGE, 0, 1);
     check_sum_in(rank, rank->comm, (int32_t *)arena->memory[1], LARGE);
     buffer_set(rank, arena->memory[1], 0x55, bytes);
@@ -91,7 +95,7 @@ static void check_quarrel(struct rank *rank, struct arena *arena, const struct q
     CHECK(outcome == TUTTI_ERROR_USAGE || (rank->nodes != NULL && call->collective >= BROADCAST));
     CHECK_STATUS(comm_await_failure(rank->comm, 30), TUTTI_ERROR_USAGE, odd_text);
     CHECK_PROMPT(start);
-    CHECK(last_error_has(quarrel->usual_text));
+    CHECK(last_error_has(mismatch->usual_text));
     CHECK_STATUS(tutti_barrier(rank->comm, rank->stream), TUTTI_ERROR_USAGE,
                  "disagree on collective 2:");
     bool was_refused = rank->number != ODD && issued != TUTTI_OK &&
@@ -101,19 +105,19 @@ static void check_quarrel(struct rank *rank, struct arena *arena, const struct q
     CHECK(ramp_matches(rank, (int32_t *)arena->memory[0], LARGE, 0, 1));
 }
 
-/* Each communicator is what is left of the failed one before it. */
-static void quarrels_body(struct rank *rank)
+/* Each case fails its communicator, so the next one runs on a shrunk copy with the same ranks. */
+static void mismatches_body(struct rank *rank)
 {
-    struct arena arena = arena_open(rank, SHAREABLE_ARENA, ROOM);
-    for (size_t index = 0; index < 3 * TUTTI_COUNT(quarrels); index++) {
-        size_t pass = index / TUTTI_COUNT(quarrels);
+    struct arena arena = arena_open(rank, SHAREABLE_ARENA, ARENA_BYTES);
+    for (size_t index = 0; index < 3 * TUTTI_COUNT(mismatches); index++) {
+        size_t pass = index / TUTTI_COUNT(mismatches);
         tutti_comm *next;
         arena.comm = rank->comm;
         if (pass == 2) {
             arena_register(&arena);
         }
-        check_quarrel(rank, &arena, &quarrels[index % TUTTI_COUNT(quarrels)],
-                      pass == 1 ? IN_A_GRAPH : ONE_BY_ONE);
+        check_mismatch(rank, &arena, &mismatches[index % TUTTI_COUNT(mismatches)],
+                       pass == 1 ? IN_A_GRAPH : ONE_BY_ONE);
         CHECK_OK(tutti_comm_shrink(rank->comm, NULL, 0, NULL, &next));
         rank_give_up(rank);
         rank->comm = next;
@@ -152,17 +156,18 @@ static void sizes_body(struct rank *rank)
 
 TEST(ranks_on_one_node_that_disagree)
 {
-    job_run((struct job){3, quarrels_body, .settings = {THRESHOLDS}, .warning = "disagree"});
+    job_run((struct job){3, mismatches_body, .settings = {THRESHOLDS},
+                         .warning = "ranks disagree on collective 2:"});
 }
 
 TEST(ranks_on_several_nodes_that_disagree)
 {
     const char *const layouts[] = {"aabb", "abca", "aaab"};
     for (size_t index = 0; index < TUTTI_COUNT(layouts); index++) {
-        job_run((struct job){.body = quarrels_body,
+        job_run((struct job){.body = mismatches_body,
                              .nodes = layouts[index],
                              .settings = {THRESHOLDS, "TUTTI_DEPOT_BYTES=1M"},
-                             .warning = "disagree"});
+                             .warning = "ranks disagree on collective 2:"});
     }
 }
 
@@ -178,7 +183,7 @@ TEST(both_ends_of_a_message_learn_that_its_sizes_differ)
                              sizes_body,
                              counts[index / 2],
                              {"TUTTI_COURIERS=3"},
-                             .warning = "disagree",
+                             .warning = "ranks disagree on message 3",
                              .nodes = index % 2 == 1 ? "ab" : NULL});
     }
 }

@@ -73,8 +73,9 @@ static void traffic_body(struct rank *rank)
     arena_close(&arena);
 }
 
-/* A gate has at most three children at each of two levels, a parent or three equals, and two
- * neighbours in the ring of labels. */
+/* One rank of each node talks to other nodes. It has at most three children at each of two levels
+ * of the tree, a parent or three peers at the top, and two neighbours in the ring that compares
+ * calls. */
 static void few_connections_body(struct rank *rank)
 {
     CHECK(comm_property(rank->comm, TUTTI_CONNECTIONS) == 0);
@@ -84,7 +85,7 @@ static void few_connections_body(struct rank *rank)
 }
 
 /* One message to each of the ranks before and after, in one group. */
-static void pass_round(const struct rank *rank, tutti_comm *comm, size_t count)
+static void exchange_with_neighbours(const struct rank *rank, tutti_comm *comm, size_t count)
 {
     int ranks = (int)comm_property(comm, TUTTI_RANKS);
     int me = (int)comm_property(comm, TUTTI_RANK);
@@ -104,7 +105,7 @@ static void pass_round(const struct rank *rank, tutti_comm *comm, size_t count)
     buffer_free(rank, got);
 }
 
-static void dawdle(uint64_t *seed)
+static void delay_at_random(uint64_t *seed)
 {
     tutti_sleep(random_next(seed) % 2 == 0 ? 0 : (double)(random_next(seed) % 3000) * 1e-6);
 }
@@ -116,15 +117,15 @@ static void first_contact_body(struct rank *rank)
         uint64_t seed = start * 64 + (uint64_t)rank->number;
         tutti_id id = rank_share_id(rank);
         tutti_comm *comms[3];
-        dawdle(&seed);
+        delay_at_random(&seed);
         CHECK_OK(tutti_comm_create(&comms[0], &id, rank->number, rank->ranks, NULL));
-        dawdle(&seed);
+        delay_at_random(&seed);
         CHECK_OK(tutti_comm_split(comms[0], rank->number % 2, 0, NULL, &comms[1]));
-        dawdle(&seed);
+        delay_at_random(&seed);
         CHECK_OK(tutti_comm_split(comms[0], rank->number / 3, -rank->number, NULL, &comms[2]));
         for (uint64_t turn = start; turn < start + 3; turn++) {
-            dawdle(&seed);
-            pass_round(rank, comms[turn % 3], turn % 2 == 0 ? 1 : 64);
+            delay_at_random(&seed);
+            exchange_with_neighbours(rank, comms[turn % 3], turn % 2 == 0 ? 1 : 64);
             check_sum(rank, comms[turn % 3], 1);
         }
         for (int index = 0; index < 3; index++) {
@@ -136,7 +137,7 @@ static void first_contact_body(struct rank *rank)
 static void bulk_body(struct rank *rank)
 {
     check_sum(rank, rank->comm, MIB);
-    pass_round(rank, rank->comm, MIB + 1);
+    exchange_with_neighbours(rank, rank->comm, MIB + 1);
 }
 
 static void slow_reader_body(struct rank *rank)
@@ -145,7 +146,7 @@ static void slow_reader_body(struct rank *rank)
     tutti_sleep(rank->number * 0.1);
     check_sum(rank, rank->comm, 100 * KIB);
     tutti_sleep(rank->number * 0.1);
-    pass_round(rank, rank->comm, 100 * KIB + 1);
+    exchange_with_neighbours(rank, rank->comm, 100 * KIB + 1);
 }
 
 static void couriers_body(struct rank *rank)
@@ -199,7 +200,7 @@ static void pending_body(struct rank *rank)
 {
     int32_t *buffer = ramp_allocate(rank, 10, 0, 0);
     pthread_t thread;
-    pass_round(rank, rank->comm, 10);
+    exchange_with_neighbours(rank, rank->comm, 10);
     rank_barrier(rank);
     CHECK(rank->number == 1 || pthread_create(&thread, NULL, abort_later, rank->comm) == 0);
     tutti_status issued =
@@ -223,7 +224,7 @@ static void cycles_body(struct rank *rank)
     for (int cycle = 0; cycle < 20; cycle++) {
         rank->comm = rank_create_comm(rank, NULL);
         check_sum(rank, rank->comm, 1000);
-        pass_round(rank, rank->comm, 1000);
+        exchange_with_neighbours(rank, rank->comm, 1000);
         rank_barrier(rank);
         rank_give_up(rank);
         if (cycle == 0) {
@@ -243,7 +244,7 @@ static void too_many_body(struct rank *rank)
         CHECK_OK(tutti_send(rank->comm, NULL, 0, TUTTI_INT8, 1 - rank->number, rank->stream));
     }
     CHECK_STATUS(tutti_group_end(), TUTTI_ERROR_ARGUMENT, "16385 messages");
-    pass_round(rank, rank->comm, 10);
+    exchange_with_neighbours(rank, rank->comm, 10);
 }
 
 TEST(uneven_nodes_in_any_order)
@@ -330,11 +331,15 @@ TEST(a_sender_that_has_finished_and_left_is_no_error)
 
 TEST(an_abort_ends_the_peers_pending_receive)
 {
-    job_run((struct job){.body = pending_body, .nodes = "ab", .warning = "aborted"});
+    job_run((struct job){.body = pending_body,
+                         .nodes = "ab",
+                         .warning = "aborted its communicator",
+                         .may_warn = {"the communicator was aborted"}});
     job_run((struct job){.body = pending_body,
                          .nodes = "ab",
                          .settings = {"TUTTI_IO_URING=0"},
-                         .warning = "aborted"});
+                         .warning = "aborted its communicator",
+                         .may_warn = {"the communicator was aborted"}});
 }
 
 TEST(no_descriptor_or_thread_is_left_behind)

@@ -106,11 +106,11 @@ static void refusals_body(struct rank *rank)
     CHECK_STATUS(tutti_put(comm, memory, 1, TUTTI_INT8, 1, window, BYTES - 16, 0, rank->stream),
                  TUTTI_ERROR_ARGUMENT, "within the 2097136 bytes of rank 1's window");
     CHECK_STATUS(tutti_put(comm, memory, 8, TUTTI_INT8, 0, window, SIZE_MAX - 3, 0, rank->stream),
-                 TUTTI_ERROR_ARGUMENT, "offset is");
+                 TUTTI_ERROR_ARGUMENT, "offset is 18446744073709551612 and the size 8 bytes");
     CHECK_STATUS(tutti_put(comm, memory, 1, TUTTI_INT8, 1, empty, 0, 0, rank->stream),
-                 TUTTI_ERROR_ARGUMENT, "staged");
+                 TUTTI_ERROR_ARGUMENT, "which is staged");
     CHECK_STATUS(tutti_put(comm, memory, 1, TUTTI_INT8, 1, NULL, 0, 0, rank->stream),
-                 TUTTI_ERROR_ARGUMENT, "window is");
+                 TUTTI_ERROR_ARGUMENT, "expected one that is registered");
     // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange)
     CHECK_STATUS(tutti_put(comm, memory, 1, TUTTI_INT8, 1, window, 0, 2, rank->stream),
                  TUTTI_ERROR_ARGUMENT, "mover is 2");
@@ -137,17 +137,19 @@ TEST(puts_have_arrived_when_their_signals_have)
 
 TEST(a_wait_takes_its_count_and_ends_if_the_peer_has_gone)
 {
-    job_run((struct job){2, .body = counting_body, .bare = true, .warning = "wait for a signal"});
+    job_run((struct job){2, .body = counting_body, .bare = true,
+                         .warning = "destroyed its communicator"});
 }
 
 TEST(bad_arguments_are_refused)
 {
-    job_run((struct job){2, .body = refusals_body, .warning = "expected"});
+    job_run((struct job){2, .body = refusals_body, .warning = "put: mover is 2, expected 0 to 1"});
 }
 
 TEST(several_nodes_are_refused)
 {
-    job_run((struct job){.body = nodes_body, .nodes = "ab", .warning = ""});
+    job_run((struct job){
+        .body = nodes_body, .nodes = "ab", .warning = "the communicator spans 2 nodes"});
 }
 
 TEST_MAIN(cmocka_unit_test(puts_have_arrived_when_their_signals_have),

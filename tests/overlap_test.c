@@ -13,7 +13,7 @@ enum {
 
 #define SMALL_CHUNKS "TUTTI_CHUNK_BYTES=16K"
 
-struct bench {
+struct fixture {
     const struct rank *rank;
     tutti_comm *comm;
     size_t bytes;
@@ -25,27 +25,27 @@ struct bench {
     int32_t *sum;
 };
 
-static struct bench open_bench(const struct rank *rank, tutti_comm *comm)
+static struct fixture open_fixture(const struct rank *rank, tutti_comm *comm)
 {
     size_t bytes = (size_t)rank->ranks * MOST_ROWS * ROW_BYTES;
-    struct bench bench = {rank,
-                          comm,
-                          bytes,
-                          .source = buffer_allocate(rank, bytes),
-                          buffer_allocate(rank, bytes),
-                          buffer_allocate(rank, bytes),
-                          buffer_allocate(rank, bytes)};
-    CHECK_OK(tutti_overlap_create(comm, bytes, &bench.gatherer));
-    CHECK_OK(tutti_overlap_create(comm, bytes, &bench.scatterer));
-    return bench;
+    struct fixture fixture = {rank,
+                              comm,
+                              bytes,
+                              .source = buffer_allocate(rank, bytes),
+                              buffer_allocate(rank, bytes),
+                              buffer_allocate(rank, bytes),
+                              buffer_allocate(rank, bytes)};
+    CHECK_OK(tutti_overlap_create(comm, bytes, &fixture.gatherer));
+    CHECK_OK(tutti_overlap_create(comm, bytes, &fixture.scatterer));
+    return fixture;
 }
 
-static void close_bench(const struct bench *bench)
+static void close_fixture(const struct fixture *fixture)
 {
-    buffer_free(bench->rank, bench->source);
-    buffer_free(bench->rank, bench->gathered);
-    buffer_free(bench->rank, bench->partial);
-    buffer_free(bench->rank, bench->sum);
+    buffer_free(fixture->rank, fixture->source);
+    buffer_free(fixture->rank, fixture->gathered);
+    buffer_free(fixture->rank, fixture->partial);
+    buffer_free(fixture->rank, fixture->sum);
 }
 
 static void compute(const struct rank *rank, void *to, const void *from, size_t rows)
@@ -58,199 +58,203 @@ static void compute(const struct rank *rank, void *to, const void *from, size_t 
     }
 }
 
-static bool next(const struct bench *bench, tutti_overlap *overlap, tutti_chunk *chunk)
+static bool next(const struct fixture *fixture, tutti_overlap *overlap, tutti_chunk *chunk)
 {
-    CHECK_OK(tutti_overlap_next(bench->comm, overlap, chunk));
+    CHECK_OK(tutti_overlap_next(fixture->comm, overlap, chunk));
     return chunk->rows > 0;
 }
 
-static char *begin_gather(const struct bench *bench, size_t rows)
+static char *begin_gather(const struct fixture *fixture, size_t rows)
 {
     void *receive_buffer = NULL;
-    CHECK_OK(tutti_overlap_all_gather(bench->comm, bench->gatherer, bench->source, &receive_buffer,
-                                      rows, COLUMNS, TUTTI_INT32, bench->rank->stream));
+    CHECK_OK(tutti_overlap_all_gather(fixture->comm, fixture->gatherer, fixture->source,
+                                      &receive_buffer, rows, COLUMNS, TUTTI_INT32,
+                                      fixture->rank->stream));
     return receive_buffer;
 }
 
-static void take_chunks(const struct bench *bench, const char *receive_buffer)
+static void read_chunks(const struct fixture *fixture, const char *receive_buffer)
 {
     bool is_first = true;
-    for (tutti_chunk chunk; next(bench, bench->gatherer, &chunk); is_first = false) {
+    for (tutti_chunk chunk; next(fixture, fixture->gatherer, &chunk); is_first = false) {
         CHECK(chunk.data ==
-              (is_first ? (char *)bench->source : receive_buffer + chunk.first_row * ROW_BYTES));
-        compute(bench->rank, bench->gathered + chunk.first_row * COLUMNS, chunk.data, chunk.rows);
+              (is_first ? (char *)fixture->source : receive_buffer + chunk.first_row * ROW_BYTES));
+        compute(fixture->rank, fixture->gathered + chunk.first_row * COLUMNS, chunk.data,
+                chunk.rows);
     }
 }
 
-static void give_chunks(const struct bench *bench, size_t rows)
+static void write_chunks(const struct fixture *fixture, size_t rows)
 {
-    CHECK_OK(tutti_overlap_reduce_scatter(bench->comm, bench->scatterer, bench->partial, bench->sum,
-                                          rows, COLUMNS, TUTTI_INT32, bench->rank->stream));
-    for (tutti_chunk chunk; next(bench, bench->scatterer, &chunk);) {
-        compute(bench->rank, chunk.data, bench->source + chunk.first_row * COLUMNS, chunk.rows);
+    CHECK_OK(tutti_overlap_reduce_scatter(fixture->comm, fixture->scatterer, fixture->partial,
+                                          fixture->sum, rows, COLUMNS, TUTTI_INT32,
+                                          fixture->rank->stream));
+    for (tutti_chunk chunk; next(fixture, fixture->scatterer, &chunk);) {
+        compute(fixture->rank, chunk.data, fixture->source + chunk.first_row * COLUMNS, chunk.rows);
     }
 }
 
-static tutti_status end_gather(const struct bench *bench)
+static tutti_status end_gather(const struct fixture *fixture)
 {
-    return tutti_overlap_end(bench->comm, bench->gatherer, bench->gathered, bench->bytes);
+    return tutti_overlap_end(fixture->comm, fixture->gatherer, fixture->gathered, fixture->bytes);
 }
 
 /* Both at once, as in a linear layer's backward pass, with an ordinary collective in between. */
-static void run_both(const struct bench *bench, size_t rows)
+static void run_both(const struct fixture *fixture, size_t rows)
 {
-    const char *receive_buffer = begin_gather(bench, rows);
-    give_chunks(bench, rows);
-    CHECK_OK(tutti_barrier(bench->comm, bench->rank->stream));
-    take_chunks(bench, receive_buffer);
-    CHECK_OK(end_gather(bench));
-    CHECK_OK(tutti_overlap_end(bench->comm, bench->scatterer, NULL, 0));
+    const char *receive_buffer = begin_gather(fixture, rows);
+    write_chunks(fixture, rows);
+    CHECK_OK(tutti_barrier(fixture->comm, fixture->rank->stream));
+    read_chunks(fixture, receive_buffer);
+    CHECK_OK(end_gather(fixture));
+    CHECK_OK(tutti_overlap_end(fixture->comm, fixture->scatterer, NULL, 0));
 }
 
-static void fill(const struct bench *bench, int32_t round)
+static void fill(const struct fixture *fixture, int32_t round)
 {
-    const struct rank *rank = bench->rank;
-    ramp_write(rank, bench->source, bench->bytes / sizeof(int32_t), round + 1000 * rank->number, 1);
-    buffer_set(rank, bench->gathered, 0x5a, bench->bytes);
-    buffer_set(rank, bench->partial, 0x5a, bench->bytes);
-    buffer_set(rank, bench->sum, 0x5a, bench->bytes);
+    const struct rank *rank = fixture->rank;
+    ramp_write(rank, fixture->source, fixture->bytes / sizeof(int32_t), round + 1000 * rank->number,
+               1);
+    buffer_set(rank, fixture->gathered, 0x5a, fixture->bytes);
+    buffer_set(rank, fixture->partial, 0x5a, fixture->bytes);
+    buffer_set(rank, fixture->sum, 0x5a, fixture->bytes);
 }
 
-static void check_gathered(const struct bench *bench, size_t rows, int32_t round)
+static void check_gathered(const struct fixture *fixture, size_t rows, int32_t round)
 {
-    for (int peer = 0; peer < bench->rank->ranks; peer++) {
-        CHECK(ramp_matches(bench->rank, bench->gathered + peer * rows * COLUMNS, rows * COLUMNS,
+    for (int peer = 0; peer < fixture->rank->ranks; peer++) {
+        CHECK(ramp_matches(fixture->rank, fixture->gathered + peer * rows * COLUMNS, rows * COLUMNS,
                            round + 1000 * peer, 1));
     }
-    CHECK_OK(tutti_comm_status(bench->comm));
+    CHECK_OK(tutti_comm_status(fixture->comm));
 }
 
-static void check_both(const struct bench *bench, size_t rows, int32_t round)
+static void check_both(const struct fixture *fixture, size_t rows, int32_t round)
 {
-    const struct rank *rank = bench->rank;
+    const struct rank *rank = fixture->rank;
     int32_t ranks = rank->ranks;
     size_t count = rows * COLUMNS;
-    size_t rest = bench->bytes - rows * ROW_BYTES;
-    check_gathered(bench, rows, round);
-    CHECK(ramp_matches(rank, bench->sum, count,
+    size_t rest = fixture->bytes - rows * ROW_BYTES;
+    check_gathered(fixture, rows, round);
+    CHECK(ramp_matches(rank, fixture->sum, count,
                        ranks * (round + 500 * (ranks - 1) + rank->number * (int32_t)count), ranks));
-    CHECK(rest == 0 || buffer_holds_byte(rank, bench->sum + count, 0x5a, rest));
+    CHECK(rest == 0 || buffer_holds_byte(rank, fixture->sum + count, 0x5a, rest));
 }
 
 static void results_body(struct rank *rank)
 {
     const size_t rows[] = {1, 129, MOST_ROWS, 256};
-    struct bench bench = open_bench(rank, rank->comm);
+    struct fixture fixture = open_fixture(rank, rank->comm);
     for (int32_t round = 0; round < 4; round++) {
-        fill(&bench, round);
-        run_both(&bench, rows[round]);
-        check_both(&bench, rows[round], round);
+        fill(&fixture, round);
+        run_both(&fixture, rows[round]);
+        check_both(&fixture, rows[round], round);
     }
     if (rank->device >= 0) {
         capture_begin(rank);
-        run_both(&bench, 5);
-        run_both(&bench, 600);
+        run_both(&fixture, 5);
+        run_both(&fixture, 600);
         CUgraphExec graph = capture_end(rank);
         for (int32_t round = 10; round < 13; round++) {
-            fill(&bench, round);
-            run_both(&bench, 300);
+            fill(&fixture, round);
+            run_both(&fixture, 300);
             CHECK_CUDA(cuGraphLaunch, graph, rank->stream);
-            check_both(&bench, 600, round);
+            check_both(&fixture, 600, round);
         }
         CHECK_CUDA(cuGraphExecDestroy, graph);
     }
-    CHECK_OK(tutti_overlap_destroy(rank->comm, bench.gatherer));
-    close_bench(&bench);
+    CHECK_OK(tutti_overlap_destroy(rank->comm, fixture.gatherer));
+    close_fixture(&fixture);
 }
 
-/* One rank dawdles over its chunks while the others go on to the next collective. */
+/* One rank is slow to read its chunks while the others go on to the next collective. */
 static void straggler_body(struct rank *rank)
 {
-    struct bench bench = open_bench(rank, rank->comm);
+    struct fixture fixture = open_fixture(rank, rank->comm);
     for (int32_t round = 0; round < 6; round++) {
-        fill(&bench, round);
-        const char *receive_buffer = begin_gather(&bench, 300);
+        fill(&fixture, round);
+        const char *receive_buffer = begin_gather(&fixture, 300);
         tutti_sleep(rank->number == round % rank->ranks ? 0.1 : 0);
-        take_chunks(&bench, receive_buffer);
-        CHECK_OK(end_gather(&bench));
-        check_gathered(&bench, 300, round);
+        read_chunks(&fixture, receive_buffer);
+        CHECK_OK(end_gather(&fixture));
+        check_gathered(&fixture, 300, round);
     }
-    close_bench(&bench);
+    close_fixture(&fixture);
 }
 
-static void expect_failed_gather(const struct bench *bench, size_t rows, tutti_status status,
+static void expect_failed_gather(const struct fixture *fixture, size_t rows, tutti_status status,
                                  const char *text)
 {
-    take_chunks(bench, begin_gather(bench, rows));
-    CHECK_STATUS(outcome_of(bench->rank, bench->comm, end_gather(bench)), status, text);
-    CHECK(buffer_holds_byte(bench->rank, bench->gathered, 0xff, bench->bytes));
+    read_chunks(fixture, begin_gather(fixture, rows));
+    CHECK_STATUS(outcome_of(fixture->rank, fixture->comm, end_gather(fixture)), status, text);
+    CHECK(buffer_holds_byte(fixture->rank, fixture->gathered, 0xff, fixture->bytes));
 }
 
 static void other_size_body(struct rank *rank)
 {
-    struct bench bench = open_bench(rank, rank_create_comm(rank, NULL));
-    fill(&bench, 0);
-    expect_failed_gather(&bench, rank->number == 1 ? MOST_ROWS : 3, TUTTI_ERROR_USAGE,
+    struct fixture fixture = open_fixture(rank, rank_create_comm(rank, NULL));
+    fill(&fixture, 0);
+    expect_failed_gather(&fixture, rank->number == 1 ? MOST_ROWS : 3, TUTTI_ERROR_USAGE,
                          "rank 1 called overlap_all_gather(103600 bytes, 700 rows)");
     rank_barrier(rank);
-    CHECK_OK(tutti_comm_abort(bench.comm));
-    close_bench(&bench);
+    CHECK_OK(tutti_comm_abort(fixture.comm));
+    close_fixture(&fixture);
 }
 
 static void other_kind_body(struct rank *rank)
 {
-    struct bench bench = open_bench(rank, rank_create_comm(rank, NULL));
-    fill(&bench, 0);
-    bench.scatterer = bench.gatherer;
+    struct fixture fixture = open_fixture(rank, rank_create_comm(rank, NULL));
+    fill(&fixture, 0);
+    fixture.scatterer = fixture.gatherer;
     if (rank->number == 0) {
-        expect_failed_gather(&bench, 5, TUTTI_ERROR_USAGE, "overlap_reduce_scatter(count 185");
+        expect_failed_gather(&fixture, 5, TUTTI_ERROR_USAGE, "overlap_reduce_scatter(count 185");
     } else {
-        give_chunks(&bench, 5);
-        CHECK_STATUS(
-            outcome_of(rank, bench.comm, tutti_overlap_end(bench.comm, bench.scatterer, NULL, 0)),
-            TUTTI_ERROR_USAGE, "rank 0 called overlap_all_gather");
-        CHECK(buffer_holds_byte(rank, bench.sum, 0xff, 5 * (size_t)ROW_BYTES));
+        write_chunks(&fixture, 5);
+        CHECK_STATUS(outcome_of(rank, fixture.comm,
+                                tutti_overlap_end(fixture.comm, fixture.scatterer, NULL, 0)),
+                     TUTTI_ERROR_USAGE, "rank 0 called overlap_all_gather");
+        CHECK(buffer_holds_byte(rank, fixture.sum, 0xff, 5 * (size_t)ROW_BYTES));
     }
     rank_barrier(rank);
-    CHECK_OK(tutti_comm_abort(bench.comm));
-    close_bench(&bench);
+    CHECK_OK(tutti_comm_abort(fixture.comm));
+    close_fixture(&fixture);
 }
 
 static void death_body(struct rank *rank)
 {
-    struct bench bench = open_bench(rank, rank_create_comm(rank, NULL));
-    fill(&bench, 0);
+    struct fixture fixture = open_fixture(rank, rank_create_comm(rank, NULL));
+    fill(&fixture, 0);
     rank_barrier(rank);
     if (rank->number == 2) {
         tutti_sleep(0.2);
         raise(SIGKILL);
     }
-    expect_failed_gather(&bench, 300, TUTTI_ERROR_REMOTE, "rank 2 (pid");
-    CHECK_OK(tutti_comm_abort(bench.comm));
-    close_bench(&bench);
+    expect_failed_gather(&fixture, 300, TUTTI_ERROR_REMOTE, "rank 2 (pid");
+    CHECK_OK(tutti_comm_abort(fixture.comm));
+    close_fixture(&fixture);
 }
 
 /* Rank 1 is gone before rank 0 has looked at a chunk. */
 static void early_leaver_body(struct rank *rank)
 {
-    struct bench bench = open_bench(rank, rank_create_comm(rank, NULL));
-    fill(&bench, 0);
-    const char *receive_buffer = begin_gather(&bench, 300);
+    struct fixture fixture = open_fixture(rank, rank_create_comm(rank, NULL));
+    fill(&fixture, 0);
+    const char *receive_buffer = begin_gather(&fixture, 300);
     if (rank->number == 0) {
         rank_barrier(rank);
         tutti_sleep(0.2);
     }
-    take_chunks(&bench, receive_buffer);
-    CHECK_OK(end_gather(&bench));
-    check_gathered(&bench, 300, 0);
+    read_chunks(&fixture, receive_buffer);
+    CHECK_OK(end_gather(&fixture));
+    check_gathered(&fixture, 300, 0);
     if (rank->number == 0) {
-        expect_failed_gather(&bench, 300, TUTTI_ERROR_REMOTE, "rank 1 (pid");
+        expect_failed_gather(&fixture, 300, TUTTI_ERROR_REMOTE, "rank 1 (pid");
     }
-    CHECK_OK(tutti_comm_abort(bench.comm));
+    CHECK_OK(tutti_comm_abort(fixture.comm));
     if (rank->number == 1) {
         rank_barrier(rank);
     }
-    close_bench(&bench);
+    close_fixture(&fixture);
 }
 
 static void *revoke_soon(void *comm)
@@ -263,30 +267,30 @@ static void *revoke_soon(void *comm)
 /* Rank 0 stops waiting for room, and overwrites rows that rank 1 has yet to read. */
 static void overrun_body(struct rank *rank)
 {
-    struct bench bench = open_bench(rank, rank_create_comm(rank, NULL));
+    struct fixture fixture = open_fixture(rank, rank_create_comm(rank, NULL));
     pthread_t thread;
-    fill(&bench, 0);
-    const char *receive_buffer = begin_gather(&bench, 300);
+    fill(&fixture, 0);
+    const char *receive_buffer = begin_gather(&fixture, 300);
     if (rank->number == 1) {
         rank_barrier(rank);
     }
-    take_chunks(&bench, receive_buffer);
-    tutti_status status = outcome_of(rank, bench.comm, end_gather(&bench));
+    read_chunks(&fixture, receive_buffer);
+    tutti_status status = outcome_of(rank, fixture.comm, end_gather(&fixture));
     CHECK_STATUS(status, rank->number == 0 ? TUTTI_OK : TUTTI_ERROR_REMOTE,
                  rank->number == 0 ? "" : "rank 0 (pid");
     if (rank->number == 0) {
-        fill(&bench, 7);
-        CHECK(pthread_create(&thread, NULL, revoke_soon, bench.comm) == 0);
-        take_chunks(&bench, begin_gather(&bench, 300));
-        CHECK(end_gather(&bench) == (rank->device < 0 ? TUTTI_ERROR_USAGE : TUTTI_OK));
+        fill(&fixture, 7);
+        CHECK(pthread_create(&thread, NULL, revoke_soon, fixture.comm) == 0);
+        read_chunks(&fixture, begin_gather(&fixture, 300));
+        CHECK(end_gather(&fixture) == (rank->device < 0 ? TUTTI_ERROR_USAGE : TUTTI_OK));
         rank_synchronize(rank);
         pthread_join(thread, NULL);
         rank_barrier(rank);
     }
-    CHECK(buffer_holds_byte(rank, bench.gathered, 0xff, bench.bytes));
+    CHECK(buffer_holds_byte(rank, fixture.gathered, 0xff, fixture.bytes));
     rank_barrier(rank);
-    CHECK_OK(tutti_comm_abort(bench.comm));
-    close_bench(&bench);
+    CHECK_OK(tutti_comm_abort(fixture.comm));
+    close_fixture(&fixture);
 }
 
 /* Each rank is in a collective that the other never comes to, and never ends it. */
@@ -294,13 +298,13 @@ static void abort_body(struct rank *rank)
 {
     int descriptors = 0;
     for (int cycle = 0; cycle < 3; cycle++) {
-        struct bench bench = open_bench(rank, rank_create_comm(rank, NULL));
-        bench.gatherer = rank->number == 0 ? bench.gatherer : bench.scatterer;
-        take_chunks(&bench, begin_gather(&bench, 300));
+        struct fixture fixture = open_fixture(rank, rank_create_comm(rank, NULL));
+        fixture.gatherer = rank->number == 0 ? fixture.gatherer : fixture.scatterer;
+        read_chunks(&fixture, begin_gather(&fixture, 300));
         rank_barrier(rank);
-        CHECK_OK(tutti_comm_abort(bench.comm));
+        CHECK_OK(tutti_comm_abort(fixture.comm));
         rank_synchronize(rank);
-        close_bench(&bench);
+        close_fixture(&fixture);
         CHECK_EVENTUALLY(count_entries("/proc/self/fd") <= descriptors || cycle == 0);
         descriptors = cycle == 0 ? count_entries("/proc/self/fd") : descriptors;
     }
@@ -308,39 +312,39 @@ static void abort_body(struct rank *rank)
 
 static void refusals_body(struct rank *rank)
 {
-    struct bench bench = open_bench(rank, rank->comm);
+    struct fixture fixture = open_fixture(rank, rank->comm);
     tutti_comm *comm = rank->comm;
     tutti_overlap *other = NULL;
     tutti_chunk chunk;
     CHECK_STATUS(tutti_overlap_create(comm, 0, &other), TUTTI_ERROR_ARGUMENT, "bytes is 0");
     CHECK_STATUS(tutti_overlap_create(comm, 8 + rank->number, &other), TUTTI_ERROR_USAGE,
                  "rank 0 wants 8 bytes, but rank 1 wants 9");
-    CHECK_STATUS(tutti_overlap_next(comm, bench.gatherer, &chunk), TUTTI_ERROR_USAGE,
+    CHECK_STATUS(tutti_overlap_next(comm, fixture.gatherer, &chunk), TUTTI_ERROR_USAGE,
                  "is in no collective");
-    CHECK_STATUS(tutti_overlap_end(comm, other, NULL, 0), TUTTI_ERROR_ARGUMENT, "overlap is");
-    CHECK_STATUS(tutti_overlap_all_gather(comm, bench.gatherer, bench.source, NULL, MOST_ROWS + 1,
-                                          COLUMNS, TUTTI_INT32, rank->stream),
+    CHECK_STATUS(tutti_overlap_end(comm, other, NULL, 0), TUTTI_ERROR_ARGUMENT, "overlap is (nil)");
+    CHECK_STATUS(tutti_overlap_all_gather(comm, fixture.gatherer, fixture.source, NULL,
+                                          MOST_ROWS + 1, COLUMNS, TUTTI_INT32, rank->stream),
                  TUTTI_ERROR_ARGUMENT, "at most the overlap's 207200");
-    CHECK_STATUS(tutti_overlap_all_gather(comm, bench.gatherer, bench.source, NULL, 0, COLUMNS,
+    CHECK_STATUS(tutti_overlap_all_gather(comm, fixture.gatherer, fixture.source, NULL, 0, COLUMNS,
                                           TUTTI_INT32, rank->stream),
                  TUTTI_ERROR_ARGUMENT, "rows is 0");
-    CHECK_STATUS(tutti_overlap_reduce_scatter(comm, bench.scatterer, bench.source, NULL, 1, 1,
+    CHECK_STATUS(tutti_overlap_reduce_scatter(comm, fixture.scatterer, fixture.source, NULL, 1, 1,
                                               TUTTI_INT32, rank->stream),
-                 TUTTI_ERROR_ARGUMENT, "is NULL");
-    fill(&bench, 0);
-    const char *receive_buffer = begin_gather(&bench, 9);
-    CHECK_STATUS(tutti_overlap_all_gather(comm, bench.gatherer, bench.source, NULL, 1, 1,
+                 TUTTI_ERROR_ARGUMENT, "output (recvbuff) is NULL");
+    fill(&fixture, 0);
+    const char *receive_buffer = begin_gather(&fixture, 9);
+    CHECK_STATUS(tutti_overlap_all_gather(comm, fixture.gatherer, fixture.source, NULL, 1, 1,
                                           TUTTI_INT32, rank->stream),
                  TUTTI_ERROR_USAGE, "has not been ended");
-    take_chunks(&bench, receive_buffer);
-    CHECK_OK(end_gather(&bench));
-    check_gathered(&bench, 9, 0);
-    CHECK_OK(tutti_overlap_destroy(comm, bench.gatherer));
-    CHECK_STATUS(tutti_overlap_destroy(comm, bench.gatherer), TUTTI_ERROR_ARGUMENT, "a live one");
-    close_bench(&bench);
+    read_chunks(&fixture, receive_buffer);
+    CHECK_OK(end_gather(&fixture));
+    check_gathered(&fixture, 9, 0);
+    CHECK_OK(tutti_overlap_destroy(comm, fixture.gatherer));
+    CHECK_STATUS(tutti_overlap_destroy(comm, fixture.gatherer), TUTTI_ERROR_ARGUMENT, "a live one");
+    close_fixture(&fixture);
 }
 
-/* Whole, in small chunks, and those through host memory. */
+/* Runs the job with whole rows, with small chunks, and with small chunks through host memory. */
 static void run_each_way(struct job job)
 {
     job_run(job);
@@ -367,24 +371,30 @@ TEST(no_rank_overwrites_what_a_slow_one_has_yet_to_read)
 
 TEST(ranks_that_disagree_get_an_error)
 {
-    run_each_way((struct job){3, .body = other_size_body, .bare = true, .warning = "disagree"});
-    job_run((struct job){2, .body = other_kind_body, .bare = true, .warning = "disagree"});
+    run_each_way((struct job){3, .body = other_size_body, .bare = true,
+                              .warning = "ranks disagree on collective 1:"});
+    job_run((struct job){2, .body = other_kind_body, .bare = true,
+                         .warning = "ranks disagree on collective 1:"});
 }
 
 TEST(a_killed_rank_is_named)
 {
     SKIP_UNLESS(getenv("CUDA_MPS_PIPE_DIRECTORY") == NULL, "killing a client can break MPS");
-    job_run((struct job){3, .body = death_body, .bare = true, .doomed = 4, .warning = "rank 2"});
+    job_run((struct job){3, .body = death_body, .bare = true, .doomed = 4,
+                         .warning = "exited or was killed"});
 }
 
 TEST(a_rank_that_has_done_its_part_may_leave)
 {
-    job_run((struct job){2, .body = early_leaver_body, .bare = true, .warning = "rank 1"});
+    job_run((struct job){2, .body = early_leaver_body, .bare = true,
+                         .warning = "aborted its communicator"});
 }
 
 TEST(rows_that_a_failing_rank_overwrites_are_not_taken_for_right)
 {
-    job_run((struct job){2, .body = overrun_body, .bare = true, .warning = "rank 0"});
+    job_run((struct job){2, .body = overrun_body, .bare = true,
+                         .warning = "revoked or aborted its communicator",
+                         .may_warn = {"the communicator was revoked"}});
 }
 
 TEST(an_abort_ends_the_waits_of_a_stream)
@@ -395,7 +405,7 @@ TEST(an_abort_ends_the_waits_of_a_stream)
 
 TEST(bad_arguments_are_refused)
 {
-    job_run((struct job){2, .body = refusals_body, .warning = ""});
+    job_run((struct job){2, .body = refusals_body, .warning = "overlap_create: bytes is 0"});
 }
 
 TEST_MAIN(cmocka_unit_test(every_chunk_is_right),

@@ -167,10 +167,12 @@ static void polling_body(struct rank *rank)
         rank_give_up(rank);
         return;
     }
-    CHECK(outcome_of(rank, rank->comm, tutti_barrier(rank->comm, rank->stream)) != TUTTI_OK);
+    const char *cause = "aborted its communicator";
+    CHECK_STATUS(outcome_of(rank, rank->comm, tutti_barrier(rank->comm, rank->stream)),
+                 TUTTI_ERROR_REMOTE, cause);
     for (int poll = 0; poll < 1000; poll++) {
-        CHECK_STATUS(tutti_comm_status(rank->comm), TUTTI_ERROR_REMOTE, "aborted");
-        CHECK_STATUS(tutti_barrier(rank->comm, rank->stream), TUTTI_ERROR_REMOTE, "aborted");
+        CHECK_STATUS(tutti_comm_status(rank->comm), TUTTI_ERROR_REMOTE, cause);
+        CHECK_STATUS(tutti_barrier(rank->comm, rank->stream), TUTTI_ERROR_REMOTE, cause);
     }
     rank_give_up(rank);
 }
@@ -212,7 +214,7 @@ TEST(pages_may_have_64_kib)
 
 TEST(a_sticky_error_is_logged_once_for_each_kind_of_call)
 {
-    job_run((struct job){2, polling_body, .warning = "aborted"});
+    job_run((struct job){2, polling_body, .warning = "aborted its communicator"});
     assert_in_range(job_log_count("Tutti WARN"), 1, 2);
 }
 

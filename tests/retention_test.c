@@ -111,7 +111,7 @@ static long sleeps_in_half_a_second(void)
     return after.ru_nvcsw - before.ru_nvcsw;
 }
 
-/* A courier that polls naps for at most 1 ms at a time. */
+/* A courier that polls sleeps for at most 1 ms at a time. */
 static void couriers_body(struct rank *rank)
 {
     int32_t *buffer = ramp_allocate(rank, 16, 0, 0);

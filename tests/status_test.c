@@ -1,4 +1,4 @@
-/* tutti status, on jobs that run, wait and hang. The last rank is the one that looks. */
+/* tutti status, on jobs that run, wait and hang. The last rank runs the command. */
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -10,20 +10,21 @@ enum {
     COUNT = 1 << 18
 };
 
-static int look(const char *options, int64_t process)
+static int run_status(const char *options, int64_t process)
 {
     const char *folder = getenv("TEST_BUNDLE");
     return command_run("%s/bin/tutti status %s %d", folder != NULL ? folder : "bundle", options,
                        (int)process);
 }
 
-/* A report takes a moment to come about. */
-#define CHECK_SHOWN(options, process, text, times)                                                \
-    for (int tries = 0; look(options, process) != 0 || command_count(text) != (times); tries++) { \
-        if (tries == 30) {                                                                        \
-            check_failed(__FILE__, __LINE__, "no %s in:\n%s", text, command_output());            \
-        }                                                                                         \
-        tutti_sleep(0.1);                                                                         \
+/* A wait shows only after a moment, so this retries until the text occurs that many times. */
+#define CHECK_SHOWN(options, process, text, times)                                           \
+    for (int tries = 0; run_status(options, process) != 0 || command_count(text) != (times); \
+         tries++) {                                                                          \
+        if (tries == 30) {                                                                   \
+            check_failed(__FILE__, __LINE__, "no %s in:\n%s", text, command_output());       \
+        }                                                                                    \
+        tutti_sleep(0.1);                                                                    \
     }
 
 static void idle_body(struct rank *rank)
@@ -95,7 +96,7 @@ static void opposite_body(struct rank *rank)
     CHECK_OK(tutti_comm_abort(comms[1]));
 }
 
-static void stranger_body(struct rank *rank)
+static void other_user_body(struct rank *rank)
 {
     (void)rank;
     CHECK(command_run("setpriv --reuid 65534 --regid 65534 --clear-groups /proc/self/fd/9 status "
@@ -107,7 +108,7 @@ static void stranger_body(struct rank *rank)
 TEST(another_user_sees_nothing)
 {
     SKIP_UNLESS(command_run("setpriv --reuid 65534 true") == 0, "it cannot change its user");
-    job_run((struct job){1, .body = stranger_body});
+    job_run((struct job){1, .body = other_user_body});
 }
 
 TEST(a_job_that_is_not_held_up)
@@ -129,11 +130,11 @@ TEST(communicators_in_opposite_orders_are_named)
 
 TEST(a_process_with_no_job_is_named)
 {
-    assert_int_equal(look("", getpid()), 1);
+    assert_int_equal(run_status("", getpid()), 1);
     assert_output_has("nor its children have a communicator");
-    assert_int_equal(look("", INT32_MAX), 1);
+    assert_int_equal(run_status("", INT32_MAX), 1);
     assert_output_has("there is no process 2147483647");
-    assert_int_equal(look("", 0), 2);
+    assert_int_equal(run_status("", 0), 2);
     assert_output_has("PID is \"0\", expected 1 to 2147483647");
 }
 

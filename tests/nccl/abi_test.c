@@ -90,7 +90,7 @@ static void check_call_config(const struct rank *rank, ncclComm_t comm, int32_t 
     CHECK_OK(all_reduce(in, out, 8, ncclInt32, ncclSum, comm, rank->stream, &config));
     config.algorithms = "Rong";
     CHECK_STATUS(all_reduce(in, out, 8, ncclInt32, ncclProd, comm, rank->stream, &config),
-                 ncclInvalidArgument, "algSelection");
+                 ncclInvalidArgument, "config.algSelection is \"Rong\"");
     CHECK(ramp_matches(rank, out, 8, 0, 2));
 }
 
@@ -258,10 +258,11 @@ static void init_all_body(struct rank *rank)
 #endif
 
 ABI_TEST(every_call_takes_its_arguments_in_nccls_order, 2, calls_body, .warning = "root is 9")
-ABI_TEST(configs_of_every_size, 2, configs_body, .warning = "magic")
+ABI_TEST(configs_of_every_size, 2, configs_body, .warning = "and magic 0x0")
 ABI_TEST(scalable_init_split_shrink_and_properties, 3, .body = families_body)
-ABI_TEST(put_signal_and_wait, 2, one_sided_body, .warning = "sigIdx")
-ABI_TEST(init_all_and_an_unsupported_call, 1, init_all_body, .warning = "not supported")
+ABI_TEST(put_signal_and_wait, 2, one_sided_body, .warning = "sigIdx is 8")
+ABI_TEST(init_all_and_an_unsupported_call, 1, init_all_body,
+         .warning = "ncclDevCommCreate is not supported")
 
 TEST_MAIN(cmocka_unit_test(every_call_takes_its_arguments_in_nccls_order),
           cmocka_unit_test(configs_of_every_size),

@@ -71,7 +71,8 @@ static void free_body(struct rank *rank)
     CHECK_OTHER_CUDA(cuStreamQuery, rank->stream);
 }
 
-/* The argument says whether to leave by _exit. The peer is later than any fixed patience. */
+/* The argument says whether to leave by _exit. If not, the peer is 7 s late, which is longer
+ * than any fixed wait in the library's exit path. */
 static void exit_body(struct rank *rank)
 {
     bool is_abrupt = rank->argument != NULL;
@@ -190,7 +191,7 @@ static void death_body(struct rank *rank)
         rank_die(rank);
     }
     sum(rank, comm, buffer);
-    CHECK_STATUS(ncclCommDestroy(comm), TUTTI_ERROR_REMOTE, "rank 1");
+    CHECK_STATUS(ncclCommDestroy(comm), TUTTI_ERROR_REMOTE, "rank 1 (pid");
     buffer_free(rank, buffer);
 }
 
@@ -217,7 +218,8 @@ TEST(a_process_that_leaves_does_not_fail_a_late_peer)
 
 TEST(processes_that_wait_for_each_other_still_exit)
 {
-    job_run((struct job){2, crossed_exit_body, .bare = true, .warning = ""});
+    job_run((struct job){2, crossed_exit_body, .bare = true,
+                         .may_warn = {"destroyed its communicator", "exited or was killed"}});
 }
 
 TEST(destroy_does_not_wait_for_a_graph_to_be_destroyed)
@@ -232,20 +234,23 @@ TEST(one_thread_may_destroy_a_rank_before_it_calls_the_next)
 
 TEST(an_abort_a_departure_or_the_timeout_ends_the_wait)
 {
-    job_run((struct job){2, ending_body, &(enum ending){BY_ABORT}, .bare = true, .warning = ""});
-    job_run((struct job){2, ending_body, &(enum ending){BY_PEER}, .bare = true, .warning = ""});
+    job_run((struct job){2, ending_body, &(enum ending){BY_ABORT}, .bare = true,
+                         .may_warn = {"the communicator was aborted"}});
+    job_run((struct job){2, ending_body, &(enum ending){BY_PEER}, .bare = true,
+                         .warning = "destroyed its communicator"});
     job_run((struct job){2,
                          ending_body,
                          &(enum ending){BY_TIMEOUT},
                          {"TUTTI_TIMEOUT=1"},
                          .bare = true,
-                         .warning = ""});
+                         .warning = "has waited 1 s (TUTTI_TIMEOUT)"});
 }
 
 TEST(a_killed_peer_ends_the_wait)
 {
     SKIP_UNDER_MPS();
-    job_run((struct job){2, death_body, .bare = true, .doomed = 2, .warning = ""});
+    job_run(
+        (struct job){2, death_body, .bare = true, .doomed = 2, .warning = "exited or was killed"});
 }
 
 TEST_MAIN(cmocka_unit_test(the_result_is_there_after_destroy),

@@ -1,4 +1,4 @@
-/* Ranks need not write their calls alike where NCCL does not ask them to. */
+/* Where NCCL lets ranks order or group their calls differently, Tutti does too. */
 #include "tests/nccl/calls.h"
 
 enum {
@@ -102,7 +102,7 @@ static void empty_body(struct rank *rank)
         CHECK_OK(ncclBcast(buffer, 0, TUTTI_INT32, 1, comm, stream));
         CHECK_OK(ncclAllGather(NULL, NULL, 0, TUTTI_INT32, comm, stream));
         CHECK_STATUS(ncclBcast(buffer, 0, TUTTI_INT32, 2, comm, stream), TUTTI_ERROR_ARGUMENT,
-                     "root");
+                     "root is 2, expected 0 to 1");
         CHECK_OK(ncclGroupStart());
         CHECK_OK(ncclAllReduce(buffer, buffer, 0, TUTTI_INT8, TUTTI_MAX, comm, stream));
         sum(rank, buffer);

@@ -63,18 +63,19 @@ TEST(both_ends_agree_on_tcp_and_say_so)
                              .argument = cases[index][0],
                              .nodes = "ab",
                              .bare = true,
-                             .warning = cases[index][1]});
+                             .warning = cases[index][1],
+                             .may_warn = {"using TCP"}});
     }
 }
 
 TEST(a_low_memlock_limit_is_named_and_tcp_takes_over)
 {
-    job_run(
-        (struct job){.body = memlock_body,
-                     .argument = "NCCL_IB_DISABLE=0",
-                     .nodes = "ab",
-                     .bare = true,
-                     .warning = "pinning 16384 KiB for rxe0 (the limit, ulimit -l, is 64 KiB)"});
+    job_run((struct job){.body = memlock_body,
+                         .argument = "NCCL_IB_DISABLE=0",
+                         .nodes = "ab",
+                         .bare = true,
+                         .warning = "pinning 16384 KiB for rxe0 (the limit, ulimit -l, is 64 KiB)",
+                         .may_warn = {"using TCP"}});
 }
 
 TEST(gpudirect_with_no_gpu_is_done_without)

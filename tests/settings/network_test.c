@@ -60,8 +60,8 @@ TEST(the_settings_reach_the_queue_pair)
                              connect_body,
                              example,
                              {MOCK_VERBS, settings[0], settings[1], settings[2]},
-                             .bare = true,
-                             .warning = example->expected});
+                             .bare = true});
+        assert_non_null(strstr(job_log(), example->expected));
     }
 }
 
@@ -83,7 +83,8 @@ static void run_on_two_nodes(struct comm_config config, const char *first, const
         .argument = &config,
         .settings = {MOCK_VERBS, "NCCL_IB_DISABLE=0", "TUTTI_HEAP_BYTES=2M", first, second},
         .bare = true,
-        .warning = expected});
+        .may_warn = {expected != NULL ? "using TCP" : NULL}});
+    assert_true(expected == NULL || strstr(job_log(), expected) != NULL);
 }
 
 TEST(the_configs_traffic_class_applies_unless_a_setting_does)

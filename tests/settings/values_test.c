@@ -157,7 +157,12 @@ static void lax_configs_body(struct rank *rank)
 
 TEST(config_fields_that_nccl_tolerates_get_one_warning_each)
 {
-    job_run((struct job){2, lax_configs_body, .bare = true, .threads = true, .warning = "netName"});
+    job_run((struct job){.ranks = 2,
+                         .body = lax_configs_body,
+                         .bare = true,
+                         .threads = true,
+                         .warning = "netName",
+                         .may_warn = {"maxCTAs of a call is 0", "algSelection is \"Rong\""}});
     assert_int_equal(log_count("maxCTAs of a call is 0"), 1);
     assert_int_equal(log_count("algSelection is \"Rong\""), 1);
     assert_int_equal(log_count("Tutti WARN"), 3);

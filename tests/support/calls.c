@@ -1,3 +1,4 @@
+/* Lays out the buffers of each call, issues the calls, and compares with the reference. */
 #include "tests/support/calls.h"
 
 #include <math.h>
@@ -58,11 +59,11 @@ struct call call_at_random(uint64_t *state, int ranks, size_t most_bytes)
 }
 
 /* One call as one rank sees it. */
-struct scene {
+struct rank_call {
     const struct call *call;
     int rank;
     int ranks;
-    bool exact;      /* a switch may sum it in any order */
+    bool exact;      /* inputs are small integers, since an NVSwitch may sum in any order */
     size_t piece;    /* bytes */
     size_t sizes[2]; /* of the input and the output; 0 where this rank has none */
     size_t span;     /* the larger of the two on any rank */
@@ -72,18 +73,18 @@ struct scene {
     const char *nodes;
 };
 
-/* A prime, so that no misplaced chunk can pass for the right one. */
+/* Inputs repeat with this period. It is a prime, so that a misplaced chunk never matches. */
 static size_t period_of(const struct call *call)
 {
     return call->values == EVERY_PATTERN ? 65537 : 1031;
 }
 
-static uint64_t element_of(const struct scene *scene, int rank, size_t index)
+static uint64_t element_of(const struct rank_call *rank_call, int rank, size_t index)
 {
-    const struct call *call = scene->call;
+    const struct call *call = rank_call->call;
     uint64_t state = call->seed + ((uint64_t)rank << 40) + index * 0x10001;
     uint64_t bits = random_next(&state);
-    if (scene->exact) {
+    if (rank_call->exact) {
         return reference_encode(call->type, (double)(bits % 15) - 7);
     }
     if (call->values == EVERY_PATTERN) {
@@ -95,32 +96,32 @@ static uint64_t element_of(const struct scene *scene, int rank, size_t index)
     return bits >> (64 - 8 * type_bytes(call->type));
 }
 
-static uint64_t scalar_of(const struct scene *scene, int rank)
+static uint64_t scalar_of(const struct rank_call *rank_call, int rank)
 {
-    return element_of(scene, rank, 1 << 20);
+    return element_of(rank_call, rank, 1 << 20);
 }
 
 /* Writes elements from `first` on: a rank's input or, for rank -1, the reduction of all. */
-static void write_elements(const struct scene *scene, int rank, size_t first, char *to,
+static void write_elements(const struct rank_call *rank_call, int rank, size_t first, char *to,
                            size_t bytes)
 {
-    const struct call *call = scene->call;
+    const struct call *call = rank_call->call;
     size_t size = type_bytes(call->type);
     size_t period = period_of(call);
     uint64_t elements[JOB_RANK_LIMIT];
     uint64_t scalars[JOB_RANK_LIMIT];
     size_t done = 0;
-    for (int other = 0; other < scene->ranks; other++) {
-        scalars[other] = scalar_of(scene, other);
+    for (int other = 0; other < rank_call->ranks; other++) {
+        scalars[other] = scalar_of(rank_call, other);
     }
     for (; done < bytes && done < period * size; done += size) {
         size_t index = (first + done / size) % period;
-        for (int other = 0; other < scene->ranks && rank < 0; other++) {
-            elements[other] = element_of(scene, other, index);
+        for (int other = 0; other < rank_call->ranks && rank < 0; other++) {
+            elements[other] = element_of(rank_call, other, index);
         }
-        uint64_t bits = rank >= 0 ? element_of(scene, rank, index)
+        uint64_t bits = rank >= 0 ? element_of(rank_call, rank, index)
                                   : reference_reduce(call->type, call->op, elements, scalars,
-                                                     scene->ranks, scene->nodes);
+                                                     rank_call->ranks, rank_call->nodes);
         memcpy(to + done, &bits, size);
     }
     for (; done < bytes; done *= 2) {
@@ -128,59 +129,62 @@ static void write_elements(const struct scene *scene, int rank, size_t first, ch
     }
 }
 
-static void write_expected(const struct scene *scene, char *output)
+static void write_expected(const struct rank_call *rank_call, char *output)
 {
-    const struct call *call = scene->call;
-    size_t first = scatters(call->collective) ? scene->rank * call->count : 0;
-    for (size_t at = 0; at < scene->sizes[1]; at += scene->piece) {
-        int sender = gathers(call->collective) ? (int)(at / scene->piece) : call->root;
-        write_elements(scene, reduces(call) ? -1 : sender, first, output + at, scene->piece);
+    const struct call *call = rank_call->call;
+    size_t first = scatters(call->collective) ? rank_call->rank * call->count : 0;
+    for (size_t at = 0; at < rank_call->sizes[1]; at += rank_call->piece) {
+        int sender = gathers(call->collective) ? (int)(at / rank_call->piece) : call->root;
+        write_elements(rank_call, reduces(call) ? -1 : sender, first, output + at,
+                       rank_call->piece);
     }
 }
 
-static struct scene scene_of(const struct rank *rank, tutti_comm *comm, const struct call *call)
+static struct rank_call rank_call_of(const struct rank *rank, tutti_comm *comm,
+                                     const struct call *call)
 {
     enum collective collective = call->collective;
-    struct scene scene = {call, (int)comm_property(comm, TUTTI_RANK),
-                          .ranks = (int)comm_property(comm, TUTTI_RANKS), .sides = {0, 1},
-                          .nodes = rank->nodes};
-    bool is_root = scene.rank == call->root;
-    scene.exact = reduces(call) && type_is_float(call->type) &&
-                  comm_property(comm, TUTTI_MULTICAST) &&
-                  (call->op == TUTTI_SUM || call->op == TUTTI_AVERAGE) &&
-                  getenv("TUTTI_DETERMINISTIC") == NULL;
-    scene.piece = collective == BARRIER ? 0 : call->count * type_bytes(call->type);
-    scene.span = scene.piece * (scatters(collective) || gathers(collective) ? scene.ranks : 1);
+    struct rank_call rank_call = {call, (int)comm_property(comm, TUTTI_RANK),
+                                  .ranks = (int)comm_property(comm, TUTTI_RANKS), .sides = {0, 1},
+                                  .nodes = rank->nodes};
+    bool is_root = rank_call.rank == call->root;
+    rank_call.exact = reduces(call) && type_is_float(call->type) &&
+                      comm_property(comm, TUTTI_MULTICAST) &&
+                      (call->op == TUTTI_SUM || call->op == TUTTI_AVERAGE) &&
+                      getenv("TUTTI_DETERMINISTIC") == NULL;
+    rank_call.piece = collective == BARRIER ? 0 : call->count * type_bytes(call->type);
+    rank_call.span =
+        rank_call.piece * (scatters(collective) || gathers(collective) ? rank_call.ranks : 1);
     if (is_root || (collective != BROADCAST && collective != SCATTER)) {
-        scene.sizes[0] = scatters(collective) ? scene.span : scene.piece;
+        rank_call.sizes[0] = scatters(collective) ? rank_call.span : rank_call.piece;
     }
     if (is_root || (collective != REDUCE && collective != GATHER)) {
-        scene.sizes[1] = gathers(collective) ? scene.span : scene.piece;
+        rank_call.sizes[1] = gathers(collective) ? rank_call.span : rank_call.piece;
     }
-    return scene;
+    return rank_call;
 }
 
-static size_t room_for(const struct scene *scene)
+static size_t arena_bytes_for(const struct rank_call *rank_call)
 {
-    return tutti_round_up(scene->span + 2 * GUARD, GUARD);
+    return tutti_round_up(rank_call->span + 2 * GUARD, GUARD);
 }
 
-static void place(struct scene *scene, size_t start)
+static void lay_out_buffers(struct rank_call *rank_call, size_t start)
 {
-    const struct call *call = scene->call;
-    uint64_t state = call->seed + (call->misaligned ? (uint64_t)scene->rank : 0);
+    const struct call *call = rank_call->call;
+    uint64_t state = call->seed + (call->misaligned ? (uint64_t)rank_call->rank : 0);
     for (int side = 0; side < 2; side++) {
         size_t shift = call->misaligned || call->shifted ? random_next(&state) % 16 : 0;
-        scene->at[side] = start + GUARD + shift * type_bytes(call->type);
+        rank_call->at[side] = start + GUARD + shift * type_bytes(call->type);
     }
     if (call->in_place) {
-        size_t own = scene->rank * scene->piece;
+        size_t own = rank_call->rank * rank_call->piece;
         bool both = call->collective == ALL_TO_ALL;
-        scene->sides[0] = 1;
-        scene->at[0] = scene->at[1] + (gathers(call->collective) && !both ? own : 0);
-        scene->at[1] += scatters(call->collective) && !both ? own : 0;
+        rank_call->sides[0] = 1;
+        rank_call->at[0] = rank_call->at[1] + (gathers(call->collective) && !both ? own : 0);
+        rank_call->at[1] += scatters(call->collective) && !both ? own : 0;
     }
-    scene->scalar_at = start;
+    rank_call->scalar_at = start;
 }
 
 tutti_status call_issue(tutti_comm *comm, const struct call *call, const void *input, void *output,
@@ -209,22 +213,24 @@ tutti_status call_issue(tutti_comm *comm, const struct call *call, const void *i
 }
 
 /* With an odd seed, a scalar is read from the device, and an unused buffer is NULL. */
-static void issue(const struct rank *rank, tutti_comm *comm, const struct scene *scene,
+static void issue(const struct rank *rank, tutti_comm *comm, const struct rank_call *rank_call,
                   char *const *memory)
 {
-    const struct call *call = scene->call;
+    const struct call *call = rank_call->call;
     bool scaled = reduces(call) && call->op == SCALED_SUM;
     bool odd = call->seed % 2 == 1;
-    uint64_t scalar = scalar_of(scene, scene->rank);
+    uint64_t scalar = scalar_of(rank_call, rank_call->rank);
     tutti_op op = call->op;
     char *buffers[2];
     for (int side = 0; side < 2; side++) {
-        buffers[side] =
-            scene->sizes[side] == 0 && odd ? NULL : memory[scene->sides[side]] + scene->at[side];
+        buffers[side] = rank_call->sizes[side] == 0 && odd
+                            ? NULL
+                            : memory[rank_call->sides[side]] + rank_call->at[side];
     }
     if (scaled) {
         CHECK_OK(tutti_op_create_scaled_sum(
-            comm, odd ? (void *)(memory[0] + scene->scalar_at) : &scalar, call->type, odd, &op));
+            comm, odd ? (void *)(memory[0] + rank_call->scalar_at) : &scalar, call->type, odd,
+            &op));
     }
     if (call->max_blocks > 0) {
         CHECK_OK(tutti_group_begin());
@@ -240,10 +246,10 @@ static void issue(const struct rank *rank, tutti_comm *comm, const struct scene 
 }
 
 /* Any NaN passes for any other in the result of a reduction. */
-static void compare(const struct scene *scene, int side, const char *got, const char *expected,
-                    size_t start, size_t end)
+static void compare(const struct rank_call *rank_call, int side, const char *got,
+                    const char *expected, size_t start, size_t end)
 {
-    const struct call *call = scene->call;
+    const struct call *call = rank_call->call;
     size_t size = type_bytes(call->type);
     if (memcmp(got + start, expected + start, end - start) == 0) {
         return;
@@ -253,56 +259,59 @@ static void compare(const struct scene *scene, int side, const char *got, const 
         uint64_t right = 0;
         memcpy(&ours, got + at, size);
         memcpy(&right, expected + at, size);
-        bool computed = side == 1 && at - scene->at[1] < scene->sizes[1] && reduces(call) &&
+        bool computed = side == 1 && at - rank_call->at[1] < rank_call->sizes[1] && reduces(call) &&
                         type_is_float(call->type);
         if (ours != right && !(computed && isnan(reference_decode(call->type, ours)) &&
                                isnan(reference_decode(call->type, right)))) {
-            check_failed(
-                __FILE__, __LINE__,
-                "collective %d, type %d, op %d, count %zu, root %d, in place %d, seed %llu: "
-                "byte %lld of the %s is 0x%llx, expected 0x%llx",
-                call->collective, call->type, call->op, call->count, call->root, call->in_place,
-                (unsigned long long)call->seed, (long long)(at - scene->at[side]),
-                side == 1 ? "output" : "input", (unsigned long long)ours,
-                (unsigned long long)right);
+            check_failed(__FILE__, __LINE__,
+                         "collective %d, type %d, op %d, count %zu, root %d, in lay_out_buffers "
+                         "%d, seed %llu: "
+                         "byte %lld of the %s is 0x%llx, expected 0x%llx",
+                         call->collective, call->type, call->op, call->count, call->root,
+                         call->in_place, (unsigned long long)call->seed,
+                         (long long)(at - rank_call->at[side]), side == 1 ? "output" : "input",
+                         (unsigned long long)ours, (unsigned long long)right);
         }
     }
 }
 
-static void prepare_batch(const struct arena *arena, const struct scene *scenes, size_t count,
-                          size_t used)
+static void prepare_batch(const struct arena *arena, const struct rank_call *rank_calls,
+                          size_t count, size_t used)
 {
     memset(arena->images[0], POISON, used);
     memset(arena->images[1], POISON, used);
-    for (const struct scene *scene = scenes; scene < scenes + count; scene++) {
-        uint64_t scalar = scalar_of(scene, scene->rank);
-        memcpy(arena->images[0] + scene->scalar_at, &scalar, sizeof scalar);
-        write_elements(scene, scene->rank, 0, arena->images[scene->sides[0]] + scene->at[0],
-                       scene->sizes[0]);
+    for (const struct rank_call *rank_call = rank_calls; rank_call < rank_calls + count;
+         rank_call++) {
+        uint64_t scalar = scalar_of(rank_call, rank_call->rank);
+        memcpy(arena->images[0] + rank_call->scalar_at, &scalar, sizeof scalar);
+        write_elements(rank_call, rank_call->rank, 0,
+                       arena->images[rank_call->sides[0]] + rank_call->at[0], rank_call->sizes[0]);
     }
     for (int side = 0; side < 2; side++) {
         buffer_copy(arena->rank, arena->memory[side], arena->images[side], used);
     }
 }
 
-static void check_batch(const struct arena *arena, const struct scene *scenes, size_t count,
+static void check_batch(const struct arena *arena, const struct rank_call *rank_calls, size_t count,
                         size_t used)
 {
-    for (const struct scene *scene = scenes; scene < scenes + count; scene++) {
-        write_expected(scene, arena->images[1] + scene->at[1]);
+    for (const struct rank_call *rank_call = rank_calls; rank_call < rank_calls + count;
+         rank_call++) {
+        write_expected(rank_call, arena->images[1] + rank_call->at[1]);
     }
     rank_synchronize(arena->rank);
     CHECK_OK(tutti_comm_status(arena->comm));
     for (int side = 0; side < 2; side++) {
         buffer_copy(arena->rank, arena->readback, arena->memory[side], used);
-        for (const struct scene *scene = scenes; scene < scenes + count; scene++) {
-            compare(scene, side, arena->readback, arena->images[side], scene->scalar_at,
-                    scene->scalar_at + room_for(scene));
+        for (const struct rank_call *rank_call = rank_calls; rank_call < rank_calls + count;
+             rank_call++) {
+            compare(rank_call, side, arena->readback, arena->images[side], rank_call->scalar_at,
+                    rank_call->scalar_at + arena_bytes_for(rank_call));
         }
     }
 }
 
-static void run_batch(const struct arena *arena, const struct scene *scenes, size_t count,
+static void run_batch(const struct arena *arena, const struct rank_call *rank_calls, size_t count,
                       size_t used, enum style style)
 {
     const struct rank *rank = arena->rank;
@@ -310,44 +319,44 @@ static void run_batch(const struct arena *arena, const struct scene *scenes, siz
     if (captures) {
         capture_begin(rank);
     } else {
-        prepare_batch(arena, scenes, count, used);
+        prepare_batch(arena, rank_calls, count, used);
         rank_barrier(rank);
     }
     CHECK_OK(style == IN_A_GROUP ? tutti_group_begin() : TUTTI_OK);
     for (size_t index = 0; index < count; index++) {
-        issue(rank, arena->comm, &scenes[index], arena->memory);
+        issue(rank, arena->comm, &rank_calls[index], arena->memory);
     }
     CHECK_OK(style == IN_A_GROUP ? tutti_group_end() : TUTTI_OK);
     if (!captures) {
-        check_batch(arena, scenes, count, used);
+        check_batch(arena, rank_calls, count, used);
         return;
     }
     CUgraphExec graph = capture_end(rank);
     for (int replay = 0; replay < 2; replay++) {
-        prepare_batch(arena, scenes, count, used);
+        prepare_batch(arena, rank_calls, count, used);
         rank_barrier(rank);
         CHECK_CUDA(cuGraphLaunch, graph, rank->stream);
-        check_batch(arena, scenes, count, used);
+        check_batch(arena, rank_calls, count, used);
     }
     CHECK_CUDA(cuGraphExecDestroy, graph);
 }
 
 void calls_run(const struct arena *arena, const struct call *calls, size_t count, enum style style)
 {
-    struct scene scenes[BATCH_LIMIT];
+    struct rank_call rank_calls[BATCH_LIMIT];
     while (count > 0) {
         size_t taken = 0;
         size_t used = 0;
         for (; taken < count && taken < BATCH_LIMIT; taken++) {
-            scenes[taken] = scene_of(arena->rank, arena->comm, &calls[taken]);
-            if (used + room_for(&scenes[taken]) > arena->bytes) {
+            rank_calls[taken] = rank_call_of(arena->rank, arena->comm, &calls[taken]);
+            if (used + arena_bytes_for(&rank_calls[taken]) > arena->bytes) {
                 break;
             }
-            place(&scenes[taken], used);
-            used += room_for(&scenes[taken]);
+            lay_out_buffers(&rank_calls[taken], used);
+            used += arena_bytes_for(&rank_calls[taken]);
         }
         CHECK(taken > 0);
-        run_batch(arena, scenes, taken, used, style);
+        run_batch(arena, rank_calls, taken, used, style);
         calls += taken;
         count -= taken;
     }
@@ -356,18 +365,19 @@ void calls_run(const struct arena *arena, const struct call *calls, size_t count
 void call_run_tightly(const struct rank *rank, struct call call)
 {
     call.seed &= ~(uint64_t)1;
-    struct scene scene = scene_of(rank, rank->comm, &call);
-    char *memory[] = {buffer_allocate(rank, scene.sizes[0]), buffer_allocate(rank, scene.sizes[1])};
-    char *expected = malloc(scene.span + 1);
-    char *got = malloc(scene.span + 1);
+    struct rank_call rank_call = rank_call_of(rank, rank->comm, &call);
+    char *memory[] = {buffer_allocate(rank, rank_call.sizes[0]),
+                      buffer_allocate(rank, rank_call.sizes[1])};
+    char *expected = malloc(rank_call.span + 1);
+    char *got = malloc(rank_call.span + 1);
     CHECK(expected != NULL && got != NULL);
-    write_elements(&scene, scene.rank, 0, expected, scene.sizes[0]);
-    buffer_copy(rank, memory[0], expected, scene.sizes[0]);
-    buffer_set(rank, memory[1], POISON, scene.sizes[1]);
-    issue(rank, rank->comm, &scene, memory);
-    write_expected(&scene, expected);
-    buffer_copy(rank, got, memory[1], scene.sizes[1]);
-    compare(&scene, 1, got, expected, 0, scene.sizes[1]);
+    write_elements(&rank_call, rank_call.rank, 0, expected, rank_call.sizes[0]);
+    buffer_copy(rank, memory[0], expected, rank_call.sizes[0]);
+    buffer_set(rank, memory[1], POISON, rank_call.sizes[1]);
+    issue(rank, rank->comm, &rank_call, memory);
+    write_expected(&rank_call, expected);
+    buffer_copy(rank, got, memory[1], rank_call.sizes[1]);
+    compare(&rank_call, 1, got, expected, 0, rank_call.sizes[1]);
     buffer_free(rank, memory[0]);
     buffer_free(rank, memory[1]);
     free(expected);

@@ -1,5 +1,6 @@
 /* Runs collectives and checks every byte that they could have touched: the output, the input, and
- * guards around both. Outputs are poisoned first. */
+ * guards around both. Outputs are poisoned first. An arena belongs to the rank that opened it, and
+ * only that rank's thread uses it. */
 #pragma once
 
 #include "tests/support/memory.h"
@@ -31,8 +32,8 @@ struct call {
     size_t count;
     int root;
     bool in_place;
-    bool misaligned; /* by another number of elements on each rank */
-    bool shifted;    /* by the same number on all */
+    bool misaligned; /* buffers are shifted by a different number of elements on each rank */
+    bool shifted;    /* buffers are shifted by the same number on all ranks */
     enum values values;
     int max_blocks;
     uint64_t seed;

@@ -1,3 +1,4 @@
+/* Shell commands and scratch files for tests. */
 #include "tests/support/command.h"
 
 #include <limits.h>

@@ -1,4 +1,5 @@
-/* Runs other programs from a test. */
+/* Runs other programs from a test. Results are in static buffers, so only one thread of a process
+ * may use these functions at a time. */
 #pragma once
 
 #include "tests/support/job.h"

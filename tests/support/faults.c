@@ -1,3 +1,4 @@
+/* Kills and stops ranks, and waits for the errors that follow. */
 #include "tests/support/faults.h"
 
 #include <sched.h>
@@ -39,7 +40,7 @@ const char *rank_name(const struct rank *rank, int number)
     return name;
 }
 
-static int linger(void *unused)
+static int hold_address_space(void *unused)
 {
     (void)unused;
     syscall(SYS_close_range, 0, ~0U, 0);
@@ -47,8 +48,8 @@ static int linger(void *unused)
     return 0;
 }
 
-/* With a real GPU a forked child keeps its parent's address space alive, through the driver's
- * descriptors. A second child does that here, where no sanitizer minds. */
+/* With a real GPU, a forked child keeps its parent's address space alive through the driver's
+ * descriptors. A second child, made with CLONE_VM, imitates that. Sanitizers do not allow it. */
 void rank_die(const struct rank *rank)
 {
     if (fork() == 0) {
@@ -56,7 +57,8 @@ void rank_die(const struct rank *rank)
         _exit(0);
     }
     static _Alignas(16) char stack[1 << 16];
-    CHECK(IS_SANITIZED || clone(linger, stack + sizeof stack, CLONE_VM | SIGCHLD, NULL) > 0);
+    CHECK(IS_SANITIZED ||
+          clone(hold_address_space, stack + sizeof stack, CLONE_VM | SIGCHLD, NULL) > 0);
     *rank_time_of_death(rank) = tutti_seconds();
     for (;;) {
         kill(getpid(), SIGKILL);

@@ -1,4 +1,5 @@
-/* What the tests of failures do to ranks, and what they expect of the others. */
+/* What the tests of failures do to ranks, and what they expect of the others. A rank's own
+ * threads call these, except job_log_count, which the test calls after job_run. */
 #pragma once
 
 #include "tests/support/memory.h"
@@ -25,7 +26,7 @@ tutti_status comm_await_failure(tutti_comm *comm, double seconds);
 
 bool last_error_has(const char *text);
 
-/* Collective: "rank 2 (pid 77 on HOST)", until the thread's next call. */
+/* Collective. Returns "rank 2 (pid 77 on HOST)", valid until this thread calls it again. */
 const char *rank_name(const struct rank *rank, int number);
 
 /* Kills this process, and notes the time. A child that it has forked outlives it, and must not hide

@@ -1,3 +1,4 @@
+/* Forks a job's ranks, waits for them, and checks what they have logged. */
 #include "tests/support/job.h"
 
 #include <dlfcn.h>
@@ -14,15 +15,22 @@
 #include "base/system.h"
 #include "tests/support/network.h"
 
-struct job_shared_words {
+struct job_shared {
     atomic_int arrived;
     atomic_int round;
     int64_t values[JOB_RANK_LIMIT];
     tutti_id id;
     _Atomic double time_of_death;
+    /* The texts of the errors that CHECK_STATUS has seen, each followed by a zero byte. */
+    atomic_size_t checked_bytes;
+    char checked_errors[1 << 20];
 };
 
+#define WARNING_MARK "Tutti WARN"
+#define THREADS_ON_NODES_WARNING "are on one machine, but talk over the network"
+
 static _Thread_local int own_number = -1;
+static struct job_shared *own_job; /* in a rank's process */
 static char log_text[1 << 21];
 
 void check_failed(const char *file, int line, const char *format, ...)
@@ -36,12 +44,23 @@ void check_failed(const char *file, int line, const char *format, ...)
     _exit(1);
 }
 
+static void record_checked_error(const char *text)
+{
+    size_t bytes = strlen(text) + 1;
+    size_t at = atomic_fetch_add(&own_job->checked_bytes, bytes);
+    CHECK(at + bytes < sizeof own_job->checked_errors);
+    memcpy(own_job->checked_errors + at, text, bytes);
+}
+
 void check_status(const char *file, int line, const char *call, int status, int expected,
                   const char *text)
 {
     if (status != expected || (text[0] != '\0' && strstr(tutti_last_error(), text) == NULL)) {
         check_failed(file, line, "%s gave %d \"%s\", expected %d \"%s\"", call, status,
                      tutti_last_error(), expected, text);
+    }
+    if (own_job != NULL && text[0] != '\0') {
+        record_checked_error(text);
     }
 }
 
@@ -61,24 +80,23 @@ void *driver_symbol(const char *name)
 
 void rank_barrier(const struct rank *rank)
 {
-    struct job_shared_words *shared_words = rank->shared_words;
-    int round = shared_words->round;
-    if (++shared_words->arrived == rank->ranks) {
-        shared_words->arrived = 0;
-        shared_words->round++;
+    struct job_shared *shared = rank->shared;
+    int round = shared->round;
+    if (++shared->arrived == rank->ranks) {
+        shared->arrived = 0;
+        shared->round++;
     }
-    while (shared_words->round == round) {
+    while (shared->round == round) {
         tutti_sleep(25e-6 * rank->ranks);
     }
 }
 
 int64_t rank_highest(const struct rank *rank, int64_t value)
 {
-    rank->shared_words->values[rank->number] = value;
+    rank->shared->values[rank->number] = value;
     rank_barrier(rank);
     for (int other = 0; other < rank->ranks; other++) {
-        value =
-            rank->shared_words->values[other] > value ? rank->shared_words->values[other] : value;
+        value = rank->shared->values[other] > value ? rank->shared->values[other] : value;
     }
     rank_barrier(rank);
     return value;
@@ -86,7 +104,7 @@ int64_t rank_highest(const struct rank *rank, int64_t value)
 
 _Atomic double *rank_time_of_death(const struct rank *rank)
 {
-    return &rank->shared_words->time_of_death;
+    return &rank->shared->time_of_death;
 }
 
 int64_t rank_lowest(const struct rank *rank, int64_t value)
@@ -97,10 +115,10 @@ int64_t rank_lowest(const struct rank *rank, int64_t value)
 tutti_id rank_share_id(const struct rank *rank)
 {
     if (rank->number == 0) {
-        CHECK_OK(tutti_id_create(&rank->shared_words->id));
+        CHECK_OK(tutti_id_create(&rank->shared->id));
     }
     rank_barrier(rank);
-    tutti_id id = rank->shared_words->id;
+    tutti_id id = rank->shared->id;
     rank_barrier(rank);
     return id;
 }
@@ -167,6 +185,11 @@ struct start {
     struct rank rank;
 };
 
+static bool expects_warnings(const struct job *job)
+{
+    return job->warning != NULL || job->may_warn[0] != NULL;
+}
+
 static bool has_own_network(const struct job *job)
 {
     return job->nodes != NULL && job->nodes[strspn(job->nodes, "abcd")] == '\0' && network_exists();
@@ -203,7 +226,7 @@ static void *run_rank(void *argument)
         rank->comm = rank_create_comm(rank, NULL);
     }
     job->body(rank);
-    if (!job->bare && job->warning == NULL && rank->comm != NULL) {
+    if (!job->bare && !expects_warnings(job) && rank->comm != NULL) {
         check_transport(rank);
     }
     if (rank->comm != NULL) {
@@ -216,19 +239,20 @@ static void *run_rank(void *argument)
     return NULL;
 }
 
-static _Noreturn void run_process(const struct job *job, struct job_shared_words *shared_words,
-                                  int first, int log)
+static _Noreturn void run_process(const struct job *job, struct job_shared *shared, int first,
+                                  int log)
 {
     struct start starts[JOB_RANK_LIMIT];
     pthread_t threads[JOB_RANK_LIMIT];
     int count = job->threads ? job->ranks : 1;
-    const char *patience = getenv("TEST_SECONDS");
+    const char *seconds = getenv("TEST_SECONDS");
     const int caught_by_cmocka[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGSYS};
     for (size_t index = 0; index < TUTTI_COUNT(caught_by_cmocka); index++) {
         signal(caught_by_cmocka[index], SIG_DFL);
     }
+    own_job = shared;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    alarm(patience != NULL ? (unsigned)strtoul(patience, NULL, 10) : 300);
+    alarm(seconds != NULL ? (unsigned)strtoul(seconds, NULL, 10) : 300);
     dup2(log, STDERR_FILENO);
     setenv("NCCL_SOCKET_IFNAME", has_own_network(job) ? "eth0" : "lo", 1);
     setenv("NCCL_IB_DISABLE", getenv("TEST_RDMA") != NULL ? "0" : "1", 1);
@@ -240,8 +264,12 @@ static _Noreturn void run_process(const struct job *job, struct job_shared_words
     }
     for (int index = 0; index < count; index++) {
         starts[index] = (struct start){job,
-                                       {first + index, job->ranks, -1, .argument = job->argument,
-                                        .shared_words = shared_words, .nodes = job->nodes}};
+                                       {.number = first + index,
+                                        .ranks = job->ranks,
+                                        .device = -1,
+                                        .argument = job->argument,
+                                        .shared = shared,
+                                        .nodes = job->nodes}};
         if (index > 0) {
             CHECK(pthread_create(&threads[index], NULL, run_rank, &starts[index]) == 0);
         }
@@ -253,16 +281,17 @@ static _Noreturn void run_process(const struct job *job, struct job_shared_words
     exit(0);
 }
 
-/* Returns the first rank that ended as it should not, or -1. The others are then killed. */
+/* Returns the first rank whose exit is not the expected one, and kills the others. Returns -1 if
+ * there is no such rank. */
 static int await_ranks(const struct job *job, pid_t *children, int count, int *status)
 {
-    int culprit = -1;
-    for (int left = count; left > 0 && culprit < 0; left--) {
+    int failed_rank = -1;
+    for (int left = count; left > 0 && failed_rank < 0; left--) {
         pid_t ended = wait(status);
         for (int rank = 0; rank < count; rank++) {
             if (children[rank] == ended) {
                 children[rank] = 0;
-                culprit =
+                failed_rank =
                     *status == (rank < 32 && job->doomed >> rank & 1 ? SIGKILL : 0) ? -1 : rank;
             }
         }
@@ -273,11 +302,11 @@ static int await_ranks(const struct job *job, pid_t *children, int count, int *s
             waitpid(children[rank], NULL, 0);
         }
     }
-    return culprit;
+    return failed_rank;
 }
 
 /* Only namespaces can put the threads of one process on different nodes. */
-static struct job lay_out(struct job job)
+static struct job assign_nodes(struct job job)
 {
     static char letters[JOB_RANK_LIMIT + 1];
     const char *text = getenv("TEST_NODES");
@@ -291,46 +320,91 @@ static struct job lay_out(struct job job)
     job.ranks = job.nodes != NULL ? (int)strlen(job.nodes) : job.ranks;
     job.threads &= has_own_network(&job) || job.nodes == NULL;
     if (job.threads && job.nodes != NULL && job.warning == NULL) {
-        job.warning = "are on one machine, but talk over the network";
+        job.warning = THREADS_ON_NODES_WARNING;
     }
     return job;
 }
 
+static bool line_has(const char *line, const char *text)
+{
+    return text != NULL && memmem(line, strcspn(line, "\n"), text, strlen(text)) != NULL;
+}
+
+static bool is_expected(const struct job *job, const struct job_shared *shared, const char *line)
+{
+    if (!expects_warnings(job)) {
+        return false;
+    }
+    for (size_t index = 0; index < TUTTI_COUNT(job->may_warn); index++) {
+        if (line_has(line, job->may_warn[index])) {
+            return true;
+        }
+    }
+    /* A rank that is killed while it records a text leaves zeros, which must not match. */
+    for (const char *text = shared->checked_errors;
+         text < shared->checked_errors + shared->checked_bytes; text += strlen(text) + 1) {
+        if (text[0] != '\0' && line_has(line, text)) {
+            return true;
+        }
+    }
+    return line_has(line, job->warning) ||
+           (job->threads && line_has(line, THREADS_ON_NODES_WARNING));
+}
+
+/* Describes what is wrong with the warnings in the log. `problem` stays empty if nothing is. */
+static void judge_warnings(const struct job *job, const struct job_shared *shared, char *problem,
+                           size_t capacity)
+{
+    bool is_missing = job->warning != NULL;
+    for (const char *line = log_text; (line = strstr(line, WARNING_MARK)) != NULL; line++) {
+        is_missing &= !line_has(line, job->warning);
+        if (!is_expected(job, shared, line)) {
+            snprintf(problem, capacity, "a stray warning: %.*s", (int)strcspn(line, "\n"), line);
+            return;
+        }
+    }
+    if (is_missing) {
+        snprintf(problem, capacity, "no warning has \"%s\"", job->warning);
+    }
+}
+
 void job_run(struct job job)
 {
-    job = lay_out(job);
-    struct job_shared_words *shared_words =
-        mmap(NULL, sizeof *shared_words, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    char problem[1024] = "";
+    assert_true(job.warning == NULL || job.warning[0] != '\0');
+    job = assign_nodes(job);
+    struct job_shared *shared =
+        mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     FILE *log = tmpfile();
     pid_t children[JOB_RANK_LIMIT] = {0};
     int count = job.threads ? 1 : job.ranks;
     int status = 0;
-    CHECK(shared_words != MAP_FAILED && log != NULL);
+    CHECK(shared != MAP_FAILED && log != NULL);
     fflush(NULL);
     for (int rank = 0; rank < count; rank++) {
         children[rank] = fork();
         if (children[rank] == 0) {
-            run_process(&job, shared_words, rank, fileno(log));
+            run_process(&job, shared, rank, fileno(log));
         }
         assert_true(children[rank] > 0);
     }
-    int culprit = await_ranks(&job, children, count, &status);
+    int failed_rank = await_ranks(&job, children, count, &status);
     ssize_t length = pread(fileno(log), log_text, sizeof log_text - 1, 0);
     log_text[length > 0 ? length : 0] = '\0';
     fclose(log);
-    munmap(shared_words, sizeof *shared_words);
-
-    bool warned_rightly = job.warning != NULL ? strstr(log_text, job.warning) != NULL
-                                              : strstr(log_text, "Tutti WARN") == NULL;
-    if (culprit >= 0 || !warned_rightly) {
+    if (failed_rank < 0) {
+        judge_warnings(&job, shared, problem, sizeof problem);
+    }
+    munmap(shared, sizeof *shared);
+    if (failed_rank >= 0 || problem[0] != '\0') {
         fputs(strlen(log_text) > 6000 ? log_text + strlen(log_text) - 6000 : log_text, stderr);
     }
-    if (culprit >= 0) {
-        fail_msg("rank %d of %d %s", culprit, job.ranks,
+    if (failed_rank >= 0) {
+        fail_msg("rank %d of %d %s", failed_rank, job.ranks,
                  WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "failed");
     }
-    if (!warned_rightly) {
-        fail_msg("expected %s in the log", job.warning != NULL ? job.warning : "no warning");
+    if (problem[0] != '\0') {
+        fail_msg("%s", problem);
     }
 }
 

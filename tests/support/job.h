@@ -1,6 +1,9 @@
 /*
  * Runs a test's body on several ranks. The back end is whatever the environment gives: the host, a
  * real GPU, or the simulated driver. The test's own process never starts CUDA, so that it can fork.
+ *
+ * job_run is for the test's main thread. Each rank's thread owns its struct rank, and job_run
+ * finalizes and destroys the communicator that the body leaves in it.
  */
 #pragma once
 
@@ -21,7 +24,7 @@ enum {
     JOB_RANK_LIMIT = 256
 };
 
-struct job_shared_words;
+struct job_shared;
 
 struct rank {
     int number;
@@ -30,7 +33,7 @@ struct rank {
     tutti_comm *comm;
     CUstream stream;
     const void *argument;
-    struct job_shared_words *shared_words;
+    struct job_shared *shared;
     const char *nodes; /* as in the job; NULL on one node */
 };
 
@@ -43,14 +46,18 @@ struct job {
     bool bare;               /* the body makes its own communicators */
     bool no_context;         /* and its own CUDA context */
     uint32_t doomed;         /* a bit for each rank that is to die by SIGKILL */
-    const char *warning;     /* must be logged; without it no warning may be. "" allows any. */
+    /* Text that a warning must contain. It must not be empty. */
+    const char *warning;
+    /* Texts of further warnings, which depend on timing or on the back end and need not appear. */
+    const char *may_warn[6];
     /* A letter for each rank's node, which also gives the number of ranks. If it is NULL, the ranks
-     * are dealt out to TEST_NODES nodes in turn, or else are on one. */
+     * go to TEST_NODES nodes in turn, or to one node if that is unset. */
     const char *nodes;
 };
 
-/* Fails the test if a rank does, if one is still running after five minutes, or on a stray warning.
- */
+/* Fails the test if a rank fails, if one is still running after five minutes, or on a stray
+ * warning. A warning is stray unless it contains `warning` or one of `may_warn`. A job that sets
+ * either of those may also log the errors that its ranks have checked with CHECK_STATUS. */
 void job_run(struct job job);
 
 /* What the ranks of the last job wrote to standard error. */
@@ -106,19 +113,19 @@ TUTTI_PRINTF(3) _Noreturn void check_failed(const char *file, int line, const ch
 
 void *driver_symbol(const char *name);
 
-/* The last error must also contain `text`. */
+/* Unless `text` is empty, the last error must contain it. */
 void check_status(const char *file, int line, const char *call, int status, int expected,
                   const char *text);
 void check_cuda(const char *file, int line, const char *call, CUresult result);
 
-/* Needs no communicator. */
+/* A barrier of the job's ranks, through shared memory. It needs no communicator. */
 void rank_barrier(const struct rank *rank);
 
 /* Collective: the lowest and the highest of the ranks' values. */
 int64_t rank_lowest(const struct rank *rank, int64_t value);
 int64_t rank_highest(const struct rank *rank, int64_t value);
 
-/* Shared by the job's ranks. */
+/* When a rank died or was cut off, by tutti_seconds. All ranks of the job share this one value. */
 _Atomic double *rank_time_of_death(const struct rank *rank);
 
 /* Collective: a new id, the same on all ranks. */

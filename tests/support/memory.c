@@ -1,3 +1,4 @@
+/* Buffers, sums and graphs for a rank's body, through the CUDA driver or on the host. */
 #include "tests/support/memory.h"
 
 #include "tests/sim/control.h"

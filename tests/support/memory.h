@@ -1,4 +1,5 @@
-/* A rank's buffers, streams and graphs, on whichever back end it runs. */
+/* A rank's buffers, streams and graphs, on whichever back end it runs. The caller owns and frees
+ * what it allocates. On a GPU the calling thread must have the rank's context current. */
 #pragma once
 
 #include "tests/support/job.h"
@@ -13,7 +14,7 @@ void buffer_set(const struct rank *rank, void *buffer, int byte, size_t bytes);
 bool buffer_holds_byte(const struct rank *rank, const void *buffer, int byte, size_t bytes);
 void rank_synchronize(const struct rank *rank);
 
-/* Element i is first + i x step. */
+/* A ramp is an array whose element i is first + i x step. */
 int32_t *ramp_allocate(const struct rank *rank, size_t count, int32_t first, int32_t step);
 void ramp_write(const struct rank *rank, int32_t *buffer, size_t count, int32_t first,
                 int32_t step);
@@ -31,7 +32,7 @@ CUgraphExec capture_end(const struct rank *rank);
  * communicator's status after the stream has drained. */
 tutti_status outcome_of(const struct rank *rank, tutti_comm *comm, tutti_status issued);
 
-/* The entries of a folder such as /proc/self/fd. */
+/* Counts the entries of a folder such as /proc/self/fd. */
 int count_entries(const char *folder);
 
 /* Waits up to a minute for something that the library does in the background. */

@@ -1,3 +1,4 @@
+/* Builds the test's network namespaces and their switch, with ip(8). */
 #include "tests/support/network.h"
 
 #include <fcntl.h>
@@ -10,7 +11,7 @@
 #include "tests/support/job.h"
 
 static int hosts[NETWORK_HOSTS];
-static int middle; /* where the switch is */
+static int switch_namespace;
 
 bool network_configure(const char *format, ...)
 {
@@ -47,11 +48,12 @@ static int new_namespace(void)
 /* ip(8) inherits the namespaces' descriptors, and so can name them. */
 static bool build(void)
 {
-    middle = new_namespace();
-    if (middle < 0 && become_root_of_new_namespace()) {
-        middle = new_namespace();
+    switch_namespace = new_namespace();
+    if (switch_namespace < 0 && become_root_of_new_namespace()) {
+        switch_namespace = new_namespace();
     }
-    bool built = middle >= 0 && network_configure("link set lo up; link add switch up type bridge");
+    bool built = switch_namespace >= 0 &&
+                 network_configure("link set lo up; link add switch up type bridge");
     for (int host = 0; host < NETWORK_HOSTS && built; host++) {
         hosts[host] = new_namespace();
         built =
@@ -59,8 +61,8 @@ static bool build(void)
             network_configure("link set lo up; link add eth0 type veth peer name port%d netns "
                               "/proc/self/fd/%d; address add 10.0.0.%d/24 dev eth0; address add "
                               "fd00::%d/64 dev eth0 nodad; link set eth0 up",
-                              host, middle, host + 1, host + 1);
-        built = setns(middle, CLONE_NEWNET) == 0 && built &&
+                              host, switch_namespace, host + 1, host + 1);
+        built = setns(switch_namespace, CLONE_NEWNET) == 0 && built &&
                 network_configure("link set port%d master switch up", host);
     }
     return built;
@@ -86,9 +88,9 @@ void network_enter(int host)
 
 void network_plug(int host, bool plugged)
 {
-    int home = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
-    CHECK(setns(middle, CLONE_NEWNET) == 0);
+    int original = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
+    CHECK(setns(switch_namespace, CLONE_NEWNET) == 0);
     CHECK(network_configure("link set port%d %s", host, plugged ? "master switch" : "nomaster"));
-    CHECK(setns(home, CLONE_NEWNET) == 0);
-    tutti_close(&home);
+    CHECK(setns(original, CLONE_NEWNET) == 0);
+    tutti_close(&original);
 }

@@ -1,5 +1,6 @@
 /* A few hosts on one machine: network namespaces that the test makes, joined by a switch. The
- * test's process moves into a namespace of its own for good, so nothing can reach the outside. */
+ * test's process moves into a namespace of its own for good, so nothing can reach the outside. The
+ * test's main thread builds them before it forks, and then any thread may enter one. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,8 +11,8 @@ enum {
     NETWORK_HOSTS = 4
 };
 
-/* Makes them, the first time. Host n has eth0, with 10.0.0.(n + 1) and fd00::(n + 1). Returns
- * false, having said why, if that is not allowed or there is no ip(8). */
+/* Makes the hosts on its first call. Host n has eth0, with 10.0.0.(n + 1) and fd00::(n + 1).
+ * Returns false, having said why, if that is not allowed or there is no ip(8). */
 bool network_exists(void);
 
 #define SKIP_WITHOUT_NETWORK() SKIP_UNLESS(network_exists(), "there are no network namespaces")

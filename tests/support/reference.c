@@ -1,3 +1,4 @@
+/* The reference reductions, in plain double and integer arithmetic. */
 #include "tests/support/reference.h"
 
 #include <float.h>

@@ -1,5 +1,5 @@
 /* What a reduction should give, worked out an element at a time and with none of the library's
- * code. An element is its bits, in the low end of a word. */
+ * code. An element is its bits, in the low end of a word. Any thread may call these. */
 #pragma once
 
 #include <stdbool.h>

@@ -61,6 +61,13 @@ tutti_test(
 )
 
 tutti_test(
+    name = "troubleshooting_test",
+    data = ["//docs"],
+    env = {"TUTTI_BACKEND": "host"},
+    deps = ["//tests/support"],
+)
+
+tutti_test(
     name = "topology_test",
     data = BUNDLE + ["//tests/sim"],
     linkopts = ["-Wl,-rpath,$$ORIGIN/../../bundle/lib"],  # for hwloc

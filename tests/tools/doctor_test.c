@@ -23,8 +23,8 @@ struct example {
     const char *setup;
     const char *verdict;
     const char *subject;
-    const char *seen;   /* a part of it */
-    const char *remedy; /* likewise */
+    const char *seen;   /* a part of the finding */
+    const char *remedy; /* a part of the remedy; NULL if there must be none */
 };
 
 static bool has_finding(struct example wanted)
@@ -150,7 +150,7 @@ TEST(each_step_of_multicast_is_tried)
                   "TUTTI_P2P_DISABLE is set", "Unset"});
 }
 
-TEST(a_sick_fabric_manager_is_named)
+TEST(a_failing_fabric_manager_is_named)
 {
     TRY_EXAMPLES({"SIM_FAULT=fabric:refuses", "problem", "fabric manager", ": 3 (error 10)",
                   "nvidia-fabricmanager"});
@@ -356,7 +356,7 @@ TEST_MAIN(cmocka_unit_test(a_healthy_machine_passes),
           cmocka_unit_test(a_bad_driver_or_gpu_is_named),
           cmocka_unit_test(lost_writes_are_found_for_one_direction_of_one_pair),
           cmocka_unit_test(each_step_of_multicast_is_tried),
-          cmocka_unit_test(a_sick_fabric_manager_is_named),
+          cmocka_unit_test(a_failing_fabric_manager_is_named),
           cmocka_unit_test(hangs_share_one_deadline_and_spare_the_other_findings),
           cmocka_unit_test(a_crash_is_a_finding),
           cmocka_unit_test(the_hard_limit_on_descriptors_counts),

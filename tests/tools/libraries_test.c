@@ -51,17 +51,24 @@ TEST(the_libraries_are_small_and_need_only_libc)
                          command_count("[libm.so") + command_count("library: [libtutti.so.0]"));
 }
 
-/* The driver supplies the names of its own errors. */
-TEST(every_message_on_the_troubleshooting_page_is_in_the_library)
+/* troubleshooting_test causes the messages that need no special machine. This test covers the rest
+ * as well: each phrase on the page must be part of one string of the library. A single word would
+ * match by chance, so it is refused. The driver supplies the names of its own errors. */
+TEST(every_phrase_on_the_troubleshooting_page_is_in_one_message)
 {
     assert_int_equal(
-        command_run("sed '/^## `/,$d' docs/troubleshooting.md | grep '^| `' | cut -d'|' -f2 | "
-                    "grep -o '`[^`]*`' | tr -d '`' | grep -v ^CUDA_ | while read -r text; do "
-                    "grep -qF \"$text\" bundle/lib/libtutti.so.0 && echo found || "
-                    "echo \"missing: $text\"; done"),
+        command_run(
+            "strings bundle/lib/libtutti.so.0 >$TEST_TMPDIR/ours; "
+            "sed '/^## `/,$d' docs/troubleshooting.md | grep '^| `' | cut -d'|' -f2 | "
+            "grep -o '`[^`]*`' | tr -d '`' | grep -v ^CUDA_ | while read -r text; do "
+            "pattern=$(echo \"$text\" | sed 's/[.][.][.]/.*/g'); "
+            "echo \"$text\" | grep -q '[ _]' && grep -q -- \"$pattern\" $TEST_TMPDIR/ours && "
+            "echo found || echo \"missing: $text\"; done"),
         0);
-    assert_true(command_count("found") > 30);
-    assert_null(strstr(command_output(), "missing"));
+    if (command_count("missing: ") > 0) {
+        fail_msg("%s", strstr(command_output(), "missing: "));
+    }
+    assert_true(command_count("found\n") > 30);
 }
 
 TEST(the_performance_page_has_the_cost_model)
@@ -70,7 +77,7 @@ TEST(the_performance_page_has_the_cost_model)
         command_run("bundle/bin/tutti costs >$TEST_TMPDIR/ours && grep -c '^|' $TEST_TMPDIR/ours "
                     "&& ! grep -vxFf docs/performance.md $TEST_TMPDIR/ours"),
         0);
-    assert_output_has("12");
+    assert_string_equal(command_output(), "12\n");
 }
 
 TEST(the_settings_page_is_the_table)
@@ -116,7 +123,7 @@ TEST_MAIN(cmocka_unit_test(libnccl_exports_what_nccl_does),
           cmocka_unit_test(the_compatibility_table_matches_the_exports),
           cmocka_unit_test(libtutti_exports_its_header_and_nothing_else),
           cmocka_unit_test(the_libraries_are_small_and_need_only_libc),
-          cmocka_unit_test(every_message_on_the_troubleshooting_page_is_in_the_library),
+          cmocka_unit_test(every_phrase_on_the_troubleshooting_page_is_in_one_message),
           cmocka_unit_test(the_performance_page_has_the_cost_model),
           cmocka_unit_test(the_settings_page_is_the_table),
           cmocka_unit_test(the_machine_code_has_multicast_and_no_spills))

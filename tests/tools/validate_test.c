@@ -5,7 +5,7 @@
 #include "tools/validate/documents.h"
 
 #define REPORT "$TEST_TMPDIR/report"
-#define PROVE " bundle/bin/tutti doctor --full --ranks 3 --stress 0 --report " REPORT
+#define FULL " bundle/bin/tutti doctor --full --ranks 3 --stress 0 --report " REPORT
 #define ON_HGX "LD_LIBRARY_PATH=tests/sim:$LD_LIBRARY_PATH SIM_MACHINE=hgx"
 
 static void assert_outcome(const char *path, const char *outcome)
@@ -22,7 +22,7 @@ static void read_report(const char *ending)
 
 TEST(the_host_passes_beside_another_library)
 {
-    assert_int_equal(command_run("TUTTI_BACKEND=host" PROVE " --against bundle/lib/libnccl.so.2"),
+    assert_int_equal(command_run("TUTTI_BACKEND=host" FULL " --against bundle/lib/libnccl.so.2"),
                      0);
     assert_output_has("[16/16,");
     assert_output_has("verdict: 7 paths passed. That is all");
@@ -39,8 +39,7 @@ TEST(the_host_passes_beside_another_library)
 /* The library's own test at init sums only float32, so it misses this. */
 TEST(a_switch_that_sums_wrongly_is_found_and_its_setting_named)
 {
-    assert_int_equal(command_run(ON_HGX " SIM_FAULT=miscounts:bfloat16" PROVE " --against none"),
-                     1);
+    assert_int_equal(command_run(ON_HGX " SIM_FAULT=miscounts:bfloat16" FULL " --against none"), 1);
     assert_output_has("staged multicast: tutti: wrong result on rank");
     assert_output_has("This turns off what has failed: export TUTTI_MULTICAST=0\n");
     read_report("json");
@@ -56,7 +55,7 @@ TEST(a_switch_that_sums_wrongly_is_found_and_its_setting_named)
 
 TEST(the_simulated_hgx_passes_though_the_other_library_is_broken)
 {
-    assert_int_equal(command_run(ON_HGX PROVE " --against tests/tools/libidle.so"), 0);
+    assert_int_equal(command_run(ON_HGX FULL " --against tests/tools/libidle.so"), 0);
     assert_output_has("verdict: 12 paths passed. That is all");
     read_report("html");
     assert_output_has("It did not run beside");
@@ -68,7 +67,7 @@ TEST(the_simulated_hgx_passes_though_the_other_library_is_broken)
 TEST(a_window_that_cannot_be_opened_is_a_failure)
 {
     assert_int_equal(command_run(ON_HGX
-                                 " SIM_FAULT=fails:cuIpcGetMemHandle TUTTI_PROTOCOL=staged" PROVE
+                                 " SIM_FAULT=fails:cuIpcGetMemHandle TUTTI_PROTOCOL=staged" FULL
                                  " --ranks 2 --against none"),
                      1);
     assert_output_has("verdict: 11 paths passed. Failed: direct, CUDA IPC windows.\n");
@@ -77,7 +76,7 @@ TEST(a_window_that_cannot_be_opened_is_a_failure)
 
 TEST(a_driver_that_does_not_start_still_gets_its_report)
 {
-    assert_int_equal(command_run(ON_HGX " SIM_FAULT=old:driver" PROVE), 1);
+    assert_int_equal(command_run(ON_HGX " SIM_FAULT=old:driver" FULL), 1);
     read_report("html");
     assert_output_has("it is for CUDA 12.2");
     assert_output_has("0 paths passed. Not run: default settings;");
@@ -87,7 +86,7 @@ TEST(names_are_escaped)
 {
     static struct validation validation;
     const char name[] = "<x a='\"&";
-    char *const places[] = {validation.host,
+    char *const fields[] = {validation.host,
                             validation.baseline,
                             validation.results.device,
                             validation.tests[3].cause,
@@ -96,8 +95,8 @@ TEST(names_are_escaped)
                             validation.machine.nics[0].pci.name,
                             validation.findings.list[0].seen};
     char path[PATH_MAX];
-    for (size_t index = 0; index < TUTTI_COUNT(places); index++) {
-        memcpy(places[index], name, sizeof name);
+    for (size_t index = 0; index < TUTTI_COUNT(fields); index++) {
+        memcpy(fields[index], name, sizeof name);
     }
     validation.machine.gpu_count = validation.machine.nic_count = validation.machine.numa_count = 1;
     validation.findings.count = 1;
@@ -108,7 +107,7 @@ TEST(names_are_escaped)
     fclose(file);
     read_report("html");
     assert_int_equal(command_count("<x"), 0);
-    assert_int_equal(command_count("&#60;x a=&#39;&#34;&#38;"), TUTTI_COUNT(places) + 1);
+    assert_int_equal(command_count("&#60;x a=&#39;&#34;&#38;"), TUTTI_COUNT(fields) + 1);
 }
 
 TEST(bad_options_are_refused_before_any_work)
