@@ -2,7 +2,6 @@
  * try multicast, and start the bridge. docs/architecture.md has a diagram. */
 #include "runtime/comm/init.h"
 
-#include "runtime/plan/heap_layout.h"
 #include <inttypes.h>
 #include <nvtx3/nvToolsExt.h>
 #include <stdio.h>
@@ -18,6 +17,7 @@
 #include "runtime/device/placement.h"
 #include "runtime/domain/selftest.h"
 #include "runtime/net/transport_choice.h"
+#include "runtime/plan/heap_layout.h"
 
 enum {
     PCIE_BLOCKS = 16, /* they fill the link, and more would only add polls to it */
