@@ -1,3 +1,5 @@
+"""What the tests install from: a git repository, and the files of ./dev release."""
+
 import shutil
 
 import pytest

@@ -10,6 +10,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples" / "c"
+SIMULATOR = Path(os.environ["TEST_SIMULATOR"])
+SIMULATED = {"LD_LIBRARY_PATH": str(SIMULATOR), "SIM_MACHINE": "hgx"}
 
 
 def run(*command, folder=None, status=0, **variables):
@@ -52,8 +54,7 @@ def check_hwloc(*command, **variables):
 
 def check_carried_hwloc(tutti):
     """The command and the library each load it, with its own libudev, and its licence is there."""
-    simulated = {"LD_LIBRARY_PATH": str(ROOT / "bazel-bin/tests/sim"), "SIM_MACHINE": "hgx"}
-    check_hwloc(tutti, "bench", "--ranks", "2", "--sizes", "1K", **simulated)
+    check_hwloc(tutti, "bench", "--ranks", "2", "--sizes", "1K", **SIMULATED)
     loaded = check_hwloc(tutti, "topo")
     assert [path for path in loaded if "/libudev" in path] == []
     (library,) = {Path(path).resolve() for path in loaded if "hwloc" in path}

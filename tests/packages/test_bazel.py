@@ -5,9 +5,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from outside import EXAMPLES, ROOT, check_hwloc, check_sums, documented, run
+from outside import EXAMPLES, ROOT, SIMULATED, check_hwloc, check_sums, documented, run
 
 BAZEL = os.environ["BAZEL"]
+
+pytestmark = pytest.mark.own_build
 
 
 @pytest.fixture
@@ -74,6 +76,5 @@ def test_workspace_with_cuda_12(workspace, repository):
     external = check_consumer(workspace, "--config=workspace", f"--repo_env=CUDA_HOME={toolkit}")
     assert "#define CUDA_VERSION 12040" in (external / "tutti_cuda/include/cuda.h").read_text()
     command = workspace / "bazel-bin/external/tutti/bundle/bin/tutti"
-    simulated = {"LD_LIBRARY_PATH": str(ROOT / "bazel-bin/tests/sim"), "SIM_MACHINE": "hgx"}
-    output = run(command, "doctor", status=1, SIM_FAULT="old:driver", **simulated)
+    output = run(command, "doctor", status=1, SIM_FAULT="old:driver", **SIMULATED)
     assert "needs a driver for CUDA 12.4, which is release 550" in output

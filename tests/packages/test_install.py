@@ -5,7 +5,17 @@ import shutil
 from pathlib import Path
 
 import pytest
-from outside import EXAMPLES, ROOT, check_carried_hwloc, check_command, check_sums, documented, run
+from outside import (
+    EXAMPLES,
+    ROOT,
+    SIMULATED,
+    SIMULATOR,
+    check_carried_hwloc,
+    check_command,
+    check_sums,
+    documented,
+    run,
+)
 
 
 @pytest.fixture(scope="module")
@@ -50,10 +60,9 @@ def test_the_example_of_a_ring(prefix):
 
 def test_the_example_of_gpus_on_the_simulated_driver(prefix):
     header = next(Path(os.environ["CUDA_HOME"]).resolve().glob("**/include/cuda.h"))
-    driver = ROOT / "bazel-bin" / "tests" / "sim"
-    options = f"-I{header.parent}", driver / "libcuda.so.1"
+    options = f"-I{header.parent}", SIMULATOR / "libcuda.so.1"
     program = compile_example(prefix, "3_windows_on_gpus", *options)
-    assert run(program, LD_LIBRARY_PATH=str(driver), SIM_MACHINE="hgx").count("the sum is 8") == 8
+    assert run(program, **SIMULATED).count("the sum is 8") == 8
 
 
 def test_cmake_on_the_archive(release, tmp_path):

@@ -3,6 +3,7 @@
 import os
 import sys
 
+import pytest
 from outside import check_command, run
 
 
@@ -28,6 +29,7 @@ def test_the_same_wheel_serves_a_newer_python(release, tmp_path):
     check_installation(sys.executable, tmp_path, "--no-index", *release.glob("*.whl"))
 
 
+@pytest.mark.own_build
 def test_a_git_url(repository, tmp_path):
     url = f"git+{repository[0]}"
     check_installation(sys.executable, tmp_path, url, TUTTI_CUDA_ARCHITECTURES="90")

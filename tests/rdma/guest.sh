@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs a command on real verbs: in a QEMU guest that has two soft-RoCE devices and no way out. The
-# guest sees this machine's files, read-only.
+# guest sees this machine's files, read-only, and has a /tmp of its own.
 #
 # usage: guest.sh CACHE COMMAND...     CACHE keeps Debian's kernel and a boot image
 set -euo pipefail
@@ -56,13 +56,16 @@ for number in 0 1; do
   ip link set roce\$number up
   rdma link add rxe\$number type rxe netdev roce\$number
 done
-cd ${PWD@Q}
+mkdir /tmp/here # the caller's folder may lie under /tmp, which is hidden
+mount -t 9p -o trans=virtio,msize=262144,cache=loose,ro here /tmp/here
+cd /tmp/here
 ${*@Q} </dev/null
 END
 timeout 1200 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 3G -nodefaults -nic none -display none \
   -no-reboot -serial stdio -kernel "$cache/kernel" -initrd "$cache/image" \
   -append "console=ttyS0 loglevel=2 panic=-1 mitigations=off" \
   -virtfs local,mount_tag=machine,path=/,readonly=on,security_model=none,multidevs=remap \
+  -virtfs local,mount_tag=here,path=.,readonly=on,security_model=none,multidevs=remap \
   -virtfs "local,mount_tag=job,path=$job,security_model=none" </dev/null || true
 cat "$job/log"
 [[ -e $job/passed ]]

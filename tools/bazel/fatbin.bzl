@@ -17,11 +17,21 @@ def tutti_fatbin(name, src, hdrs, symbol):
     native.genrule(
         name = name + "_compile",
         srcs = [src] + hdrs,
-        outs = [name + ".fatbin"],
+        outs = [name + "_compiled.fatbin"],
         cmd = " ".join(
-            [NVCC, "-fatbin -std=c++20 -O3 --fmad=false --threads 2 -I{0} -I{0}/include".format(root)] + targets +
-            ["-o $@ $(location %s)" % src],
+            [NVCC, "-fatbin -std=c++20 -O3 --fmad=false --threads 2"] + targets +
+            ["-I{0} -I{0}/include -o $@ $(location {1})".format(root, src)],
         ),
+        tags = ["manual"],  # or //... would compile it in the target configuration too
+    )
+
+    # Bazel builds a tool in a configuration of its own, which the C compiler's options do not
+    # change. So the plain and the sanitized builds share one run of nvcc.
+    native.genrule(
+        name = name + "_copy",
+        tools = [name + "_compiled.fatbin"],
+        outs = [name + ".fatbin"],
+        cmd = "cp $(location %s_compiled.fatbin) $@" % name,
     )
     native.genrule(
         name = name + "_embed",

@@ -13,41 +13,55 @@ die() {
 
 have() { command -v "$1" >/dev/null; }
 
+# locked NAME COMMAND...: waits until no other stage or checkout runs a command under that name.
+locked() {
+  mkdir -p "$CACHE"
+  (flock 9 && "${@:2}") 9>"$CACHE/$1.lock"
+}
+
+# lists FILE WORD...: whether the file, which an installation writes last, holds just those words.
+lists() { [[ $(cat "$1" 2>/dev/null) == "${*:2}" ]]; }
+
+# conda_create PREFIX PACKAGE...
+conda_create() {
+  local prefix=$1 tool
+  shift
+  ! lists "$prefix/.packages" "$@" || return 0 # the last holder of the lock has made it
+  tool=$(command -v micromamba || command -v mamba || command -v conda) ||
+    die "install micromamba, mamba or conda, which is needed to get: $*"
+  say "installing $* from conda-forge into $prefix"
+  rm -rf "$prefix"
+  MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$CACHE/mamba} \
+    "$tool" create -y -q -p "$prefix" --override-channels -c conda-forge "$@" >&2 ||
+    die "could not install $*"
+  echo "$*" >"$prefix/.packages"
+}
+
 # conda_environment NAME PACKAGE...: prints the prefix of an environment with those packages.
 conda_environment() {
-  local prefix=$CACHE/$1 tool
+  local prefix=$CACHE/$1
   shift
-  if [[ $(cat "$prefix/.packages" 2>/dev/null) != "$*" ]]; then
-    tool=$(command -v micromamba || command -v mamba || command -v conda) ||
-      die "install micromamba, mamba or conda, which is needed to get: $*"
-    say "installing $* from conda-forge into $prefix"
-    rm -rf "$prefix"
-    MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$CACHE/mamba} \
-      "$tool" create -y -q -p "$prefix" --override-channels -c conda-forge "$@" >&2 ||
-      die "could not install $*"
-    echo "$*" >"$prefix/.packages"
-  fi
+  lists "$prefix/.packages" "$@" || locked conda conda_create "$prefix" "$@" || return
   echo "$prefix"
 }
 
-need_compiler() {
-  have gcc && have g++ && return
-  if [[ $(id -u) != 0 ]] || ! have apt-get; then
-    die "install gcc and g++ (on Debian and Ubuntu: sudo apt-get install build-essential)"
-  fi
-  say "installing build-essential"
-  apt-get update -qq
-  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq build-essential >/dev/null
-}
-
 # want_packages PACKAGE...: whether the system has them. Root gets them installed.
-want_packages() {
-  have dpkg-query || return
-  [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$@" 2>/dev/null | grep -cx installed) != "$#" ]] || return 0
+want_packages() { have dpkg-query && locked apt apt_install "$@"; }
+
+apt_install() {
+  local installed
+  installed=$(dpkg-query -W -f '${db:Status-Status}\n' "$@" 2>/dev/null || true)
+  [[ $(grep -cx installed <<<"$installed") != "$#" ]] || return 0
   [[ $(id -u) == 0 ]] || return
   say "installing $*"
   apt-get update -qq
   DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+need_compiler() {
+  have gcc && have g++ && return
+  want_packages build-essential ||
+    die "install gcc and g++ (on Debian and Ubuntu: sudo apt-get install build-essential)"
 }
 
 # Sets BAZEL, and BAZEL_PREFIX if it came from conda-forge.
@@ -77,14 +91,22 @@ need_cuda() {
 
 # Sets PYTHON to an interpreter that has the Python package's test and lint dependencies.
 need_python() {
-  local prefix wanted=tools/setup/requirements.txt
+  local prefix
   prefix=$(conda_environment python python=3.12 pip)
   PYTHON=$prefix/bin/python
-  cmp -s $wanted "$prefix/.requirements" && return
-  say "installing $wanted from PyPI into $prefix"
-  "$PYTHON" -m pip install -q --no-cache-dir --no-compile --root-user-action=ignore -r $wanted ||
-    die "could not install $wanted"
-  cp $wanted "$prefix/.requirements"
+  locked python pip_install "$prefix" tools/setup/requirements.txt
+  # pip compiles nothing, since few of the modules are used. If Python may not keep their bytecode
+  # either, every process that imports PyTorch compiles it again.
+  unset PYTHONDONTWRITEBYTECODE
+}
+
+# pip_install PREFIX REQUIREMENTS
+pip_install() {
+  ! cmp -s "$2" "$1/.requirements" || return 0
+  say "installing $2 from PyPI into $1"
+  "$1/bin/python" -m pip install -q --no-cache-dir --no-compile --root-user-action=ignore -r "$2" ||
+    die "could not install $2"
+  cp "$2" "$1/.requirements"
 }
 
 # Unpacks Debian's or Ubuntu's packages of the C libraries into a private prefix, LIBRARY_PREFIX.
@@ -95,7 +117,7 @@ need_libraries() {
   local folder=$CACHE/libraries package
   export LIBRARY_PREFIX=$folder/usr
   have apt-get || return 0
-  [[ $(cat "$folder/.packages" 2>/dev/null) != "${packages[*]}" ]] || return 0
+  ! lists "$folder/.packages" "${packages[@]}" || return 0
   say "unpacking ${packages[*]} into $folder"
   rm -rf "$folder"
   mkdir -p "$folder"/apt/{lists/partial,cache}
@@ -109,4 +131,13 @@ need_libraries() {
   done
   rm -rf "$folder/apt"
   echo "${packages[*]}" >"$folder/.packages"
+}
+
+# Sets C_OPTIONS to what a compiler that Bazel does not start needs for the project's C files.
+need_c_options() {
+  local folder
+  C_OPTIONS=(-std=c11 -D_GNU_SOURCE -I. -Iinclude)
+  for folder in "$LIBRARY_PREFIX"/include{,/*-linux-gnu} "$CUDA_HOME"/{,targets/*/}include; do
+    [[ ! -d $folder || $folder == /usr/include ]] || C_OPTIONS+=("-isystem$folder")
+  done
 }

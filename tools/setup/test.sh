@@ -1,78 +1,140 @@
 # shellcheck shell=bash
-# Runs the tests, and counts their cases. Sourced by ./dev.
+# The stages of ./dev test and ./dev ci, and the order in which they run. Sourced by ./dev.
 
-# count_cases LOG: adds up the test cases, not Bazel's targets, in passed, failed and skipped.
+source tools/setup/lint.sh
+source tools/setup/slow.sh
+source tools/setup/stages.sh
+
+# A copy of dist/ and of the simulated driver. Stages that run beside Bazel use it, because the
+# other lane builds dist/ again and points bazel-bin at each sanitizer's files in turn.
+BUILT=$PWD/.dev/built
+
+# count_cases LOG: adds the test cases that cmocka has reported there.
 count_cases() {
-  passed=$((passed + $(grep -c '^\[       OK \]' "$1" || true)))
-  failed=$((failed + $(sed -n 's/^\[  FAILED  \].* \([0-9]*\) test(s).*/\1+/p' "$1")0))
-  skipped=$((skipped + $(grep -c '^skipped: ' "$1" || true)))
-  grep '^skipped: \|^nodes talk over loopback' "$1" || true
+  add_cases "$(grep -c '^\[       OK \]' "$1")" \
+    "$(($(sed -n 's/^\[  FAILED  \].* \([0-9]*\) test(s).*/\1+/p' "$1")0))" \
+    "$(grep -c '^skipped: ' "$1")"
 }
 
-run_tests() {
-  local events=$PWD/.dev/test-events.json before=$failed status=0 log
-  "$BAZEL" test --keep_going --build_event_json_file="$events" "$@" //... || status=$?
+skip_stage() {
+  echo "skipped: $*"
+  add_cases 0 0 1
+}
+
+need_disassembler() {
+  DISASSEMBLER=$(conda_environment disassembler cuda-cuobjdump=13.0 cuda-nvdisasm=13.0)/bin
+}
+
+# run_bazel_tests OPTION...: counts the test cases, not Bazel's targets.
+run_bazel_tests() {
+  local events=$STAGES/$STAGE.json status=0 log
+  need_disassembler
+  want_packages iproute2 || say "without iproute2, tests of several nodes use loopback"
+  "$BAZEL" test --keep_going --build_event_json_file="$events" \
+    --test_env=TEST_DISASSEMBLER="$DISASSEMBLER" --test_env=TEST_SHARED="${PWD%/*}/shared" \
+    "$@" //... || status=$?
   while read -r log; do
     count_cases "$log"
+    grep '^skipped: \|^nodes talk over loopback' "$log" || true
   done < <(grep '^{"id":{"testResult"' "$events" | grep -o 'file://[^"]*/test\.log' | cut -c8-)
-  if ((status != 0 && failed == before)); then
-    failed=$((failed + 1)) # a build error, a crash or a timeout
-  fi
+  return "$status"
 }
 
+# run_pytest ARGUMENT...
 run_pytest() {
-  local log=.dev/pytest.log status=0
-  "$PYTHON" -m pytest -v --disable-warnings "$@" | tee $log || status=$?
-  passed=$((passed + $(grep -c '::.* PASSED' $log || true)))
-  skipped=$((skipped + $(grep -c '::.* SKIPPED' $log || true)))
-  if ((status != 0)); then
-    failed=$((failed + $(grep -c '::.* \(FAILED\|ERROR\)' $log || true) + (status > 1)))
-    ((failed > 0)) || failed=1
-  fi
+  local log=$STAGES/$STAGE.pytest status=0
+  need_python
+  "$PYTHON" -m pytest -v --disable-warnings --durations 5 "$@" | tee "$log" || status=$?
+  add_cases "$(grep -c '::.* PASSED' "$log")" "$(grep -c '::.* \(FAILED\|ERROR\)' "$log")" \
+    "$(grep -c '::.* SKIPPED' "$log")"
+  return "$status"
 }
 
-# test_python [PYTEST_OPTION...]
+# build_for_tests [--tests]
+build_for_tests() {
+  rm -rf "$BUILT"
+  build "$@"
+  cp -a dist "$BUILT"
+  copy_outputs //tests/sim "$BUILT/sim"
+  [[ ${1:-} != --tests ]] || copy_outputs //tests/rdma:rdma_test "$BUILT/tests"
+}
+
+# test_python PYTEST_OPTION...
 test_python() {
-  need_python
-  build
-  PYTHONPATH=$PWD/dist/python:$PWD/dist/examples TUTTI_BACKEND=host CUDA_VISIBLE_DEVICES='' \
+  PYTHONPATH=$BUILT/python:$BUILT/examples TUTTI_BACKEND=host CUDA_VISIBLE_DEVICES='' \
     run_pytest tests/python "$@"
 }
 
+# test_packages PYTEST_OPTION...
 test_packages() {
-  need_python
-  want_packages cmake pkgconf git || true
-  "$BAZEL" build //tests/sim
-  TEST_OLD_CUDA=$(conda_environment cuda12 cuda-version=12.4 cuda-nvcc-impl cuda-nvtx-dev) \
-  TEST_OLD_PYTHON=$(conda_environment packager python=3.10 pip)/bin/python \
-  CUDA_HOME=$CUDA_HOME run_pytest tests/packages
+  want_packages "${CONSUMER_PACKAGES[@]}" || true
+  TEST_OLD_CUDA=$(conda_environment cuda12 cuda-version=12.4 cuda-nvcc-impl cuda-nvtx-dev)
+  TEST_OLD_PYTHON=$(conda_environment packager python=3.10 pip)/bin/python
+  export CUDA_HOME TEST_OLD_CUDA TEST_OLD_PYTHON TEST_SIMULATOR=$BUILT/sim
+  run_pytest tests/packages "$@"
 }
 
+CONSUMER_PACKAGES=(cmake pkgconf git)
+
+# Each stage installs what it lacks. This does the most of it while the first build runs, so that
+# apt does not replace the system's libraries under running tests.
+install_ahead() {
+  want_packages iproute2 spin "${CONSUMER_PACKAGES[@]}" "${GUEST_PACKAGES[@]}" || true
+  need_python
+}
+
+# A Bazel server runs one command at a time, so all stages that use the checkout's share this lane.
+bazel_lane() {
+  case $MODE in
+    --quick) stage tests run_bazel_tests --test_tag_filters=-slow,-thorough ;;
+    --packages | --ci) stage packages test_packages -m 'not own_build' ;;&
+    --all | --ci)
+      stage tests run_bazel_tests
+      stage asan run_bazel_tests --config=asan --build_tests_only \
+        --test_tag_filters=-slow,-no-sanitizer
+      stage tsan run_bazel_tests --config=tsan --build_tests_only --test_tag_filters=threads
+      ;;
+  esac
+}
+
+# The linters come last because they can use every core, should the other lane have ended.
+other_lane() {
+  case $MODE in
+    --quick) stage python test_python -m 'not slow' ;;
+    --all | --ci)
+      stage rdma test_rdma
+      stage python test_python
+      stage models test_models
+      stage fuzzer test_fuzzer
+      ;;&
+    --packages | --ci) stage consumers test_packages -m own_build ;;&
+    --ci) stage lint lint ;;
+  esac
+}
+
+build_lane() {
+  case $MODE in
+    --all | --ci) stage build build_for_tests --tests ;;
+    *) stage build build_for_tests ;;
+  esac
+}
+
+install_lane() {
+  case $MODE in
+    --all | --ci) stage install install_ahead ;;
+    *) stage install need_python ;;
+  esac
+}
+
+# test_command --quick|--all|--packages|--ci
 test_command() {
-  local passed=0 failed=0 skipped=0 disassembler
-  disassembler=$(conda_environment disassembler cuda-cuobjdump=13.0 cuda-nvdisasm=13.0)
-  want_packages iproute2 || say "without iproute2, tests of several nodes use loopback"
-  {
-    echo "test --test_env=TEST_DISASSEMBLER=$disassembler/bin"
-    echo "test --test_env=TEST_SHARED=$(dirname "$PWD")/shared"
-  } >>.dev/bazelrc
-  if [[ ${1:-} == --all ]]; then
-    run_tests
-    run_tests --config=asan --build_tests_only --test_tag_filters=-slow,-no-sanitizer
-    run_tests --config=tsan --build_tests_only --test_tag_filters=threads
-    test_python
-    source tools/setup/slow.sh
-    test_rdma
-    test_models
-    test_fuzzer
-  elif [[ ${1:-} == --packages ]]; then
-    test_packages
-  else
-    need_python & # 5 GB to fetch, on a first run
-    run_tests --test_tag_filters=-slow,-thorough
-    wait
-    test_python -m 'not slow'
+  MODE=$1
+  begin_stages
+  stage tools set_up
+  if has_passed tools; then
+    set_up # for its variables, which the stage's process has taken with it
+    side_by_side build_lane install_lane
+    side_by_side bazel_lane other_lane
   fi
-  echo "$passed passed, $failed failed, $skipped skipped"
-  ((failed == 0))
+  end_stages
 }
