@@ -5,6 +5,7 @@ package(default_visibility = ["//tests:__subpackages__"])
 
 backend_test(
     name = "conformance_test",
+    computes = True,
     machines = [
         "hgx",
         "nvlink",
@@ -17,7 +18,10 @@ backend_test(
 
 backend_test(name = "arguments_test")
 
-backend_test(name = "average_test")
+backend_test(
+    name = "average_test",
+    computes = True,
+)
 
 backend_test(
     name = "occupancy_test",
@@ -47,6 +51,7 @@ backend_test(
     name = "communicators_test",
     nodes = {"TEST_NODES": "2"},
     quick_machines = 0,
+    tags = ["resources:fixed_port:1"],  # which is on loopback, if there are no network namespaces
     threads = True,
 )
 
@@ -74,8 +79,12 @@ backend_test(
 
 backend_test(
     name = "large_test",
+    computes = True,
     machines = [],
-    tags = ["slow"],
+    tags = [
+        "resources:memory:9000",
+        "slow",
+    ],
 )
 
 backend_test(
@@ -113,6 +122,7 @@ backend_test(
 # They measure the process's own heap and addresses, which a sanitizer takes over.
 backend_test(
     name = "endurance_test",
+    computes = True,
     quick_machines = 0,
     tags = ["no-sanitizer"],
 )
@@ -157,6 +167,7 @@ backend_test(
 
 backend_test(
     name = "hgx_test",
+    computes = True,
     host = False,
     deps = ["//tests/sim:control"],
 )

@@ -13,7 +13,21 @@ def simulated(machine, data = []):
         },
     }
 
-def backend_test(name, host = True, machines = ["hgx"], deps = [], data = [], tags = [], threads = False, nodes = None, quick_machines = 1):
+# Most tests spend their time asleep, until a deadline passes or a stopped rank goes on. They take
+# no core, so that they fill the gaps of those that compute. .bazelrc limits their number.
+_MOSTLY_WAITS = ["resources:cpu:0", "resources:waiting_tests:1"]
+
+def backend_test(
+        name,
+        host = True,
+        machines = ["hgx"],
+        deps = [],
+        data = [],
+        tags = [],
+        threads = False,
+        nodes = None,
+        quick_machines = 1,
+        computes = False):
     """Makes NAME, which takes whatever back end it finds, and NAME_MACHINE for each machine.
 
     Args:
@@ -26,7 +40,10 @@ def backend_test(name, host = True, machines = ["hgx"], deps = [], data = [], ta
       threads: whether TSan is to run it on the host.
       nodes: variables that spread its ranks over nodes, for NAME_nodes and NAME_nodes_hgx.
       quick_machines: how many of the machines ./dev test uses without --all.
+      computes: whether it keeps a core busy. At most one such test runs for each core, which leaves
+        the tests with deadlines enough of the CPU.
     """
+    tags = tags + ([] if computes else _MOSTLY_WAITS)
     tutti_library(
         name = name + "_main",
         testonly = True,
@@ -42,14 +59,20 @@ def backend_test(name, host = True, machines = ["hgx"], deps = [], data = [], ta
         **common
     )
     for index, machine in enumerate(machines):
+        thorough = ["thorough"] if index >= quick_machines else []
         tutti_test(
             name = name + "_" + machine,
-            tags = tags + (["no-sanitizer"] if index > 0 else []) + (["thorough"] if index >= quick_machines else []),
+            tags = tags + thorough + (["no-sanitizer"] if index > 0 else []),
             **(common | simulated(machine, data))
         )
     if nodes:
         hgx = simulated("hgx", data)
-        tutti_test(name = name + "_nodes", env = {"TUTTI_BACKEND": "host"} | nodes, tags = tags, **common)
+        tutti_test(
+            name = name + "_nodes",
+            env = {"TUTTI_BACKEND": "host"} | nodes,
+            tags = tags,
+            **common
+        )
         tutti_test(
             name = name + "_nodes_hgx",
             tags = tags + ["no-sanitizer", "slow"],
