@@ -161,6 +161,7 @@ backend_test(
 
 backend_test(
     name = "nodes_test",
+    computes = True,
     quick_machines = 0,
     threads = True,
 )
