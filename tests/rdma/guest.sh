@@ -61,8 +61,10 @@ mount -t 9p -o trans=virtio,msize=262144,cache=loose,ro here /tmp/here
 cd /tmp/here
 ${*@Q} </dev/null
 END
-timeout 1200 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 3G -nodefaults -nic none -display none \
-  -no-reboot -serial stdio -kernel "$cache/kernel" -initrd "$cache/image" \
+# On a newer CPU the kernel and the C library would copy by `rep movsb`, which QEMU emulates a byte
+# at a time.
+timeout 1800 qemu-system-x86_64 -accel tcg -cpu Nehalem -smp 2 -m 3G -nodefaults -nic none \
+  -display none -no-reboot -serial stdio -kernel "$cache/kernel" -initrd "$cache/image" \
   -append "console=ttyS0 loglevel=2 panic=-1 mitigations=off" \
   -virtfs local,mount_tag=machine,path=/,readonly=on,security_model=none,multidevs=remap \
   -virtfs local,mount_tag=here,path=.,readonly=on,security_model=none,multidevs=remap \

@@ -100,11 +100,11 @@ need_python() {
   unset PYTHONDONTWRITEBYTECODE
 }
 
-# pip_install PREFIX REQUIREMENTS
+# pip_install PREFIX REQUIREMENTS, where PYTHON is the interpreter under that prefix.
 pip_install() {
   ! cmp -s "$2" "$1/.requirements" || return 0
   say "installing $2 from PyPI into $1"
-  "$1/bin/python" -m pip install -q --no-cache-dir --no-compile --root-user-action=ignore -r "$2" ||
+  "$PYTHON" -m pip install -q --no-cache-dir --no-compile --root-user-action=ignore -r "$2" ||
     die "could not install $2"
   cp "$2" "$1/.requirements"
 }

@@ -7,7 +7,7 @@ files() { git ls-files --cached --others --exclude-standard --deduplicate "$@"; 
 
 # Prints "FILE HEADER" for each include of one of the project's headers.
 includes() {
-  files "${C_FILES[@]}" | xargs awk -F '"' '/^ *# *include "/ { print FILENAME, $2 }'
+  files "${C_FILES[@]}" | xargs grep -Ho '^ *# *include "[^"]*' | sed 's/:.*"/ /'
 }
 
 # x.c and x.h are one module. tsort names the modules of each cycle that it finds.
