@@ -4,14 +4,15 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "base/descriptors.h"
 #include "base/settings.h"
+#include "base/system.h"
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static int64_t debug;
@@ -103,4 +104,23 @@ void tutti_log(enum tutti_log_level level, const char *format, ...)
               text);
     }
     errno = saved;
+}
+
+enum tutti_log_level tutti_warn_once(const char *consequence, const char *cause)
+{
+    static _Atomic uint64_t seen[256]; /* hashes; when it is full, every new cause is warned of */
+    uint64_t hash = tutti_hash(0, consequence, strlen(consequence));
+    for (; *cause != '\0'; cause++) {
+        hash = *cause >= '0' && *cause <= '9' ? hash : tutti_hash(hash, cause, 1);
+    }
+    for (size_t index = 0; index < TUTTI_COUNT(seen); index++) {
+        uint64_t found = 0;
+        if (atomic_compare_exchange_strong(&seen[index], &found, hash)) {
+            break;
+        }
+        if (found == hash) {
+            return TUTTI_LOG_INFO;
+        }
+    }
+    return TUTTI_LOG_WARN;
 }

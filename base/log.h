@@ -10,3 +10,7 @@ enum tutti_log_level {
 };
 
 TUTTI_PRINTF(2) void tutti_log(enum tutti_log_level level, const char *format, ...);
+
+/* TUTTI_LOG_WARN the first time that this process has that consequence of that cause, and later
+ * TUTTI_LOG_INFO. Causes that differ only in their numbers, such as ranks, count as one. */
+enum tutti_log_level tutti_warn_once(const char *consequence, const char *cause);

@@ -23,6 +23,18 @@ double tutti_seconds(void)
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
+/* Nothing but a signal handler is told of a stop, so it is recognised by the gap that it leaves. */
+double tutti_running_seconds(void)
+{
+    const double longest_gap = 0.3;
+    static _Thread_local double previous;
+    static _Thread_local double total;
+    double now = tutti_seconds();
+    total += now - previous < longest_gap ? now - previous : longest_gap;
+    previous = now;
+    return total;
+}
+
 void tutti_sleep(double seconds)
 {
     struct timespec left = tutti_timespec(seconds);
@@ -53,19 +65,23 @@ static int create_thread(pthread_t *thread, void *(*body)(void *), void *argumen
 tutti_status tutti_thread_start(pthread_t *thread, const char *name, void *(*body)(void *),
                                 void *argument, struct tutti_error *error)
 {
+    pthread_t started;
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
     sigdelset(&all, SIGSEGV); /* a fault should still reach the program's handler */
     sigdelset(&all, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int result = create_thread(thread, body, argument);
+    int result = create_thread(thread != NULL ? thread : &started, body, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (result != 0) {
         errno = result;
         return TUTTI_FAIL_ERRNO(error, "starting the thread %s", name);
     }
-    pthread_setname_np(*thread, name);
+    pthread_setname_np(thread != NULL ? *thread : started, name);
+    if (thread == NULL) {
+        pthread_detach(started);
+    }
     return TUTTI_OK;
 }
 

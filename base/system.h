@@ -14,6 +14,10 @@
 /* On the monotonic clock. */
 double tutti_seconds(void);
 
+/* For deadlines that must not pass while this process is stopped. Each thread has its own clock. At
+ * most 0.3 s of the gap between two calls counts, so a thread that waits must call more often. */
+double tutti_running_seconds(void);
+
 struct timespec tutti_timespec(double seconds);
 
 void tutti_sleep(double seconds);
@@ -21,7 +25,17 @@ void tutti_sleep(double seconds);
 /* Waits for the condition, but no later than `deadline` on the clock of tutti_seconds. */
 void tutti_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, double deadline);
 
-/* Starts a thread that takes none of the program's signals. */
+static inline void tutti_end_guard(pthread_mutex_t **mutex)
+{
+    pthread_mutex_unlock(*mutex);
+}
+
+/* Holds the mutex from here to the end of the enclosing block, however that is left. */
+#define TUTTI_GUARD(mutex)                                                       \
+    pthread_mutex_t *guard_ __attribute__((cleanup(tutti_end_guard))) = (mutex); \
+    pthread_mutex_lock(guard_)
+
+/* Starts a thread that takes none of the program's signals. If `thread` is NULL, it is detached. */
 TUTTI_MUST_CHECK tutti_status tutti_thread_start(pthread_t *thread, const char *name,
                                                  void *(*body)(void *), void *argument,
                                                  struct tutti_error *error);

@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/running_time.h"
+#include "base/system.h"
 #include "multinode/rendezvous/unique_id.h"
 #include "multinode/tcp/connect.h"
 #include "tests/support/memory.h"

@@ -18,7 +18,8 @@ static CUmemAllocationProp properties_for(int device)
                                  .location = {CU_MEM_LOCATION_TYPE_DEVICE, device}};
 }
 
-tutti_status tutti_segment_granularity(int device, size_t *bytes, struct tutti_error *error)
+/* What the size of a segment must be a multiple of. */
+static tutti_status get_granularity(int device, size_t *bytes, struct tutti_error *error)
 {
     CUmemAllocationProp properties = properties_for(device);
     if (device == TUTTI_HOST) {
@@ -163,7 +164,7 @@ tutti_status tutti_segment_allocate(struct tutti_segment *segment, struct tutti_
                                     int device, size_t bytes, struct tutti_error *error)
 {
     size_t granularity;
-    TUTTI_TRY(tutti_segment_granularity(device, &granularity, error));
+    TUTTI_TRY(get_granularity(device, &granularity, error));
     bytes = tutti_round_up(bytes, granularity);
     TUTTI_TRY(tutti_segment_create(segment, device, bytes, error));
     TUTTI_TRY(tutti_mapping_reserve(mapping, device, 1, bytes, error));

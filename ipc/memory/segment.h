@@ -30,10 +30,6 @@ struct tutti_mapping {
     int device;
 };
 
-/* What the size of a segment must be a multiple of. */
-TUTTI_MUST_CHECK tutti_status tutti_segment_granularity(int device, size_t *bytes,
-                                                        struct tutti_error *error);
-
 TUTTI_MUST_CHECK tutti_status tutti_segment_create(struct tutti_segment *segment, int device,
                                                    size_t bytes, struct tutti_error *error);
 

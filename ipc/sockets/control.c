@@ -1,6 +1,6 @@
 /*
  * The control thread: its loop over watches and timers, its lifetime, and what a fork does to it.
- * The locks are taken in the order `lifetime`, `timer_lock`, `lock`.
+ * The locks are taken in the order `lifetime`, `timer_lock`, `tutti_control_lock`.
  */
 #include "ipc/sockets/control.h"
 
@@ -12,7 +12,6 @@
 #include "base/descriptors.h"
 #include "base/log.h"
 #include "base/system.h"
-#include "base/warnings.h"
 
 #define TIMER_SECONDS 0.05
 #define IDLE_SECONDS 3600.0
@@ -24,7 +23,7 @@ static pthread_t thread;
 static pthread_mutex_t timer_lock = PTHREAD_MUTEX_INITIALIZER; /* held while timers tick */
 static struct tutti_timer *timers;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+pthread_mutex_t tutti_control_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static struct tutti_loop *loop;
 static struct tutti_watch *watches;
@@ -106,33 +105,31 @@ static double serve_due(void)
 static double tick_timers(double *due)
 {
     double now = tutti_seconds();
-    pthread_mutex_lock(&timer_lock);
+    TUTTI_GUARD(&timer_lock);
     if (now >= *due) {
         *due = now + TIMER_SECONDS;
         for (struct tutti_timer *timer = timers; timer != NULL; timer = timer->next) {
             timer->on_tick(timer);
         }
     }
-    double seconds = timers != NULL ? *due - now : IDLE_SECONDS;
-    pthread_mutex_unlock(&timer_lock);
-    return seconds;
+    return timers != NULL ? *due - now : IDLE_SECONDS;
 }
 
 static void *run(void *unused)
 {
     double due = 0;
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&tutti_control_lock);
     for (arm_watches(); watches != NULL; arm_watches()) {
         double to_watch = serve_due();
-        pthread_mutex_unlock(&lock);
+        pthread_mutex_unlock(&tutti_control_lock);
         double to_timer = tick_timers(&due);
         char *wait = (char *)tutti_loop_next(loop, to_watch < to_timer ? to_watch : to_timer);
-        pthread_mutex_lock(&lock);
+        pthread_mutex_lock(&tutti_control_lock);
         if (wait != NULL) {
             serve((struct tutti_watch *)(wait - offsetof(struct tutti_watch, wait)));
         }
     }
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&tutti_control_lock);
     return unused;
 }
 
@@ -140,12 +137,12 @@ static void before_fork(void)
 {
     pthread_mutex_lock(&lifetime);
     pthread_mutex_lock(&timer_lock);
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&tutti_control_lock);
 }
 
 static void after_fork(void)
 {
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&tutti_control_lock);
     pthread_mutex_unlock(&timer_lock);
     pthread_mutex_unlock(&lifetime);
 }
@@ -198,10 +195,9 @@ tutti_status tutti_control_hold(struct tutti_error *error)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, prepare_process);
-    pthread_mutex_lock(&lifetime);
+    TUTTI_GUARD(&lifetime);
     tutti_status status = holders == 0 ? start(error) : TUTTI_OK;
     holders += status == TUTTI_OK;
-    pthread_mutex_unlock(&lifetime);
     return status;
 }
 
@@ -209,10 +205,10 @@ void tutti_control_release(void)
 {
     pthread_mutex_lock(&lifetime);
     if (--holders == 0) {
-        pthread_mutex_lock(&lock);
+        pthread_mutex_lock(&tutti_control_lock);
         stopping = true;
         eventfd_write(wakeup.descriptor, 1);
-        pthread_mutex_unlock(&lock);
+        pthread_mutex_unlock(&tutti_control_lock);
         pthread_join(thread, NULL);
         tutti_control_free_reserve();
         tutti_loop_destroy(loop);
@@ -240,29 +236,17 @@ void tutti_control_start_timer(struct tutti_timer *timer)
 
 void tutti_control_stop_timer(struct tutti_timer *timer)
 {
-    pthread_mutex_lock(&timer_lock);
+    TUTTI_GUARD(&timer_lock);
     *link_to(timer) = timer->next;
     timer->next = NULL;
-    pthread_mutex_unlock(&timer_lock);
 }
 
 void tutti_control_bind(const cpu_set_t *cpus)
 {
-    pthread_mutex_lock(&lifetime);
+    TUTTI_GUARD(&lifetime);
     if (holders > 0) {
         pthread_setaffinity_np(thread, sizeof *cpus, cpus);
     }
-    pthread_mutex_unlock(&lifetime);
-}
-
-void tutti_control_lock(void)
-{
-    pthread_mutex_lock(&lock);
-}
-
-void tutti_control_unlock(void)
-{
-    pthread_mutex_unlock(&lock);
 }
 
 void tutti_control_watch(struct tutti_watch *watch)
@@ -300,7 +284,7 @@ void tutti_control_restore_reserve(void)
 
 void tutti_control_wait(double deadline)
 {
-    tutti_wait_until(&changed, &lock, deadline);
+    tutti_wait_until(&changed, &tutti_control_lock, deadline);
 }
 
 void tutti_control_notify(void)

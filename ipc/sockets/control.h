@@ -40,8 +40,7 @@ void tutti_control_stop_timer(struct tutti_timer *timer);
 /* Keeps the control thread on those CPUs. */
 void tutti_control_bind(const cpu_set_t *cpus);
 
-void tutti_control_lock(void);
-void tutti_control_unlock(void);
+extern pthread_mutex_t tutti_control_lock;
 
 /* ---- The rest need the lock ---- */
 

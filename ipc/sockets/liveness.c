@@ -1,21 +1,20 @@
 /* Sends this rank's error over a mesh, and reports the errors and close reasons of its peers. */
 #include "ipc/sockets/liveness.h"
 
+#include "base/system.h"
 #include "ipc/sockets/links.h"
 
 #define REASON_SECONDS 0.5 /* that a peer's reason gets to arrive */
 
 bool tutti_mesh_has_left(const struct tutti_mesh *mesh)
 {
-    tutti_control_lock();
-    bool left = mesh->left;
-    tutti_control_unlock();
-    return left;
+    TUTTI_GUARD(&tutti_control_lock);
+    return mesh->left;
 }
 
 void tutti_mesh_send_error(struct tutti_mesh *mesh, const struct tutti_error *cause)
 {
-    tutti_control_lock();
+    TUTTI_GUARD(&tutti_control_lock);
     for (int rank = 0; rank < mesh->ranks && !mesh->has_sent_error; rank++) {
         if (mesh->peers[rank].link != NULL) {
             tutti_link_send(mesh->peers[rank].link, TUTTI_TOPIC_ERROR, cause,
@@ -23,7 +22,6 @@ void tutti_mesh_send_error(struct tutti_mesh *mesh, const struct tutti_error *ca
         }
     }
     mesh->has_sent_error = true;
-    tutti_control_unlock();
 }
 
 static bool has_departed(const struct tutti_mesh *mesh, int rank)
@@ -33,20 +31,17 @@ static bool has_departed(const struct tutti_mesh *mesh, int rank)
 
 void tutti_mesh_report_departures(struct tutti_mesh *mesh, uint64_t *word)
 {
-    tutti_control_lock();
+    TUTTI_GUARD(&tutti_control_lock);
     mesh->departures = word;
     for (int rank = 0; rank < mesh->ranks && word != NULL; rank++) {
         __atomic_fetch_or(word, (uint64_t)has_departed(mesh, rank) << rank, __ATOMIC_RELEASE);
     }
-    tutti_control_unlock();
 }
 
 tutti_status tutti_mesh_check_peers(const struct tutti_mesh *mesh, struct tutti_error *error)
 {
-    tutti_control_lock();
-    tutti_status status = tutti_link_check(mesh, UINT32_MAX, error);
-    tutti_control_unlock();
-    return status;
+    TUTTI_GUARD(&tutti_control_lock);
+    return tutti_link_check(mesh, UINT32_MAX, error);
 }
 
 tutti_status tutti_mesh_check_alive(const struct tutti_mesh *mesh, const struct tutti_ranks *names,
@@ -54,7 +49,7 @@ tutti_status tutti_mesh_check_alive(const struct tutti_mesh *mesh, const struct 
 {
     uint32_t without_reason = 0;
     uint32_t not_failed = 0;
-    tutti_control_lock();
+    TUTTI_GUARD(&tutti_control_lock);
     for (int rank = 0; rank < mesh->ranks; rank++) {
         const char *close_reason = mesh->peers[rank].close_reason;
         if (tutti_ranks_have(names, mesh->names[rank])) {
@@ -64,25 +59,20 @@ tutti_status tutti_mesh_check_alive(const struct tutti_mesh *mesh, const struct 
         }
     }
     /* A peer that died is named first, since the others may have left because of it. */
-    tutti_status status = tutti_link_check(mesh, without_reason, error);
-    if (status == TUTTI_OK) {
-        status = tutti_link_check(mesh, not_failed, error);
-    }
-    tutti_control_unlock();
-    return status;
+    TUTTI_TRY(tutti_link_check(mesh, without_reason, error));
+    return tutti_link_check(mesh, not_failed, error);
 }
 
 tutti_status tutti_mesh_check_mismatch(const struct tutti_mesh *mesh, struct tutti_error *error)
 {
     tutti_status status = TUTTI_OK;
-    tutti_control_lock();
+    TUTTI_GUARD(&tutti_control_lock);
     for (int rank = 0; rank < mesh->ranks && status == TUTTI_OK; rank++) {
         if (mesh->peers[rank].peer_error.status == TUTTI_ERROR_USAGE) {
             *error = mesh->peers[rank].peer_error;
             status = error->status;
         }
     }
-    tutti_control_unlock();
     return status;
 }
 
@@ -90,7 +80,7 @@ bool tutti_mesh_await_reason(struct tutti_mesh *mesh, int rank, bool may_wait,
                              struct tutti_error *reason)
 {
     const struct tutti_peer *peer = &mesh->peers[rank];
-    tutti_control_lock();
+    TUTTI_GUARD(&tutti_control_lock);
     mesh->reason_deadline =
         mesh->reason_deadline > 0 ? mesh->reason_deadline : tutti_seconds() + REASON_SECONDS;
     while (may_wait && !has_departed(mesh, rank) && tutti_seconds() < mesh->reason_deadline) {
@@ -102,15 +92,5 @@ bool tutti_mesh_await_reason(struct tutti_mesh *mesh, int rank, bool may_wait,
         tutti_error_set(reason, TUTTI_ERROR_REMOTE, TUTTI_RANK_FORMAT " has given up",
                         mesh->names[rank], peer->process.pid, peer->process.host);
     }
-    tutti_control_unlock();
     return is_final;
-}
-
-int tutti_mesh_process_of(const struct tutti_mesh *mesh, int name)
-{
-    int process = 0;
-    for (int rank = 0; rank < mesh->ranks; rank++) {
-        process = mesh->names[rank] == name ? mesh->peers[rank].process.pid : process;
-    }
-    return process;
 }

@@ -40,6 +40,3 @@ TUTTI_MUST_CHECK tutti_status tutti_mesh_check_mismatch(const struct tutti_mesh 
  * returns false to say that `reason` is provisional. */
 bool tutti_mesh_await_reason(struct tutti_mesh *mesh, int rank, bool may_wait,
                              struct tutti_error *reason);
-
-/* The pid of the peer with that name, or 0 if there is none. */
-int tutti_mesh_process_of(const struct tutti_mesh *mesh, int name);

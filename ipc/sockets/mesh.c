@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "base/running_time.h"
+#include "base/system.h"
 #include "ipc/sockets/links.h"
 #include "ipc/sockets/unix.h"
 
@@ -47,7 +47,7 @@ static void remove_frame(struct tutti_queued_frame **entry)
 
 void tutti_mesh_leave(struct tutti_mesh *mesh, const char *reason)
 {
-    tutti_control_lock();
+    TUTTI_GUARD(&tutti_control_lock);
     for (struct tutti_link *link = mesh->links; link != NULL && !mesh->left; link = link->next) {
         if (link->has_sent_hello) {
             tutti_link_send(link, TUTTI_TOPIC_CLOSE, reason,
@@ -61,13 +61,12 @@ void tutti_mesh_leave(struct tutti_mesh *mesh, const char *reason)
         __atomic_store_n(mesh->departures, UINT32_MAX, __ATOMIC_RELEASE);
     }
     tutti_control_notify();
-    tutti_control_unlock();
 }
 
 void tutti_mesh_destroy(struct tutti_mesh *mesh)
 {
     tutti_mesh_leave(mesh, "destroyed its communicator");
-    tutti_control_lock();
+    pthread_mutex_lock(&tutti_control_lock);
     tutti_control_unwatch(&mesh->listener.watch);
     while (mesh->links != NULL) {
         struct tutti_link *link = mesh->links;
@@ -75,7 +74,7 @@ void tutti_mesh_destroy(struct tutti_mesh *mesh)
         mesh->links = link->next;
         free(link);
     }
-    tutti_control_unlock();
+    pthread_mutex_unlock(&tutti_control_lock);
     for (int rank = 0; rank < mesh->ranks; rank++) {
         while (mesh->peers[rank].inbox != NULL) {
             remove_frame(&mesh->peers[rank].inbox);
@@ -196,9 +195,9 @@ static tutti_status join(struct tutti_mesh *mesh, struct tutti_cancel_check canc
         }
         /* Nobody can have finished init without this rank, so any departure is a failure. */
         TUTTI_TRY(tutti_link_check(mesh, all_peers(mesh), error));
-        tutti_control_unlock();
+        pthread_mutex_unlock(&tutti_control_lock);
         tutti_status status = cancel_check.check(cancel_check.context, error);
-        tutti_control_lock();
+        pthread_mutex_lock(&tutti_control_lock);
         TUTTI_TRY(status);
         /* Nothing announces that a socket has begun to listen, so connecting is retried. */
         double seconds = 0.0002 + (tutti_running_seconds() - wait.start) / 50;
@@ -213,7 +212,7 @@ tutti_status tutti_mesh_join(struct tutti_mesh *mesh, struct tutti_identity iden
                              const int *names, int rank, int ranks, double timeout,
                              struct tutti_cancel_check cancel_check, struct tutti_error *error)
 {
-    tutti_control_lock();
+    TUTTI_GUARD(&tutti_control_lock);
     mesh->identity = identity;
     mesh->rank = rank;
     mesh->ranks = ranks;
@@ -227,7 +226,6 @@ tutti_status tutti_mesh_join(struct tutti_mesh *mesh, struct tutti_identity iden
             tutti_control_shut(&link->watch);
         }
     }
-    tutti_control_unlock();
     return status;
 }
 
@@ -296,7 +294,7 @@ tutti_status tutti_mesh_all_gather(struct tutti_mesh *mesh, enum tutti_topic top
     for (int rank = 0; rank < mesh->ranks && descriptors != NULL; rank++) {
         descriptors[rank] = -1;
     }
-    tutti_control_lock();
+    TUTTI_GUARD(&tutti_control_lock);
     mesh->exchanges++;
     tutti_status status = send_frames(mesh, topic, mine, bytes, descriptor, error);
     if (status == TUTTI_OK) {
@@ -313,7 +311,6 @@ tutti_status tutti_mesh_all_gather(struct tutti_mesh *mesh, enum tutti_topic top
             remove_frame(entry);
         }
     }
-    tutti_control_unlock();
     return status;
 }
 

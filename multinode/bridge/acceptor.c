@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/descriptors.h"
+#include "base/system.h"
 
 enum {
     EARLY_BYTES = 2 << 20 /* that a peer can send on a connection before this rank receives */
@@ -74,9 +75,8 @@ static void admit(struct tutti_handler *handler, int connection, const struct tu
 static void on_error(struct tutti_handler *handler, const struct tutti_error *error)
 {
     struct tutti_acceptor *acceptor = (struct tutti_acceptor *)handler;
-    pthread_mutex_lock(&acceptor->lock);
+    TUTTI_GUARD(&acceptor->lock);
     acceptor->pending_error = *error;
-    pthread_mutex_unlock(&acceptor->lock);
 }
 
 void tutti_acceptor_open(struct tutti_acceptor *acceptor, struct tutti_listener *listener,
@@ -106,7 +106,7 @@ tutti_status tutti_acceptor_find(struct tutti_acceptor *acceptor, struct tutti_h
 
 bool tutti_acceptor_leave(struct tutti_acceptor *acceptor, const struct tutti_error *close_reason)
 {
-    pthread_mutex_lock(&acceptor->lock);
+    TUTTI_GUARD(&acceptor->lock);
     bool first = acceptor->close_reason.status == TUTTI_OK;
     if (first) {
         acceptor->close_reason = *close_reason;
@@ -116,7 +116,6 @@ bool tutti_acceptor_leave(struct tutti_acceptor *acceptor, const struct tutti_er
         tutti_frame_post_failure(inbound->socket, acceptor->handler.identity, close_reason);
         shutdown(inbound->socket, SHUT_RDWR);
     }
-    pthread_mutex_unlock(&acceptor->lock);
     return first;
 }
 

@@ -2,7 +2,6 @@
  * A courier's part in a collective. Both ends of a connection post their requests by step and then
  * by transfer, so the two streams match. Each courier carries its own part of every segment.
  */
-#include "kernels/abi/route.h"
 #include "multinode/bridge/courier_state.h"
 
 void tutti_courier_collective_begin(struct tutti_courier_state *state)

@@ -3,7 +3,6 @@
  * turn, and each puts a header before its first stripe. The bytes on a connection do not depend on
  * how either end has grouped its messages or sized its rings.
  */
-#include "kernels/abi/route.h"
 #include "multinode/bridge/courier_state.h"
 
 enum {

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <sys/ioctl.h>
 
-#include "base/warnings.h"
+#include "base/log.h"
 #include "multinode/bridge/connection.h"
 #include "multinode/tcp/keepalive.h"
 

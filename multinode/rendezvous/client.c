@@ -6,8 +6,8 @@
 #include <stdio.h>
 
 #include "base/descriptors.h"
-#include "base/running_time.h"
-#include "base/warnings.h"
+#include "base/log.h"
+#include "base/system.h"
 #include "ipc/sockets/unix.h"
 
 #define WARN_SECONDS 60.0  /* of waiting, after which the missing ranks are logged */
@@ -324,9 +324,10 @@ static tutti_status wait_for_table(struct tutti_rendezvous *rendezvous, struct t
     return TUTTI_OK;
 }
 
-tutti_status tutti_rendezvous_all_gather(struct tutti_rendezvous *rendezvous, const void *mine,
-                                         void *all, size_t bytes, struct tutti_error *error)
+static tutti_status all_gather(struct tutti_exchange exchange, const void *mine, void *all,
+                               size_t bytes, struct tutti_error *error)
 {
+    struct tutti_rendezvous *rendezvous = exchange.group;
     struct {
         struct tutti_record record;
         char body[TUTTI_RECORD_LIMIT];
@@ -347,21 +348,15 @@ tutti_status tutti_rendezvous_all_gather(struct tutti_rendezvous *rendezvous, co
     return TUTTI_OK;
 }
 
-static tutti_status gather_for_exchange(struct tutti_exchange exchange, const void *mine, void *all,
-                                        size_t bytes, struct tutti_error *error)
-{
-    return tutti_rendezvous_all_gather(exchange.group, mine, all, bytes, error);
-}
-
 struct tutti_exchange tutti_rendezvous_exchange(struct tutti_rendezvous *rendezvous)
 {
     return (struct tutti_exchange){.ranks = rendezvous->ranks,
                                    .name = rendezvous->rank,
                                    .group = rendezvous,
-                                   .all_gather = gather_for_exchange};
+                                   .all_gather = all_gather};
 }
 
-tutti_status tutti_rendezvous_check(void *rendezvous, struct tutti_error *error)
+tutti_status tutti_rendezvous_poll(void *rendezvous, struct tutti_error *error)
 {
     struct tutti_rendezvous *own = rendezvous;
     struct table nothing = {.rest = &(char){0}};

@@ -47,17 +47,12 @@ struct tutti_rendezvous {
 TUTTI_MUST_CHECK tutti_status tutti_rendezvous_open(struct tutti_rendezvous *rendezvous,
                                                     struct tutti_error *error);
 
-/* Gives every rank the `bytes`, 1 to TUTTI_RECORD_LIMIT, of every rank, in rank order. */
-TUTTI_MUST_CHECK tutti_status tutti_rendezvous_all_gather(struct tutti_rendezvous *rendezvous,
-                                                          const void *mine, void *all, size_t bytes,
-                                                          struct tutti_error *error);
-
-/* The rendezvous must be open. */
+/* The rendezvous must be open. A rank may give 1 to TUTTI_RECORD_LIMIT bytes to an all-gather. */
 struct tutti_exchange tutti_rendezvous_exchange(struct tutti_rendezvous *rendezvous);
 
 /* A tutti_cancel_check for use between two rounds. It receives what the hub has sent, and fails if
  * a rank has failed. `rendezvous` is a struct tutti_rendezvous, open or not. */
-TUTTI_MUST_CHECK tutti_status tutti_rendezvous_check(void *rendezvous, struct tutti_error *error);
+TUTTI_MUST_CHECK tutti_status tutti_rendezvous_poll(void *rendezvous, struct tutti_error *error);
 
 /* Closes the root, in whichever process it is. Ranks on one node do that after the first round, so
  * that it is gone before any of them can use the id again. The rendezvous need not be open. */

@@ -11,6 +11,7 @@
 
 #include "base/descriptors.h"
 #include "base/log.h"
+#include "base/system.h"
 #include "multinode/rendezvous/connection.h"
 #include "multinode/tcp/keepalive.h"
 
@@ -241,7 +242,7 @@ static void end(struct tutti_hub *hub)
 {
     tutti_listener_remove(hub->listener, &hub->handler);
     tutti_listener_release(hub->listener);
-    pthread_mutex_lock(&hub->lock);
+    TUTTI_GUARD(&hub->lock);
     while (hub->conns != NULL) {
         struct tutti_hub_connection *conn = hub->conns;
         hub->conns = conn->next;
@@ -253,7 +254,6 @@ static void end(struct tutti_hub *hub)
               hub->frames);
     hub->ended = true;
     pthread_cond_broadcast(&hub->changed);
-    pthread_mutex_unlock(&hub->lock);
 }
 
 /* Ranks that are done close their connections, which to the hub is a failure like any other. Its
@@ -281,7 +281,6 @@ static void *run(void *argument)
 /* Starts the thread, or wakes it if it runs. */
 static tutti_status start(struct tutti_hub *hub, struct tutti_error *error)
 {
-    pthread_t thread;
     if (hub->wakeup >= 0) {
         eventfd_write(hub->wakeup, 1);
         return TUTTI_OK;
@@ -290,11 +289,10 @@ static tutti_status start(struct tutti_hub *hub, struct tutti_error *error)
     if (hub->wakeup < 0) {
         return TUTTI_FAIL_ERRNO(error, "creating an eventfd");
     }
-    if (tutti_thread_start(&thread, "tutti-hub", run, hub, error) != TUTTI_OK) {
+    if (tutti_thread_start(NULL, "tutti-hub", run, hub, error) != TUTTI_OK) {
         tutti_close(&hub->wakeup);
         return error->status;
     }
-    pthread_detach(thread);
     return TUTTI_OK;
 }
 
@@ -323,10 +321,9 @@ static struct tutti_hub_connection *add_conn(struct tutti_hub *hub, int connecti
 static void end_unneeded(struct tutti_hub *hub)
 {
     struct tutti_error ignored;
-    pthread_mutex_lock(&hub->lock);
+    TUTTI_GUARD(&hub->lock);
     hub->is_unneeded = true;
     hub->closing = hub->closing || start(hub, &ignored) == TUTTI_OK;
-    pthread_mutex_unlock(&hub->lock);
 }
 
 static void admit(struct tutti_handler *handler, int connection, const struct tutti_reader *hello)
@@ -337,24 +334,22 @@ static void admit(struct tutti_handler *handler, int connection, const struct tu
         tutti_close(&connection);
         return;
     }
-    pthread_mutex_lock(&hub->lock);
+    TUTTI_GUARD(&hub->lock);
     struct tutti_hub_connection *conn = add_conn(hub, connection, false);
     if (conn != NULL) {
         tutti_listener_welcome(handler, connection, hub->number);
         send_host(hub, conn);
     }
-    pthread_mutex_unlock(&hub->lock);
 }
 
 static void take_error(struct tutti_handler *handler, const struct tutti_error *error)
 {
     struct tutti_hub *hub = (struct tutti_hub *)handler;
-    pthread_mutex_lock(&hub->lock);
+    TUTTI_GUARD(&hub->lock);
     fail(hub, error);
     if (hub->wakeup >= 0) {
         eventfd_write(hub->wakeup, 1);
     }
-    pthread_mutex_unlock(&hub->lock);
 }
 
 tutti_status tutti_hub_open(struct tutti_hub **hub, struct tutti_listener *listener,
@@ -381,7 +376,7 @@ tutti_status tutti_hub_open(struct tutti_hub **hub, struct tutti_listener *liste
 void tutti_hub_link(struct tutti_hub *hub, int connection)
 {
     unsigned char record[sizeof(struct tutti_record) + TUTTI_RECORD_LIMIT];
-    pthread_mutex_lock(&hub->lock);
+    TUTTI_GUARD(&hub->lock);
     hub->up = add_conn(hub, connection, true);
     send_host(hub, hub->up);
     for (uint32_t rank = 0; hub->up != NULL && rank < hub->round.ranks; rank++) {
@@ -390,23 +385,19 @@ void tutti_hub_link(struct tutti_hub *hub, int connection)
             send_to(hub, hub->up, TUTTI_FRAME_RECORD, hub->round_number, record, length);
         }
     }
-    pthread_mutex_unlock(&hub->lock);
 }
 
 tutti_status tutti_hub_check(struct tutti_hub *hub, struct tutti_error *error)
 {
-    pthread_mutex_lock(&hub->lock);
+    TUTTI_GUARD(&hub->lock);
     *error = hub->failure;
-    pthread_mutex_unlock(&hub->lock);
     return error->status;
 }
 
 bool tutti_hub_has_ended(struct tutti_hub *hub)
 {
-    pthread_mutex_lock(&hub->lock);
-    bool ended = hub->ended;
-    pthread_mutex_unlock(&hub->lock);
-    return ended;
+    TUTTI_GUARD(&hub->lock);
+    return hub->ended;
 }
 
 void tutti_hub_close(struct tutti_hub *hub, const struct tutti_error *failure)

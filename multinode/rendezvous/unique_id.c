@@ -7,8 +7,8 @@
 
 #include "base/descriptors.h"
 #include "base/log.h"
-#include "base/running_time.h"
 #include "base/settings.h"
+#include "base/system.h"
 #include "multinode/tcp/connect.h"
 
 #define MAGIC 0x74747554 /* "Tutt" */

@@ -6,7 +6,7 @@
 #include <poll.h>
 
 #include "base/descriptors.h"
-#include "base/running_time.h"
+#include "base/system.h"
 #include "ipc/sockets/unix.h"
 #include "multinode/tcp/keepalive.h"
 

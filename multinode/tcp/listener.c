@@ -13,7 +13,8 @@
 #include <unistd.h>
 
 #include "base/descriptors.h"
-#include "base/warnings.h"
+#include "base/log.h"
+#include "base/system.h"
 #include "ipc/sockets/control.h"
 #include "ipc/sockets/unix.h"
 
@@ -321,7 +322,7 @@ static tutti_status begin_opening(struct tutti_listener **listener, struct tutti
         return status;
     }
     (*listener)->holders = 1;
-    tutti_control_lock();
+    pthread_mutex_lock(&tutti_control_lock);
     return TUTTI_OK;
 }
 
@@ -332,7 +333,7 @@ static struct tutti_listener *end_opening(struct tutti_listener *listener)
     for (int index = 0; index < listener->socket_count; index++) {
         tutti_control_watch(&listener->sockets[index].watch);
     }
-    tutti_control_unlock();
+    pthread_mutex_unlock(&tutti_control_lock);
     if (listener->socket_count > 0) {
         return listener;
     }
@@ -386,27 +387,26 @@ void tutti_listener_release(struct tutti_listener *listener)
     if (listener == NULL || --listener->holders > 0) {
         return;
     }
-    tutti_control_lock();
+    pthread_mutex_lock(&tutti_control_lock);
     for (int index = 0; index < listener->socket_count; index++) {
         tutti_control_unwatch(&listener->sockets[index].watch);
     }
     close_clients_of(listener);
-    tutti_control_unlock();
+    pthread_mutex_unlock(&tutti_control_lock);
     free(listener);
     tutti_control_release();
 }
 
 void tutti_listener_add(struct tutti_listener *listener, struct tutti_handler *handler)
 {
-    tutti_control_lock();
+    TUTTI_GUARD(&tutti_control_lock);
     handler->next = listener->handlers;
     listener->handlers = handler;
-    tutti_control_unlock();
 }
 
 void tutti_listener_remove(struct tutti_listener *listener, struct tutti_handler *handler)
 {
-    tutti_control_lock();
+    TUTTI_GUARD(&tutti_control_lock);
     struct tutti_handler **link = &listener->handlers;
     while (*link != NULL && *link != handler) {
         link = &(*link)->next;
@@ -414,7 +414,6 @@ void tutti_listener_remove(struct tutti_listener *listener, struct tutti_handler
     if (*link != NULL) {
         *link = handler->next;
     }
-    tutti_control_unlock();
 }
 
 void tutti_listener_welcome(const struct tutti_handler *handler, int connection, uint64_t number)

@@ -4,7 +4,7 @@
 #include <poll.h>
 
 #include "base/descriptors.h"
-#include "base/running_time.h"
+#include "base/system.h"
 
 static enum tutti_reply receive_page(int connection, double deadline, void *page, size_t bytes)
 {

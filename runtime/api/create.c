@@ -169,7 +169,6 @@ static void finish_init_job(struct tutti_task *task, const struct tutti_error *f
         *job->handle = NULL;
         tutti_comm_close(comm);
     }
-    free(job);
 }
 
 /* Makes the task and, if `wanted`, a communicator for it that has its config and settings. */

@@ -217,12 +217,6 @@ static tutti_status run_batch(struct tutti_task *task, struct tutti_error *error
     return tutti_batch_launch(((struct batch_task *)task)->batch, error);
 }
 
-static void free_batch(struct tutti_task *task, const struct tutti_error *failure)
-{
-    (void)failure;
-    free(task);
-}
-
 /* On the host a batch returns only when it is done, so each one gets a thread. */
 static tutti_status defer(struct tutti_batch batch, struct tutti_error *error)
 {
@@ -230,9 +224,8 @@ static tutti_status defer(struct tutti_batch batch, struct tutti_error *error)
     if (task == NULL) {
         return TUTTI_FAIL_MEMORY(error);
     }
-    *task = (struct batch_task){
-        {.comm = tutti_comm_retain(batch.requests->comm), .run = run_batch, .finish = free_batch},
-        batch};
+    *task = (struct batch_task){{.comm = tutti_comm_retain(batch.requests->comm), .run = run_batch},
+                                batch};
     append(&task->task);
     return TUTTI_OK;
 }

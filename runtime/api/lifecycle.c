@@ -40,7 +40,6 @@ static void finish_ending(struct tutti_task *task, const struct tutti_error *fai
 {
     (void)failure;
     tutti_comm_close(task->comm);
-    free(task);
 }
 
 /* The task takes over the hold on the communicator. */

@@ -26,7 +26,7 @@ static tutti_status leave(struct call *call, tutti_status status)
 {
     tutti_comm *comm = call->comm;
     pthread_mutex_unlock(&comm->launcher.queue.lock);
-    tutti_device_leave(call->scope);
+    tutti_device_leave(&call->scope);
     if (status == TUTTI_ERROR_CUDA) {
         tutti_comm_conclude(comm, &call->error);
     }

@@ -116,7 +116,7 @@ static tutti_status create(tutti_comm *comm, size_t bytes, tutti_overlap **handl
     made->members = &comm->members;
     made->queue = &comm->launcher.queue;
     made->bytes = bytes;
-    struct tutti_context_scope scope = tutti_device_enter_relaxed(comm->domain.device);
+    TUTTI_CONTEXT_GUARD(tutti_device_enter_relaxed(comm->domain.device));
     error->status = set_up(comm, made, &fallback, error);
     if (error->status == TUTTI_OK && fallback.status == TUTTI_OK) {
         error->status = tutti_overlaps_add(&comm->overlaps, made, error);
@@ -131,7 +131,6 @@ static tutti_status create(tutti_comm *comm, size_t bytes, tutti_overlap **handl
     } else {
         *handle = made;
     }
-    tutti_device_leave(scope);
     return error->status;
 }
 

@@ -56,11 +56,9 @@ tutti_status tutti_comm_get(tutti_comm *comm, tutti_property property, int64_t *
 static tutti_status fetch_tally(const struct tutti_domain *domain, tutti_protocol protocol,
                                 uint64_t *calls, struct tutti_error *error)
 {
-    struct tutti_context_scope scope = tutti_device_enter_relaxed(domain->device);
-    tutti_status status = tutti_device_copy(
-        domain->device, calls, &domain->dev_comm.state->tally[protocol], sizeof *calls, error);
-    tutti_device_leave(scope);
-    return status;
+    TUTTI_CONTEXT_GUARD(tutti_device_enter_relaxed(domain->device));
+    return tutti_device_copy(domain->device, calls, &domain->dev_comm.state->tally[protocol],
+                             sizeof *calls, error);
 }
 
 tutti_status tutti_comm_tally(tutti_comm *comm, tutti_protocol protocol, uint64_t *calls)

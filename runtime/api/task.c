@@ -29,14 +29,14 @@ static void mark_busy(tutti_comm *comm, tutti_comm *child, int change)
 
 static void finish(struct tutti_task *task, const struct tutti_error *failure)
 {
-    tutti_comm *comm = task->comm;
-    tutti_comm *child = task->child;
-    bool was_busy = task->counts_as_busy;
-    task->finish(task, failure);
-    if (was_busy) {
-        mark_busy(comm, child, -1);
+    if (task->finish != NULL) {
+        task->finish(task, failure);
     }
-    tutti_comm_release(comm);
+    if (task->counts_as_busy) {
+        mark_busy(task->comm, task->child, -1);
+    }
+    tutti_comm_release(task->comm);
+    free(task);
 }
 
 void tutti_tasks_drop(struct tutti_task *tasks, const struct tutti_error *failure)
@@ -97,19 +97,16 @@ static tutti_status start_chain(struct chain mine, struct chain **started,
                                 struct tutti_error *error)
 {
     struct chain *chain = malloc(sizeof *chain);
-    pthread_t thread;
     tutti_status status = chain == NULL ? TUTTI_FAIL_MEMORY(error) : TUTTI_OK;
     if (status == TUTTI_OK) {
         *chain = mine;
-        status = tutti_thread_start(&thread, "tutti-task", run_thread, chain, error);
+        status = tutti_thread_start(mine.in_background ? NULL : &chain->thread, "tutti-task",
+                                    run_thread, chain, error);
     }
     if (status != TUTTI_OK) {
         tutti_tasks_drop(mine.tasks, error);
         free(chain);
-    } else if (mine.in_background) {
-        pthread_detach(thread);
-    } else {
-        chain->thread = thread;
+    } else if (!mine.in_background) {
         chain->next = *started;
         *started = chain;
     }

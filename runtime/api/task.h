@@ -6,10 +6,11 @@
 
 #include "base/error.h"
 
+/* The first field of a struct from malloc(3), which is freed after `finish`. */
 struct tutti_task {
     tutti_comm *comm; /* held while the task exists */
     tutti_status (*run)(struct tutti_task *task, struct tutti_error *error);
-    /* Frees the task. `failure` is NULL after a success; it is set if the task never ran, too. */
+    /* It may be NULL. `failure` is NULL after a success; it is set if the task never ran, too. */
     void (*finish)(struct tutti_task *task, const struct tutti_error *failure);
     tutti_comm *child; /* also counts as busy while the task runs, or NULL */
     bool in_background;

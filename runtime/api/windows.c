@@ -6,7 +6,6 @@
 #include "base/log.h"
 #include "base/phrases.h"
 #include "base/system.h"
-#include "base/warnings.h"
 #include "runtime/api/call.h"
 #include "runtime/api/group.h"
 #include "runtime/device/allocation.h"
@@ -155,14 +154,13 @@ static tutti_status set_up(struct registration *job, struct tutti_error *error)
 static tutti_status run(struct tutti_task *task, struct tutti_error *error)
 {
     struct registration *job = (struct registration *)task;
-    struct tutti_context_scope scope = tutti_device_enter_relaxed(task->comm->domain.device);
+    TUTTI_CONTEXT_GUARD(tutti_device_enter_relaxed(task->comm->domain.device));
     tutti_status status = set_up(job, error);
     tutti_segment_release(&job->segment);
     if (status != TUTTI_OK) {
         tutti_comm_conclude(task->comm, error);
         tutti_window_unshare(job->window);
     }
-    tutti_device_leave(scope);
     return status;
 }
 
@@ -173,7 +171,6 @@ static void finish(struct tutti_task *task, const struct tutti_error *failure)
         *job->handle = NULL;
         free(job->window);
     }
-    free(job);
 }
 
 static tutti_status submit(tutti_comm *comm, struct tutti_buffer buffer, tutti_window **handle,
@@ -228,13 +225,10 @@ tutti_status tutti_window_deregister(tutti_comm *comm, tutti_window *window)
 static tutti_status find_memory(struct tutti_resources *resources, const tutti_window *window,
                                 void **memory, struct tutti_error *error)
 {
-    pthread_mutex_lock(&resources->lock);
-    tutti_status status = tutti_resources_check(resources, &tutti_window_kind, window, error);
-    if (status == TUTTI_OK) {
-        *memory = window->buffer.start;
-    }
-    pthread_mutex_unlock(&resources->lock);
-    return status;
+    TUTTI_GUARD(&resources->lock);
+    TUTTI_TRY(tutti_resources_check(resources, &tutti_window_kind, window, error));
+    *memory = window->buffer.start;
+    return TUTTI_OK;
 }
 
 tutti_status tutti_window_memory(tutti_comm *comm, const tutti_window *window, void **memory)

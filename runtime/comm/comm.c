@@ -60,10 +60,9 @@ tutti_status tutti_comm_enter(tutti_comm *comm, struct tutti_error *error)
 
 void tutti_comm_mark_busy(tutti_comm *comm, int change)
 {
-    pthread_mutex_lock(&comm->life.lock);
+    TUTTI_GUARD(&comm->life.lock);
     comm->life.busy += change;
     pthread_cond_broadcast(&comm->life.settled);
-    pthread_mutex_unlock(&comm->life.lock);
 }
 
 /* A failure that nobody has asked about goes out first, since it tells the peers more than the
@@ -99,22 +98,20 @@ void tutti_comm_conclude(tutti_comm *comm, const struct tutti_error *failure)
 
 void tutti_comm_set_pending_child(tutti_comm *parent, const tutti_comm *child)
 {
-    pthread_mutex_lock(&parent->life.lock);
+    TUTTI_GUARD(&parent->life.lock);
     parent->life.pending_child = child != NULL ? child->domain.mesh : NULL;
     if (child != NULL && parent->health.aborted) {
         tutti_mesh_leave(child->domain.mesh, "aborted the parent communicator");
     }
-    pthread_mutex_unlock(&parent->life.lock);
 }
 
 void tutti_comm_leave(tutti_comm *comm, const char *reason)
 {
     tell_peers(comm, reason);
-    pthread_mutex_lock(&comm->life.lock);
+    TUTTI_GUARD(&comm->life.lock);
     if (comm->life.pending_child != NULL) {
         tutti_mesh_leave(comm->life.pending_child, reason);
     }
-    pthread_mutex_unlock(&comm->life.lock);
 }
 
 void tutti_comm_stop(tutti_comm *comm)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <sys/queue.h>
 
 #include "runtime/launch/launcher.h"
 #include "runtime/watchdog/watchdog.h"
@@ -28,8 +29,7 @@ struct tutti_life {
     atomic_bool is_closed;    /* the reaper has it, and no new hold is granted */
     _Atomic double failed_at; /* when a wait for its work first saw a failure, or 0 */
     double unbind_at;         /* when the teardown may unbind from the switch, or 0 */
-    tutti_comm *previous;     /* in the registry */
-    tutti_comm *next;
+    LIST_ENTRY(tutti_comm) registry;
 
     pthread_mutex_t lock; /* for changes to the next four fields */
     _Atomic enum tutti_comm_phase phase;

@@ -12,7 +12,6 @@
 #include "base/log.h"
 #include "base/phrases.h"
 #include "base/system.h"
-#include "base/warnings.h"
 #include "runtime/comm/registry.h"
 #include "runtime/device/placement.h"
 #include "runtime/domain/selftest.h"
@@ -99,7 +98,7 @@ static tutti_status join_node(tutti_comm *comm, struct tutti_rendezvous *rendezv
                            tutti_identity_derive(members->identity, &own.node, sizeof own.node),
                            tutti_node_members(&members->map, own.node), own.index,
                            tutti_node_size(&members->map, own.node), rendezvous->timeout,
-                           (struct tutti_cancel_check){tutti_rendezvous_check, rendezvous}, error);
+                           (struct tutti_cancel_check){tutti_rendezvous_poll, rendezvous}, error);
 }
 
 /* Finds the slowest path between two GPUs of the node, or TUTTI_PATH_SELF if nothing is known.
@@ -325,9 +324,8 @@ tutti_status tutti_comm_init(tutti_comm *comm, struct tutti_parent_watch *watch,
         status = error->status;
     }
     if (status == TUTTI_OK) {
-        struct tutti_context_scope scope = tutti_device_enter_relaxed(comm->domain.device);
+        TUTTI_CONTEXT_GUARD(tutti_device_enter_relaxed(comm->domain.device));
         status = start_on_device(comm, &rendezvous, error);
-        tutti_device_leave(scope);
     }
     tutti_rendezvous_close(&rendezvous, status != TUTTI_OK ? error : NULL);
     if (status == TUTTI_OK) {

@@ -4,7 +4,7 @@
 #include <errno.h>
 
 #include "base/descriptors.h"
-#include "base/running_time.h"
+#include "base/system.h"
 #include "multinode/tcp/keepalive.h"
 #include "multinode/tcp/status_query.h"
 

@@ -153,11 +153,10 @@ static void free_parts(tutti_comm *comm)
     tutti_listener_release(comm->members.listener);
     tutti_mesh_destroy(comm->domain.mesh);
     if (comm->domain.device != NULL) {
-        struct tutti_context_scope scope = tutti_device_enter_relaxed(comm->domain.device);
+        TUTTI_CONTEXT_GUARD(tutti_device_enter_relaxed(comm->domain.device));
         tutti_launcher_close(&comm->launcher);
         tutti_domain_release(&comm->domain);
         tutti_health_close(&comm->health, comm->domain.device);
-        tutti_device_leave(scope);
     }
     tutti_node_map_release(&comm->members.map);
     free(comm->members.contacts);

@@ -50,28 +50,22 @@ uint64_t tutti_allocation_serial(const void *address)
     if (serials == 0) {
         return 0;
     }
-    pthread_mutex_lock(&lock);
+    TUTTI_GUARD(&lock);
     const struct tutti_allocation *found = allocation_around(address);
-    uint64_t serial = found != NULL ? found->serial : 0;
-    pthread_mutex_unlock(&lock);
-    return serial;
+    return found != NULL ? found->serial : 0;
 }
 
 tutti_status tutti_allocation_find(const void *address, char **base, struct tutti_segment *segment,
                                    struct tutti_error *error)
 {
-    tutti_status status;
-    pthread_mutex_lock(&lock);
+    TUTTI_GUARD(&lock);
     const struct tutti_allocation *found = allocation_around(address);
     if (found == NULL || found->segment.device != TUTTI_HOST) {
-        status = TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "it is not from tutti_memory_allocate");
-    } else {
-        *base = found->mapping.base;
-        status = tutti_segment_import(segment, TUTTI_HOST, found->segment.bytes,
-                                      found->segment.shared.descriptor, error);
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "it is not from tutti_memory_allocate");
     }
-    pthread_mutex_unlock(&lock);
-    return status;
+    *base = found->mapping.base;
+    return tutti_segment_import(segment, TUTTI_HOST, found->segment.bytes,
+                                found->segment.shared.descriptor, error);
 }
 
 /* Programs expect the other GPUs of the process to reach this memory too, where they can. */
@@ -96,7 +90,7 @@ void tutti_allocation_destroy(struct tutti_allocation *allocation)
     struct tutti_context_scope scope = tutti_device_enter_relaxed(allocation->device);
     tutti_mapping_release(&allocation->mapping);
     tutti_segment_release(&allocation->segment);
-    tutti_device_leave(scope);
+    tutti_device_leave(&scope);
     free(allocation);
 }
 
@@ -118,7 +112,7 @@ tutti_status tutti_allocation_create(void **memory, size_t bytes, struct tutti_e
     if (status == TUTTI_OK && tutti_device_is_gpu(device)) {
         grant_peers(&made->mapping);
     }
-    tutti_device_leave(scope);
+    tutti_device_leave(&scope);
     made->serial = ++serials;
     made->process = tutti_process_identity();
     pthread_mutex_lock(&lock);
@@ -136,12 +130,11 @@ tutti_status tutti_allocation_create(void **memory, size_t bytes, struct tutti_e
 
 struct tutti_allocation *tutti_allocation_remove(const void *memory)
 {
-    pthread_mutex_lock(&lock);
+    TUTTI_GUARD(&lock);
     struct tutti_allocation *found = allocation_around(memory);
     found = found != NULL && found->mapping.base == memory ? found : NULL;
     if (found != NULL) {
         tdelete(found, &allocations, compare_addresses);
     }
-    pthread_mutex_unlock(&lock);
     return found;
 }

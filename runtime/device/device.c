@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/system.h"
+
 static struct tutti_device host = {
     .ordinal = TUTTI_HOST,
     .pinned = TUTTI_POOL_INIT(TUTTI_POOL_HOST),
@@ -125,10 +127,9 @@ tutti_status tutti_device_prepare(struct tutti_device *device, struct tutti_erro
     if (!tutti_device_is_gpu(device)) {
         return TUTTI_OK;
     }
-    pthread_mutex_lock(&device->lock);
+    TUTTI_GUARD(&device->lock);
     tutti_status status = device->prepared ? TUTTI_OK : prepare(device, error);
     device->prepared = status == TUTTI_OK;
-    pthread_mutex_unlock(&device->lock);
     return status;
 }
 
@@ -151,13 +152,13 @@ struct tutti_context_scope tutti_device_enter_relaxed(const struct tutti_device 
     return scope;
 }
 
-void tutti_device_leave(struct tutti_context_scope scope)
+void tutti_device_leave(const struct tutti_context_scope *scope)
 {
     CUcontext popped;
-    if (scope.relaxed) {
-        tutti_cuda.cuThreadExchangeStreamCaptureMode(&scope.mode);
+    if (scope->relaxed) {
+        tutti_cuda.cuThreadExchangeStreamCaptureMode(&(CUstreamCaptureMode){scope->mode});
     }
-    if (scope.pushed) {
+    if (scope->pushed) {
         tutti_cuda.cuCtxPopCurrent(&popped);
     }
 }

@@ -58,7 +58,12 @@ struct tutti_context_scope tutti_device_enter(const struct tutti_device *device)
  * going on anywhere in the process. */
 struct tutti_context_scope tutti_device_enter_relaxed(const struct tutti_device *device);
 
-void tutti_device_leave(struct tutti_context_scope scope);
+void tutti_device_leave(const struct tutti_context_scope *scope);
+
+/* Takes the result of entering a device, and leaves the device at the end of the enclosing block.
+ */
+#define TUTTI_CONTEXT_GUARD(scope) \
+    struct tutti_context_scope scope_ __attribute__((cleanup(tutti_device_leave), unused)) = (scope)
 
 /* Both are complete when they return. */
 TUTTI_MUST_CHECK tutti_status tutti_device_copy(const struct tutti_device *device, void *to,

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/cuda.h"
+#include "base/system.h"
 
 enum {
     SMALLEST_BLOCK = 512,
@@ -112,10 +113,8 @@ tutti_status tutti_pool_take(struct tutti_pool *pool, size_t bytes, struct tutti
     while (rounded < bytes) {
         rounded *= 2;
     }
-    pthread_mutex_lock(&pool->lock);
-    tutti_status status = take(pool, rounded, block, error);
-    pthread_mutex_unlock(&pool->lock);
-    return status;
+    TUTTI_GUARD(&pool->lock);
+    return take(pool, rounded, block, error);
 }
 
 void tutti_pool_give(struct tutti_pool *pool, struct tutti_pool_block *block)

@@ -61,7 +61,7 @@ static bool has_passed(CUevent event)
 tutti_status tutti_queue_borrow(struct tutti_queue *queue, size_t bytes,
                                 struct tutti_pool_block **items, struct tutti_error *error)
 {
-    struct tutti_context_scope scope = tutti_device_enter_relaxed(queue->device);
+    TUTTI_CONTEXT_GUARD(tutti_device_enter_relaxed(queue->device));
     for (struct tutti_busy_block *busy_block = queue->busy_blocks; busy_block != NULL;
          busy_block = busy_block->next) {
         if (busy_block->items != NULL && has_passed(busy_block->done)) {
@@ -69,9 +69,7 @@ tutti_status tutti_queue_borrow(struct tutti_queue *queue, size_t bytes,
             busy_block->items = NULL;
         }
     }
-    tutti_status status = tutti_pool_take(&queue->device->pinned, bytes, items, error);
-    tutti_device_leave(scope);
-    return status;
+    return tutti_pool_take(&queue->device->pinned, bytes, items, error);
 }
 
 static tutti_status find_spare_busy_block(struct tutti_queue *queue,
@@ -206,7 +204,7 @@ static bool poll_progress(struct tutti_queue *queue)
         queue->passed = queue->recorded = queue->asked;
         return true;
     }
-    struct tutti_context_scope scope = tutti_device_enter_relaxed(queue->device);
+    TUTTI_CONTEXT_GUARD(tutti_device_enter_relaxed(queue->device));
     tutti_captures_collect(&queue->captures);
     if (queue->lost_track) {
         tutti_cuda.cuCtxSynchronize();
@@ -217,7 +215,6 @@ static bool poll_progress(struct tutti_queue *queue)
     } else if (queue->recorded > queue->passed && has_passed(queue->checkpoint)) {
         queue->passed = queue->recorded;
     }
-    tutti_device_leave(scope);
     return idle;
 }
 

@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
+#include "base/log.h"
 #include "base/system.h"
-#include "base/warnings.h"
 
 #define CALLER_WAIT_SECONDS 0.25
 #define EXIT_WAIT_SECONDS 5.0
@@ -48,7 +48,7 @@ static void *run(void *unused)
 {
     double pause = SHORTEST_SLEEP;
     double latest_retry = 0;
-    pthread_mutex_lock(&lock);
+    TUTTI_GUARD(&lock);
     while (fresh != NULL || waiting != NULL) {
         unsigned long taken = added;
         double due = latest_retry + pause + SLEEP_PER_DEFERRED * (double)waiting_count;
@@ -74,20 +74,18 @@ static void *run(void *unused)
     }
     running = false;
     pthread_cond_broadcast(&changed);
-    pthread_mutex_unlock(&lock);
     return unused;
 }
 
 /* Runs before the driver's own exit handlers, which no driver call may overlap. */
 static void finish_at_exit(void)
 {
-    pthread_mutex_lock(&lock);
+    TUTTI_GUARD(&lock);
     exit_deadline = tutti_seconds() + EXIT_WAIT_SECONDS;
     pthread_cond_broadcast(&changed);
     while (running && tutti_seconds() < exit_deadline + 1) {
         tutti_wait_until(&changed, &lock, exit_deadline + 1);
     }
-    pthread_mutex_unlock(&lock);
 }
 
 /* A child has neither the thread nor the parent's GPU objects. */
@@ -117,17 +115,14 @@ void tutti_reaper_prepare(void)
 static void add(struct tutti_deferred *deferred, double deadline)
 {
     struct tutti_error error;
-    pthread_t thread;
     tutti_reaper_prepare();
-    pthread_mutex_lock(&lock);
+    TUTTI_GUARD(&lock);
     deferred->next = fresh;
     fresh = deferred;
     unsigned long number = ++added;
     if (!running && exit_deadline == 0) {
-        running = tutti_thread_start(&thread, "tutti-reaper", run, NULL, &error) == TUTTI_OK;
-        if (running) {
-            pthread_detach(thread);
-        } else {
+        running = tutti_thread_start(NULL, "tutti-reaper", run, NULL, &error) == TUTTI_OK;
+        if (!running) {
             tutti_log(tutti_warn_once("memory stays allocated", error.text),
                       "memory stays allocated until the next destroy: %s", error.text);
         }
@@ -136,7 +131,6 @@ static void add(struct tutti_deferred *deferred, double deadline)
     while (running && tried < number && tutti_seconds() < deadline) {
         tutti_wait_until(&changed, &lock, deadline);
     }
-    pthread_mutex_unlock(&lock);
 }
 
 void tutti_reaper_add(struct tutti_deferred *deferred)

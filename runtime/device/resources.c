@@ -30,9 +30,8 @@ tutti_status tutti_resources_check(const struct tutti_resources *resources,
 static void destroy(void *handle)
 {
     struct tutti_resource *resource = handle;
-    struct tutti_context_scope scope = tutti_device_enter_relaxed(resource->owner->queue->device);
+    TUTTI_CONTEXT_GUARD(tutti_device_enter_relaxed(resource->owner->queue->device));
     resource->kind->destroy(resource);
-    tutti_device_leave(scope);
 }
 
 static enum tutti_deferred_state destroy_if_unused(struct tutti_deferred *deferred)

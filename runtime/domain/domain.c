@@ -6,7 +6,6 @@
 #include "base/log.h"
 #include "base/phrases.h"
 #include "base/system.h"
-#include "base/warnings.h"
 #include "runtime/device/placement.h"
 
 enum {

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/system.h"
 #include "kernels/abi/route.h"
 
 tutti_status tutti_window_add(struct tutti_window *window, struct tutti_error *error)
@@ -11,7 +12,7 @@ tutti_status tutti_window_add(struct tutti_window *window, struct tutti_error *e
     struct tutti_domain *domain = window->domain;
     window->resource =
         (struct tutti_resource){.kind = &tutti_window_kind, .owner = &domain->resources};
-    pthread_mutex_lock(&domain->resources.lock);
+    TUTTI_GUARD(&domain->resources.lock);
     bool is_indexed =
         window->number == 0 || tutti_window_index_add(&domain->windows, window, window->buffer);
     tutti_status status =
@@ -19,7 +20,6 @@ tutti_status tutti_window_add(struct tutti_window *window, struct tutti_error *e
     if (status != TUTTI_OK) {
         tutti_window_index_remove(&domain->windows, window, window->buffer);
     }
-    pthread_mutex_unlock(&domain->resources.lock);
     return status;
 }
 
@@ -141,12 +141,7 @@ static tutti_status find_target(const struct tutti_request *put, bool is_own, ch
 tutti_status tutti_windows_find_target(struct tutti_domain *domain, const struct tutti_request *put,
                                        char **target, struct tutti_error *error)
 {
-    pthread_mutex_lock(&domain->resources.lock);
-    tutti_status status =
-        tutti_resources_check(&domain->resources, &tutti_window_kind, put->window, error);
-    if (status == TUTTI_OK) {
-        status = find_target(put, put->peer == (int)domain->dev_comm.rank, target, error);
-    }
-    pthread_mutex_unlock(&domain->resources.lock);
-    return status;
+    TUTTI_GUARD(&domain->resources.lock);
+    TUTTI_TRY(tutti_resources_check(&domain->resources, &tutti_window_kind, put->window, error));
+    return find_target(put, put->peer == (int)domain->dev_comm.rank, target, error);
 }

@@ -104,10 +104,8 @@ tutti_status tutti_resolve_buffer(const struct tutti_device *device, const char 
         buffer->allocation = tutti_allocation_serial(buffer->start);
         return TUTTI_OK;
     }
-    struct tutti_context_scope scope = tutti_device_enter(device);
-    tutti_status status = resolve_gpu_buffer(device, name, buffer, stream, error);
-    tutti_device_leave(scope);
-    return status;
+    TUTTI_CONTEXT_GUARD(tutti_device_enter(device));
+    return resolve_gpu_buffer(device, name, buffer, stream, error);
 }
 
 static tutti_status check_alignment(const char *name, struct tutti_buffer buffer, tutti_type type,

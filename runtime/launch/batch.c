@@ -7,7 +7,6 @@
 #include <string.h>
 
 #include "base/system.h"
-#include "kernels/abi/route.h"
 #include "runtime/domain/windows.h"
 #include "runtime/launch/list.h"
 #include "runtime/launch/one_sided.h"
@@ -272,7 +271,7 @@ tutti_status tutti_batch_launch(struct tutti_batch batch, struct tutti_error *er
     pthread_mutex_lock(&queue->lock);
     tutti_status status = launch(batch, error);
     pthread_mutex_unlock(&queue->lock);
-    tutti_device_leave(scope);
+    tutti_device_leave(&scope);
     nvtxRangePop();
     return status;
 }

@@ -1,7 +1,6 @@
 /* Plans a batch's collectives, and sorts its messages into flows. */
 #include "runtime/launch/list.h"
 
-#include "kernels/abi/route.h"
 #include "runtime/domain/windows.h"
 #include "runtime/plan/hierarchy.h"
 

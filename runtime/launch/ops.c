@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/system.h"
+
 enum {
     SUM_LIMIT = 1 << 20
 };
@@ -21,9 +23,13 @@ static tutti_status find(struct tutti_ops *ops, tutti_op op, struct tutti_scaled
     return TUTTI_OK;
 }
 
-static tutti_status resolve(struct tutti_ops *ops, struct tutti_request *request,
-                            struct tutti_error *error)
+tutti_status tutti_ops_resolve(struct tutti_ops *ops, struct tutti_request *request,
+                               struct tutti_error *error)
 {
+    if (request->op >= 0 && request->op < TUTTI_BUILT_IN_OPS) {
+        return TUTTI_OK;
+    }
+    TUTTI_GUARD(&ops->lock);
     struct tutti_scaled_sum *sum;
     TUTTI_TRY(find(ops, request->op, &sum, error));
     if (sum->type != request->type) {
@@ -37,26 +43,15 @@ static tutti_status resolve(struct tutti_ops *ops, struct tutti_request *request
     return TUTTI_OK;
 }
 
-tutti_status tutti_ops_resolve(struct tutti_ops *ops, struct tutti_request *request,
-                               struct tutti_error *error)
-{
-    if (request->op >= 0 && request->op < TUTTI_BUILT_IN_OPS) {
-        return TUTTI_OK;
-    }
-    pthread_mutex_lock(&ops->lock);
-    tutti_status status = resolve(ops, request, error);
-    pthread_mutex_unlock(&ops->lock);
-    return status;
-}
-
 void tutti_ops_release(struct tutti_ops *ops)
 {
     free(ops->sums);
 }
 
-static tutti_status add(struct tutti_ops *ops, struct tutti_scaled_sum sum, tutti_op *op,
-                        struct tutti_error *error)
+tutti_status tutti_ops_add(struct tutti_ops *ops, struct tutti_scaled_sum sum, tutti_op *op,
+                           struct tutti_error *error)
 {
+    TUTTI_GUARD(&ops->lock);
     int index = ops->first_free > 0 ? ops->first_free - 1 : ops->count;
     if (index == SUM_LIMIT) {
         return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
@@ -79,25 +74,13 @@ static tutti_status add(struct tutti_ops *ops, struct tutti_scaled_sum sum, tutt
     return TUTTI_OK;
 }
 
-tutti_status tutti_ops_add(struct tutti_ops *ops, struct tutti_scaled_sum sum, tutti_op *op,
-                           struct tutti_error *error)
-{
-    pthread_mutex_lock(&ops->lock);
-    tutti_status status = add(ops, sum, op, error);
-    pthread_mutex_unlock(&ops->lock);
-    return status;
-}
-
 tutti_status tutti_ops_remove(struct tutti_ops *ops, tutti_op op, struct tutti_error *error)
 {
+    TUTTI_GUARD(&ops->lock);
     struct tutti_scaled_sum *sum;
-    pthread_mutex_lock(&ops->lock);
-    tutti_status status = find(ops, op, &sum, error);
-    if (status == TUTTI_OK) {
-        sum->in_use = false;
-        sum->next_free = ops->first_free;
-        ops->first_free = op - TUTTI_BUILT_IN_OPS + 1;
-    }
-    pthread_mutex_unlock(&ops->lock);
-    return status;
+    TUTTI_TRY(find(ops, op, &sum, error));
+    sum->in_use = false;
+    sum->next_free = ops->first_free;
+    ops->first_free = op - TUTTI_BUILT_IN_OPS + 1;
+    return TUTTI_OK;
 }

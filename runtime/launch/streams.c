@@ -11,7 +11,7 @@ static tutti_status identify_capture(const struct tutti_device *device, CUstream
     struct tutti_context_scope scope = tutti_device_enter(device);
     tutti_status outcome =
         TUTTI_CUDA(error, cuStreamGetCaptureInfo, stream, &status, id, NULL, NULL, NULL, NULL);
-    tutti_device_leave(scope);
+    tutti_device_leave(&scope);
     *id = status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? *id + 1 : 0;
     return outcome;
 }

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "base/system.h"
-#include "kernels/abi/route.h"
 
 enum {
     DEFAULT_BLOCKS = 32

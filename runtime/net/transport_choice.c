@@ -3,7 +3,6 @@
 
 #include "base/log.h"
 #include "base/phrases.h"
-#include "base/warnings.h"
 #include "multinode/rdma/selftest.h"
 #include "runtime/device/placement.h"
 

@@ -44,7 +44,7 @@ static void force_flags(const struct tutti_overlap *overlap, uint64_t absent)
 static void end_failed_waits(struct tutti_timer *timer)
 {
     struct tutti_overlaps *overlaps = (struct tutti_overlaps *)timer;
-    pthread_mutex_lock(&overlaps->lock);
+    TUTTI_GUARD(&overlaps->lock);
     if (overlaps->first != NULL) {
         const struct tutti_dev_comm *dev_comm = overlaps->first->queue->dev_comm;
         uint64_t gone = tutti_peek(&dev_comm->host_flags->gone);
@@ -58,7 +58,6 @@ static void end_failed_waits(struct tutti_timer *timer)
             force_flags(each, quits || each->is_abandoned ? UINT64_MAX : gone);
         }
     }
-    pthread_mutex_unlock(&overlaps->lock);
 }
 
 /* `idle_after` is also 0 before the first collective, but then there is no signature yet. */
@@ -90,7 +89,7 @@ bool tutti_overlaps_observe(struct tutti_overlaps *overlaps, struct tutti_wait *
                             uint64_t *work)
 {
     bool waits = false;
-    pthread_mutex_lock(&overlaps->lock);
+    TUTTI_GUARD(&overlaps->lock);
     for (const struct tutti_overlap *each = overlaps->first; each != NULL && !waits;
          each = each->next) {
         const struct tutti_engine_flags *own = &all_flags(each)[each->queue->dev_comm->rank];
@@ -101,7 +100,6 @@ bool tutti_overlaps_observe(struct tutti_overlaps *overlaps, struct tutti_wait *
         wait->number = tutti_peek(&own->ended) + 1;
         *work = (uint64_t)(uintptr_t)each << 32 ^ wait->number ^ (uint64_t)1 << 32;
     }
-    pthread_mutex_unlock(&overlaps->lock);
     return waits;
 }
 
@@ -172,11 +170,10 @@ const struct tutti_resource_kind tutti_overlap_kind = {
 size_t tutti_overlaps_gpu_bytes(struct tutti_overlaps *overlaps)
 {
     size_t bytes = 0;
-    pthread_mutex_lock(&overlaps->lock);
+    TUTTI_GUARD(&overlaps->lock);
     for (const struct tutti_overlap *each = overlaps->first; each != NULL; each = each->next) {
         bytes +=
             each->receive_buffers.own.device != TUTTI_HOST ? each->receive_buffers.own.bytes : 0;
     }
-    pthread_mutex_unlock(&overlaps->lock);
     return bytes;
 }

@@ -2,7 +2,6 @@
 #include "runtime/overlap/schedule.h"
 
 #include "base/system.h"
-#include "kernels/abi/route.h"
 #include "runtime/device/copy_engine.h"
 #include "runtime/plan/signature.h"
 

@@ -1,8 +1,6 @@
 /* Every rank walks through the same piece, and writes only the reduce-copies that are its own. */
 #include "runtime/plan/algorithms.h"
 
-#include "kernels/abi/route.h"
-
 static int node_of(const struct tutti_builder *builder, int rank)
 {
     return builder->map->locations[rank].node;

@@ -2,7 +2,6 @@
 #include "runtime/plan/builder.h"
 
 #include "base/system.h"
-#include "kernels/abi/route.h"
 #include "runtime/plan/heap_layout.h"
 
 enum {

@@ -2,7 +2,6 @@
 #include "runtime/plan/hierarchy.h"
 
 #include "base/system.h"
-#include "kernels/abi/route.h"
 #include "runtime/plan/algorithms.h"
 #include "runtime/plan/signature.h"
 

@@ -3,7 +3,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "base/log.h"
 #include "base/system.h"
@@ -16,13 +15,6 @@
 enum {
     CULPRIT_LIMIT = 3,
     TEXT_BYTES = 1024
-};
-
-struct report {
-    struct tutti_health *health;
-    struct tutti_wait wait;
-    bool fails;
-    atomic_bool *runs;
 };
 
 struct search {
@@ -113,7 +105,7 @@ static void name_culprits(const struct tutti_members *members, struct tutti_rank
     tutti_append(text, TEXT_BYTES, "%s", culprits == 0 ? first : "");
 }
 
-static void conclude(const struct report *report, bool may_ask)
+static void conclude(const struct tutti_hang_report *report, bool may_ask)
 {
     const struct tutti_members *members = report->health->members;
     const struct tutti_wait *wait = &report->wait;
@@ -140,28 +132,18 @@ static void conclude(const struct report *report, bool may_ask)
 
 static void *run(void *argument)
 {
-    struct report report = *(struct report *)argument;
-    free(argument);
-    conclude(&report, true);
-    *report.runs = false;
+    struct tutti_hang_report *report = argument;
+    conclude(report, true);
+    report->is_running = false;
     return NULL;
 }
 
-void tutti_hang_report_start(struct tutti_health *health, const struct tutti_wait *wait, bool fails,
-                             atomic_bool *runs)
+void tutti_hang_report_start(struct tutti_hang_report *report)
 {
-    struct report report = {.health = health, .wait = *wait, .fails = fails, .runs = runs};
-    struct report *copy = malloc(sizeof *copy);
     struct tutti_error error;
-    pthread_t thread;
-    *runs = true;
-    if (copy != NULL &&
-        tutti_thread_start(&thread, "tutti-report", run, memcpy(copy, &report, sizeof report),
-                           &error) == TUTTI_OK) {
-        pthread_detach(thread);
-        return;
+    report->is_running = true;
+    if (tutti_thread_start(NULL, "tutti-report", run, report, &error) != TUTTI_OK) {
+        conclude(report, false);
+        report->is_running = false;
     }
-    free(copy);
-    conclude(&report, false);
-    *runs = false;
 }

@@ -3,8 +3,13 @@
 
 #include "runtime/health/health.h"
 
-/* Logs the report or, if `fails`, fails the communicator with it. The control thread calls this.
- * Other nodes may be slow to answer, so the work runs on a thread of its own, and `runs` is set for
- * as long as that thread uses `health`. */
-void tutti_hang_report_start(struct tutti_health *health, const struct tutti_wait *wait, bool fails,
-                             atomic_bool *runs);
+struct tutti_hang_report {
+    struct tutti_health *health;
+    struct tutti_wait wait;
+    bool fails;             /* the communicator with the report, and does not only log it */
+    atomic_bool is_running; /* while it is set, nobody else may change or free the struct */
+};
+
+/* The control thread calls this. Other nodes may be slow to answer, so the work runs on a thread of
+ * its own. */
+void tutti_hang_report_start(struct tutti_hang_report *report);

@@ -2,7 +2,6 @@
 #include "runtime/watchdog/watchdog.h"
 
 #include "base/system.h"
-#include "runtime/watchdog/hang_report.h"
 
 /* A waiting kernel that shares its GPU in time slices may show nothing for that long. */
 #define GAP_SECONDS 0.3
@@ -74,16 +73,17 @@ static void enforce_limits(struct tutti_watchdog *watchdog, double now)
 {
     const int64_t *settings = watchdog->health->members->settings.of;
     const struct tutti_wait *wait = &watchdog->health->page->wait;
-    if (watchdog->last_waiting < now || watchdog->is_reporting || watchdog->has_timed_out) {
+    struct tutti_hang_report *report = &watchdog->report;
+    if (watchdog->last_waiting < now || report->is_running || report->fails) {
         return;
     }
-    watchdog->has_timed_out =
+    report->fails =
         settings[TUTTI_SET_TIMEOUT] > 0 && wait->seconds >= (double)settings[TUTTI_SET_TIMEOUT];
-    if (watchdog->has_timed_out ||
+    if (report->fails ||
         (!watchdog->has_reported && wait->seconds >= (double)settings[TUTTI_SET_REPORT_AFTER])) {
         watchdog->has_reported = true;
-        tutti_hang_report_start(watchdog->health, wait, watchdog->has_timed_out,
-                                &watchdog->is_reporting);
+        report->wait = *wait;
+        tutti_hang_report_start(report);
     }
 }
 
@@ -139,7 +139,7 @@ static enum tutti_deferred_state fetch_finished(struct tutti_deferred *deferred)
                                  sizeof(uint64_t), device->stream);
     }
     watchdog->has_copy_queued = tutti_cuda.cuStreamQuery(device->stream) == CUDA_ERROR_NOT_READY;
-    tutti_device_leave(scope);
+    tutti_device_leave(&scope);
     if (watchdog->has_copy_queued) {
         return TUTTI_DEFERRED_AWAITS_KERNELS;
     }
@@ -201,7 +201,7 @@ void tutti_watchdog_start(struct tutti_watchdog *watchdog, struct tutti_health *
 {
     watchdog->timer.on_tick = on_tick;
     watchdog->fetch.attempt = fetch_finished;
-    watchdog->health = health;
+    watchdog->health = watchdog->report.health = health;
     watchdog->queue = queue;
     watchdog->overlaps = overlaps;
     /* What the self-test has waited is part of init. */
@@ -218,5 +218,5 @@ bool tutti_watchdog_stop(struct tutti_watchdog *watchdog)
     if (watchdog->health != NULL) {
         watchdog->health->page->version = 0;
     }
-    return !watchdog->is_reporting && !watchdog->is_fetching;
+    return !watchdog->report.is_running && !watchdog->is_fetching;
 }

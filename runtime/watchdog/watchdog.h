@@ -3,8 +3,8 @@
  * communicator owns it, and it starts zeroed. */
 #pragma once
 
-#include "runtime/health/health.h"
 #include "runtime/overlap/overlaps.h"
+#include "runtime/watchdog/hang_report.h"
 
 struct tutti_watchdog {
     struct tutti_timer timer;
@@ -19,8 +19,7 @@ struct tutti_watchdog {
     double wait_seconds; /* of that call */
     bool is_in_kernel;   /* and not in an overlap */
     bool has_reported;
-    bool has_timed_out;
-    atomic_bool is_reporting; /* on a thread of its own */
+    struct tutti_hang_report report; /* the latest */
 
     /* Copies the count of finished collectives from the GPU, when a reader of the page asks. */
     struct tutti_deferred fetch;
