@@ -19,9 +19,9 @@ static void late_body(struct rank *rank)
     int32_t *buffer = buffer_allocate(rank, LARGE * sizeof *buffer);
     check_sum_in(rank, rank->comm, buffer, SMALL);
     if (rank->number == last_of(rank) && rank->argument != NULL) {
-        rank_stop(2.5);
+        rank_stop(4);
     } else if (rank->number == last_of(rank)) {
-        tutti_sleep(2.5);
+        tutti_sleep(3);
     }
     check_sum_in(rank, rank->comm, buffer, LARGE);
     buffer_free(rank, buffer);

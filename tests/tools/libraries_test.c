@@ -25,7 +25,7 @@ TEST(the_compatibility_table_matches_the_exports)
                             "| grep -o 'nccl[A-Za-z0-9]*' | sort | diff - $TEST_TMPDIR/ours"),
         0);
     assert_int_equal(command_run("grep '^UN' runtime/nccl/unsupported.c | grep -o "
-                                 "'nccl[A-Za-z0-9]*' | sort >$TEST_TMPDIR/ours; "
+                                 "'nccl[A-Z][A-Za-z0-9]*' | sort >$TEST_TMPDIR/ours; "
                                  "grep '^| `nccl.*| unsupported' docs/nccl.md | cut -d'|' -f2 | "
                                  "grep -o 'nccl[A-Za-z0-9]*' | sort | diff - $TEST_TMPDIR/ours"),
                      0);
