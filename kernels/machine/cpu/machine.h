@@ -37,7 +37,8 @@ TUTTI_INLINE bool tutti_block_all(bool value)
     return value;
 }
 
-/* Spins, then yields, then sleeps for longer and longer, up to a millisecond. */
+/* Spins, then yields, then sleeps for longer and longer, up to a millisecond. On a busy machine
+ * one yield can take many milliseconds, so the wait checks for a failure after each. */
 TUTTI_INLINE bool tutti_pause(uint32_t spin_polls, uint32_t polls)
 {
     const uint32_t yields = 200;
@@ -50,7 +51,7 @@ TUTTI_INLINE bool tutti_pause(uint32_t spin_polls, uint32_t polls)
     polls -= spin_polls;
     if (polls <= yields) {
         sched_yield();
-        return false;
+        return true;
     }
     struct timespec nap = {0, polls - yields < 1000 ? (polls - yields) * 1000L : 1000000L};
     nanosleep(&nap, NULL);
