@@ -1,4 +1,3 @@
-load("//tools/bazel:c.bzl", "tutti_test")
 load(":backends.bzl", "backend_test")
 
 package(default_visibility = ["//tests:__subpackages__"])

@@ -115,9 +115,9 @@ static void abort_in_init_body(struct rank *rank)
     CHECK_STATUS(tutti_comm_create(&comm, &id, 1, 2, NULL), TUTTI_IN_PROGRESS, "");
     CHECK_STATUS(tutti_comm_status(comm), TUTTI_IN_PROGRESS, "");
     CHECK_OK(tutti_comm_abort(comm));
-    CHECK_STATUS(tutti_comm_status(comm), TUTTI_ERROR_ARGUMENT, "has been destroyed or aborted");
     /* A sanitizer starts one thread of its own. */
     CHECK_EVENTUALLY(count_entries("/proc/self/task") <= threads + 1);
+    CHECK_STATUS(tutti_comm_status(comm), TUTTI_ERROR_ARGUMENT, "has been destroyed or aborted");
 }
 
 /* Rank 1 never comes to the split or to the shrink. */

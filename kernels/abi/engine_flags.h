@@ -7,6 +7,8 @@
  */
 #pragma once
 
+#include <assert.h>
+
 #include "kernels/abi/dev_comm.h"
 
 enum {
@@ -28,7 +30,10 @@ struct tutti_engine_flags {
     uint64_t ended;                       /* its collectives so far */
     uint64_t idle_after; /* the same, but 0 from the moment that it begins another */
     uint64_t quit;       /* set before it forces any flag for a failure of its own */
-} __attribute__((aligned(65536)));
+    uint64_t padding[8192 - TUTTI_NODE_RANKS - 5];
+};
+
+static_assert(sizeof(struct tutti_engine_flags) == 65536, "it is a multiple of any page size");
 
 /* ---- The arguments of the kernels in protocols/one_sided.h ---- */
 

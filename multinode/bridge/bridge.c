@@ -13,11 +13,11 @@
 #define SLEEP_SECONDS 0.05  /* when nothing is expected; it must still notice a failed kernel */
 
 struct courier {
-    struct tutti_bridge *bridge;
     struct tutti_connections connections;
+    struct tutti_bridge *bridge;
+    pthread_t thread;
     struct tutti_courier_state state;
     bool has_messages;
-    pthread_t thread;
     bool runs;
     atomic_bool sleeps;
 } __attribute__((aligned(64)));

@@ -106,9 +106,12 @@ enum tutti_work_state tutti_await_destroyed(double seconds)
     double deadline = tutti_seconds() + seconds;
     enum tutti_work_state worst = TUTTI_WORK_ENDED;
     TUTTI_FOR_COMMS(comm) {
-        enum tutti_work_state state =
-            comm->life.is_closed ? await_idle(comm, deadline) : TUTTI_WORK_ENDED;
-        worst = state > worst ? state : worst;
+        if (comm->life.is_closed) {
+            enum tutti_work_state state = await_idle(comm, deadline);
+            if (state > worst) {
+                worst = state;
+            }
+        }
     }
     return worst;
 }

@@ -62,12 +62,12 @@ bool tutti_window_index_add(struct tutti_window_index *index, tutti_window *wind
 void tutti_window_index_remove(struct tutti_window_index *index, const tutti_window *window,
                                struct tutti_buffer memory)
 {
-    for (size_t at = count_up_to(index, memory.start);
-         at-- > 0 && index->entries[at].memory.start == memory.start;) {
-        struct tutti_window_entry *entry = &index->entries[at];
+    size_t end = count_up_to(index, memory.start);
+    for (; end > 0 && index->entries[end - 1].memory.start == memory.start; end--) {
+        struct tutti_window_entry *entry = &index->entries[end - 1];
         if (entry->window == window) {
-            memmove(entry, entry + 1, (--index->count - at) * sizeof *entry);
-            update_reaches(index, at);
+            memmove(entry, entry + 1, (index->count-- - end) * sizeof *entry);
+            update_reaches(index, end - 1);
             return;
         }
     }
@@ -85,10 +85,10 @@ static bool holds(struct tutti_buffer memory, struct tutti_buffer buffer)
 tutti_window *tutti_window_index_find(const struct tutti_window_index *index,
                                       struct tutti_buffer buffer)
 {
-    for (size_t at = count_up_to(index, buffer.start);
-         at-- > 0 && index->entries[at].reach > (uintptr_t)buffer.start;) {
-        if (holds(index->entries[at].memory, buffer)) {
-            return index->entries[at].window;
+    size_t end = count_up_to(index, buffer.start);
+    for (; end > 0 && index->entries[end - 1].reach > (uintptr_t)buffer.start; end--) {
+        if (holds(index->entries[end - 1].memory, buffer)) {
+            return index->entries[end - 1].window;
         }
     }
     return NULL;

@@ -7,10 +7,10 @@
 #include "runtime/members/members.h"
 
 struct tutti_peer_info {
-    struct tutti_contact contact;
     struct tutti_settings settings;
     uint64_t machine; /* from tutti_machine_number */
     uint64_t node;    /* from tutti_node_number */
+    struct tutti_contact contact;
     CUuuid gpu;
     int32_t on_gpu;
     int32_t processors;     /* the multiprocessors that the rank may use */

@@ -57,10 +57,10 @@ struct tutti_buffer {
 struct tutti_request {
     tutti_comm *comm;
     tutti_stream stream;
-    enum tutti_kind kind;
     struct tutti_buffer input;
     struct tutti_buffer output;
     uint64_t count;
+    enum tutti_kind kind;
     tutti_type type;
     int op; /* a built-in one, TUTTI_SCALED_SUM or TUTTI_NO_OP */
     union {
@@ -70,9 +70,9 @@ struct tutti_request {
     };
     uint64_t scalar;
     bool scalar_is_address;
-    int max_blocks; /* or 0 */
     bool deterministic;
     bool goes_first;   /* a send that is launched before the collectives of its batch */
+    int max_blocks;    /* or 0 */
     uint32_t position; /* in its group */
     void *launch_event;
     const tutti_window *window; /* this and the rest are for one-sided calls */

@@ -18,6 +18,7 @@ static int find_listeners(struct sockaddr_in *found, int capacity)
     int count = 0;
     for (int descriptor = 0; descriptor < 1024 && count < capacity; descriptor++) {
         int listens = 0;
+        found[count].sin_family = AF_UNIX;
         getsockopt(descriptor, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens});
         count += listens &&
                  getsockname(descriptor, (struct sockaddr *)&found[count],

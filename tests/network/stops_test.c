@@ -17,6 +17,7 @@ static atomic_int tables_until_stop;
 static atomic_int connects;
 
 /* The library's calls come here, so that a test can choose the moment of a stop. */
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 int connect(int socket, __CONST_SOCKADDR_ARG address, socklen_t length)
 {
     int result = (int)syscall(SYS_connect, socket, address.__sockaddr__, length);
@@ -32,6 +33,7 @@ int connect(int socket, __CONST_SOCKADDR_ARG address, socklen_t length)
 }
 
 /* A hub holds its own lock here, which a fork does not need. */
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 ssize_t send(int socket, const void *bytes, size_t count, int flags)
 {
     struct tutti_frame_header header = {0};
@@ -75,7 +77,7 @@ static void own_timeout_body(struct rank *rank)
 {
     tutti_id id = rank_share_id(rank);
     tutti_comm *child;
-    pthread_t thread;
+    pthread_t thread = pthread_self();
     stop_in_wait(rank, &thread);
     CHECK_OK(tutti_comm_create(&rank->comm, &id, rank->number, 2, NULL));
     CHECK(rank->number != 0 || pthread_join(thread, NULL) == 0);

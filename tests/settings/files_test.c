@@ -61,8 +61,8 @@ TEST(a_file_is_read_as_people_save_it)
         "NCCL_HOSTID=a#b c\rNCCL_SOCKET_IFNAME==eth0\r",
         "\xef\xbb\xbfNCCL_HOSTID=a#b c\nNCCL_SOCKET_IFNAME==eth0\n",
         "  NCCL_HOSTID = a#b c \t\n \n\tNCCL_SOCKET_IFNAME\t= =eth0 \n",
-        "# NCCL_HOSTID=x\n ; x\nNCCL_HOSTID=a#b c # why\nNCCL_SOCKET_IFNAME==eth0\t#\nNCCL_NET= # "
-        "x\n",
+        ("# NCCL_HOSTID=x\n ; x\nNCCL_HOSTID=a#b c # why\nNCCL_SOCKET_IFNAME==eth0\t#\n"
+         "NCCL_NET= # x\n"),
         "export NCCL_HOSTID=\"a#b c\" # why\nexport\tNCCL_SOCKET_IFNAME='=eth0'\n",
     };
     const char expected[] = "NCCL_HOSTID=a#b c\nNCCL_SOCKET_IFNAME==eth0\n";
@@ -109,8 +109,10 @@ static void good_file_body(struct rank *rank)
     setenv("NCCL_CONF_FILE", rank->argument, 1);
     setenv("OTHER_KEPT", "own", 1);
     rank->comm = rank_create_comm(rank, NULL);
-    CHECK(getenv("OTHER_SET") != NULL && strcmp(getenv("OTHER_SET"), "file") == 0);
-    CHECK(strcmp(getenv("OTHER_KEPT"), "own") == 0);
+    const char *set = getenv("OTHER_SET");
+    const char *kept = getenv("OTHER_KEPT");
+    CHECK(set != NULL && strcmp(set, "file") == 0);
+    CHECK(kept != NULL && strcmp(kept, "own") == 0);
 }
 
 static void bad_file_body(struct rank *rank)

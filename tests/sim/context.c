@@ -209,8 +209,9 @@ CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
         /* Few, so that grids stay small enough for a CPU. */
         *pi = getenv("SIM_LARGE_GPUS") != NULL ? 26 : 10;
-        if (getenv("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE") != NULL) {
-            *pi = *pi * (int)strtol(getenv("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"), NULL, 10) / 100;
+        const char *share = getenv("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE");
+        if (share != NULL) {
+            *pi = *pi * (int)strtol(share, NULL, 10) / 100;
         }
         break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:

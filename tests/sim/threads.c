@@ -119,7 +119,7 @@ static void schedule(struct sim_thread *threads, unsigned count, unsigned room, 
     unsigned idle_rounds = 0;
     for (unsigned left = count; left > 0;) {
         unsigned started = count_started(threads, count, room);
-        unsigned first = (unsigned)(sim_random(random) % started);
+        unsigned first = started > 0 ? (unsigned)(sim_random(random) % started) : 0;
         grid.progressed = false;
         for (unsigned turn = 0; turn < started; turn++) {
             grid.current = &threads[(first + turn) % started];

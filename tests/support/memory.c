@@ -115,8 +115,9 @@ void check_sum_in(const struct rank *rank, tutti_comm *comm, int32_t *buffer, si
     int32_t ranks = (int32_t)comm_property(comm, TUTTI_RANKS);
     ramp_write(rank, buffer, count, (int32_t)comm_property(comm, TUTTI_RANK) + 1, 3);
     CHECK_OK(tutti_all_reduce(comm, buffer, buffer, count, TUTTI_INT32, TUTTI_SUM, rank->stream));
-    CHECK(ramp_matches(rank, buffer, count, ranks * (ranks + 1) / 2, 3 * ranks));
+    bool is_right = ramp_matches(rank, buffer, count, ranks * (ranks + 1) / 2, 3 * ranks);
     CHECK_OK(tutti_comm_status(comm));
+    CHECK(is_right);
 }
 
 void check_sum(const struct rank *rank, tutti_comm *comm, size_t count)

@@ -3,12 +3,12 @@
 
 #include <fcntl.h>
 #include <sched.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/descriptors.h"
-#include "tests/support/job.h"
 
 static int hosts[NETWORK_HOSTS];
 static int switch_namespace;
@@ -74,23 +74,30 @@ bool network_exists(void)
     if (exists < 0) {
         exists = getenv("TEST_LOOPBACK") == NULL &&
                  system("PATH=$PATH:/usr/sbin command -v ip >/dev/null") == 0 && build();
-        print_message(exists
-                          ? "nodes are network namespaces\n"
-                          : "nodes talk over loopback, since the test has no network namespaces\n");
+        printf(exists ? "nodes are network namespaces\n"
+                      : "nodes talk over loopback, since the test has no network namespaces\n");
     }
     return exists;
 }
 
+static void require(bool holds)
+{
+    if (!holds) {
+        perror("changing the test's network");
+        _exit(1);
+    }
+}
+
 void network_enter(int host)
 {
-    CHECK(setns(hosts[host], CLONE_NEWNET) == 0);
+    require(setns(hosts[host], CLONE_NEWNET) == 0);
 }
 
 void network_plug(int host, bool plugged)
 {
     int original = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
-    CHECK(setns(switch_namespace, CLONE_NEWNET) == 0);
-    CHECK(network_configure("link set port%d %s", host, plugged ? "master switch" : "nomaster"));
-    CHECK(setns(original, CLONE_NEWNET) == 0);
+    require(setns(switch_namespace, CLONE_NEWNET) == 0);
+    require(network_configure("link set port%d %s", host, plugged ? "master switch" : "nomaster"));
+    require(setns(original, CLONE_NEWNET) == 0);
     tutti_close(&original);
 }

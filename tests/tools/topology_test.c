@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "tests/support/command.h"
+#include "tests/support/faults.h"
 #include "topology/discover.h"
 
 static struct tutti_machine machine;
@@ -312,6 +313,7 @@ TEST(a_far_end_that_nvml_cannot_name_is_a_switch)
 
 TEST(hwloc_is_carried_with_its_licence)
 {
+    SKIP_UNLESS(!IS_SANITIZED, "a sanitizer's dlopen ignores the library's RUNPATH");
     assert_int_equal(command_run("env -u LD_LIBRARY_PATH LD_DEBUG=files bundle/bin/tutti topo 2>&1 "
                                  "| grep 'calling init\\|NUMA node 0\\|WARN'"),
                      0);
@@ -324,6 +326,7 @@ TEST(hwloc_is_carried_with_its_licence)
 /* The system's plugins are for the system's hwloc, which MPI may have loaded too. */
 TEST(the_carried_hwloc_loads_no_plugin)
 {
+    SKIP_UNLESS(!IS_SANITIZED, "a sanitizer's dlopen ignores the library's RUNPATH");
     scratch_file("hwloc_other.so", "");
     assert_int_equal(command_run("HWLOC_PLUGINS_VERBOSE=1 HWLOC_PLUGINS_PATH=$TEST_TMPDIR "
                                  "bundle/bin/tutti topo"),

@@ -8,6 +8,8 @@
 #include "tools/bench/data.h"
 #include "tools/common/support.h"
 
+const char *const outcome_names[OUTCOMES] = {"not run", "not offered", "passed", "failed"};
+
 enum {
     BURST = 8, /* calls that are issued with no wait between them */
     SLOT_BYTES = 256 << 10,

@@ -13,6 +13,8 @@ enum outcome {
     OUTCOMES
 };
 
+extern const char *const outcome_names[OUTCOMES];
+
 /* In memory that the ranks share. */
 struct test_result {
     enum outcome outcome;

@@ -14,7 +14,6 @@
 #include "tools/common/support.h"
 #include "tools/doctor/examine.h"
 #include "tools/validate/baseline.h"
-#include "tools/validate/verdict.h"
 #include "topology/discover.h"
 
 /* Deadlines from the start. They leave time to kill hung processes and stop MPS in five minutes. */

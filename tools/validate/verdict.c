@@ -1,8 +1,6 @@
 /* Sums up the outcomes, and chooses the settings that turn off the paths that failed. */
 #include "tools/validate/verdict.h"
 
-const char *const outcome_names[OUTCOMES] = {"not run", "not offered", "passed", "failed"};
-
 static void add_setting(struct conclusion *conclusion, const char *setting)
 {
     if (strstr(conclusion->settings, setting) == NULL) {

@@ -3,8 +3,6 @@
 
 #include "tools/validate/validate.h"
 
-extern const char *const outcome_names[OUTCOMES];
-
 struct conclusion {
     bool is_sound;
     char text[1024];

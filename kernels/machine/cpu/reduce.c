@@ -98,24 +98,24 @@ enum {
 
 /* An average of finite floats is finite. Where the sum has overflowed, it is taken again from
  * scaled inputs, and what rounding has taken past the largest value is brought back. */
-#define FLOAT_KEEP_FINITE(Wide, widen, largest)                                         \
-    for (size_t at = 0; at < length; at++) {                                            \
-        outliers += !(total[at] <= (largest)) | (total[at] < -(largest));               \
-    }                                                                                   \
-    for (size_t at = 0; at < length && outliers > 0; at++) {                            \
-        Wide average = total[at];                                                       \
-        Wide scale = 1;                                                                 \
-        if (!isfinite(average)) {                                                       \
-            scale = TUTTI_AVERAGE_SCALE;                                                \
-            average = 0;                                                                \
-            for (uint32_t source = 0; source < count; source++) {                       \
-                Stored x = ((const Stored *)sources[source])[start + at];               \
-                average += (widen) / scale;                                             \
-            }                                                                           \
-            average /= (Wide)reduction.ranks;                                           \
-        }                                                                               \
-        bool is_past = isfinite(average) && fabs(average * scale) > (largest);          \
-        total[at] = is_past ? (average > 0 ? (largest) : -(largest)) : average * scale; \
+#define FLOAT_KEEP_FINITE(Wide, widen, largest)                                          \
+    for (size_t at = 0; at < length; at++) {                                             \
+        outliers += !(total[at] <= (largest)) | (total[at] < -(largest));                \
+    }                                                                                    \
+    for (size_t at = 0; at < length && outliers > 0; at++) {                             \
+        Wide average = total[at];                                                        \
+        Wide scale = 1;                                                                  \
+        if (!isfinite(average)) {                                                        \
+            scale = TUTTI_AVERAGE_SCALE;                                                 \
+            average = 0;                                                                 \
+            for (uint32_t source = 0; source < count; source++) {                        \
+                Stored x = ((const Stored *)sources[source])[start + at];                \
+                average += (widen) / scale;                                              \
+            }                                                                            \
+            average /= (Wide)reduction.ranks;                                            \
+        }                                                                                \
+        bool is_past = isfinite(average) && fabs((double)(average * scale)) > (largest); \
+        total[at] = is_past ? (average > 0 ? (largest) : -(largest)) : average * scale;  \
     }
 
 /* `widen` is an expression in x, and `narrow` one in y. Sums and products are taken in `Ring`,
