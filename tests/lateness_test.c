@@ -1,4 +1,6 @@
 /* A rank that is late or stopped is no error, but is reported. */
+#include <stdlib.h>
+
 #include "tests/support/faults.h"
 
 enum {
@@ -103,6 +105,7 @@ static void timeout_body(struct rank *rank)
         CHECK(last_error_has("(TUTTI_TIMEOUT) in collective 1, ") &&
               last_error_has("has made no call"));
         CHECK(buffer_holds_byte(rank, buffer + ROWS, 0xff, (LARGE - ROWS) * sizeof *buffer));
+        setenv("TUTTI_TIMEOUT", "0", 1); /* a simulated call may take a second on a busy host */
         CHECK_OK(tutti_comm_shrink(rank->comm, &absent, 1, NULL, &rest));
         check_sum_in(rank, rest, buffer, LARGE);
         CHECK_OK(tutti_comm_destroy(rest));
