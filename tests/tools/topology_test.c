@@ -323,6 +323,20 @@ TEST(hwloc_is_carried_with_its_licence)
     assert_int_equal(command_run("grep Redistribution bundle/lib/libtutti-hwloc.copyright"), 0);
 }
 
+/* A second copy stands in for the hwloc that an MPI program has loaded before Tutti's. */
+TEST(the_carried_hwloc_calls_no_other)
+{
+    SKIP_UNLESS(!IS_SANITIZED, "a sanitizer's dlopen ignores the library's RUNPATH");
+    assert_int_equal(
+        command_run("cp bundle/lib/libtutti-hwloc.so.15 $TEST_TMPDIR/libother.so && "
+                    "LD_PRELOAD=$TEST_TMPDIR/libother.so LD_DEBUG=bindings bundle/bin/tutti topo "
+                    "2>&1 | sed -n 's,.*file [^ ]*/libtutti-hwloc.* to [^ ]*/\\([^ ]*\\) .*,\\1,p' "
+                    "| sort -u"),
+        0);
+    assert_output_has("libtutti-hwloc.so.15");
+    assert_int_equal(command_count("libother.so"), 0);
+}
+
 /* The system's plugins are for the system's hwloc, which MPI may have loaded too. */
 TEST(the_carried_hwloc_loads_no_plugin)
 {
@@ -360,6 +374,7 @@ TEST_MAIN(cmocka_unit_test(dgx2_is_one_fabric), cmocka_unit_test(power8_has_two_
           cmocka_unit_test(a_file_of_bus_ids_places_what_the_machine_has),
           cmocka_unit_test(a_far_end_that_nvml_cannot_name_is_a_switch),
           cmocka_unit_test(hwloc_is_carried_with_its_licence),
+          cmocka_unit_test(the_carried_hwloc_calls_no_other),
           cmocka_unit_test(the_carried_hwloc_loads_no_plugin),
           cmocka_unit_test(a_missing_hwloc_is_reported),
           cmocka_unit_test(threads_stay_within_the_allowed_cpus),
