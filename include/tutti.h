@@ -101,6 +101,8 @@ typedef enum tutti_property {
     TUTTI_CONNECTIONS, /* that this rank has made to other nodes so far, for data */
     TUTTI_TCP_BYTES,   /* the data that this rank has sent to other nodes so far */
     TUTTI_RDMA_BYTES,
+    TUTTI_SUSPENDED,         /* 1 between a suspend and a resume */
+    TUTTI_SUSPENDABLE_BYTES, /* the GPU memory that a suspend gives back */
 } tutti_property;
 
 tutti_status tutti_id_create(tutti_id *id);
@@ -122,6 +124,20 @@ tutti_status tutti_comm_split(tutti_comm *parent, int color, int key, const tutt
 /* Called by all ranks but the excluded ones, which may be dead. The parent may have failed. */
 tutti_status tutti_comm_shrink(tutti_comm *parent, const int *excluded, int count,
                                const tutti_config *config, tutti_comm **child);
+
+/* One rank makes the id for the next tutti_comm_grow, and copies it to the new ranks. */
+tutti_status tutti_comm_grow_id(tutti_comm *parent, tutti_id *id);
+
+/* Collective. The parent's ranks keep their numbers in a child that has `ranks` in all. Each new
+ * rank calls tutti_comm_create with the id. */
+tutti_status tutti_comm_grow(tutti_comm *parent, int ranks, const tutti_config *config,
+                             tutti_comm **child);
+
+/* Both are collective. Suspend waits for all work in the CUDA context, and gives back the heap and
+ * its multicast object. No call may be made, and no graph replayed, until resume has put them back
+ * at the same addresses. Each succeeds on all ranks of a node or on none. */
+tutti_status tutti_comm_suspend(tutti_comm *comm);
+tutti_status tutti_comm_resume(tutti_comm *comm);
 
 /* Waits until the work issued so far is done. A non-blocking communicator does not wait: its status
  * is TUTTI_IN_PROGRESS until then. */
@@ -234,9 +250,9 @@ tutti_status tutti_receive(tutti_comm *comm, void *output, size_t count, tutti_t
 /* ---- Groups ---- */
 
 /* The calls that a thread makes in a group start together at the outermost end, so one thread can
- * drive many ranks. Communicators are launched in the order in which they were made. Create, split,
- * shrink and window registration can be grouped too. If a call in the group is refused, none of
- * them is run. */
+ * drive many ranks. Communicators are launched in the order in which they were made. Calls that
+ * make, suspend or resume a communicator, or make a window, can be grouped too. If a call in the
+ * group is refused, none of them is run. */
 tutti_status tutti_group_begin(void);
 tutti_status tutti_group_end(void);
 
@@ -277,6 +293,39 @@ tutti_status tutti_window_deregister(tutti_comm *comm, tutti_window *window);
 
 /* The `memory` that the window was registered with. */
 tutti_status tutti_window_memory(tutti_comm *comm, const tutti_window *window, void **memory);
+
+/* ---- Symmetric windows, for kernels of your own ---- */
+
+/* Where this rank's GPU sees a window. Rank r's part starts at base + r * stride. */
+typedef struct tutti_layout {
+    char *base;
+    size_t stride;   /* a multiple of 4 GiB, and the same for all windows of the communicator */
+    char *multicast; /* all ranks' parts at once, for multimem instructions; it may be NULL */
+    size_t offset;   /* `base` and `multicast` less this are the same for all windows too */
+    const char *obstacle; /* NULL, or why the window is not symmetric; the rest is then zero */
+} tutti_layout;
+
+/* A window is symmetric on all ranks or on none. It takes one node, and memory from
+ * tutti_memory_allocate or shareable memory from cuMemCreate. The answer lasts as long as the
+ * window. */
+tutti_status tutti_window_layout(tutti_comm *comm, const tutti_window *window,
+                                 tutti_layout *layout);
+
+/* Collective. Registers new memory, which is zeroed on all ranks and is freed with the window. */
+tutti_status tutti_window_allocate(tutti_comm *comm, size_t bytes, tutti_window **window);
+
+/* ---- For a layer that builds device structs on top of Tutti ---- */
+
+/* Calls `run` at the end of the thread's group, beside the calls of other communicators, or at once
+ * if there is no group. It may make collective calls on `comm`. `context` must come from malloc(3),
+ * and is freed whether or not `run` is called. */
+tutti_status tutti_group_defer(tutti_comm *comm, tutti_status (*run)(void *context), void *context);
+
+/* Up to 1 MiB of zeroed GPU memory, which lasts as long as the communicator. */
+tutti_status tutti_metadata_allocate(tutti_comm *comm, size_t bytes, void **metadata);
+
+/* Copies from the host to such memory. The copy is complete when the call returns. */
+tutti_status tutti_metadata_write(tutti_comm *comm, void *to, const void *from, size_t bytes);
 
 /* ---- Put, signal and wait, among the ranks of one node ---- */
 

@@ -10,14 +10,19 @@ global:
     tutti_comm_destroy;
     tutti_comm_finalize;
     tutti_comm_get;
+    tutti_comm_grow;
+    tutti_comm_grow_id;
+    tutti_comm_resume;
     tutti_comm_revoke;
     tutti_comm_shrink;
     tutti_comm_split;
     tutti_comm_status;
+    tutti_comm_suspend;
     tutti_comm_tally;
     tutti_comm_wait_and_destroy;
     tutti_gather;
     tutti_group_begin;
+    tutti_group_defer;
     tutti_group_discard_next;
     tutti_group_end;
     tutti_group_estimate;
@@ -28,6 +33,8 @@ global:
     tutti_last_error;
     tutti_memory_allocate;
     tutti_memory_free;
+    tutti_metadata_allocate;
+    tutti_metadata_write;
     tutti_op_create_scaled_sum;
     tutti_op_destroy;
     tutti_overlap_all_gather;
@@ -48,7 +55,9 @@ global:
     tutti_version;
     tutti_wait_signal;
     tutti_warn;
+    tutti_window_allocate;
     tutti_window_deregister;
+    tutti_window_layout;
     tutti_window_memory;
     tutti_window_register;
 local:

@@ -133,6 +133,11 @@ backend_test(
 backend_test(name = "windows_test")
 
 backend_test(
+    name = "symmetric_test",
+    threads = True,
+)
+
+backend_test(
     name = "bootstrap_test",
     machines = [],
     deps = ["//multinode/rendezvous"],
@@ -186,11 +191,15 @@ filegroup(
         ":process_test",
         ":retention_test",
         ":status_test",
+        ":symmetric_test",
         ":windows_test",
         "//tests/frameworks",
         "//tests/nccl:abi_test",
         "//tests/nccl:destroy_test",
+        "//tests/nccl:grow_test",
+        "//tests/nccl:handles_test",
         "//tests/nccl:order_test",
+        "//tests/nccl:suspension_test",
         "//tests/network:delivery_test",
     ],
 )

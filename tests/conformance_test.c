@@ -149,7 +149,8 @@ static void narrow_flags_body(struct rank *rank)
         calls[index] = call_at_random(&seed, rank->ranks, 512);
         calls[index].max_blocks = (int)(random_next(&seed) % 6);
         if (wide) {
-            calls[index] = (struct call){ALL_REDUCE, TUTTI_UINT32, .count = 6000, .seed = seed};
+            calls[index] = (struct call){ALL_REDUCE, TUTTI_UINT32,
+                                         .count = rank->ranks > 1 ? 6000 : 1000, .seed = seed};
         }
     }
     calls_run(&arena, calls, TUTTI_COUNT(calls), ONE_BY_ONE);
@@ -228,7 +229,8 @@ static void forced_body(struct rank *rank)
     arena_close(&arena);
 }
 
-/* In a heap of 6 MiB, packets carry 256 KiB in one hop and 128 KiB in two. */
+/* In a heap of 6 MiB, packets carry 256 KiB in one hop and 128 KiB in two. A lone rank has no such
+ * heap. */
 static void full_lanes_body(struct rank *rank)
 {
     size_t share = 256 * KIB / (size_t)rank->ranks;
@@ -238,11 +240,11 @@ static void full_lanes_body(struct rank *rank)
         {REDUCE_SCATTER, TUTTI_UINT8, .count = share, .seed = 6},
         {ALL_TO_ALL, TUTTI_UINT8, .count = share, .seed = 8, .misaligned = true},
         {ALL_GATHER, TUTTI_UINT8, .count = share + KIB, .seed = 10},
-        {ALL_REDUCE, TUTTI_UINT8, .count = rank->ranks > 1 ? 136 * KIB : 257 * KIB, .seed = 12},
+        {ALL_REDUCE, TUTTI_UINT8, .count = 136 * KIB, .seed = 12},
     };
     struct arena arena = open_arena(rank, PLAIN_ARENA);
     calls_run(&arena, calls, TUTTI_COUNT(calls), ONE_BY_ONE);
-    CHECK(rank->nodes != NULL || comm_tally(rank->comm, TUTTI_PACKET) == 4);
+    CHECK(rank->nodes != NULL || comm_tally(rank->comm, TUTTI_PACKET) == (rank->ranks > 1 ? 4 : 0));
     arena_close(&arena);
 }
 

@@ -3,48 +3,37 @@
 
 #include "base/system.h"
 
-static tutti_status locate(struct tutti_handle *handle, size_t allocation_bytes, size_t offset,
-                           size_t bytes, struct tutti_error *error)
+struct tutti_handle tutti_handle_of_segment(const struct tutti_segment *segment, size_t offset,
+                                            size_t bytes)
 {
-    handle->allocation_bytes = allocation_bytes;
-    handle->offset = offset;
-    handle->bytes = bytes;
-    return bytes <= allocation_bytes - offset
-               ? TUTTI_OK
-               : TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "it spans more than one allocation");
-}
-
-tutti_status tutti_handle_of_segment(struct tutti_handle *handle,
-                                     const struct tutti_segment *segment, size_t offset,
-                                     size_t bytes, struct tutti_error *error)
-{
-    TUTTI_TRY(locate(handle, segment->bytes, offset, bytes, error));
-    handle->kind = TUTTI_SHARED_SEGMENT;
-    return TUTTI_OK;
+    return (struct tutti_handle){.kind = TUTTI_SHARED_SEGMENT,
+                                 .allocation_bytes = segment->bytes,
+                                 .offset = offset,
+                                 .bytes = bytes};
 }
 
 tutti_status tutti_handle_of_gpu_memory(struct tutti_handle *handle, struct tutti_segment *segment,
                                         int device, const char *memory, size_t bytes,
                                         struct tutti_error *error)
 {
-    CUmemGenericAllocationHandle allocation;
     CUcontext context;
     CUdeviceptr base;
     size_t size;
-    TUTTI_TRY_CUDA(error, cuMemGetAddressRange, &base, &size, (CUdeviceptr)memory);
-    size_t offset = (CUdeviceptr)memory - base;
-    if (tutti_cuda.cuMemRetainAllocationHandle(&allocation, (void *)base) == CUDA_SUCCESS) {
-        *segment = (struct tutti_segment){.bytes = size, .device = device, .handle = allocation};
-        return tutti_handle_of_segment(handle, segment, offset, bytes, error);
+    char *start;
+    if (tutti_segment_retain(segment, device, memory, &start, error) == TUTTI_OK) {
+        *handle = tutti_handle_of_segment(segment, (size_t)(memory - start), bytes);
+        return TUTTI_OK;
     }
-    TUTTI_TRY(locate(handle, size, offset, bytes, error));
-    TUTTI_TRY_CUDA(error, cuIpcGetMemHandle, &handle->ipc, base);
+    TUTTI_TRY_CUDA(error, cuMemGetAddressRange, &base, &size, (CUdeviceptr)memory);
     TUTTI_TRY_CUDA(error, cuCtxGetCurrent, &context);
-    handle->process = tutti_process_identity();
-    handle->address = (uintptr_t)memory;
-    handle->context = (uintptr_t)context;
-    handle->kind = TUTTI_SHARED_IPC;
-    return TUTTI_OK;
+    *handle = (struct tutti_handle){.kind = TUTTI_SHARED_IPC,
+                                    .allocation_bytes = size,
+                                    .offset = (CUdeviceptr)memory - base,
+                                    .bytes = bytes,
+                                    .process = tutti_process_identity(),
+                                    .address = (uintptr_t)memory,
+                                    .context = (uintptr_t)context};
+    return TUTTI_CUDA(error, cuIpcGetMemHandle, &handle->ipc, base);
 }
 
 static tutti_status open_in_own_process(struct tutti_import *import,
@@ -67,7 +56,9 @@ tutti_status tutti_import_open(struct tutti_import *import, int device,
                                struct tutti_error *error)
 {
     CUdeviceptr opened;
-    import->bytes = handle->bytes;
+    if (handle->bytes > handle->allocation_bytes - handle->offset) {
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "it spans more than one allocation");
+    }
     if (handle->kind == TUTTI_SHARED_SEGMENT) {
         TUTTI_TRY(
             tutti_mapping_reserve(&import->mapping, device, 1, handle->allocation_bytes, error));

@@ -16,8 +16,8 @@ enum tutti_handle_kind {
 /* What a peer needs to map the memory, beside a segment's descriptor. */
 struct tutti_handle {
     uint64_t kind;
-    uint64_t allocation_bytes;
-    uint64_t offset; /* of the memory in its allocation */
+    uint64_t allocation_bytes; /* of the one in which the memory starts */
+    uint64_t offset;           /* of the memory in its allocation */
     uint64_t bytes;
     uint64_t process; /* the owner's tutti_process_identity */
     uint64_t address; /* these two serve a peer in the same process, which cannot open the handle */
@@ -28,7 +28,6 @@ struct tutti_handle {
 /* A peer's memory. It starts zeroed. */
 struct tutti_import {
     char *address;
-    size_t bytes;
     struct tutti_mapping mapping;
     CUdeviceptr opened; /* by CUDA IPC, or 0 */
 };
@@ -39,11 +38,10 @@ TUTTI_MUST_CHECK tutti_status tutti_handle_of_gpu_memory(struct tutti_handle *ha
                                                          const char *memory, size_t bytes,
                                                          struct tutti_error *error);
 
-TUTTI_MUST_CHECK tutti_status tutti_handle_of_segment(struct tutti_handle *handle,
-                                                      const struct tutti_segment *segment,
-                                                      size_t offset, size_t bytes,
-                                                      struct tutti_error *error);
+struct tutti_handle tutti_handle_of_segment(const struct tutti_segment *segment, size_t offset,
+                                            size_t bytes);
 
+/* Maps a peer's memory by itself. It must lie in one allocation. */
 TUTTI_MUST_CHECK tutti_status tutti_import_open(struct tutti_import *import, int device,
                                                 const struct tutti_handle *handle, int descriptor,
                                                 struct tutti_error *error);

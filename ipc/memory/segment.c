@@ -10,6 +10,7 @@
 #include "base/system.h"
 
 #define SHAREABLE CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+#define RESERVATION (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 
 static CUmemAllocationProp properties_for(int device)
 {
@@ -18,8 +19,7 @@ static CUmemAllocationProp properties_for(int device)
                                  .location = {CU_MEM_LOCATION_TYPE_DEVICE, device}};
 }
 
-/* What the size of a segment must be a multiple of. */
-static tutti_status get_granularity(int device, size_t *bytes, struct tutti_error *error)
+tutti_status tutti_segment_granularity(int device, size_t *bytes, struct tutti_error *error)
 {
     CUmemAllocationProp properties = properties_for(device);
     if (device == TUTTI_HOST) {
@@ -30,17 +30,40 @@ static tutti_status get_granularity(int device, size_t *bytes, struct tutti_erro
                       CU_MEM_ALLOC_GRANULARITY_MINIMUM);
 }
 
+static tutti_status create_on_gpu(struct tutti_segment *segment,
+                                  const CUmemAllocationProp *properties, size_t bytes,
+                                  struct tutti_error *error)
+{
+    struct tutti_segment made = {.bytes = bytes, .device = properties->location.id};
+    if (TUTTI_CUDA(error, cuMemCreate, &made.handle, bytes, properties, 0) != TUTTI_OK) {
+        return tutti_error_explain(error, "allocating %zu bytes on GPU %d", bytes, made.device);
+    }
+    *segment = made;
+    return TUTTI_OK;
+}
+
 tutti_status tutti_segment_create(struct tutti_segment *segment, int device, size_t bytes,
                                   struct tutti_error *error)
 {
     struct tutti_segment made = {.bytes = bytes, .device = device};
     CUmemAllocationProp properties = properties_for(device);
-    if (device == TUTTI_HOST) {
-        TUTTI_TRY(tutti_shared_memory_create(&made.shared, bytes, error));
-    } else if (TUTTI_CUDA(error, cuMemCreate, &made.handle, bytes, &properties, 0) != TUTTI_OK) {
-        return tutti_error_explain(error, "allocating %zu bytes on GPU %d", bytes, device);
+    if (device != TUTTI_HOST) {
+        return create_on_gpu(segment, &properties, bytes, error);
     }
+    TUTTI_TRY(tutti_shared_memory_create(&made.shared, bytes, error));
     *segment = made;
+    return TUTTI_OK;
+}
+
+tutti_status tutti_segment_retain(struct tutti_segment *segment, int device, const char *address,
+                                  char **start, struct tutti_error *error)
+{
+    struct tutti_segment found = {.device = device};
+    CUdeviceptr base;
+    TUTTI_TRY_CUDA(error, cuMemGetAddressRange, &base, &found.bytes, (CUdeviceptr)address);
+    TUTTI_TRY_CUDA(error, cuMemRetainAllocationHandle, &found.handle, (void *)base);
+    *start = (char *)base;
+    *segment = found;
     return TUTTI_OK;
 }
 
@@ -93,7 +116,7 @@ tutti_status tutti_mapping_reserve(struct tutti_mapping *mapping, int device, ui
     size_t bytes = parts * part_bytes;
     void *base;
     if (device == TUTTI_HOST) {
-        base = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        base = mmap(NULL, bytes, PROT_NONE, RESERVATION, -1, 0);
         if (base == MAP_FAILED) {
             return TUTTI_FAIL_ERRNO(error, "reserving %zu bytes of addresses", bytes);
         }
@@ -110,27 +133,42 @@ tutti_status tutti_mapping_reserve(struct tutti_mapping *mapping, int device, ui
     return TUTTI_OK;
 }
 
-tutti_status tutti_mapping_grant(const struct tutti_mapping *mapping, int device,
-                                 struct tutti_error *error)
+tutti_status tutti_grant_access(char *start, size_t bytes, int device, struct tutti_error *error)
 {
     CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, device},
                               CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    return TUTTI_CUDA(error, cuMemSetAccess, (CUdeviceptr)mapping->base,
-                      mapping->parts * mapping->part_bytes, &access, 1);
+    return device != TUTTI_HOST
+               ? TUTTI_CUDA(error, cuMemSetAccess, (CUdeviceptr)start, bytes, &access, 1)
+               : TUTTI_OK;
+}
+
+tutti_status tutti_segment_map(const struct tutti_segment *segment, char *at,
+                               struct tutti_error *error)
+{
+    return segment->device == TUTTI_HOST
+               ? tutti_shared_memory_map(segment->shared.descriptor, at, segment->bytes, error)
+               : TUTTI_CUDA(error, cuMemMap, (CUdeviceptr)at, segment->bytes, 0, segment->handle,
+                            0);
+}
+
+void tutti_unmap(char *start, size_t bytes, int device)
+{
+    if (bytes > 0 && device == TUTTI_HOST) {
+        (void)mmap(start, bytes, PROT_NONE, RESERVATION | MAP_FIXED, -1, 0);
+    } else if (bytes > 0) {
+        tutti_cuda.cuMemUnmap((CUdeviceptr)start, bytes);
+    }
 }
 
 tutti_status tutti_mapping_place(struct tutti_mapping *mapping, uint32_t part,
                                  const struct tutti_segment *segment, struct tutti_error *error)
 {
-    size_t bytes = mapping->part_bytes;
-    char *at = mapping->base + part * bytes;
-    if (mapping->device == TUTTI_HOST) {
-        return tutti_shared_memory_map(segment->shared.descriptor, at, bytes, error);
-    }
-    TUTTI_TRY_CUDA(error, cuMemMap, (CUdeviceptr)at, bytes, 0, segment->handle, 0);
+    TUTTI_TRY(tutti_segment_map(segment, mapping->base + part * mapping->part_bytes, error));
     mapping->mapped |= 1U << part;
-    bool complete = (uint32_t)__builtin_popcount(mapping->mapped) == mapping->parts;
-    return complete ? tutti_mapping_grant(mapping, mapping->device, error) : TUTTI_OK;
+    return (uint32_t)__builtin_popcount(mapping->mapped) == mapping->parts
+               ? tutti_grant_access(mapping->base, mapping->parts * mapping->part_bytes,
+                                    mapping->device, error)
+               : TUTTI_OK;
 }
 
 tutti_status tutti_mapping_import(struct tutti_mapping *mapping, uint32_t part, int descriptor,
@@ -144,29 +182,59 @@ tutti_status tutti_mapping_import(struct tutti_mapping *mapping, uint32_t part, 
     return status;
 }
 
+void tutti_mapping_clear(struct tutti_mapping *mapping)
+{
+    for (uint32_t part = 0; part < mapping->parts; part++) {
+        if (mapping->mapped >> part & 1) {
+            tutti_unmap(mapping->base + part * mapping->part_bytes, mapping->part_bytes,
+                        mapping->device);
+        }
+    }
+    mapping->mapped = 0;
+}
+
 void tutti_mapping_release(struct tutti_mapping *mapping)
 {
-    size_t bytes = mapping->part_bytes;
+    size_t bytes = mapping->parts * mapping->part_bytes;
     if (mapping->base != NULL && mapping->device == TUTTI_HOST) {
-        munmap(mapping->base, mapping->parts * bytes);
+        munmap(mapping->base, bytes);
     } else if (mapping->base != NULL) {
-        for (uint32_t part = 0; part < mapping->parts; part++) {
-            if (mapping->mapped >> part & 1) {
-                tutti_cuda.cuMemUnmap((CUdeviceptr)(mapping->base + part * bytes), bytes);
-            }
-        }
-        tutti_cuda.cuMemAddressFree((CUdeviceptr)mapping->base, mapping->parts * bytes);
+        tutti_mapping_clear(mapping);
+        tutti_cuda.cuMemAddressFree((CUdeviceptr)mapping->base, bytes);
     }
     *mapping = (struct tutti_mapping){0};
+}
+
+static bool device_has(int device, CUdevice_attribute attribute)
+{
+    int value = 0;
+    return tutti_cuda.cuDeviceGetAttribute(&value, attribute, device) == CUDA_SUCCESS && value != 0;
+}
+
+/* A GPU that has fabric handles still refuses them to a process without an IMEX channel. */
+static tutti_status create_for_any_use(struct tutti_segment *segment, int device, size_t bytes,
+                                       struct tutti_error *error)
+{
+    CUmemAllocationProp properties = properties_for(device);
+    properties.allocFlags.gpuDirectRDMACapable =
+        device_has(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+    CUmemAllocationProp with_fabric = properties;
+    with_fabric.requestedHandleTypes |= CU_MEM_HANDLE_TYPE_FABRIC;
+    if (device_has(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED) &&
+        create_on_gpu(segment, &with_fabric, bytes, error) == TUTTI_OK) {
+        return TUTTI_OK;
+    }
+    return create_on_gpu(segment, &properties, bytes, error);
 }
 
 tutti_status tutti_segment_allocate(struct tutti_segment *segment, struct tutti_mapping *mapping,
                                     int device, size_t bytes, struct tutti_error *error)
 {
     size_t granularity;
-    TUTTI_TRY(get_granularity(device, &granularity, error));
+    TUTTI_TRY(tutti_segment_granularity(device, &granularity, error));
     bytes = tutti_round_up(bytes, granularity);
-    TUTTI_TRY(tutti_segment_create(segment, device, bytes, error));
+    TUTTI_TRY(device == TUTTI_HOST ? tutti_segment_create(segment, device, bytes, error)
+                                   : create_for_any_use(segment, device, bytes, error));
     TUTTI_TRY(tutti_mapping_reserve(mapping, device, 1, bytes, error));
     return tutti_mapping_place(mapping, 0, segment, error);
 }

@@ -30,8 +30,17 @@ struct tutti_mapping {
     int device;
 };
 
+/* What the size and the address of a segment must be multiples of. */
+TUTTI_MUST_CHECK tutti_status tutti_segment_granularity(int device, size_t *bytes,
+                                                        struct tutti_error *error);
+
 TUTTI_MUST_CHECK tutti_status tutti_segment_create(struct tutti_segment *segment, int device,
                                                    size_t bytes, struct tutti_error *error);
+
+/* Takes a reference to the cuMem allocation that is mapped around a GPU address. */
+TUTTI_MUST_CHECK tutti_status tutti_segment_retain(struct tutti_segment *segment, int device,
+                                                   const char *address, char **start,
+                                                   struct tutti_error *error);
 
 /* The caller closes the descriptor. */
 TUTTI_MUST_CHECK tutti_status tutti_segment_export(const struct tutti_segment *segment,
@@ -44,6 +53,16 @@ TUTTI_MUST_CHECK tutti_status tutti_segment_import(struct tutti_segment *segment
 
 /* The memory lives on while it is mapped, here or in a peer. */
 void tutti_segment_release(struct tutti_segment *segment);
+
+/* Maps a whole segment into reserved addresses. A GPU must then be granted access to them. */
+TUTTI_MUST_CHECK tutti_status tutti_segment_map(const struct tutti_segment *segment, char *at,
+                                                struct tutti_error *error);
+
+/* Both take one or more whole segments that are mapped side by side. The addresses stay reserved.
+ */
+TUTTI_MUST_CHECK tutti_status tutti_grant_access(char *start, size_t bytes, int device,
+                                                 struct tutti_error *error);
+void tutti_unmap(char *start, size_t bytes, int device);
 
 TUTTI_MUST_CHECK tutti_status tutti_mapping_reserve(struct tutti_mapping *mapping, int device,
                                                     uint32_t parts, size_t part_bytes,
@@ -58,13 +77,13 @@ TUTTI_MUST_CHECK tutti_status tutti_mapping_place(struct tutti_mapping *mapping,
 TUTTI_MUST_CHECK tutti_status tutti_mapping_import(struct tutti_mapping *mapping, uint32_t part,
                                                    int descriptor, struct tutti_error *error);
 
-/* Lets one more GPU use a complete mapping. */
-TUTTI_MUST_CHECK tutti_status tutti_mapping_grant(const struct tutti_mapping *mapping, int device,
-                                                  struct tutti_error *error);
+/* Unmaps all parts, and keeps the addresses. */
+void tutti_mapping_clear(struct tutti_mapping *mapping);
 
 void tutti_mapping_release(struct tutti_mapping *mapping);
 
-/* A new segment, mapped by itself. */
+/* A new segment, mapped by itself. Where the GPU allows, other libraries can register it with a NIC
+ * or export it to a fabric. */
 TUTTI_MUST_CHECK tutti_status tutti_segment_allocate(struct tutti_segment *segment,
                                                      struct tutti_mapping *mapping, int device,
                                                      size_t bytes, struct tutti_error *error);

@@ -8,8 +8,10 @@ tutti_status tutti_symmetric_create(struct tutti_symmetric *symmetric,
                                     struct tutti_error *error)
 {
     TUTTI_TRY(tutti_segment_create(&symmetric->own, device, bytes, error));
-    TUTTI_TRY(tutti_mapping_reserve(&symmetric->all, device, (uint32_t)tutti_mesh_ranks(mesh),
-                                    bytes, error));
+    if (symmetric->all.base == NULL) {
+        TUTTI_TRY(tutti_mapping_reserve(&symmetric->all, device, (uint32_t)tutti_mesh_ranks(mesh),
+                                        bytes, error));
+    }
     symmetric->reached = symmetric->all.base;
     return tutti_mapping_place(&symmetric->all, (uint32_t)tutti_mesh_rank(mesh), &symmetric->own,
                                error);
@@ -68,6 +70,12 @@ tutti_status tutti_symmetric_share(struct tutti_symmetric *symmetric, struct tut
         tutti_close(&descriptors[rank]);
     }
     return status;
+}
+
+void tutti_symmetric_clear(struct tutti_symmetric *symmetric)
+{
+    tutti_mapping_clear(&symmetric->all);
+    tutti_segment_release(&symmetric->own);
 }
 
 void tutti_symmetric_release(struct tutti_symmetric *symmetric)

@@ -29,6 +29,9 @@ TUTTI_MUST_CHECK tutti_status tutti_symmetric_share(struct tutti_symmetric *symm
                                                     bool pins, struct tutti_error *fallback,
                                                     struct tutti_error *error);
 
+/* Lets go of GPU memory, and keeps its addresses for the next tutti_symmetric_create. */
+void tutti_symmetric_clear(struct tutti_symmetric *symmetric);
+
 void tutti_symmetric_release(struct tutti_symmetric *symmetric);
 
 static inline char *tutti_symmetric_part(const struct tutti_symmetric *symmetric, uint32_t rank)

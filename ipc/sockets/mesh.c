@@ -20,6 +20,9 @@ static const char *const topic_names[TUTTI_TOPICS] = {
     [TUTTI_TOPIC_WINDOW] = "window registration",
     [TUTTI_TOPIC_OVERLAP] = "the creation of an overlap",
     [TUTTI_TOPIC_ERROR] = "a failed call",
+    [TUTTI_TOPIC_GROW] = "grow",
+    [TUTTI_TOPIC_SUSPEND] = "suspend",
+    [TUTTI_TOPIC_RESUME] = "resume",
 };
 
 tutti_status tutti_mesh_create(struct tutti_mesh **mesh, struct tutti_error *error)

@@ -19,7 +19,8 @@ struct init_job {
     tutti_comm **handle;
     struct tutti_error pending_error; /* found before init, which then tells the peers of it */
     struct tutti_parent_watch watch;
-    bool splits;
+    /* Learns from the parent's other ranks what the child is to be. It may be NULL. */
+    tutti_status (*consult)(struct init_job *job, struct tutti_error *error);
     int color;
     int key;
 };
@@ -100,52 +101,61 @@ static void place_child(struct init_job *job, const struct choice *all, const vo
     child->listener = child->needs_rendezvous ? tutti_listener_hold(old->listener) : NULL;
 }
 
-static tutti_status gather_choices(tutti_comm *parent, struct choice mine, void **all,
-                                   struct tutti_error *error)
+static void expect_all(struct tutti_parent_watch *watch)
 {
-    if (!tutti_spans_nodes(&parent->members)) {
-        return tutti_exchange_all_gather(
-            tutti_mesh_exchange(parent->domain.mesh, TUTTI_TOPIC_SPLIT), &mine, sizeof mine, all,
-            error);
+    for (int rank = 0; rank < watch->parent->members.ranks; rank++) {
+        tutti_ranks_add(&watch->expected, rank);
     }
+}
+
+/* An all-gather among the parent's ranks. If it fails they are out of step, so it fails the parent
+ * too. */
+static tutti_status gather(tutti_comm *parent, enum tutti_topic topic, const void *mine,
+                           size_t bytes, void **all, struct tutti_error *error)
+{
     struct tutti_parent_watch watch = {.parent = parent};
-    for (int rank = 0; rank < parent->members.ranks; rank++) {
-        tutti_ranks_add(&watch.expected, rank);
+    tutti_status status;
+    parent->splits++;
+    if (tutti_spans_nodes(&parent->members)) {
+        expect_all(&watch);
+        struct tutti_rendezvous rendezvous = tutti_watched_rendezvous(
+            &watch, parent, derive_id(&parent->members, 0, &parent->splits, sizeof parent->splits),
+            topic == TUTTI_TOPIC_SPLIT ? "split" : "grow");
+        status = tutti_rendezvous_open(&rendezvous, error);
+        if (status == TUTTI_OK) {
+            status = tutti_exchange_all_gather(tutti_rendezvous_exchange(&rendezvous), mine, bytes,
+                                               all, error);
+        }
+        tutti_rendezvous_close(&rendezvous, status != TUTTI_OK ? error : NULL);
+    } else {
+        status = tutti_exchange_all_gather(tutti_mesh_exchange(parent->domain.mesh, topic), mine,
+                                           bytes, all, error);
     }
-    struct tutti_rendezvous rendezvous = tutti_watched_rendezvous(
-        &watch, parent, derive_id(&parent->members, 0, &parent->splits, sizeof parent->splits),
-        "split");
-    tutti_status status = tutti_rendezvous_open(&rendezvous, error);
-    if (status == TUTTI_OK) {
-        status = tutti_exchange_all_gather(tutti_rendezvous_exchange(&rendezvous), &mine,
-                                           sizeof mine, all, error);
+    if (status != TUTTI_OK) {
+        tutti_comm_conclude(parent, error);
     }
-    tutti_rendezvous_close(&rendezvous, status != TUTTI_OK ? error : NULL);
     return status;
 }
 
-/* A failed exchange leaves the parent's ranks out of step, so it fails the parent too. */
 static tutti_status sort_colors(struct init_job *job, struct tutti_error *error)
 {
     tutti_comm *parent = job->task.comm;
-    uint32_t salt[] = {++parent->splits, (uint32_t)job->color};
+    struct choice mine = {job->color, job->key};
     void *all = NULL;
-    tutti_status status =
-        gather_choices(parent, (struct choice){job->color, job->key}, &all, error);
-    if (status != TUTTI_OK) {
-        tutti_comm_conclude(parent, error);
-    } else if (job->comm != NULL) {
+    TUTTI_TRY(gather(parent, TUTTI_TOPIC_SPLIT, &mine, sizeof mine, &all, error));
+    uint32_t salt[] = {parent->splits, (uint32_t)job->color};
+    if (job->comm != NULL) {
         place_child(job, all, salt, sizeof salt);
     }
     free(all);
-    return status;
+    return TUTTI_OK;
 }
 
 static tutti_status run_init_job(struct tutti_task *task, struct tutti_error *error)
 {
     struct init_job *job = (struct init_job *)task;
-    if (job->splits) {
-        TUTTI_TRY(sort_colors(job, error));
+    if (job->consult != NULL) {
+        TUTTI_TRY(job->consult(job, error));
     }
     if (job->comm == NULL) {
         return TUTTI_OK;
@@ -258,7 +268,7 @@ static tutti_status split(tutti_comm *parent, int color, int key, const tutti_co
 {
     struct init_job *job;
     TUTTI_TRY(child_job_create(parent, config, color != TUTTI_NO_COLOR, child, &job, error));
-    job->splits = true;
+    job->consult = sort_colors;
     job->color = color;
     job->key = key;
     return tutti_group_add_task(&job->task, error);
@@ -318,4 +328,81 @@ tutti_status tutti_comm_shrink(tutti_comm *parent, const int *excluded, int coun
     struct tutti_error error;
     return tutti_group_report(
         TUTTI_HELD(parent, &error, shrink(parent, excluded, count, config, child, &error)), &error);
+}
+
+static bool is_set(const tutti_id *id)
+{
+    return memcmp(id, &(tutti_id){{0}}, sizeof *id) != 0;
+}
+
+static tutti_status make_grow_id(tutti_comm *parent, tutti_id *id, struct tutti_error *error)
+{
+    TUTTI_TRY(tutti_check_given("id", id, error));
+    TUTTI_TRY(tutti_unique_id_create(id, error));
+    if (is_set(&parent->grow_id)) {
+        tutti_id_discard(&parent->grow_id);
+    }
+    parent->grow_id = *id;
+    return TUTTI_OK;
+}
+
+tutti_status tutti_comm_grow_id(tutti_comm *parent, tutti_id *id)
+{
+    struct tutti_error error;
+    tutti_fill_standard_descriptors();
+    return tutti_report(TUTTI_ENTERED(parent, &error, make_grow_id(parent, id, &error)), &error);
+}
+
+/* The new ranks have the id from its maker, and the parent's other ranks get it here. */
+static tutti_status fetch_grow_id(struct init_job *job, struct tutti_error *error)
+{
+    tutti_comm *parent = job->task.comm;
+    tutti_id own = parent->grow_id;
+    tutti_id id = own;
+    tutti_id *all = NULL;
+    int makers = 0;
+    parent->grow_id = (tutti_id){{0}};
+    TUTTI_TRY(gather(parent, TUTTI_TOPIC_GROW, &id, sizeof id, (void **)&all, error));
+    for (int rank = 0; rank < parent->members.ranks; rank++) {
+        if (is_set(&all[rank])) {
+            id = all[rank];
+            job->watch.root = rank;
+            makers++;
+        }
+    }
+    free(all);
+    if (makers != 1) {
+        if (is_set(&own)) {
+            tutti_id_discard(&own);
+        }
+        return TUTTI_FAIL(error, TUTTI_ERROR_USAGE,
+                          "%d ranks have made an id for this grow, expected one to have called "
+                          "tutti_comm_grow_id or ncclCommGetUniqueId",
+                          makers);
+    }
+    return tutti_unique_id_decode(&id, &job->comm->members.unique_id, error);
+}
+
+static tutti_status grow(tutti_comm *parent, int ranks, const tutti_config *config,
+                         tutti_comm **child, struct tutti_error *error)
+{
+    struct init_job *job;
+    TUTTI_TRY(
+        tutti_check_range("nranks", ranks, parent->members.ranks + 1, TUTTI_MAX_RANKS, error));
+    TUTTI_TRY(child_job_create(parent, config, true, child, &job, error));
+    job->comm->members.rank = parent->members.rank;
+    job->comm->members.ranks = ranks;
+    job->comm->members.needs_rendezvous = true;
+    job->watch.parent = parent;
+    expect_all(&job->watch);
+    job->consult = fetch_grow_id;
+    return tutti_group_add_task(&job->task, error);
+}
+
+tutti_status tutti_comm_grow(tutti_comm *parent, int ranks, const tutti_config *config,
+                             tutti_comm **child)
+{
+    struct tutti_error error;
+    return tutti_group_report(
+        TUTTI_ENTERED(parent, &error, grow(parent, ranks, config, child, &error)), &error);
 }

@@ -17,12 +17,22 @@ tutti_status tutti_comm_finalize(tutti_comm *comm)
     return tutti_report(TUTTI_ENTERED(comm, &error, finalize(comm, &error)), &error);
 }
 
+/* A communicator that a failed split or registration has broken may be revoked too, for a shrink.
+ */
+static tutti_status stop_work(tutti_comm *comm, struct tutti_error *error)
+{
+    tutti_status status = TUTTI_ENTERED(comm, error, TUTTI_OK);
+    if (status != TUTTI_OK && comm->life.phase != TUTTI_BROKEN) {
+        return status;
+    }
+    tutti_comm_stop(comm);
+    return status == TUTTI_OK ? tutti_comm_drain(comm) : TUTTI_OK;
+}
+
 tutti_status tutti_comm_revoke(tutti_comm *comm)
 {
     struct tutti_error error;
-    TUTTI_TRY(tutti_report(tutti_comm_enter(comm, &error), &error));
-    tutti_comm_stop(comm);
-    return tutti_call_end(comm, tutti_comm_drain(comm));
+    return tutti_report(TUTTI_HELD(comm, &error, stop_work(comm, &error)), &error);
 }
 
 /* A destroy inside a group, which must wait until the group's calls have been launched. */

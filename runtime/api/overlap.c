@@ -70,6 +70,7 @@ static tutti_status begin(tutti_comm *comm, tutti_overlap *overlap, struct tutti
             tutti_request_bytes(request) * (uint64_t)comm->members.ranks, overlap->bytes);
     }
     TUTTI_TRY(tutti_health_report(&comm->health, error));
+    TUTTI_TRY(tutti_domain_check_awake(&comm->domain, error));
     request->rows = (int)rows;
     tutti_status_page_log(comm->health.page, request);
     return tutti_schedule_begin(overlap, request, error);

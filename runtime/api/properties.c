@@ -1,5 +1,6 @@
 /* The API's questions about a communicator. */
 #include "runtime/api/call.h"
+#include "runtime/domain/suspension.h"
 
 tutti_status tutti_comm_status(tutti_comm *comm)
 {
@@ -11,7 +12,9 @@ static size_t gpu_bytes(tutti_comm *comm)
 {
     const struct tutti_domain *domain = &comm->domain;
     size_t state = tutti_device_is_gpu(domain->device) ? domain->state->bytes : 0;
-    size_t heap = tutti_heaps_are_on_host(domain) ? 0 : domain->heaps.own.bytes;
+    bool has_heap =
+        !tutti_heaps_are_on_host(domain) && (!domain->is_suspended || domain->lone_heap != NULL);
+    size_t heap = has_heap ? domain->heaps.all.part_bytes : 0;
     size_t depot =
         comm->net != NULL && comm->net->depot.is_on_gpu ? comm->net->depot.block->bytes : 0;
     return state + heap + depot + tutti_overlaps_gpu_bytes(&comm->overlaps);
@@ -29,7 +32,7 @@ static tutti_status get(tutti_comm *comm, tutti_property property, int64_t *valu
         [TUTTI_RANKS] = members->ranks,
         [TUTTI_DEVICE] = comm->domain.device->ordinal,
         [TUTTI_MAX_BLOCKS] = comm->launcher.planner.max_blocks,
-        [TUTTI_MULTICAST] = comm->domain.multicast.address != NULL,
+        [TUTTI_MULTICAST] = comm->domain.dev_comm.multicast != NULL,
         [TUTTI_HOST_HEAP] = tutti_heaps_are_on_host(&comm->domain),
         [TUTTI_GPU_BYTES] = (int64_t)gpu_bytes(comm),
         [TUTTI_HASH] = (int64_t)members->identity.name,
@@ -38,6 +41,8 @@ static tutti_status get(tutti_comm *comm, tutti_property property, int64_t *valu
         [TUTTI_CONNECTIONS] = net != NULL ? tutti_bridge_connections(net->bridge) : 0,
         [TUTTI_TCP_BYTES] = uses_rdma ? 0 : sent,
         [TUTTI_RDMA_BYTES] = uses_rdma ? sent : 0,
+        [TUTTI_SUSPENDED] = comm->domain.is_suspended,
+        [TUTTI_SUSPENDABLE_BYTES] = (int64_t)tutti_suspendable_bytes(&comm->domain),
     };
     TUTTI_TRY(tutti_check_range("property", (int)property, 0, TUTTI_COUNT(values) - 1, error));
     *value = values[property];

@@ -127,16 +127,15 @@ tutti_status tutti_tasks_run(struct tutti_task *tasks, struct tutti_error *error
     struct chain *started = NULL;
     bool goes_on = false;
     error->status = TUTTI_OK;
-    for (struct tutti_task *task = tasks; task != NULL; task = task->next) {
-        if (task->in_background) {
-            task->counts_as_busy = true;
-            mark_busy(task->comm, task->child, 1);
-        }
-    }
     while (tasks != NULL) {
         struct chain chain = {.tasks = NULL};
         take_chain(&tasks, &chain);
         goes_on |= chain.in_background;
+        for (struct tutti_task *task = chain.tasks; task != NULL && chain.in_background;
+             task = task->next) {
+            task->counts_as_busy = true;
+            mark_busy(task->comm, task->child, 1);
+        }
         if (tasks == NULL && !chain.in_background) {
             run_chain(&chain);
         } else {

@@ -135,16 +135,16 @@ tutti_status tutti_comm_drain(tutti_comm *comm)
 tutti_status tutti_comm_poll(tutti_comm *comm, struct tutti_error *error)
 {
     struct tutti_life *life = &comm->life;
-    if (life->phase == TUTTI_BROKEN) {
+    /* After a revoke the caller expects work to have been cut short, so that is no error. */
+    bool is_revoked = comm->health.stopped && !comm->health.aborted;
+    if (life->phase == TUTTI_BROKEN && !is_revoked) {
         *error = life->failure;
         return error->status;
     }
-    if (life->busy > 0 || life->phase != TUTTI_READY ||
+    if (life->busy > 0 || life->phase == TUTTI_STARTING ||
         (life->is_draining && !tutti_queue_is_idle(&comm->launcher.queue, false))) {
         return TUTTI_IN_PROGRESS;
     }
     life->is_draining = false;
-    /* After a revoke the caller expects work to have been cut short, so that is no error. */
-    bool is_revoked = comm->health.stopped && !comm->health.aborted;
     return is_revoked ? TUTTI_OK : tutti_health_report(&comm->health, error);
 }

@@ -48,7 +48,8 @@ struct tutti_comm {
     struct tutti_launcher launcher;
     struct tutti_overlaps overlaps;
     struct tutti_watchdog watchdog;
-    uint32_t splits;                 /* so far; each split's children get ids of their own */
+    uint32_t splits;  /* so far; each split's children get ids of their own */
+    tutti_id grow_id; /* if this rank has made the one for the next grow; else zero */
     _Atomic pthread_t latest_caller; /* of a collective, a message or a one-sided call */
 };
 

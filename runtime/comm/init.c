@@ -46,6 +46,7 @@ tutti_status tutti_comm_allocate(tutti_comm **handle, struct tutti_error *error)
     pthread_cond_init(&comm->life.settled, NULL);
     pthread_mutex_init(&comm->life.lock, NULL);
     pthread_mutex_init(&comm->domain.resources.lock, NULL);
+    pthread_mutex_init(&comm->domain.space.lock, NULL);
     pthread_mutex_init(&comm->launcher.queue.lock, NULL);
     pthread_mutex_init(&comm->launcher.ops.lock, NULL);
     pthread_mutex_init(&comm->overlaps.lock, NULL);
@@ -222,8 +223,8 @@ static tutti_status start_multicast(tutti_comm *comm, struct tutti_error *error)
 {
     struct tutti_domain *domain = &comm->domain;
     struct tutti_error fallback;
-    TUTTI_TRY(tutti_multicast_create(&domain->multicast, domain->mesh, &domain->heaps.own, 0,
-                                     domain->heaps.own.bytes, &fallback, error));
+    TUTTI_TRY(tutti_multicast_create_over(&domain->multicast, domain->mesh, &domain->heaps.own,
+                                          &fallback, error));
     if (fallback.status == TUTTI_OK) {
         fill_dev_comm(comm);
         TUTTI_TRY(tutti_selftest_multicast(&comm->launcher.queue, comm->launcher.planner,
@@ -271,8 +272,9 @@ static tutti_status set_up_domain(tutti_comm *comm, struct tutti_agreed agreed,
     struct tutti_domain *domain = &comm->domain;
     bool on_gpu = tutti_device_is_gpu(domain->device);
     tutti_mesh_report_departures(domain->mesh, &comm->health.flags->gone);
-    TUTTI_TRY(tutti_domain_create(
-        domain, settings, on_gpu && tutti_peer_access_is_allowed(settings, worst_path), error));
+    TUTTI_TRY(tutti_domain_create(domain, settings,
+                                  on_gpu && tutti_peer_access_is_allowed(settings, worst_path),
+                                  comm->members.ranks == 1, error));
     if (on_gpu && tutti_heaps_are_on_host(domain) && agreed.max_blocks > PCIE_BLOCKS) {
         agreed.max_blocks = PCIE_BLOCKS;
     }

@@ -79,7 +79,8 @@ static void grant_peers(const struct tutti_mapping *mapping)
         if (peer != mapping->device) {
             tutti_cuda.cuDeviceCanAccessPeer(&reaches, peer, mapping->device);
         }
-        if (reaches && tutti_mapping_grant(mapping, peer, &ignored) != TUTTI_OK) {
+        if (reaches &&
+            tutti_grant_access(mapping->base, mapping->part_bytes, peer, &ignored) != TUTTI_OK) {
             continue;
         }
     }

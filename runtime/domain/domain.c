@@ -9,7 +9,8 @@
 #include "runtime/device/placement.h"
 
 enum {
-    HEAP_UNIT = 2 << 20
+    HEAP_UNIT = 2 << 20,
+    LONE_HEAP_BYTES = 128 << 10
 };
 
 /* All counters start at `first`, which tests set to just below a wrap-around. */
@@ -45,7 +46,7 @@ static tutti_status clear_own_heap(struct tutti_domain *domain, uint64_t first,
 {
     char *own = (char *)heap_of(domain, tutti_mesh_rank(domain->mesh));
     uint64_t progress[TUTTI_BLOCK_LIMIT];
-    if (!tutti_heaps_are_on_host(domain)) {
+    if (!tutti_heaps_are_on_host(domain) || domain->lone_heap != NULL) {
         TUTTI_TRY(tutti_device_clear(domain->device, own, domain->heaps.all.part_bytes, error));
     }
     for (size_t index = 0; index < TUTTI_COUNT(progress); index++) {
@@ -127,11 +128,27 @@ static tutti_status share_on_gpus(struct tutti_domain *domain,
     return TUTTI_OK;
 }
 
+/* A rank that is alone stages nothing and has no rings. It needs only a header and a few packets.
+ */
+static tutti_status take_lone_heap(struct tutti_domain *domain, uint64_t first,
+                                   struct tutti_error *error)
+{
+    TUTTI_TRY(tutti_pool_take(&domain->device->local, LONE_HEAP_BYTES, &domain->lone_heap, error));
+    domain->heaps.reached = domain->lone_heap->memory;
+    domain->heaps.all.part_bytes = LONE_HEAP_BYTES;
+    domain->heaps.all.device = domain->device->ordinal;
+    return clear_own_heap(domain, first, error);
+}
+
 tutti_status tutti_domain_create(struct tutti_domain *domain, const struct tutti_settings *settings,
-                                 bool on_gpus, struct tutti_error *error)
+                                 bool on_gpus, bool is_alone, struct tutti_error *error)
 {
     struct tutti_error fallback;
-    TUTTI_TRY(create_state(domain, (uint64_t)settings->of[TUTTI_SET_FIRST_SEQUENCE], error));
+    uint64_t first = (uint64_t)settings->of[TUTTI_SET_FIRST_SEQUENCE];
+    TUTTI_TRY(create_state(domain, first, error));
+    if (is_alone && (on_gpus || !tutti_device_is_gpu(domain->device))) {
+        return take_lone_heap(domain, first, error);
+    }
     if (on_gpus) {
         TUTTI_TRY(share_on_gpus(domain, settings, &fallback, error));
         if (fallback.status == TUTTI_OK) {
@@ -153,5 +170,12 @@ void tutti_domain_release(struct tutti_domain *domain)
     tutti_window_index_release(&domain->windows);
     tutti_multicast_release(&domain->multicast);
     tutti_symmetric_release(&domain->heaps);
+    tutti_address_space_release(&domain->space);
     tutti_pool_give(&domain->device->local, domain->state);
+    tutti_pool_give(&domain->device->local, domain->lone_heap);
+    for (struct tutti_pool_block *block; (block = domain->metadata) != NULL;) {
+        domain->metadata = block->next;
+        tutti_pool_give(&domain->device->local, block);
+    }
+    free(domain->saved_heap);
 }

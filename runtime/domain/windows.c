@@ -6,6 +6,51 @@
 
 #include "base/system.h"
 #include "kernels/abi/route.h"
+#include "runtime/device/allocation.h"
+
+/* The window's memory from one of its segments on. Piece 0 stands for all of it. */
+static struct tutti_buffer memory_from(const struct tutti_window *window, size_t piece)
+{
+    struct tutti_buffer memory = window->buffer;
+    size_t count;
+    if (piece > 0) {
+        char *start = tutti_pieces_of(&window->map, &count)[piece].start;
+        memory = (struct tutti_buffer){start, memory.bytes - (uint64_t)(start - memory.start), 0};
+    }
+    return memory;
+}
+
+static size_t count_entries(const struct tutti_window *window)
+{
+    size_t pieces;
+    tutti_pieces_of(&window->map, &pieces);
+    return pieces > 0 ? pieces : window->number != 0;
+}
+
+/* Each segment has a buffer id of its own, and so needs an entry of its own. */
+static tutti_status add_to_index(struct tutti_window *window, struct tutti_error *error)
+{
+    for (size_t piece = 0; piece < count_entries(window); piece++) {
+        struct tutti_buffer memory = memory_from(window, piece);
+        if (piece > 0) {
+            TUTTI_TRY_CUDA(error, cuPointerGetAttributes, 1,
+                           &(CUpointer_attribute){CU_POINTER_ATTRIBUTE_BUFFER_ID},
+                           &(void *){&memory.allocation}, (CUdeviceptr)memory.start);
+        }
+        if (!tutti_window_index_add(&window->domain->windows, window, memory)) {
+            return TUTTI_FAIL_MEMORY(error);
+        }
+    }
+    return TUTTI_OK;
+}
+
+static void withdraw(struct tutti_resource *resource)
+{
+    struct tutti_window *window = (struct tutti_window *)resource;
+    for (size_t piece = count_entries(window); piece > 0; piece--) {
+        tutti_window_index_remove(&window->domain->windows, window, memory_from(window, piece - 1));
+    }
+}
 
 tutti_status tutti_window_add(struct tutti_window *window, struct tutti_error *error)
 {
@@ -13,14 +58,23 @@ tutti_status tutti_window_add(struct tutti_window *window, struct tutti_error *e
     window->resource =
         (struct tutti_resource){.kind = &tutti_window_kind, .owner = &domain->resources};
     TUTTI_GUARD(&domain->resources.lock);
-    bool is_indexed =
-        window->number == 0 || tutti_window_index_add(&domain->windows, window, window->buffer);
-    tutti_status status =
-        is_indexed ? tutti_resource_add(&window->resource, error) : TUTTI_FAIL_MEMORY(error);
-    if (status != TUTTI_OK) {
-        tutti_window_index_remove(&domain->windows, window, window->buffer);
+    if (add_to_index(window, error) != TUTTI_OK ||
+        tutti_resource_add(&window->resource, error) != TUTTI_OK) {
+        withdraw(&window->resource);
+        return error->status;
     }
-    return status;
+    return TUTTI_OK;
+}
+
+char *tutti_window_part(const struct tutti_window *window, int rank)
+{
+    const struct tutti_domain *domain = window->domain;
+    if (rank == (int)domain->dev_comm.rank) {
+        return window->buffer.start;
+    }
+    return window->asymmetry.status == TUTTI_OK
+               ? tutti_address_of(&domain->space, rank, window->map.offset)
+               : window->peers[rank].address;
 }
 
 /* Returns whether the buffer is in a window. If this rank does not hold the buffer, as off the root
@@ -39,8 +93,8 @@ static bool find_ref(const struct tutti_domain *domain, struct tutti_buffer buff
     tutti_queue_add_use(domain->resources.queue, &window->resource.usage);
     *found = (struct tutti_window_ref){(const uint64_t *)window->bases->memory, window->number,
                                        (uint64_t)(buffer.start - window->buffer.start)};
-    *multicast &= window->multicast.address != NULL &&
-                  ((uintptr_t)window->multicast.address + found->offset) % TUTTI_VECTOR_BYTES == 0;
+    *multicast &= window->map.multicast != NULL &&
+                  ((uintptr_t)window->map.multicast + found->offset) % TUTTI_VECTOR_BYTES == 0;
     return true;
 }
 
@@ -88,7 +142,7 @@ struct tutti_work tutti_windows_plan(struct tutti_domain *domain,
 
 void tutti_window_unshare(struct tutti_window *window)
 {
-    tutti_multicast_release(&window->multicast);
+    tutti_window_map_release(&window->map, &window->domain->space);
     for (int rank = 0; rank < TUTTI_NODE_RANKS; rank++) {
         tutti_import_close(&window->peers[rank]);
     }
@@ -97,16 +151,18 @@ void tutti_window_unshare(struct tutti_window *window)
     window->number = 0;
 }
 
-static void withdraw(struct tutti_resource *resource)
+void tutti_window_free(struct tutti_window *window)
 {
-    struct tutti_window *window = (struct tutti_window *)resource;
-    tutti_window_index_remove(&window->domain->windows, window, window->buffer);
+    tutti_window_unshare(window);
+    if (window->owns_memory) {
+        tutti_allocation_destroy(tutti_allocation_remove(window->buffer.start));
+    }
+    free(window);
 }
 
 static void destroy(struct tutti_resource *resource)
 {
-    tutti_window_unshare((struct tutti_window *)resource);
-    free(resource);
+    tutti_window_free((struct tutti_window *)resource);
 }
 
 const struct tutti_resource_kind tutti_window_kind = {
@@ -116,12 +172,11 @@ const struct tutti_resource_kind tutti_window_kind = {
     .destroy = destroy,
 };
 
-static tutti_status find_target(const struct tutti_request *put, bool is_own, char **target,
+static tutti_status find_target(const struct tutti_request *put, char **target,
                                 struct tutti_error *error)
 {
     const struct tutti_window *window = put->window;
-    const struct tutti_import *peer = &window->peers[put->peer];
-    uint64_t bytes = is_own ? window->buffer.bytes : peer->bytes;
+    uint64_t bytes = window->sizes[put->peer];
     if (window->number == 0) {
         return TUTTI_FAIL(error, TUTTI_ERROR_ARGUMENT,
                           "window is %p, which is staged, expected one that peers can write to; "
@@ -134,7 +189,7 @@ static tutti_status find_target(const struct tutti_request *put, bool is_own, ch
                           " bytes, expected both within the %" PRIu64 " bytes of rank %d's window",
                           put->offset, put->input.bytes, bytes, put->peer);
     }
-    *target = (is_own ? window->buffer.start : peer->address) + put->offset;
+    *target = tutti_window_part(window, put->peer) + put->offset;
     return TUTTI_OK;
 }
 
@@ -143,5 +198,5 @@ tutti_status tutti_windows_find_target(struct tutti_domain *domain, const struct
 {
     TUTTI_GUARD(&domain->resources.lock);
     TUTTI_TRY(tutti_resources_check(&domain->resources, &tutti_window_kind, put->window, error));
-    return find_target(put, put->peer == (int)domain->dev_comm.rank, target, error);
+    return find_target(put, target, error);
 }

@@ -2,7 +2,7 @@
  * it need no staging. The domain's resources own it. Any thread may call. */
 #pragma once
 
-#include "ipc/memory/handle.h"
+#include "ipc/memory/window_map.h"
 #include "runtime/domain/domain.h"
 #include "runtime/plan/plan.h"
 
@@ -11,8 +11,11 @@ struct tutti_window {
     struct tutti_domain *domain;
     struct tutti_buffer buffer;
     uint64_t number; /* the same on all ranks; 0 if it could not be shared, and so is staged */
-    struct tutti_import peers[TUTTI_NODE_RANKS];
-    struct tutti_multicast multicast;
+    uint64_t sizes[TUTTI_NODE_RANKS];
+    struct tutti_window_map map;                 /* if it is symmetric */
+    struct tutti_error asymmetry;                /* or else why it is not */
+    struct tutti_import peers[TUTTI_NODE_RANKS]; /* if it is direct without being symmetric */
+    bool owns_memory;
     struct tutti_pool_block *bases; /* each rank's address and the multicast one, for kernels */
 };
 
@@ -24,6 +27,12 @@ TUTTI_MUST_CHECK tutti_status tutti_window_add(struct tutti_window *window,
 
 /* Lets go of the peers' memory, on an entered device. No kernel may be using it. */
 void tutti_window_unshare(struct tutti_window *window);
+
+/* Where this rank sees a rank's part of a window that is not staged. */
+char *tutti_window_part(const struct tutti_window *window, int rank);
+
+/* Frees a window that its domain does not have, on an entered device. */
+void tutti_window_free(struct tutti_window *window);
 
 /* Plans a collective on one node, and names its buffers' windows in the work if it may go direct.
  * The caller holds the queue's lock. */

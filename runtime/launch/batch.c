@@ -55,6 +55,7 @@ static tutti_status check_own_messages(struct tutti_batch batch, struct tutti_er
 tutti_status tutti_batch_admit(struct tutti_batch batch, struct tutti_error *error)
 {
     TUTTI_TRY(tutti_health_report(batch.launcher->health, error));
+    TUTTI_TRY(tutti_domain_check_awake(batch.launcher->domain, error));
     if (tutti_device_is_gpu(batch.launcher->queue.device)) {
         TUTTI_TRY(tutti_streams_check(batch, error));
     }

@@ -39,6 +39,24 @@ tutti_status nccl_read_struct(const char *name, const struct nccl_header *theirs
     return TUTTI_OK;
 }
 
+tutti_status nccl_read_facts(tutti_comm *comm, struct nccl_facts *facts)
+{
+    int64_t of[TUTTI_NODES + 1];
+    for (int property = 0; property <= TUTTI_NODES; property++) {
+        NCCL_TRY(tutti_comm_get(comm, (tutti_property)property, &of[property]));
+    }
+    *facts = (struct nccl_facts){
+        .rank = (int)of[TUTTI_RANK],
+        .ranks = (int)of[TUTTI_RANKS],
+        .device = (int)of[TUTTI_DEVICE],
+        .hash = (uint64_t)of[TUTTI_HASH],
+        .spans_nodes = of[TUTTI_NODES] > 1,
+        .is_symmetric = of[TUTTI_NODES] == 1 && (!of[TUTTI_HOST_HEAP] || of[TUTTI_DEVICE] < 0),
+        .has_multicast = of[TUTTI_MULTICAST] != 0,
+    };
+    return TUTTI_OK;
+}
+
 /* Logs the warning only if `*warned` is not yet set. Each kind of warning has its own flag. */
 __attribute__((format(printf, 2, 3))) static void warn_once(atomic_bool *warned, const char *format,
                                                             ...)

@@ -1,6 +1,6 @@
 /*
  * NCCL's binary interface, in Tutti's terms. Its results, data types and built-in operators have
- * the same numbers as Tutti's, a communicator and a window are opaque pointers, and a unique id is
+ * the same numbers as Tutti's, a communicator is an opaque pointer, and a unique id is
  * 128 bytes passed by value, so most functions only reorder their arguments.
  *
  * Any thread may call these functions. They keep no pointer to the caller's structs.
@@ -82,11 +82,58 @@ struct nccl_properties {
     bool host_rma;
     int railed_gpu_networking;
     uint64_t hash;
+    char gpu_networking_details[72];
+    size_t dev_comm_bytes;
+};
+
+struct nccl_team {
+    int ranks;
+    int rank;
+    int stride;
+};
+
+/* What several functions need to know of a communicator. */
+struct nccl_facts {
+    int rank;
+    int ranks;
+    int device; /* -1 on the host back end */
+    uint64_t hash;
+    bool spans_nodes;
+    bool is_symmetric; /* its windows can be */
+    bool has_multicast;
 };
 
 /* tutti_reject with a format: logs the cause, makes it the last error, and returns `status`. */
 __attribute__((format(printf, 2, 3))) tutti_status nccl_reject(tutti_status status,
                                                                const char *format, ...);
+
+#define NCCL_TRY(call)               \
+    do {                             \
+        tutti_status tried = (call); \
+        if (tried != TUTTI_OK) {     \
+            return tried;            \
+        }                            \
+    } while (0)
+
+#define NCCL_REJECT_MEMORY() \
+    (tutti_reject(TUTTI_ERROR_SYSTEM, "out of host memory"), TUTTI_ERROR_SYSTEM)
+
+static inline tutti_status nccl_require_pointer(const char *name, const void *pointer)
+{
+    return pointer != NULL
+               ? TUTTI_OK
+               : (nccl_reject(TUTTI_ERROR_ARGUMENT, "%s is NULL, expected a pointer", name),
+                  TUTTI_ERROR_ARGUMENT);
+}
+
+tutti_status nccl_read_facts(tutti_comm *comm, struct nccl_facts *facts);
+
+/* The ranks whose windows a kernel can load from and store to. Across nodes it has no peers. */
+static inline struct nccl_team nccl_load_store_team(const struct nccl_facts *facts)
+{
+    return facts->spans_nodes ? (struct nccl_team){1, 0, 1}
+                              : (struct nccl_team){facts->ranks, facts->rank, 1};
+}
 
 /* Copies the caller's struct over the defaults in `ours`, up to the smaller of the two sizes. */
 tutti_status nccl_read_struct(const char *name, const struct nccl_header *theirs, unsigned magic,

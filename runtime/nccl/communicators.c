@@ -3,26 +3,13 @@
 
 #include "runtime/nccl/abi.h"
 #include "runtime/nccl/caller.h"
-
-#define TRY(call)                    \
-    do {                             \
-        tutti_status tried = (call); \
-        if (tried != TUTTI_OK) {     \
-            return tried;            \
-        }                            \
-    } while (0)
+#include "runtime/nccl/device_structs.h"
+#include "runtime/nccl/windows.h"
 
 enum {
-    SHRINK_ABORT = 1
+    SHRINK_ABORT = 1,
+    SUSPEND_MEMORY = 1
 };
-
-static tutti_status require_pointer(const char *name, const void *pointer)
-{
-    return pointer != NULL
-               ? TUTTI_OK
-               : (nccl_reject(TUTTI_ERROR_ARGUMENT, "%s is NULL, expected a pointer", name),
-                  TUTTI_ERROR_ARGUMENT);
-}
 
 /* Fills `storage` and points `*config` to it. If the caller gave no config, `*config` is NULL. */
 static tutti_status translate_config(const struct nccl_config *theirs, tutti_config *storage,
@@ -35,7 +22,7 @@ static tutti_status translate_config(const struct nccl_config *theirs, tutti_con
 
 NCCL_API(ncclGetVersion, int *version)
 {
-    TRY(require_pointer("version", version));
+    NCCL_TRY(nccl_require_pointer("version", version));
     *version = NCCL_VERSION;
     return TUTTI_OK;
 }
@@ -53,7 +40,7 @@ NCCL_FUNCTION(const char *, ncclGetLastError, tutti_comm *comm)
 
 NCCL_API(ncclGetUniqueId, tutti_id *id)
 {
-    TRY(NCCL_GUARD_CALLER(ncclGetUniqueId));
+    NCCL_TRY(NCCL_GUARD_CALLER(ncclGetUniqueId));
     return tutti_id_create(id);
 }
 
@@ -62,7 +49,7 @@ NCCL_API(ncclCommInitRankConfig, tutti_comm **comm, int ranks, tutti_id id, int 
 {
     const tutti_config *config;
     tutti_config storage;
-    TRY(translate_config(theirs, &storage, &config));
+    NCCL_TRY(translate_config(theirs, &storage, &config));
     return tutti_comm_create(comm, &id, rank, ranks, config);
 }
 
@@ -76,12 +63,13 @@ NCCL_API(ncclCommInitRank, tutti_comm **comm, int ranks, tutti_id id, int rank)
 NCCL_API(ncclCommInitRankScalable, tutti_comm **comm, int ranks, int rank, int count,
          const tutti_id *ids, const struct nccl_config *config)
 {
-    TRY(require_pointer("commIds", ids));
+    NCCL_TRY(nccl_require_pointer("commIds", ids));
     if (count < 1 || count > ranks) {
         return nccl_reject(TUTTI_ERROR_ARGUMENT, "nId is %d, expected 1 to %d", count, ranks);
     }
     for (int index = 1; index < count; index++) {
-        TRY(memcmp(&ids[index], ids, sizeof *ids) != 0 ? tutti_id_discard(&ids[index]) : TUTTI_OK);
+        NCCL_TRY(memcmp(&ids[index], ids, sizeof *ids) != 0 ? tutti_id_discard(&ids[index])
+                                                            : TUTTI_OK);
     }
     return ncclCommInitRankConfig(comm, ranks, ids[0], rank, config);
 }
@@ -91,12 +79,12 @@ NCCL_API(ncclCommInitAll, tutti_comm **comms, int count, const int *devices)
     tutti_config config = TUTTI_CONFIG_INIT;
     tutti_status status = TUTTI_OK;
     tutti_id id;
-    TRY(require_pointer("comms", (void *)comms));
+    NCCL_TRY(nccl_require_pointer("comms", (void *)comms));
     if (count < 1 || count > TUTTI_MAX_RANKS) {
         return nccl_reject(TUTTI_ERROR_ARGUMENT, "ndev is %d, expected 1 to %d", count,
                            TUTTI_MAX_RANKS);
     }
-    TRY(tutti_id_create(&id));
+    NCCL_TRY(tutti_id_create(&id));
     tutti_group_begin();
     for (int rank = 0; rank < count && status == TUTTI_OK; rank++) {
         config.device = devices != NULL ? devices[rank] : rank;
@@ -117,7 +105,7 @@ NCCL_API(ncclCommSplit, tutti_comm *comm, int color, int key, tutti_comm **child
 {
     const tutti_config *config;
     tutti_config storage;
-    TRY(translate_config(theirs, &storage, &config));
+    NCCL_TRY(translate_config(theirs, &storage, &config));
     return tutti_comm_split(comm, color, key, config, child);
 }
 
@@ -126,7 +114,7 @@ NCCL_API(ncclCommShrink, tutti_comm *comm, const int *excluded, int count, tutti
 {
     const tutti_config *config;
     tutti_config storage;
-    TRY(translate_config(theirs, &storage, &config));
+    NCCL_TRY(translate_config(theirs, &storage, &config));
     if (flags != 0 && flags != SHRINK_ABORT) {
         return nccl_reject(TUTTI_ERROR_ARGUMENT, "shrinkFlags is %d, expected 0 or 1", flags);
     }
@@ -136,6 +124,37 @@ NCCL_API(ncclCommShrink, tutti_comm *comm, const int *excluded, int count, tutti
     return tutti_comm_shrink(comm, excluded, count, config, child);
 }
 
+NCCL_API(ncclCommGetUniqueId, tutti_comm *comm, tutti_id *id)
+{
+    return tutti_comm_grow_id(comm, id);
+}
+
+/* The parent's ranks need no id, since the one that made it has kept it. */
+NCCL_API(ncclCommGrow, tutti_comm *comm, int ranks, const tutti_id *id, int rank,
+         tutti_comm **child, const struct nccl_config *theirs)
+{
+    const tutti_config *config;
+    tutti_config storage;
+    NCCL_TRY(translate_config(theirs, &storage, &config));
+    if (comm == NULL) {
+        return tutti_comm_create(child, id, rank, ranks, config);
+    }
+    return rank == -1
+               ? tutti_comm_grow(comm, ranks, config, child)
+               : nccl_reject(TUTTI_ERROR_ARGUMENT,
+                             "rank is %d, expected -1 from a rank that has a communicator", rank);
+}
+
+NCCL_API(ncclCommSuspend, tutti_comm *comm, int flags)
+{
+    return flags & SUSPEND_MEMORY ? tutti_comm_suspend(comm) : nccl_require_pointer("comm", comm);
+}
+
+NCCL_API(ncclCommResume, tutti_comm *comm)
+{
+    return tutti_comm_resume(comm);
+}
+
 NCCL_API(ncclCommFinalize, tutti_comm *comm)
 {
     return comm != NULL ? tutti_comm_finalize(comm) : TUTTI_OK;
@@ -143,11 +162,13 @@ NCCL_API(ncclCommFinalize, tutti_comm *comm)
 
 NCCL_API(ncclCommDestroy, tutti_comm *comm)
 {
+    nccl_forget_windows(comm);
     return tutti_comm_wait_and_destroy(comm);
 }
 
 NCCL_API(ncclCommAbort, tutti_comm *comm)
 {
+    nccl_forget_windows(comm);
     return tutti_comm_abort(comm);
 }
 
@@ -159,9 +180,9 @@ NCCL_API(ncclCommRevoke, tutti_comm *comm, int flags)
 
 NCCL_API(ncclCommGetAsyncError, tutti_comm *comm, tutti_status *status)
 {
-    TRY(NCCL_GUARD_CALLER(ncclCommGetAsyncError));
-    TRY(require_pointer("comm", comm));
-    TRY(require_pointer("asyncError", status));
+    NCCL_TRY(NCCL_GUARD_CALLER(ncclCommGetAsyncError));
+    NCCL_TRY(nccl_require_pointer("comm", comm));
+    NCCL_TRY(nccl_require_pointer("asyncError", status));
     *status = tutti_comm_status(comm);
     return TUTTI_OK;
 }
@@ -170,8 +191,8 @@ NCCL_API(ncclCommGetAsyncError, tutti_comm *comm, tutti_status *status)
 static tutti_status get(tutti_comm *comm, tutti_property property, const char *name, int *answer)
 {
     int64_t value;
-    TRY(require_pointer(name, answer));
-    TRY(tutti_comm_get(comm, property, &value));
+    NCCL_TRY(nccl_require_pointer(name, answer));
+    NCCL_TRY(tutti_comm_get(comm, property, &value));
     *answer = value > 0 ? (int)value : 0;
     return TUTTI_OK;
 }
@@ -194,50 +215,50 @@ NCCL_API(ncclCommUserRank, tutti_comm *comm, int *rank)
 /* Every field that is not set here stays zero, which means that its feature is absent. */
 NCCL_API(ncclCommQueryProperties, tutti_comm *comm, struct nccl_properties *theirs)
 {
-    struct nccl_properties ours = {.nvml_device = -1};
-    int64_t hash;
-    int host_heap;
-    TRY(nccl_read_struct("props", (struct nccl_header *)theirs, NCCL_MAGIC, &ours.header,
-                         sizeof ours.header));
-    TRY(get(comm, TUTTI_RANK, "props", &ours.rank));
-    TRY(get(comm, TUTTI_RANKS, "props", &ours.ranks));
-    TRY(get(comm, TUTTI_DEVICE, "props", &ours.cuda_device));
-    TRY(get(comm, TUTTI_NODES, "props", &ours.load_store_teams));
-    TRY(tutti_comm_get(comm, TUTTI_HASH, &hash));
-    TRY(get(comm, TUTTI_HOST_HEAP, "props", &host_heap));
-    ours.hash = (uint64_t)hash;
-    ours.host_rma = ours.load_store_teams == 1 && (!host_heap || ours.cuda_device < 0);
+    struct nccl_properties ours = {.nvml_device = -1, .dev_comm_bytes = NCCL_DEV_COMM_BYTES};
+    struct nccl_facts facts;
+    NCCL_TRY(nccl_read_struct("props", (struct nccl_header *)theirs, NCCL_MAGIC, &ours.header,
+                              sizeof ours.header));
+    NCCL_TRY(nccl_read_facts(comm, &facts));
+    ours.rank = facts.rank;
+    ours.ranks = facts.ranks;
+    ours.cuda_device = facts.device > 0 ? facts.device : 0;
+    ours.device_api = ours.host_rma = facts.is_symmetric;
+    ours.multimem = facts.is_symmetric && facts.has_multicast;
+    ours.load_store_teams = facts.ranks / nccl_load_store_team(&facts).ranks;
+    ours.hash = facts.hash;
     memset(theirs, 0, ours.header.size);
     memcpy(theirs, &ours, ours.header.size < sizeof ours ? ours.header.size : sizeof ours);
     return TUTTI_OK;
 }
 
-/* Tutti cannot suspend a communicator, so all of its memory counts as persistent. */
 NCCL_API(ncclCommMemStats, tutti_comm *comm, int statistic, uint64_t *value)
 {
-    enum {
-        PERSISTENT = 2,
-        TOTAL = 3
-    };
-    int64_t bytes;
-    TRY(require_pointer("value", value));
-    if (statistic < 0 || statistic > TOTAL) {
-        return nccl_reject(TUTTI_ERROR_ARGUMENT, "stat is %d, expected 0 to %d", statistic, TOTAL);
+    int64_t held;
+    int64_t suspendable;
+    int64_t is_suspended;
+    NCCL_TRY(nccl_require_pointer("value", value));
+    NCCL_TRY(tutti_comm_get(comm, TUTTI_GPU_BYTES, &held));
+    NCCL_TRY(tutti_comm_get(comm, TUTTI_SUSPENDABLE_BYTES, &suspendable));
+    NCCL_TRY(tutti_comm_get(comm, TUTTI_SUSPENDED, &is_suspended));
+    int64_t persistent = is_suspended ? held : held - suspendable;
+    const int64_t statistics[] = {suspendable, is_suspended, persistent, persistent + suspendable};
+    if (statistic < 0 || statistic > 3) {
+        return nccl_reject(TUTTI_ERROR_ARGUMENT, "stat is %d, expected 0 to 3", statistic);
     }
-    TRY(tutti_comm_get(comm, TUTTI_GPU_BYTES, &bytes));
-    *value = statistic >= PERSISTENT ? (uint64_t)bytes : 0;
+    *value = (uint64_t)statistics[statistic];
     return TUTTI_OK;
 }
 
 NCCL_API(ncclMemAlloc, void **memory, size_t bytes)
 {
-    TRY(NCCL_GUARD_CALLER(ncclMemAlloc));
+    NCCL_TRY(NCCL_GUARD_CALLER(ncclMemAlloc));
     return tutti_memory_allocate(memory, bytes);
 }
 
 NCCL_API(ncclMemFree, void *memory)
 {
-    TRY(NCCL_GUARD_CALLER(ncclMemFree));
+    NCCL_TRY(NCCL_GUARD_CALLER(ncclMemFree));
     return tutti_memory_free(memory);
 }
 
@@ -245,9 +266,9 @@ NCCL_API(ncclMemFree, void *memory)
 NCCL_API(ncclCommRegister, tutti_comm *comm, void *buffer, size_t bytes, void **handle)
 {
     (void)bytes;
-    TRY(NCCL_GUARD_CALLER(ncclCommRegister));
-    TRY(require_pointer("comm", comm));
-    TRY(require_pointer("handle", (void *)handle));
+    NCCL_TRY(NCCL_GUARD_CALLER(ncclCommRegister));
+    NCCL_TRY(nccl_require_pointer("comm", comm));
+    NCCL_TRY(nccl_require_pointer("handle", (void *)handle));
     *handle = buffer;
     return TUTTI_OK;
 }
@@ -255,24 +276,6 @@ NCCL_API(ncclCommRegister, tutti_comm *comm, void *buffer, size_t bytes, void **
 NCCL_API(ncclCommDeregister, tutti_comm *comm, void *handle)
 {
     (void)handle;
-    TRY(NCCL_GUARD_CALLER(ncclCommDeregister));
-    return require_pointer("comm", comm);
-}
-
-/* The flags are promises and hints, and Tutti needs none of them. */
-NCCL_API(ncclCommWindowRegister, tutti_comm *comm, void *memory, size_t bytes,
-         tutti_window **window, int flags)
-{
-    (void)flags;
-    return tutti_window_register(comm, memory, bytes, window);
-}
-
-NCCL_API(ncclCommWindowDeregister, tutti_comm *comm, tutti_window *window)
-{
-    return tutti_window_deregister(comm, window);
-}
-
-NCCL_API(ncclWinGetUserPtr, tutti_comm *comm, const tutti_window *window, void **memory)
-{
-    return tutti_window_memory(comm, window, memory);
+    NCCL_TRY(NCCL_GUARD_CALLER(ncclCommDeregister));
+    return nccl_require_pointer("comm", comm);
 }

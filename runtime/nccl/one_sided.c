@@ -1,5 +1,5 @@
 /* NCCL's put, signal and wait. */
-#include "runtime/nccl/abi.h"
+#include "runtime/nccl/windows.h"
 
 enum {
     CONTEXTS = 8,
@@ -37,12 +37,15 @@ NCCL_API(ncclSignal, int peer, int index, int context, unsigned flags, tutti_com
 }
 
 NCCL_API(ncclPutSignal, const void *input, size_t count, tutti_type type, int peer,
-         const tutti_window *window, size_t offset, int index, int context, unsigned flags,
+         const void *handle, size_t offset, int index, int context, unsigned flags,
          tutti_comm *comm, tutti_stream stream)
 {
     tutti_mover mover = count > KERNEL_PUT_LIMIT ? TUTTI_BY_COPY_ENGINE : TUTTI_BY_KERNEL;
+    struct nccl_window window;
+    NCCL_TRY(nccl_find_window(comm, handle, &window));
     tutti_group_begin();
-    tutti_status status = tutti_put(comm, input, count, type, peer, window, offset, mover, stream);
+    tutti_status status =
+        tutti_put(comm, input, count, type, peer, window.window, offset, mover, stream);
     return nccl_end_group_after(
         status == TUTTI_OK ? ncclSignal(peer, index, context, flags, comm, stream) : status);
 }

@@ -252,7 +252,8 @@ static void plan_rounds(const struct tutti_planner *planner, struct tutti_work *
     uint64_t wanted = planner->step_bytes != TUTTI_UNSET ? (uint64_t)planner->step_bytes
                       : work->blocks <= LONG_STEP_BLOCKS ? LONG_STEP_BYTES
                                                          : STEP_BYTES;
-    uint64_t step = tutti_min(wanted, dev_comm->staging_bytes / (slots * work->blocks));
+    uint64_t room = dev_comm->staging_bytes / (slots * work->blocks);
+    uint64_t step = dev_comm->ranks > 1 ? tutti_min(wanted, room) : wanted; /* one stages nothing */
     uint64_t share = tutti_divide_up(work->route.piece_bytes, work->blocks);
     uint64_t alignment = step / rings >= PIECE_ALIGNMENT ? PIECE_ALIGNMENT : TUTTI_VECTOR_BYTES;
     uint64_t chunk = step / rings / alignment * alignment;

@@ -31,3 +31,20 @@ backend_test(
     name = "order_test",
     deps = [":calls"],
 )
+
+backend_test(
+    name = "grow_test",
+    threads = True,
+    deps = [":calls"],
+)
+
+backend_test(
+    name = "handles_test",
+    deps = [":calls"],
+)
+
+backend_test(
+    name = "suspension_test",
+    computes = True,
+    deps = [":calls"],
+)

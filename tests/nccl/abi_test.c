@@ -240,8 +240,8 @@ static void init_all_body(struct rank *rank)
               rank->number == index);
         CHECK_OK(ncclCommDestroy(comms[index]));
     }
-    ncclResult_t (*unsupported)(void) = newer("ncclDevCommCreate");
-    CHECK_STATUS(unsupported(), ncclInvalidUsage, "ncclDevCommCreate is not supported");
+    ncclResult_t (*unsupported)(void) = newer("ncclSetEncryption");
+    CHECK_STATUS(unsupported(), ncclInvalidUsage, "ncclSetEncryption is not supported");
 }
 
 #define ABI_TEST(name, ...)                               \
@@ -262,7 +262,7 @@ ABI_TEST(configs_of_every_size, 2, configs_body, .warning = "and magic 0x0")
 ABI_TEST(scalable_init_split_shrink_and_properties, 3, .body = families_body)
 ABI_TEST(put_signal_and_wait, 2, one_sided_body, .warning = "sigIdx is 8")
 ABI_TEST(init_all_and_an_unsupported_call, 1, init_all_body,
-         .warning = "ncclDevCommCreate is not supported")
+         .warning = "ncclSetEncryption is not supported")
 
 TEST_MAIN(cmocka_unit_test(every_call_takes_its_arguments_in_nccls_order),
           cmocka_unit_test(configs_of_every_size),

@@ -65,6 +65,14 @@ def test_the_example_of_gpus_on_the_simulated_driver(prefix):
     assert run(program, **SIMULATED).count("the sum is 8") == 8
 
 
+def test_the_example_of_a_fused_kernel_compiles(prefix):
+    """The GPU suite runs it."""
+    nvcc = Path(os.environ["CUDA_HOME"]) / "bin" / "nvcc"
+    source = EXAMPLES / "4_fused_kernel.cu"
+    run(nvcc, "-c", source, f"-I{prefix}/include", "-o", prefix.parent / "fused.o")
+    assert "tutti_window_layout" in run("nm", "-u", prefix.parent / "fused.o")
+
+
 def test_cmake_on_the_archive(release, tmp_path):
     run("tar", "-xf", *release.glob("*.tar.gz"), folder=tmp_path)
     (unpacked,) = tmp_path.iterdir()

@@ -5,8 +5,8 @@ package(default_testonly = True)
 # name: (the file, and the edit that plants the bug). The edited file takes the original's place,
 # since the linker then has no need of that one.
 BUGS = {
-    "early_bind": ("//ipc/memory:multicast.c", "/nobody binds unless/,+3d"),
-    "no_grant": ("//ipc/memory:segment.c", "s/return complete ?/return complete \\&\\& false ?/"),
+    "early_bind": ("//ipc/memory:multicast.c", "/wait until all have been/,+3d"),
+    "no_grant": ("//ipc/memory:segment.c", "s/mapped) == mapping->parts/mapped) > mapping->parts/"),
 }
 
 [

@@ -95,7 +95,7 @@ void tutti_fence_aliases(void)
     self->block->unfenced_store = false;
 }
 
-static void resolve(const void *address, size_t bytes, char **copies)
+static void resolve(const void *address, char **copies)
 {
     sim_preempt();
     const struct sim_region *region = region_of((uintptr_t)address);
@@ -105,7 +105,7 @@ static void resolve(const void *address, size_t bytes, char **copies)
     SIM_REQUIRE(!sim_self()->acquired && !sim_self()->block->unfenced_acquire,
                 "a multicast address was used with no alias fence after an acquire");
     sim_lock();
-    sim_multicast_resolve(region->memory, (uintptr_t)address - region->start, bytes, copies);
+    sim_multicast_resolve(region->memory, (uintptr_t)address - region->start, copies);
     sim_unlock(NULL);
 }
 
@@ -114,7 +114,7 @@ static size_t whole_vectors(size_t bytes)
     return (bytes + TUTTI_VECTOR_BYTES - 1) / TUTTI_VECTOR_BYTES * TUTTI_VECTOR_BYTES;
 }
 
-void tutti_switch_sum(void *sum, const void *address, size_t bytes, uint32_t type)
+static void sum_in_granule(void *sum, const void *address, size_t bytes, uint32_t type)
 {
     struct sim_thread *self = sim_self();
     const void *sources[SIM_GPUS] = {NULL};
@@ -122,7 +122,7 @@ void tutti_switch_sum(void *sum, const void *address, size_t bytes, uint32_t typ
     uint32_t members = 0;
     SIM_REQUIRE(type == TUTTI_FLOAT32 || type == TUTTI_FLOAT16 || type == TUTTI_BFLOAT16,
                 "the switch cannot sum vectors of type %u", type);
-    resolve(address, whole_vectors(bytes), copies);
+    resolve(address, copies);
     for (int gpu = 0; gpu < SIM_GPUS; gpu++) {
         if (copies[gpu] != NULL) {
             uint64_t slot = sim_random(self->random) % (members + 1);
@@ -139,11 +139,11 @@ void tutti_switch_sum(void *sum, const void *address, size_t bytes, uint32_t typ
 }
 
 /* As on the GPU, the last vector is stored whole, with whatever follows the data. */
-void tutti_switch_store(void *address, const void *data, size_t bytes)
+static void store_in_granule(void *address, const void *data, size_t bytes)
 {
     struct sim_thread *self = sim_self();
     char *copies[SIM_GPUS];
-    resolve(address, whole_vectors(bytes), copies);
+    resolve(address, copies);
     for (int gpu = 0; gpu < SIM_GPUS; gpu++) {
         if (copies[gpu] != NULL) {
             memmove(copies[gpu], data, bytes);
@@ -153,4 +153,26 @@ void tutti_switch_store(void *address, const void *data, size_t bytes)
     }
     count(self->kernel->context->gpu, SIM_HOST, whole_vectors(bytes));
     self->unfenced_store = true;
+}
+
+/* Each granule of a multicast object may have other memory behind it. */
+static size_t in_granule(const char *address, size_t bytes)
+{
+    return tutti_min(bytes, SIM_GRANULARITY - (uintptr_t)address % SIM_GRANULARITY);
+}
+
+void tutti_switch_sum(void *sum, const void *address, size_t bytes, uint32_t type)
+{
+    for (size_t done = 0, part; done < bytes; done += part) {
+        part = in_granule((const char *)address + done, bytes - done);
+        sum_in_granule((char *)sum + done, (const char *)address + done, part, type);
+    }
+}
+
+void tutti_switch_store(void *address, const void *data, size_t bytes)
+{
+    for (size_t done = 0, part; done < bytes; done += part) {
+        part = in_granule((char *)address + done, bytes - done);
+        store_in_granule((char *)address + done, (const char *)data + done, part);
+    }
 }

@@ -22,3 +22,6 @@ struct sim_control {
     atomic_long
         resident_blocks; /* the most of a kernel that run at a time; 0 leaves it to chance */
 };
+
+/* Does what a user's multimem.st instruction would, in the current context. */
+void sim_store_to_all(void *multicast_address, uint32_t word);

@@ -75,15 +75,28 @@ struct sim_header {
     size_t bytes;
     int gpu;
     bool shareable;
+    bool is_rdma_capable;
     bool is_multicast;
     unsigned members; /* the rest is for multicast objects */
     atomic_uint added;
-    struct sim_binding {
-        atomic_int process; /* 0 if the GPU has nothing bound */
-        int descriptor;
-        size_t offset;
-        size_t bytes;
-    } bindings[SIM_GPUS];
+    atomic_uint binds; /* so far, by all processes */
+};
+
+/* What one GPU has behind one granule. A multicast object's data is a table of these. */
+struct sim_binding {
+    atomic_uint number; /* of the call that bound it; 0 if nothing is bound */
+    int process;
+    int descriptor;
+    size_t offset;
+};
+
+/* The memory of one such call, which this process has made or has opened for a kernel. */
+struct sim_bound {
+    unsigned number;
+    const struct sim_binding *binding; /* any one of the call's */
+    size_t bytes;                      /* 0 unless this process made the call */
+    struct sim_memory *memory;
+    struct sim_bound *next;
 };
 
 struct sim_memory {
@@ -92,8 +105,7 @@ struct sim_memory {
     struct sim_header *header;
     char *data;
     bool created_here;
-    struct sim_memory *bound[SIM_GPUS];   /* by this process, into this multicast object */
-    struct sim_memory *members[SIM_GPUS]; /* by anyone, once a kernel has needed them */
+    struct sim_bound *bound; /* into this multicast object */
 };
 
 struct sim_memory *sim_memory_create(struct sim_header header);
@@ -135,14 +147,15 @@ void sim_region_remove(struct sim_region *region);
 /* The reservation around an address or else, if not `reserved`, what is mapped there. Or NULL. */
 struct sim_region *sim_region_at(uintptr_t address, bool reserved);
 
+bool sim_is_unmapped(uintptr_t start, size_t bytes);
 bool sim_may_touch(CUcontext context, const struct sim_region *region);
 
 /* Addresses that the host cannot touch, with a gap after them. */
 uintptr_t sim_reserve_addresses(size_t bytes, size_t alignment);
 void sim_free_addresses(uintptr_t start, size_t bytes);
 
-/* Where each member of the multicast object has those bytes; NULL for a GPU that is no member. */
-void sim_multicast_resolve(struct sim_memory *object, size_t offset, size_t bytes, char **copies);
+/* Where each member of the multicast object has that byte; NULL for a GPU that is no member. */
+void sim_multicast_resolve(struct sim_memory *object, size_t offset, char **copies);
 
 /* ---- Streams ---- */
 

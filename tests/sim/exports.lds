@@ -3,6 +3,7 @@ global:
     cu[A-Z]*;
     nvml[A-Z]*;
     sim_control;
+    sim_store_to_all;
 local:
     *;
 };

@@ -45,13 +45,53 @@ CUresult cuMulticastCreate(CUmemGenericAllocationHandle *mcHandle,
     return CUDA_SUCCESS;
 }
 
+static struct sim_binding *binding_at(const struct sim_memory *object, int gpu, size_t offset)
+{
+    return (struct sim_binding *)object->data + offset / SIM_GRANULARITY * SIM_GPUS + gpu;
+}
+
+/* Lets go of the memory that is no longer bound or, with `all`, of all. */
+static void release_bound(struct sim_memory *object, bool all)
+{
+    for (struct sim_bound **link = &object->bound; *link != NULL;) {
+        struct sim_bound *bound = *link;
+        bool is_bound = bound->binding->number == bound->number;
+        SIM_REQUIRE(!all || !is_bound || bound->bytes == 0,
+                    "a multicast object was released with memory bound");
+        if (all || !is_bound) {
+            *link = bound->next;
+            sim_memory_release(bound->memory);
+            free(bound);
+        } else {
+            link = &bound->next;
+        }
+    }
+}
+
+static struct sim_bound *find_bound(const struct sim_memory *object, unsigned number)
+{
+    struct sim_bound *bound = object->bound;
+    while (bound != NULL && bound->number != number) {
+        bound = bound->next;
+    }
+    return bound;
+}
+
+static struct sim_bound *add_bound(struct sim_memory *object, const struct sim_binding *binding,
+                                   size_t bytes, struct sim_memory *memory)
+{
+    struct sim_bound *bound = sim_new(sizeof *bound);
+    *bound = (struct sim_bound){.number = binding->number,
+                                .binding = binding,
+                                .bytes = bytes,
+                                .memory = memory,
+                                .next = object->bound};
+    return object->bound = bound;
+}
+
 void sim_multicast_free(struct sim_memory *object)
 {
-    for (int gpu = 0; gpu < SIM_GPUS; gpu++) {
-        SIM_REQUIRE(object->bound[gpu] == NULL,
-                    "a multicast object was released with memory bound");
-        sim_memory_release(object->members[gpu]);
-    }
+    release_bound(object, true);
     created -= object->created_here;
 }
 
@@ -80,19 +120,21 @@ CUresult cuMulticastBindMem(CUmemGenericAllocationHandle mcHandle, size_t mcOffs
                 "memory was bound before all devices were added, which can block for ever");
     SIM_REQUIRE(memory->header->shareable && object->header->added >> gpu & 1,
                 "only shareable memory of an added device can be bound");
-    SIM_REQUIRE((memOffset | size) % SIM_GRANULARITY == 0 &&
-                    memOffset + size <= memory->header->bytes && size <= object->header->bytes &&
-                    flags == 0,
+    SIM_REQUIRE((mcOffset | memOffset | size) % SIM_GRANULARITY == 0 && size > 0 &&
+                    memOffset + size <= memory->header->bytes &&
+                    mcOffset + size <= object->header->bytes && flags == 0,
                 "%zu bytes at offset %zu cannot be bound", size, memOffset);
-    SIM_REQUIRE(mcOffset == 0 && object->bound[gpu] == NULL,
-                "a second binding for a GPU is not simulated");
-    struct sim_binding *binding = &object->header->bindings[gpu];
-    binding->descriptor = memory->descriptor;
-    binding->offset = memOffset;
-    binding->bytes = size;
-    binding->process = getpid();
-    object->bound[gpu] = memory;
+    unsigned number = ++object->header->binds;
+    for (size_t done = 0; done < size; done += SIM_GRANULARITY) {
+        struct sim_binding *binding = binding_at(object, gpu, mcOffset + done);
+        SIM_REQUIRE(binding->number == 0, "GPU %d has bound memory over other memory", gpu);
+        binding->process = getpid();
+        binding->descriptor = memory->descriptor;
+        binding->offset = memOffset + done;
+        binding->number = number;
+    }
     memory->references++;
+    add_bound(object, binding_at(object, gpu, mcOffset), size, memory);
     return CUDA_SUCCESS;
 }
 
@@ -102,31 +144,52 @@ CUresult cuMulticastUnbind(CUmemGenericAllocationHandle mcHandle, CUdevice dev, 
     SIM_CALL(SIM_NEVER_FAILS);
     struct sim_memory *object = (struct sim_memory *)mcHandle;
     int gpu = sim_gpu_of(dev);
-    SIM_REQUIRE(gpu != SIM_HOST && object->bound[gpu] != NULL && mcOffset == 0 &&
-                    size == object->header->bindings[gpu].bytes,
+    SIM_REQUIRE(gpu != SIM_HOST && mcOffset < object->header->bytes, "nothing can be bound there");
+    const struct sim_binding *first = binding_at(object, gpu, mcOffset);
+    const struct sim_bound *bound = find_bound(object, first->number);
+    SIM_REQUIRE(bound != NULL && bound->binding == first && bound->bytes == size,
                 "what was unbound is not what was bound");
-    object->header->bindings[gpu].process = 0;
-    sim_memory_release(object->bound[gpu]);
-    object->bound[gpu] = NULL;
+    for (size_t done = 0; done < size; done += SIM_GRANULARITY) {
+        binding_at(object, gpu, mcOffset + done)->number = 0;
+    }
+    release_bound(object, false);
     return CUDA_SUCCESS;
 }
 
-void sim_multicast_resolve(struct sim_memory *object, size_t offset, size_t bytes, char **copies)
+void sim_multicast_resolve(struct sim_memory *object, size_t offset, char **copies)
 {
     for (int gpu = 0; gpu < SIM_GPUS; gpu++) {
-        const struct sim_binding *binding = &object->header->bindings[gpu];
+        const struct sim_binding *binding = binding_at(object, gpu, offset);
         copies[gpu] = NULL;
         if (!(object->header->added >> gpu & 1)) {
             continue;
         }
-        SIM_REQUIRE(binding->process != 0 && offset + bytes <= binding->bytes,
+        SIM_REQUIRE(binding->number != 0,
                     "a multicast address was used where GPU %d has nothing bound", gpu);
-        if (object->members[gpu] == NULL) {
-            object->members[gpu] = sim_memory_open_at(binding->process, binding->descriptor);
+        const struct sim_bound *bound = find_bound(object, binding->number);
+        if (bound == NULL) {
+            bound = add_bound(object, binding, 0,
+                              sim_memory_open_at(binding->process, binding->descriptor));
         }
         /* The memory of a process that was killed before the first access drops out. */
-        if (object->members[gpu] != NULL) {
-            copies[gpu] = object->members[gpu]->data + binding->offset + offset;
+        if (bound->memory != NULL) {
+            copies[gpu] = bound->memory->data + binding->offset + offset % SIM_GRANULARITY;
         }
     }
+}
+
+void sim_store_to_all(void *multicast_address, uint32_t word)
+{
+    char *copies[SIM_GPUS];
+    sim_lock();
+    const struct sim_region *region = sim_region_at((uintptr_t)multicast_address, false);
+    SIM_REQUIRE(region != NULL && region->data == NULL && sim_may_touch(sim_current(), region),
+                "%p is not a multicast address of this GPU", multicast_address);
+    sim_multicast_resolve(region->memory, (uintptr_t)multicast_address - region->start, copies);
+    for (int gpu = 0; gpu < SIM_GPUS; gpu++) {
+        if (copies[gpu] != NULL) {
+            memcpy(copies[gpu], &word, sizeof word);
+        }
+    }
+    sim_unlock(NULL);
 }

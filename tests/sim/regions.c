@@ -15,7 +15,9 @@ static unsigned long long buffer_ids;
 
 static size_t file_bytes(const struct sim_header *header)
 {
-    return PAGE + (header->is_multicast ? 0 : header->bytes);
+    return PAGE + (header->is_multicast
+                       ? header->bytes / SIM_GRANULARITY * SIM_GPUS * sizeof(struct sim_binding)
+                       : header->bytes);
 }
 
 struct sim_memory *sim_memory_open(int descriptor)
@@ -156,6 +158,16 @@ struct sim_region *sim_region_at(uintptr_t address, bool reserved)
     return region;
 }
 
+bool sim_is_unmapped(uintptr_t start, size_t bytes)
+{
+    const struct sim_region *region = regions;
+    while (region != NULL && (region->kind == SIM_RESERVED || region->start >= start + bytes ||
+                              start >= region->start + region->bytes)) {
+        region = region->next;
+    }
+    return region == NULL;
+}
+
 bool sim_may_touch(CUcontext context, const struct sim_region *region)
 {
     return (region->granted >> context->gpu & 1) ||
@@ -230,6 +242,10 @@ CUresult cuMemGetInfo(size_t *free, size_t *total)
     for (const struct sim_region *region = regions; region != NULL; region = region->next) {
         bool own = region->memory != NULL && region->memory->created_here &&
                    region->gpu == sim_current()->gpu;
+        for (const struct sim_region *later = region->next; later != NULL && own;
+             later = later->next) {
+            own = later->memory != region->memory; /* memory that is mapped twice counts once */
+        }
         *free -= own ? region->bytes : 0;
     }
     return CUDA_SUCCESS;

@@ -37,7 +37,11 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
     if (!is_valid(prop) || size == 0 || size % SIM_GRANULARITY != 0 || flags != 0) {
         return CUDA_ERROR_INVALID_VALUE;
     }
+    if (prop->requestedHandleTypes & CU_MEM_HANDLE_TYPE_FABRIC) {
+        return CUDA_ERROR_NOT_PERMITTED; /* as without an IMEX channel */
+    }
     struct sim_header header = {.bytes = size,
+                                .is_rdma_capable = prop->allocFlags.gpuDirectRDMACapable,
                                 .gpu = sim_gpu_of(prop->location.id),
                                 .shareable = prop->requestedHandleTypes &
                                              CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR};
@@ -61,6 +65,20 @@ CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void 
     }
     region->memory->references++;
     return hand_out(region->memory, handle);
+}
+
+CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *prop,
+                                                CUmemGenericAllocationHandle handle)
+{
+    SIM_CALL(SIM_ANY_THREAD);
+    const struct sim_header *header = ((struct sim_memory *)handle)->header;
+    *prop = (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                  .requestedHandleTypes =
+                                      header->shareable ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+                                                        : CU_MEM_HANDLE_TYPE_NONE,
+                                  .location = {CU_MEM_LOCATION_TYPE_DEVICE, header->gpu},
+                                  .allocFlags.gpuDirectRDMACapable = header->is_rdma_capable};
+    return CUDA_SUCCESS;
 }
 
 CUresult cuMemExportToShareableHandle(void *shareableHandle, CUmemGenericAllocationHandle handle,
@@ -115,20 +133,12 @@ CUresult cuMemAddressReserve(CUdeviceptr *ptr, size_t size, size_t alignment, CU
     return CUDA_SUCCESS;
 }
 
-static bool is_unmapped(CUdeviceptr start, size_t bytes)
-{
-    while (bytes > 0 && sim_region_at(start + bytes - 1, false) == NULL) {
-        bytes -= SIM_GRANULARITY;
-    }
-    return bytes == 0;
-}
-
 CUresult cuMemAddressFree(CUdeviceptr ptr, size_t size)
 {
     SIM_CALL(SIM_NEVER_FAILS);
     struct sim_region *range = sim_region_at(ptr, true);
     SIM_REQUIRE(range != NULL && range->start == ptr && range->bytes == size &&
-                    is_unmapped(ptr, size),
+                    sim_is_unmapped(ptr, size),
                 "%#llx is not a whole reservation with nothing mapped", ptr);
     sim_free_addresses(ptr, size);
     sim_region_remove(range);
@@ -143,7 +153,7 @@ CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAlloc
     const struct sim_header *header = memory->header;
     const struct sim_region *range = sim_region_at(ptr, true);
     if (range == NULL || size > range->start + range->bytes - ptr || ptr % SIM_GRANULARITY != 0 ||
-        size != header->bytes || offset != 0 || flags != 0 || !is_unmapped(ptr, size)) {
+        size != header->bytes || offset != 0 || flags != 0 || !sim_is_unmapped(ptr, size)) {
         return CUDA_ERROR_INVALID_VALUE;
     }
     SIM_REQUIRE(!header->is_multicast ||

@@ -100,6 +100,7 @@ TEST(run_sets_the_variables_that_name_the_library)
     assert_output_has("SGLANG_DIFFUSION_NCCL_SO_PATH is Tutti");
     assert_output_has("FORK_NCCL_SO_PATH is Tutti");
     assert_output_has("NCCL_SO_PATHS=/real");
+    assert_int_equal(command_run(TUTTI "run env | grep -x EP_SUPPRESS_NCCL_CHECK=1"), 0);
 }
 
 #define LOAD "tests/tools/load_by_path tests/tools/%s/libnccl.so.2 %s"

@@ -58,7 +58,7 @@ TEST(every_phrase_on_the_troubleshooting_page_is_in_one_message)
 {
     assert_int_equal(
         command_run(
-            "strings bundle/lib/libtutti.so.0 >$TEST_TMPDIR/ours; "
+            "strings bundle/lib/libtutti.so.0 bundle/lib/libnccl.so.2 >$TEST_TMPDIR/ours; "
             "sed '/^## `/,$d' docs/troubleshooting.md | grep '^| `' | cut -d'|' -f2 | "
             "grep -o '`[^`]*`' | tr -d '`' | grep -v ^CUDA_ | while read -r text; do "
             "pattern=$(echo \"$text\" | sed 's/[.][.][.]/.*/g'); "

@@ -37,16 +37,14 @@ void library_require(const struct library *library, const char *function, int re
     }
 }
 
-void library_make_windows(struct library *library, bool allocates, size_t bytes)
+void library_make_windows(struct library *library, size_t bytes)
 {
     const int symmetric = 1;
     char **buffers[] = {&library->input, &library->output};
     void *window;
-    library->owns_buffers = allocates;
+    library->owns_buffers = true;
     for (size_t index = 0; index < TUTTI_COUNT(buffers); index++) {
-        if (allocates) {
-            LIBRARY_CALL(library, ncclMemAlloc, (void **)buffers[index], bytes);
-        }
+        LIBRARY_CALL(library, ncclMemAlloc, (void **)buffers[index], bytes);
         LIBRARY_CALL(library, ncclCommWindowRegister, library->comm, *buffers[index], bytes,
                      &window, symmetric);
     }

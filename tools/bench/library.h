@@ -51,8 +51,8 @@ struct library library_open(const char *path, int rank, int ranks);
 /* Ends the process unless `result` is 0. A negative one means that the function is missing. */
 void library_require(const struct library *library, const char *function, int result);
 
-/* Collective. Registers the two buffers as windows. With `allocates` it makes the buffers first. */
-void library_make_windows(struct library *library, bool allocates, size_t bytes);
+/* Collective. Allocates the two buffers, and registers them as windows. */
+void library_make_windows(struct library *library, size_t bytes);
 
 /* Frees the buffers that library_make_windows made. Call it after destroying the communicator. */
 void library_free_windows(const struct library *library);

@@ -263,7 +263,7 @@ void measure_rank(const struct options *options, struct results *results, int nu
             time_splits(&rank, index);
         }
         if (options->windows) {
-            library_make_windows(library, true, rank.buffer_bytes);
+            library_make_windows(library, rank.buffer_bytes);
         }
     }
     barrier(&rank);

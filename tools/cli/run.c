@@ -65,6 +65,9 @@ static void preload(void)
         die(EXIT_FAILURE, "%s cannot be preloaded, since it has a colon in it", path);
     }
     set_library_variables(path);
+    /* DeepEP refuses to be imported unless the NCCL that is loaded is the one that pip installed.
+     */
+    setenv("EP_SUPPRESS_NCCL_CHECK", "1", 0);
     if (strchr(path, ' ') == NULL) {
         prepend("LD_PRELOAD", path);
         return;

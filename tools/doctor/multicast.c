@@ -41,9 +41,10 @@ static tutti_status join_and_bind(struct multicast_test *test, int rank, struct 
     /* The deadline of the whole check stands in for a timeout. */
     TUTTI_TRY(tutti_mesh_join(mesh, test->identity, test->ordinals, rank, test->ranks, INT32_MAX,
                               (struct tutti_cancel_check){check_others, test}, error));
-    TUTTI_TRY(tutti_multicast_create(&multicast, mesh, &gpu->segment, 0, gpu->segment.bytes,
-                                     &fallback, error));
+    tutti_status status =
+        tutti_multicast_create_over(&multicast, mesh, &gpu->segment, &fallback, error);
     tutti_multicast_release(&multicast);
+    TUTTI_TRY(status);
     *error = fallback;
     return fallback.status;
 }

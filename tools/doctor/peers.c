@@ -43,7 +43,7 @@ static tutti_status map_and_write(const struct gpu *writer, const struct gpu *ho
     char *source = writer->mapping.base + WRITTEN_BYTES;
     struct tutti_handle handle;
     TUTTI_TRY_CUDA(error, cuCtxSetCurrent, writer->context);
-    TUTTI_TRY(tutti_handle_of_segment(&handle, &holder->segment, 0, WRITTEN_BYTES, error));
+    handle = tutti_handle_of_segment(&holder->segment, 0, WRITTEN_BYTES);
     TUTTI_TRY(tutti_import_open(remote, writer->ordinal, &handle, descriptor, error));
     TUTTI_TRY(tutti_cuda_fill(writer->stream, remote->address, MARK, PART_BYTES, error));
     TUTTI_TRY(tutti_cuda_fill(writer->stream, source, MARK, PART_BYTES, error));

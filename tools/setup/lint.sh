@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Runs every linter over the tracked and the new files. Sourced by ./dev.
 
-C_FILES=('*.c' '*.h' '*.cu' '*.cuh')
+C_FILES=('*.c' '*.h' '*.cc' '*.cu' '*.cuh')
 
 files() { git ls-files --cached --others --exclude-standard --deduplicate "$@"; }
 

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# The tests that Bazel cannot run by itself: on soft-RoCE in a guest, the models and the fuzzer.
-# Sourced by test.sh.
+# The tests that Bazel cannot run by itself: on soft-RoCE in a guest, the models, the fuzzer,
+# and those against NCCL's headers. Sourced by test.sh.
 
 GUEST_PACKAGES=(qemu-system-x86 busybox-static kmod iproute2 ibverbs-providers)
 
@@ -46,4 +46,30 @@ test_fuzzer() {
   $folder/frames -seed=1 -runs=200000 -use_value_profile=1 -max_len=2048 -len_control=0 \
     -malloc_limit_mb=8 -artifact_prefix=.dev/
   add_cases 1 0 0
+}
+
+# One release for each layout of NCCL's device structs.
+NCCL_RELEASES=(2.28.9 2.29.3 2.29.7 2.30.3 2.30.7 2.31.2 2.32.3 2.32.7)
+
+# fetch_nccl_headers FOLDER: keeps only the headers of each release's wheel.
+fetch_nccl_headers() {
+  local release wheel=$1.wheel
+  mkdir -p "$1"
+  for release in "${NCCL_RELEASES[@]}"; do
+    [[ ! -d $1/$release ]] || continue
+    "$PYTHON" -m pip install -q --no-cache-dir --no-deps --root-user-action=ignore \
+      --target "$wheel" "nvidia-nccl-cu13==$release"
+    mv "$wheel/nvidia/nccl/include" "$1/$release"
+    rm -r "$wheel"
+  done
+}
+
+test_nccl_headers() {
+  local folder options=()
+  need_python
+  locked nccl-headers fetch_nccl_headers "$CACHE/nccl-headers"
+  for folder in "$CUDA_HOME"/{,targets/*/}include{,/cccl}; do
+    [[ ! -d $folder ]] || options+=("-isystem$folder")
+  done
+  run_counted tests/nccl/headers/check.sh "$CACHE/nccl-headers" "$BUILT/lib" "$BUILT/sim" "${options[@]}"
 }

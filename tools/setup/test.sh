@@ -106,6 +106,7 @@ other_lane() {
       stage python test_python
       stage models test_models
       stage fuzzer test_fuzzer
+      stage headers test_nccl_headers
       ;;&
     --packages | --ci) stage consumers test_packages -m own_build ;;&
     --ci) stage lint lint ;;

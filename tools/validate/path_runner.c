@@ -73,12 +73,16 @@ static void start_rank(struct rank *rank, struct results *results, int number)
     }
     processes_barrier(rank->processes);
     LIBRARY_CALL(library, ncclCommInitRank, &library->comm, library->ranks, results->id, number);
-    if (buffers != SHAREABLE_WINDOWS) {
+    if (buffers == SHAREABLE_WINDOWS) {
+        library_make_windows(library, BUFFER_BYTES);
+    } else {
         library->input = make_buffer(rank);
         library->output = make_buffer(rank);
     }
-    if (buffers == SHAREABLE_WINDOWS || buffers == ORDINARY_WINDOWS) {
-        library_make_windows(library, buffers == SHAREABLE_WINDOWS, BUFFER_BYTES);
+    if (buffers == ORDINARY_WINDOWS) {
+        tutti_window *window;
+        NATIVE(rank, tutti_window_register, library->input, BUFFER_BYTES, &window);
+        NATIVE(rank, tutti_window_register, library->output, BUFFER_BYTES, &window);
     }
     if (rank->path->overlaps) {
         NATIVE(rank, tutti_overlap_create, BUFFER_BYTES, &rank->overlap);
