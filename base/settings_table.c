@@ -86,6 +86,8 @@ const struct tutti_setting_entry tutti_setting_table[TUTTI_SETTINGS] = {
             .alias = "NCCL_GRAPH_MIXING_SUPPORT", .preset = 1,
             .help = "Order a communicator's graphs with each other and with its eager calls. With "
                     "0 that is the program's job."),
+    SETTING(TUTTI_SET_TRANSFORMER_ENGINE, SWITCH, "TUTTI_TRANSFORMER_ENGINE", .preset = 1,
+            .help = "Under tutti run, serve Transformer Engine's user buffers."),
     SETTING(TUTTI_SET_IO_URING, SWITCH, "TUTTI_IO_URING", .preset = 1,
             .help = "0 uses epoll even where io_uring is allowed."),
     SETTING(TUTTI_SET_TOPOLOGY_FILE, TEXT, "TUTTI_TOPO_FILE", .alias = "NCCL_TOPO_FILE",

@@ -44,6 +44,7 @@ _PARAMETERS = {
     "all_reduce": "pppsiip",
     "all_gather": "pppsip",
     "reduce_scatter": "pppsiip",
+    "barrier": "pp",
     "memory_allocate": "ps",
     "memory_free": "p",
     "window_register": "ppsp",

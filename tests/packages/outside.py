@@ -67,4 +67,6 @@ def check_command(tutti):
     output = run(tutti, "bench", "--ranks", "3", "--sizes", "1K,1M", TUTTI_BACKEND="host")
     assert "Every result was checked, and is right." in output
     assert "/lib/tutti/libnccl.so.2" in run(tutti, "run", "cat", "/proc/self/maps")
+    hook = Path(run(tutti, "run", "printenv", "PYTHONPATH").strip().split(":")[0])
+    assert (hook.parent / "transformer_engine" / "__init__.py").is_file()
     check_carried_hwloc(tutti)

@@ -1,4 +1,4 @@
-"""Lets megatron-core, which takes a GPU for granted, train on the CPU with gloo."""
+"""Lets libraries that take a GPU for granted train on the CPU with gloo."""
 
 import contextlib
 import functools
@@ -36,10 +36,8 @@ def _in_mode(function):
     return run
 
 
-def pretend():
+def pretend_in_torch():
     """For the rest of the process."""
-    from megatron.core.tensor_parallel import random
-
     _CpuForCuda().__enter__()
     torch.autograd._engine_run_backward = _in_mode(torch.autograd._engine_run_backward)
     torch.Tensor.cuda = torch.nn.Module.cuda = lambda self, *device, **options: self
@@ -50,8 +48,7 @@ def pretend():
         setattr(torch.cuda, name, mock.MagicMock())
     torch.cuda.is_current_stream_capturing = lambda: False
     torch.cuda.manual_seed = torch.manual_seed
-    torch.cuda.get_rng_state = random._get_cuda_rng_state = lambda *a, **k: torch.get_rng_state()
-    random._set_cuda_rng_state = lambda state, *a, **k: torch.set_rng_state(state)
+    torch.cuda.get_rng_state = lambda *a, **k: torch.get_rng_state()
     kind = torch.Tensor.type
     torch.Tensor.type = lambda self, *a, **k: (
         kind(self, *a, **k) if a or k else "torch.cuda." + kind(self).split(".")[-1]
@@ -59,3 +56,12 @@ def pretend():
     dist.init_process_group = functools.partial(
         lambda real, backend: real("gloo"), dist.init_process_group
     )
+
+
+def pretend():
+    """The same, for megatron-core too."""
+    from megatron.core.tensor_parallel import random
+
+    pretend_in_torch()
+    random._get_cuda_rng_state = torch.cuda.get_rng_state
+    random._set_cuda_rng_state = lambda state, *a, **k: torch.set_rng_state(state)

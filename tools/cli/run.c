@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/settings.h"
 #include "tools/cli/commands.h"
 #include "tools/common/mps.h"
 #include "tools/common/support.h"
@@ -65,8 +66,7 @@ static void preload(void)
         die(EXIT_FAILURE, "%s cannot be preloaded, since it has a colon in it", path);
     }
     set_library_variables(path);
-    /* DeepEP refuses to be imported unless the NCCL that is loaded is the one that pip installed.
-     */
+    /* DeepEP refuses to be imported beside any NCCL but the one that pip installed. */
     setenv("EP_SUPPRESS_NCCL_CHECK", "1", 0);
     if (strchr(path, ' ') == NULL) {
         prepend("LD_PRELOAD", path);
@@ -79,9 +79,32 @@ static void preload(void)
     prepend("LD_PRELOAD", slash + 1);
 }
 
+/* The folder has a sitecustomize.py, which waits for the program to import Transformer Engine. */
+static void hook_into_python(void)
+{
+    static const char *const packages[] = {
+        "python/tutti",             /* in dist/ */
+        "share/tutti/python/tutti", /* where Tutti is installed */
+        "..",                       /* in the wheel */
+    };
+    for (size_t index = 0; index < TUTTI_COUNT(packages); index++) {
+        char path[PATH_MAX + 64];
+        snprintf(path, sizeof path, "%s/%s/_startup/sitecustomize.py", own_prefix(),
+                 packages[index]);
+        if (access(path, R_OK) == 0) {
+            *strrchr(path, '/') = '\0';
+            prepend("PYTHONPATH", path);
+            return;
+        }
+    }
+}
+
 static _Noreturn void exec_program(char **program)
 {
     preload();
+    if (tutti_setting_value(TUTTI_SET_TRANSFORMER_ENGINE) != 0) {
+        hook_into_python();
+    }
     execvp(program[0], program);
     die(errno == ENOENT ? 127 : 126, "cannot run %s: %m", program[0]);
 }

@@ -30,20 +30,25 @@ void die_of_option(const char *command, int result, char **argv)
         result == ':' ? "needs a value" : "is not an option", command);
 }
 
-const char *own_nccl_path(void)
+const char *own_prefix(void)
 {
-    static char path[PATH_MAX + 32];
+    static char path[PATH_MAX];
     if (realpath("/proc/self/exe", path) == NULL) {
         die(EXIT_FAILURE, "cannot find this program's folder: %m");
     }
     for (int level = 0; level < 2 && strrchr(path, '/') != NULL; level++) {
         *strrchr(path, '/') = '\0';
     }
+    return path;
+}
+
+const char *own_nccl_path(void)
+{
+    static char path[PATH_MAX + 32];
     /* Where Tutti is installed, lib/libnccl.so.2 may be NCCL itself. */
-    char *end = path + strlen(path);
-    snprintf(end, 32, "/lib/tutti/libnccl.so.2");
+    snprintf(path, sizeof path, "%s/lib/tutti/libnccl.so.2", own_prefix());
     if (access(path, F_OK) != 0) {
-        snprintf(end, 32, "/lib/libnccl.so.2");
+        snprintf(path, sizeof path, "%s/lib/libnccl.so.2", own_prefix());
     }
     if (access(path, R_OK) != 0) {
         die(EXIT_FAILURE, "cannot read %s: %m. Keep bin/ and lib/ side by side.", path);

@@ -18,7 +18,8 @@ TUTTI_PRINTF(2) _Noreturn void die(int status, const char *format, ...);
 /* Reports a bad option and exits. `result` is the '?' or ':' that getopt_long returned. */
 _Noreturn void die_of_option(const char *command, int result, char **argv);
 
-/* The libnccl.so.2 that was installed beside this program. The path is in a static buffer. */
+/* The folder above this program's, and the libnccl.so.2 there. Each is in a static buffer. */
+const char *own_prefix(void);
 const char *own_nccl_path(void);
 
 /* Parses an option's whole number, which may end in K, M or G. Exits if it is out of range. */

@@ -65,6 +65,10 @@ lay_out() {
   for file in "$1"/lib/{pkgconfig,cmake/tutti}/*; do
     sed -i "s/@VERSION@/$VERSION/" "$file"
   done
+  # tutti run imports the Python package from here.
+  (cd dist && find python -name '*.py') | while read -r file; do
+    install -D -m 644 "dist/$file" "$1/share/tutti/$file"
+  done
   ln -s libtutti.so.0 "$1/lib/libtutti.so"
   ln -s libnccl.so.2 "$1/lib/tutti/libnccl.so"
   "$PATCHELF" --set-rpath "\$ORIGIN/.." "$1/lib/tutti/libnccl.so.2"

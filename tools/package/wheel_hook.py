@@ -23,7 +23,7 @@ class NativeFiles(BuildHookInterface):  # type: ignore[type-arg]  # their number
         self._install(prefix)
         files = [each for each in prefix.rglob("*") if each.is_file() and not each.is_symlink()]
         for file in files:
-            if not {"cmake", "pkgconfig"} & set(file.relative_to(prefix).parts):
+            if not {"cmake", "pkgconfig", "python"} & set(file.relative_to(prefix).parts):
                 build_data["force_include"][str(file)] = f"tutti/_native/{file.relative_to(prefix)}"
         binaries = [each for each in files if ".so" in each.suffixes or each.parent.name == "bin"]
         build_data["pure_python"] = False

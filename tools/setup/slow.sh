@@ -73,3 +73,22 @@ test_nccl_headers() {
   done
   run_counted tests/nccl/headers/check.sh "$CACHE/nccl-headers" "$BUILT/lib" "$BUILT/sim" "${options[@]}"
 }
+
+# The oldest and the newest release that tutti.transformer_engine supports.
+TRANSFORMER_ENGINE_RELEASES=(2.16.1 2.21.0)
+
+# fetch_transformer_engine FOLDER: each release's Python, and the source of its extension.
+fetch_transformer_engine() {
+  local release work=$1.part
+  mkdir -p "$1"
+  for release in "${TRANSFORMER_ENGINE_RELEASES[@]}"; do
+    [[ ! -d $1/$release ]] || continue
+    rm -rf "$work"
+    "$PYTHON" -m pip install -q --no-deps --root-user-action=ignore --target "$work" \
+      "transformer-engine==$release"
+    "$PYTHON" -m pip download -q --no-deps --no-build-isolation --dest "$work" \
+      "transformer-engine-torch==$release"
+    tar -xf "$work"/*.tar.gz -C "$work"
+    mv "$work" "$1/$release"
+  done
+}

@@ -61,6 +61,9 @@ build_for_tests() {
 
 # test_python PYTEST_OPTION...
 test_python() {
+  need_python
+  export TEST_TRANSFORMER_ENGINES=$CACHE/transformer-engine
+  locked transformer-engine fetch_transformer_engine "$TEST_TRANSFORMER_ENGINES"
   PYTHONPATH=$BUILT/python:$BUILT/examples TUTTI_BACKEND=host CUDA_VISIBLE_DEVICES='' \
     run_pytest tests/python "$@"
 }

@@ -79,11 +79,16 @@ class Communicator:
         self.device = torch.device("cpu") if ordinal < 0 else torch.device("cuda", ordinal)
         self.name = f"{next(_numbers)}/{self.size}"  # compiled shapes depend on the size
         by_name[self.name] = self
-        self.exchange: Exchange = SerialExchange(self.size, self.all_gather, self.reduce_scatter)
+        self._overlaps = overlap and self.size > 1 and self._get(_library.NODES) == 1
         if overlap and self._get(_library.NODES) > 1:
             say_no_overlap("the group spans several nodes")
-        elif overlap and self.size > 1:
-            self.exchange = OverlappedExchange(self._handle, self.rank, self.size, self.abort)
+        self.exchange = self.make_exchange(both_at_once=True)
+
+    def make_exchange(self, both_at_once: bool = False) -> Exchange:
+        """For Tutti's own layers. Each exchange takes its own buffers when it is first used."""
+        if not self._overlaps:
+            return SerialExchange(self.size, self.all_gather, self.reduce_scatter)
+        return OverlappedExchange(self._handle, self.rank, self.size, self.abort, both_at_once)
 
     def _get(self, what: int) -> int:
         value = c_int64()
@@ -128,6 +133,12 @@ class Communicator:
         """This rank's share, along the first dimension, of the sum of the ranks' tensors."""
         out = _output(partial, self.share_of(len(partial)), out)
         return self._run("reduce_scatter", partial, out, out.numel(), _SUM)
+
+    def barrier(self) -> None:
+        """The current stream goes on once every rank's has got here. The host does not wait."""
+        is_gpu = self.device.type == "cuda"
+        stream = torch.cuda.current_stream(self.device).cuda_stream if is_gpu else None
+        call("barrier", self._handle, stream)
 
     def share_of(self, rows: int) -> int:
         if rows % self.size != 0:

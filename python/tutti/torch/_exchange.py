@@ -1,6 +1,7 @@
 """How rows get from rank to rank: chunk by chunk beside the products, or all at once."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from ctypes import byref, c_void_p
 from dataclasses import dataclass
 from typing import Protocol
@@ -8,12 +9,12 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from tutti._library import Chunk, call
+from tutti._library import Chunk, TuttiError, call
 from tutti.torch._tensors import bytes_at, stream_of, type_of
 
 
 class Gather(Protocol):
-    """An all-gather that has begun. Its rows last until it ends."""
+    """An all-gather that has begun. Its rows last until it ends and a peer begins the next."""
 
     @property
     def halves(self) -> tuple[slice, slice] | None:
@@ -48,6 +49,15 @@ class Exchange(Protocol):
 
     def abandon(self) -> None:
         """Called after an exception, so that no peer waits for the rest of a collective."""
+
+
+@contextmanager
+def whole_or_abandoned(exchange: Exchange) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        exchange.abandon()
+        raise
 
 
 @dataclass
@@ -119,7 +129,12 @@ class _Overlap:
         old, self.handle = self.handle, c_void_p()
         self.capacity, self.receive_buffer = 0, None
         call("overlap_destroy", self.comm, old)
-        call("overlap_create", self.comm, capacity, byref(self.handle))
+        try:
+            call("overlap_create", self.comm, capacity, byref(self.handle))
+        except TuttiError as error:
+            raise TuttiError(
+                f"{error}; this rank needed room for {size} bytes, as all must at the same call"
+            ) from None
         self.capacity = capacity
 
     def spans(self) -> Iterator[slice]:
@@ -177,14 +192,16 @@ class _OverlappedScatter:
 
 
 class OverlappedExchange:
-    """One all-gather and one reduce-scatter at a time, on the copy engines."""
+    """Collectives on the copy engines: one at a time or, with `both_at_once`, one of each kind."""
 
-    def __init__(self, comm: c_void_p, rank: int, ranks: int, abort: Callable[[], None]) -> None:
+    def __init__(
+        self, comm: c_void_p, rank: int, ranks: int, abort: Callable[[], None], both_at_once: bool
+    ) -> None:
         self.ranks = ranks
         self._rank = rank
         self._abort = abort
         self._gather_overlap = _Overlap(comm)
-        self._scatter_overlap = _Overlap(comm)
+        self._scatter_overlap = _Overlap(comm) if both_at_once else self._gather_overlap
 
     def gather(self, rows: Tensor) -> Gather:
         overlap, address = self._gather_overlap, c_void_p()

@@ -5,12 +5,11 @@ among the ranks. Once a collective has begun, nothing is allocated except a weig
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
-from tutti.torch._exchange import Exchange, Gather
+from tutti.torch._exchange import Exchange, Gather, whole_or_abandoned
 from tutti.torch._tensors import as_rows
 
 # Takes matching rows of the output's gradient and of the input. It adds their product to the
@@ -30,15 +29,6 @@ def plain_gradient(weight: Tensor) -> WeightGradient:
         return total.addmm_(grad.t(), inputs)
 
     return add
-
-
-@contextmanager
-def _whole_or_abandoned(exchange: Exchange) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        exchange.abandon()
-        raise
 
 
 def _new(like: Tensor, first: int, last: int) -> Tensor:
@@ -64,7 +54,7 @@ def _take_own_half(gather: Gather, use: Callable[[slice], object]) -> slice:
 def column_forward(exchange: Exchange, shard: Tensor, weight: Tensor) -> Tensor:
     out = _new(shard, exchange.ranks * len(shard), len(weight))
     rows = as_rows(shard)
-    with _whole_or_abandoned(exchange):
+    with whole_or_abandoned(exchange):
         gather = exchange.gather(rows)
         _multiply_chunks(gather.chunks(), weight.t(), out)
         gather.end(out)
@@ -75,7 +65,7 @@ def row_forward(exchange: Exchange, inputs: Tensor, weight: Tensor) -> Tensor:
     out = _new(inputs, len(inputs) // exchange.ranks, len(weight))
     rows = as_rows(inputs)
     partial = _new(rows, len(rows), len(weight))
-    with _whole_or_abandoned(exchange):
+    with whole_or_abandoned(exchange):
         scatter = exchange.scatter(partial, as_rows(out))
         _multiply_chunks(((at, rows[at]) for at in scatter.chunks()), weight.t(), partial)
         scatter.end()
@@ -97,7 +87,7 @@ def column_backward(
     grad_input = shard.new_empty(shard.shape) if needs_input else None
     partial = _new(rows, len(grad_rows) if needs_input else 0, rows.size(1))
     grad_weight = None
-    with _whole_or_abandoned(exchange):
+    with whole_or_abandoned(exchange):
         gather = exchange.gather(rows) if weight_gradient else None
         scatter = None if grad_input is None else exchange.scatter(partial, as_rows(grad_input))
         if scatter and gather:
@@ -128,7 +118,7 @@ def row_backward(
     grad_rows, rows = as_rows(grad), as_rows(inputs)
     grad_input = inputs.new_empty(inputs.shape) if needs_input else None
     grad_weight, rest = None, slice(None)
-    with _whole_or_abandoned(exchange):
+    with whole_or_abandoned(exchange):
         gather = exchange.gather(grad_rows)
         if weight_gradient:
             rest = _take_own_half(gather, lambda own: weight_gradient(grad_rows, rows[own]))
