@@ -134,8 +134,7 @@ static void check_dev_comm(int number)
     }
 
     ncclTeam rail = ncclTeamRail(rank.comm);
-    CHECK(rail.nRanks == ncclTeamRail(comm).nRanks && rail.rank == ncclTeamRail(comm).rank &&
-          rail.stride == RANKS);
+    CHECK(rail.nRanks == 1 && rail.rank == 0 && rail.stride == RANKS);
     CHECK(ncclTeamRankToWorld(rank.comm, rail, 0) == number);
     CHECK(ncclTeamRankToLsa(rank.comm, ncclTeamWorld(rank.comm), 2) == 2);
 }
