@@ -21,6 +21,7 @@ from megatron.core.models.gpt.gpt_layer_specs import (
     get_gpt_mtp_block_spec,
 )
 from megatron.core.transformer import MLATransformerConfig
+from megatron.core.transformer.enums import AttnMaskType
 from megatron.core.transformer.spec_utils import build_module, import_module
 from ranks import HAS_GPU, difference, run_ranks
 
@@ -174,6 +175,30 @@ def fusion_without_apex():
 
 def test_fused_accumulation_needs_no_apex():
     run_ranks(2, fusion_without_apex, settings=SETTINGS, joins=False)
+
+
+def masking():
+    prepare()
+    llama.start(1, 1)
+    config = make_config(1, 1, attention_dropout=0.0)
+    stock, ours = (
+        each(config, 1, AttnMaskType.causal, "self")
+        for each in (StockAttention, tutti.megatron.Attention)
+    )
+    query = torch.randn(8, 2, config.num_attention_heads, config.kv_channels).cuda()
+    key, value = torch.randn(2, 8, 2, config.num_query_groups, config.kv_channels).cuda()
+    mask = torch.ones(2, 1, 8, 8, dtype=torch.bool).triu(1).cuda()
+    fused = torch.nn.functional.scaled_dot_product_attention
+    with mock.patch.object(torch.nn.functional, fused.__name__, wraps=fused) as calls:
+        for _ in range(2):
+            got, right = (each(query, key, value, mask) for each in (ours, stock))
+            assert difference(got, right) < 1e-3 and calls.call_count == 1
+            mask[1, :, 4:, :4] = True  # as --reset-attention-mask does at the end of a document
+    dist.destroy_process_group()
+
+
+def test_attention_is_fused_under_a_causal_mask_and_obeys_any_other():
+    run_ranks(1, masking, settings=SETTINGS, joins=False)
 
 
 # In bfloat16 a rounding can send a token to another expert.

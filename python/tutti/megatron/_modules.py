@@ -35,6 +35,32 @@ class Norm:
         return norm
 
 
+class _MaskCheck:
+    """Megatron's data loader passes a mask by default, which is the causal one unless the job asks
+    to reset it between documents. Looking at it waits for the GPU, so the answer is kept for the
+    other layers."""
+
+    def __init__(self) -> None:
+        self._mask: Tensor | None = None  # while it is held, no other mask gets its address
+        self._key: object = None
+        self._answer = False
+
+    def is_causal(self, mask: Tensor, length: int) -> bool:
+        if mask.dtype != torch.bool or mask.shape[-2:] != (length, length):
+            return False
+        if mask.is_cuda and torch.cuda.is_current_stream_capturing():
+            return False  # a replay may bring another mask
+        version = object() if mask.is_inference() else mask._version
+        key = mask.data_ptr(), mask.shape, mask.stride(), version
+        if key != self._key:
+            causal = mask.new_ones(length, length).triu_(1)
+            self._mask, self._key, self._answer = mask, key, mask.equal(causal.expand_as(mask))
+        return self._answer
+
+
+_masks = _MaskCheck()
+
+
 class Attention(StockAttention):  # type: ignore[misc]
     """Plain causal attention goes to PyTorch's fused kernels, which keep no matrix of scores."""
 
@@ -78,8 +104,12 @@ class Attention(StockAttention):  # type: ignore[misc]
         attn_mask_type: AttnMaskType | None = None,
         **options: Any,
     ) -> Any:
-        extras = any(each is not None for each in (attention_mask, *options.values()))
-        if extras or len(query) != len(key) or not self._is_plain(attn_mask_type):
+        if (
+            any(each is not None for each in options.values())
+            or len(query) != len(key)
+            or not self._is_plain(attn_mask_type)
+            or not (attention_mask is None or _masks.is_causal(attention_mask, len(query)))
+        ):
             return super().forward(query, key, value, attention_mask, attn_mask_type, **options)
         own_seeds = not self.config.sequence_parallel and self.attention_dropout.p > 0
         with tensor_parallel.get_cuda_rng_tracker().fork() if own_seeds else nullcontext():
