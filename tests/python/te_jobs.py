@@ -226,3 +226,32 @@ def second_start(release):
         comm.check()
     te.initialize_ub([64, HIDDEN], 2)
     compare(make_pair("swiglu", group), "bfloat16", group, [32])
+
+
+def graphs(release, name):
+    """Transformer Engine captures the forward and the backward pass, after some eager steps."""
+    group = start(release)
+    ours, plain = make_pair("TransformerLayer", group)
+    sample = torch.randn(32, BATCH, HIDDEN, dtype=torch.bfloat16, device=DEVICE, requires_grad=True)
+    options = {"enabled": name != "bfloat16", "amax_reduction_group": group}
+    if options["enabled"]:
+        options["recipe"] = getattr(sys.modules["transformer_engine.common.recipe"], name)()
+    ours = te.make_graphed_callables(ours, (sample,), **options)
+    with counting_calls() as calls:
+        for _ in range(3):
+            compare([ours, plain], name, group, [32])
+            for model in (ours, plain):
+                model.zero_grad()  # a replay overwrites the gradients that the last one returned
+    assert calls == []
+
+
+def small_benchmark(release, name):
+    import te_on_cpu
+
+    from tutti.benchmark import __main__ as benchmark
+
+    te_on_cpu.pretend(release)
+    sys.argv[1:] = (
+        f"--tokens 64 --hidden 32 --ffn 32 --trials 2 --transformer-engine {name}".split()
+    )
+    benchmark.main()

@@ -13,7 +13,7 @@ COMMAND = Path(tutti.__file__).parents[2] / "bin" / "tutti"
 ENGINE = {
     "transformer_engine/__init__.py": "from . import pytorch",
     "transformer_engine/pytorch/__init__.py": "from .module.base import initialize_ub",
-    "transformer_engine/pytorch/module/base.py": "def initialize_ub(): pass\ndef destroy_ub(): pass",
+    "transformer_engine/pytorch/module/base.py": "def initialize_ub(): ...\ndef destroy_ub(): ...",
 }
 IS_SERVED = """
 from transformer_engine.pytorch import initialize_ub

@@ -77,3 +77,18 @@ def test_it_steps_aside_from_a_release_that_differs(release, change, cause, capf
     run(1, te_jobs.changed_seam, release, change)
     said = capfd.readouterr().err
     assert "leaves Transformer Engine its own" in said and cause in said and SERVES not in said
+
+
+@pytest.mark.skipif(not HAS_GPU, reason="CUDA graphs need a GPU")
+@pytest.mark.parametrize("precision", ["bfloat16", "Float8CurrentScaling"])
+def test_graphs(release, precision):
+    run(2, te_jobs.graphs, release, precision)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(HAS_GPU, reason="it expects the host back end's report")
+def test_the_benchmark_reports_every_way(release, capfd):
+    run(2, te_jobs.small_benchmark, release, "fp8")
+    printed = capfd.readouterr().out
+    assert all(way in printed for way in ("GEMMs alone", "gloo then", "Tutti then", "overlapped"))
+    assert "all results agree" in printed

@@ -19,11 +19,11 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from tutti.benchmark import _timeline, _ways
-from tutti.torch import Communicator
+from tutti.benchmark import _timeline, _transformer_engine, _ways
+from tutti.benchmark._ways import ALONE, OVERLAPPED, SERIAL
+from tutti.torch._communicator import Communicator, by_name
 
-ALONE, SERIAL, OVERLAPPED = "GEMMs alone", "Tutti then GEMM", "Tutti, overlapped"
-COLLECTIVES = 5  # in a step: two forward, and three backward
+GATHERS, SCATTERS = 3, 2  # in a step
 TOLERANCE = 2e-2  # a few roundings to bfloat16
 
 
@@ -36,8 +36,12 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--ffn", type=int, default=14336)
     parser.add_argument("--trials", type=int, default=15, help="of each way, in shuffled order")
     parser.add_argument("--steps", type=int, default=4, help="in a trial")
-    parser.add_argument(
+    others = parser.add_mutually_exclusive_group()
+    others.add_argument(
         "--async-tp", action="store_true", help="add PyTorch's, which can hang on a shared GPU"
+    )
+    others.add_argument(
+        "--transformer-engine", choices=("bfloat16", "fp8"), help="time its LayerNormMLP instead"
     )
     parser.add_argument("--timeline", type=Path, metavar="SVG", help="draw a profile of Tutti's")
     options = parser.parse_args()
@@ -50,6 +54,8 @@ def parse() -> argparse.Namespace:
         parser.error(f"--tokens and --ffn must be multiples of the {ranks} ranks")
     if (options.timeline or options.async_tp) and not torch.cuda.is_available():
         parser.error("--timeline and --async-tp need a GPU")
+    if options.transformer_engine and os.environ.get("TUTTI_TRANSFORMER_ENGINE") == "0":
+        parser.error("--transformer-engine cannot time Tutti with TUTTI_TRANSFORMER_ENGINE=0")
     return options
 
 
@@ -63,6 +69,14 @@ class Mlp:
         self.grad = torch.randn_like(self.shard)
         self.up = noise(2 * options.ffn // ranks, options.hidden, options.hidden**-0.5)
         self.down = noise(options.hidden, options.ffn // ranks, options.ffn**-0.5)
+        self.has_async_tp = options.async_tp
+
+    def make_steps(self, baseline: str, serial: Communicator) -> dict[str, _ways.Step]:
+        ways = {ALONE: _ways.alone(), baseline: _ways.process_group()}
+        if self.has_async_tp:
+            ways["PyTorch's async TP"] = _ways.async_tp()
+        ways |= {SERIAL: _ways.tutti(serial), OVERLAPPED: _ways.tutti(Communicator())}
+        return {name: functools.partial(self.step, way) for name, way in ways.items()}
 
     def step(self, way: _ways.Way) -> list[Tensor]:
         gate, value = way("column", self.shard, self.up).chunk(2, dim=-1)
@@ -104,7 +118,7 @@ def check(name: str, results: list[Tensor], expected: list[Tensor]) -> None:
             raise SystemExit(f"{name} is wrong: it differs from the process group's by {error:.3g}")
 
 
-def report(times: dict[str, list[float]], baseline: str, gathered_bytes: int) -> None:
+def report(times: dict[str, list[float]], baseline: str, bytes_in_collectives: int) -> None:
     medians = {name: statistics.median(trials) for name, trials in times.items()}
     print(f"{'':20}{'ms':>8}{'fastest':>9}{'slowest':>9}{'exposed':>9}   {baseline} / this")
     for name, median in medians.items():
@@ -117,7 +131,7 @@ def report(times: dict[str, list[float]], baseline: str, gathered_bytes: int) ->
         return
     hidden = (medians[SERIAL] - medians[OVERLAPPED]) / exposed
     # Each rank receives all rows but its own, in each collective.
-    moved = COLLECTIVES * gathered_bytes * (dist.get_world_size() - 1)
+    moved = bytes_in_collectives * (dist.get_world_size() - 1)
     print(f"\nOverlap hides {hidden:.0%} of the time that Tutti's collectives expose.")
     print(
         f"Without it the ranks together receive {moved / exposed / 1e6:.1f} GB/s, and send as much."
@@ -131,14 +145,11 @@ def main() -> None:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo")
     torch.manual_seed(dist.get_rank())
-    serial, overlapped = Communicator(overlap=False), Communicator()
-    mlp = Mlp(options, serial.device)
+    serial = Communicator(overlap=False)
+    kind = _transformer_engine.Mlp if options.transformer_engine else Mlp
+    mlp = kind(options, serial.device)
     baseline = "NCCL then GEMM" if on_gpu else "gloo then GEMM"
-    ways = {ALONE: _ways.alone(mlp.shard), baseline: _ways.process_group()}
-    if options.async_tp:
-        ways["PyTorch's async TP"] = _ways.async_tp()
-    ways |= {SERIAL: _ways.tutti(serial), OVERLAPPED: _ways.tutti(overlapped)}
-    steps = {name: functools.partial(mlp.step, way) for name, way in ways.items()}
+    steps = mlp.make_steps(baseline, serial)
 
     times: dict[str, list[float]] = {name: [] for name in steps}
     for seed in range(options.trials):
@@ -150,13 +161,17 @@ def main() -> None:
     if dist.get_rank() == 0:
         place = torch.cuda.get_device_name() if on_gpu else "the host back end"
         print(f"{serial.size} ranks on {place}; {options.tokens} tokens; all results agree\n")
-        report(times, baseline, mlp.shard.nbytes * serial.size)
+        # In FP8 a gathered element is one byte, and a partial sum is still two.
+        element_bytes = GATHERS * (1 if options.transformer_engine == "fp8" else 2) + SCATTERS * 2
+        report(times, baseline, element_bytes * options.tokens * options.hidden)
+        if isinstance(mlp, _transformer_engine.Mlp) and on_gpu:
+            mlp.report_memory()
     if options.timeline:
         profiles = {name: _timeline.record(steps[name]) for name in (SERIAL, OVERLAPPED)}
         if dist.get_rank() == 0:
             options.timeline.write_text(_timeline.draw(profiles))
-    serial.close()
-    overlapped.close()
+    for comm in list(by_name.values()):
+        comm.close()
     dist.destroy_process_group()
 
 

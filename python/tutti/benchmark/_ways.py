@@ -11,6 +11,11 @@ from tutti.torch import Communicator
 from tutti.torch._exchange import Exchange, SerialExchange
 from tutti.torch._functions import Linear, linear
 
+ALONE, SERIAL, OVERLAPPED = "GEMMs alone", "Tutti then GEMM", "Tutti, overlapped"
+USER_BUFFERS = "its own user buffers"
+
+# Runs forward and backward, and gives the output and the gradients.
+Step = Callable[[], list[Tensor]]
 # Takes "column" or "row", the input and the weight.
 Way = Callable[[str, Tensor, Tensor], Tensor]
 
@@ -19,11 +24,21 @@ def _through(exchange: Exchange) -> Way:
     return lambda kind, inputs, weight: Linear.apply(inputs, weight, kind, exchange)
 
 
-def alone(shard: Tensor) -> Way:
+def no_exchange() -> SerialExchange:
     """No communication. The products still get random rows, since zeros would run faster."""
     ranks = dist.get_world_size()
-    gathered = torch.randn_like(shard.detach().repeat(ranks, 1))
-    return _through(SerialExchange(ranks, lambda rows: gathered, lambda partial, total: None))
+    gathered: dict[torch.dtype, Tensor] = {}
+
+    def all_gather(rows: Tensor) -> Tensor:
+        if rows.dtype not in gathered:
+            gathered[rows.dtype] = rows.detach().repeat(ranks, 1)
+        return gathered[rows.dtype]
+
+    return SerialExchange(ranks, all_gather, lambda partial, total: None)
+
+
+def alone() -> Way:
+    return _through(no_exchange())
 
 
 def process_group() -> Way:

@@ -16,7 +16,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from tutti.torch._communicator import Communicator
-from tutti.torch._exchange import Gather, whole_or_abandoned
+from tutti.torch._exchange import Gather, OverlappedExchange, whole_or_abandoned
 from tutti.torch._tensors import as_rows
 
 Result = TypeVar("Result")
@@ -49,7 +49,7 @@ class UserBuffer:
         **more_tuning: object,
     ) -> None:
         self.name = ""
-        self._group = helper
+        self.group = helper
         self._dtype = buffer_dtype
         self._shard: Tensor | None = None  # from copy_into_buffer until the all-gather
         self._gathered: Tensor | None = None
@@ -73,7 +73,7 @@ class UserBuffer:
         return False
 
     def get_tp_size(self) -> int:
-        return self._group.comm.size
+        return self.group.comm.size
 
     def get_communication_stream(self) -> tuple[torch.cuda.Stream, torch.cuda.Stream]:
         return torch.cuda.current_stream(), torch.cuda.current_stream()
@@ -97,10 +97,10 @@ class UserBuffer:
         """A layer asks for it before the reduce-scatter, and again after."""
         total, partial = self._total(), self._partial
         if partial is not None:
-            shape = shape or (self._group.comm.share_of(len(partial)), *partial.shape[1:])
+            shape = shape or (self.group.comm.share_of(len(partial)), *partial.shape[1:])
         if shape is not None and (total is None or total.numel() != math.prod(shape)):
             dtype = self._dtype if partial is None else partial.dtype
-            total = torch.empty(tuple(shape), dtype=dtype, device=self._group.comm.device)
+            total = torch.empty(tuple(shape), dtype=dtype, device=self.group.comm.device)
             self._total = weakref.ref(total)
         if total is None:
             raise RuntimeError(f"user buffer {self.name} holds no reduce-scatter's result")
@@ -110,7 +110,7 @@ class UserBuffer:
 
     def close(self) -> None:
         """Frees what it shares with the other named buffers."""
-        self._group.comm.close()
+        self.group.comm.close()
 
     def keep_partial(self, partial: Tensor) -> None:
         self._partial = partial
@@ -118,14 +118,15 @@ class UserBuffer:
     @contextmanager
     def gathering(self) -> Iterator[Gather]:
         """The all-gather of the shard. The caller ends it."""
-        group, shard = self._group, self._shard
+        group, shard = self.group, self._shard
         if shard is None:
             raise RuntimeError(f"user buffer {self.name} has been given nothing to gather")
         self._shard = None
         exchange = group.transient
         if not self.name.endswith("_fprop"):
             exchange = group.gradients if self.name.startswith(("proj", "fc2")) else group.inputs
-            group.comm.barrier()  # every rank has read the rows of the last all-gather
+            if isinstance(exchange, OverlappedExchange):
+                group.comm.barrier()  # every rank has read the rows of the last all-gather
         with whole_or_abandoned(exchange):
             yield exchange.gather(shard)
 
@@ -151,7 +152,7 @@ class UserBuffer:
                 f"user buffer {self.name} was to scatter {tuple(partial.shape)} of {partial.dtype} "
                 f"among {self.get_tp_size()} ranks into {tuple(total.shape)} of {total.dtype}"
             )
-        exchange = self._group.transient
+        exchange = self.group.transient
         with whole_or_abandoned(exchange):
             scatter = exchange.scatter(as_rows(partial), as_rows(total))
             yield scatter.chunks()

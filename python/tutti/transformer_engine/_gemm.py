@@ -67,7 +67,7 @@ class Dispatcher:
         multiply = functools.partial(self._kernel, **options)
         if is_bulk:
             beside = buffer.gather_beside if gathers else buffer.scatter_beside
-            return beside(lambda: multiply(*gemm))  # type: ignore[no-any-return]
+            return beside(lambda: multiply(*gemm))
         if not gathers:
             return self._multiply_and_scatter(buffer, multiply, gemm, extra)
         if extra is not None:

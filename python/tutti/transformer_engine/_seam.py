@@ -50,6 +50,7 @@ def find_difference(base: ModuleType) -> str | None:
 
 def replace(old: Any, new: Any) -> None:
     """Rebinds a function in every module of Transformer Engine that has imported it by name."""
-    for name, module in list(sys.modules.items()):
-        if name.startswith("transformer_engine") and vars(module).get(old.__name__) is old:
-            setattr(module, old.__name__, new)
+    name = old.__name__
+    for path, module in list(sys.modules.items()):
+        if module and path.startswith("transformer_engine") and vars(module).get(name) is old:
+            setattr(module, name, new)
