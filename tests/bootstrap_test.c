@@ -194,7 +194,7 @@ TEST(running_out_of_descriptors_names_the_limit)
                      .settings = {"TUTTI_INIT_TIMEOUT=2"},
                      .bare = true,
                      .warning = "ulimit -n",
-                     .may_warn = {"rank 1 did not come to init", "counts as a node of its own"}});
+                     .may_warn = {"rank 1 did not come to init"}});
 }
 
 TEST(a_discarded_id_holds_nothing)

@@ -2,8 +2,10 @@
 #include "multinode/rendezvous/client.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/descriptors.h"
 #include "base/log.h"
@@ -72,6 +74,18 @@ static tutti_status host_hub(struct tutti_rendezvous *rendezvous,
     return status;
 }
 
+/* A rank at its limit also gets no descriptor. That is no reason to send it over the network. */
+static tutti_status check_room_for_descriptor(const struct tutti_rendezvous *rendezvous,
+                                              struct tutti_error *error)
+{
+    int copy = fcntl(rendezvous->socket, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0) {
+        return TUTTI_FAIL_ERRNO(error, "receiving a descriptor");
+    }
+    close(copy);
+    return TUTTI_OK;
+}
+
 /* Sets `*gets_descriptors` to whether this rank can receive descriptors from the hub's process. */
 static tutti_status join_hub(struct tutti_rendezvous *rendezvous, uint64_t node,
                              bool *gets_descriptors, struct tutti_error *error)
@@ -91,7 +105,7 @@ static tutti_status join_hub(struct tutti_rendezvous *rendezvous, uint64_t node,
             rendezvous->socket = connector.connection;
             rendezvous->node = connector.welcome;
             *gets_descriptors = connector.got_descriptor || rendezvous->hub != NULL;
-            return TUTTI_OK;
+            return *gets_descriptors ? TUTTI_OK : check_room_for_descriptor(rendezvous, error);
         }
         if (rendezvous->hub != NULL && keeps_going(rendezvous)) {
             TUTTI_TRY(tutti_hub_check(rendezvous->hub, error));

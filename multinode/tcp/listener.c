@@ -418,11 +418,13 @@ void tutti_listener_remove(struct tutti_listener *listener, struct tutti_handler
 
 void tutti_listener_welcome(const struct tutti_handler *handler, int connection, uint64_t number)
 {
-    int sample = is_unix(connection) ? open("/", O_PATH | O_CLOEXEC) : -1;
+    int folder = is_unix(connection) ? open("/", O_PATH | O_CLOEXEC) : -1;
+    /* A process at its limit cannot open one more, but it can still pass the connection. */
+    int sample = is_unix(connection) && folder < 0 ? connection : folder;
     struct tutti_frame_header header =
         tutti_frame_header_of(handler->identity, TUTTI_FRAME_WELCOME, 0, sizeof number);
     if (!tutti_frame_send(connection, header, &number, sample) && sample >= 0) {
         tutti_frame_send(connection, header, &number, -1);
     }
-    tutti_close(&sample);
+    tutti_close(&folder);
 }
