@@ -154,7 +154,10 @@ tutti_status tutti_segment_map(const struct tutti_segment *segment, char *at,
 void tutti_unmap(char *start, size_t bytes, int device)
 {
     if (bytes > 0 && device == TUTTI_HOST) {
-        (void)mmap(start, bytes, PROT_NONE, RESERVATION | MAP_FIXED, -1, 0);
+        /* If the range cannot be reserved again, at least its pages become unreachable. */
+        if (mmap(start, bytes, PROT_NONE, RESERVATION | MAP_FIXED, -1, 0) == MAP_FAILED) {
+            mprotect(start, bytes, PROT_NONE);
+        }
     } else if (bytes > 0) {
         tutti_cuda.cuMemUnmap((CUdeviceptr)start, bytes);
     }
