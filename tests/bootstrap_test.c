@@ -188,13 +188,12 @@ TEST(a_rank_taken_twice_and_ranks_that_never_come)
 
 TEST(running_out_of_descriptors_names_the_limit)
 {
-    job_run(
-        (struct job){.ranks = 2,
-                     .body = descriptors_body,
-                     .settings = {"TUTTI_INIT_TIMEOUT=2"},
-                     .bare = true,
-                     .warning = "ulimit -n",
-                     .may_warn = {"rank 1 did not come to init"}});
+    job_run((struct job){.ranks = 2,
+                         .body = descriptors_body,
+                         .settings = {"TUTTI_INIT_TIMEOUT=2"},
+                         .bare = true,
+                         .warning = "ulimit -n",
+                         .may_warn = {"rank 1 did not come to init"}});
 }
 
 TEST(a_discarded_id_holds_nothing)
