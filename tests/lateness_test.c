@@ -1,5 +1,6 @@
 /* A rank that is late or stopped is no error, but is reported. */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "tests/support/faults.h"
 
@@ -16,6 +17,23 @@ static int last_of(const struct rank *rank)
     return rank->ranks - 1;
 }
 
+/* On a busy host the others may begin to wait late, so this also lasts until both have reported.
+ * The ranks share one file as their standard error. */
+static void come_late(double seconds)
+{
+    char log[8192];
+    tutti_sleep(seconds);
+    for (int tries = 0; tries < 600; tries++, tutti_sleep(0.05)) {
+        ssize_t length = pread(STDERR_FILENO, log, sizeof log - 1, 0);
+        CHECK(length >= 0);
+        log[length] = '\0';
+        const char *first = strstr(log, REPORT);
+        if (first != NULL && strstr(first + 1, REPORT) != NULL) {
+            return;
+        }
+    }
+}
+
 static void late_body(struct rank *rank)
 {
     int32_t *buffer = buffer_allocate(rank, LARGE * sizeof *buffer);
@@ -23,7 +41,7 @@ static void late_body(struct rank *rank)
     if (rank->number == last_of(rank) && rank->argument != NULL) {
         rank_stop(4);
     } else if (rank->number == last_of(rank)) {
-        tutti_sleep(3);
+        come_late(3);
     }
     check_sum_in(rank, rank->comm, buffer, LARGE);
     buffer_free(rank, buffer);
@@ -35,7 +53,7 @@ static void pipeline_body(struct rank *rank)
     int32_t *buffer = ramp_allocate(rank, SMALL, rank->number, 1);
     rank_barrier(rank);
     if (rank->number == last_of(rank)) {
-        tutti_sleep(2);
+        come_late(2);
     } else {
         CHECK_OK(
             tutti_receive(rank->comm, buffer, SMALL, TUTTI_INT32, rank->number + 1, rank->stream));
