@@ -6,7 +6,11 @@ package(
 )
 
 # Its fibers would confuse the sanitizers, and it is the library that they are to watch.
-UNSANITIZED = ["-fno-sanitize=all"]
+# Each access of a kernel reads a thread-local variable, which must not cost a call.
+OPTIONS = [
+    "-fno-sanitize=all",
+    "-ftls-model=initial-exec",
+]
 
 tutti_library(
     name = "control",
@@ -29,7 +33,7 @@ tutti_library(
         "threads.h",
     ],
     hdrs = ["machine.h"],
-    copts = UNSANITIZED,
+    copts = OPTIONS,
     linkopts = ["-pthread"],
     deps = [
         ":control",
@@ -42,7 +46,7 @@ tutti_library(
 tutti_shared_library(
     name = "libcuda.so.1",
     srcs = ["protocols.c"],
-    copts = UNSANITIZED,
+    copts = OPTIONS,
     exports = "exports.lds",
     deps = [":driver"],
 )
@@ -50,7 +54,7 @@ tutti_shared_library(
 tutti_binary(
     name = "drops_a_wait/libcuda.so.1",
     srcs = ["protocols.c"],
-    copts = UNSANITIZED + [
+    copts = OPTIONS + [
         "-DSIM_DROPS_A_WAIT",
     ],
     linkshared = True,

@@ -3,14 +3,7 @@
 #include "tests/sim/machine.h"
 #include "tests/sim/threads.h"
 
-/* Copies of the regions that this thread's kernels have touched, so that no access takes a lock. */
-static _Thread_local struct cached {
-    unsigned long epoch;
-    CUcontext context;
-    struct sim_region region;
-} cache[64];
-
-static void look_up(struct cached *entry, CUcontext context, uintptr_t address)
+static void look_up(struct sim_cached_region *entry, CUcontext context, uintptr_t address)
 {
     sim_lock();
     const struct sim_region *region = sim_region_at(address, false);
@@ -18,17 +11,17 @@ static void look_up(struct cached *entry, CUcontext context, uintptr_t address)
                 address);
     SIM_REQUIRE(sim_may_touch(context, region), "GPU %d was not given access to %#lx", context->gpu,
                 address);
-    *entry = (struct cached){sim_region_epoch, context, *region};
+    *entry = (struct sim_cached_region){sim_region_epoch, *region};
     sim_unlock(NULL);
 }
 
 static const struct sim_region *region_of(uintptr_t address)
 {
-    CUcontext context = sim_self()->kernel->context;
-    struct cached *entry = &cache[address / SIM_GRANULARITY % 61];
-    if (entry->epoch != sim_region_epoch || entry->context != context ||
-        address - entry->region.start >= entry->region.bytes) {
-        look_up(entry, context, address);
+    struct sim_thread *self = sim_self();
+    struct sim_cached_region *entry =
+        &self->regions[address / SIM_GRANULARITY % SIM_CACHED_REGIONS];
+    if (entry->epoch != sim_region_epoch || address - entry->region.start >= entry->region.bytes) {
+        look_up(entry, self->kernel->context, address);
     }
     return &entry->region;
 }

@@ -3,6 +3,7 @@
 
 #include <sched.h>
 #include <sys/mman.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #include "tests/sim/machine.h"
@@ -15,7 +16,7 @@ enum {
 static _Thread_local struct grid {
     unsigned threads; /* in a block */
     struct sim_thread *current;
-    ucontext_t scheduler;
+    sim_resume_point scheduler;
     bool progressed;
 } grid;
 
@@ -44,9 +45,25 @@ uint32_t tutti_threads(void)
     return grid.threads;
 }
 
+static void long_jump(sim_resume_point to)
+{
+    __builtin_longjmp(to, 1);
+}
+
+/* A compiler that saw the callee would expect the registers that it does not write to survive. */
+static void (*volatile const jump)(sim_resume_point) = long_jump;
+
+/* swapcontext would make a system call at each switch, and the sanitizers intercept longjmp. */
+static __attribute__((noinline)) void switch_fiber(sim_resume_point from, sim_resume_point to)
+{
+    if (__builtin_setjmp(from) == 0) {
+        jump(to);
+    }
+}
+
 static void yield(void)
 {
-    swapcontext(&grid.current->context, &grid.scheduler);
+    switch_fiber(grid.current->resume, grid.scheduler);
 }
 
 void sim_preempt(void)
@@ -94,9 +111,11 @@ static void run_thread(void)
 {
     struct sim_thread *self = grid.current;
     const struct sim_kernel *kernel = self->kernel;
+    yield();
     sim_run_thread(kernel->entry, kernel->arguments[0], kernel->arguments[1], self->block->memory);
     self->done = true;
     grid.progressed = true;
+    jump(grid.scheduler);
 }
 
 /* Blocks start in order, and at most `room` of them run at a time. Returns how many threads, from
@@ -124,7 +143,7 @@ static void schedule(struct sim_thread *threads, unsigned count, unsigned room, 
         for (unsigned turn = 0; turn < started; turn++) {
             grid.current = &threads[(first + turn) % started];
             if (!grid.current->done) {
-                swapcontext(&grid.scheduler, &grid.current->context);
+                switch_fiber(grid.scheduler, grid.current->resume);
                 left -= grid.current->done;
             }
         }
@@ -147,13 +166,18 @@ static unsigned room_for(const struct sim_kernel *kernel, uint64_t *random)
                                       : 1 + (unsigned)(sim_random(random) % kernel->blocks);
 }
 
+/* Runs the fiber on its stack, up to its first yield. */
 static void prepare(struct sim_thread *thread, char *stack)
 {
-    getcontext(&thread->context);
-    thread->context.uc_stack.ss_sp = stack;
-    thread->context.uc_stack.ss_size = STACK_BYTES;
-    thread->context.uc_link = &grid.scheduler;
-    makecontext(&thread->context, run_thread, 0);
+    ucontext_t context;
+    getcontext(&context);
+    context.uc_stack = (stack_t){.ss_sp = stack, .ss_size = STACK_BYTES};
+    context.uc_link = NULL;
+    makecontext(&context, run_thread, 0);
+    grid.current = thread;
+    if (__builtin_setjmp(grid.scheduler) == 0) {
+        setcontext(&context);
+    }
 }
 
 /* A block gets 1 to 4 threads, whatever the launch asked for: the protocols must work with any. */
@@ -165,6 +189,7 @@ void sim_kernel_run(const struct sim_kernel *kernel)
     unsigned count = kernel->blocks * grid.threads;
     struct sim_block *blocks = sim_new(kernel->blocks * sizeof *blocks);
     struct sim_thread *threads = sim_new(count * sizeof *threads);
+    struct sim_cached_region regions[SIM_CACHED_REGIONS] = {0};
     char *memory = sim_new(kernel->blocks * sim_block_bytes);
     char *stacks = mmap(NULL, count * STACK_BYTES, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
@@ -177,7 +202,8 @@ void sim_kernel_run(const struct sim_kernel *kernel)
                                              .block = &blocks[block],
                                              .block_number = block,
                                              .number = index % grid.threads,
-                                             .random = &random};
+                                             .random = &random,
+                                             .regions = regions};
         prepare(&threads[index], stacks + index * STACK_BYTES);
     }
     sim_delay(&random, 4);

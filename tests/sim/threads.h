@@ -2,8 +2,6 @@
  * the kernel's stream owns them all, and only the fibers may call these functions. */
 #pragma once
 
-#include <ucontext.h>
-
 #include "tests/sim/driver.h"
 
 struct sim_block {
@@ -18,6 +16,19 @@ struct sim_block {
     void *memory;
 };
 
+/* A copy of a region that the kernel has touched, so that no later access takes a lock. */
+struct sim_cached_region {
+    unsigned long epoch;
+    struct sim_region region;
+};
+
+enum {
+    SIM_CACHED_REGIONS = 61
+};
+
+/* Where a fiber or the scheduler goes on, as __builtin_setjmp stores it. */
+typedef void *sim_resume_point[5];
+
 struct sim_thread {
     const struct sim_kernel *kernel;
     struct sim_block *block;
@@ -27,7 +38,8 @@ struct sim_thread {
     bool acquired;       /* these two were since its last barrier or alias fence */
     bool unfenced_store; /* to a multicast address */
     uint64_t *random;
-    ucontext_t context;
+    struct sim_cached_region *regions; /* shared by the kernel's threads */
+    sim_resume_point resume;
 };
 
 struct sim_thread *sim_self(void);

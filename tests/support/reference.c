@@ -94,7 +94,9 @@ static uint64_t encode_small(tutti_type type, double value)
     }
     while (high - low > 1) {
         uint64_t middle = (low + high) / 2;
-        *(table[middle] <= size ? &low : &high) = middle;
+        bool is_below = table[middle] <= size;
+        low = is_below ? middle : low;
+        high = is_below ? high : middle;
     }
     double midpoint = (table[low] + table[high]) / 2;
     uint64_t nearest = size < midpoint || (size == midpoint && low % 2 == 0) ? low : high;
