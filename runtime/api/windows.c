@@ -181,13 +181,15 @@ static tutti_status run(struct tutti_task *task, struct tutti_error *error)
 {
     struct registration *job = (struct registration *)task;
     TUTTI_CONTEXT_GUARD(tutti_device_enter_relaxed(task->comm->domain.device));
-    tutti_status status = job->allocates
-                              ? tutti_mesh_vote(task->comm->domain.mesh, TUTTI_TOPIC_WINDOW,
-                                                &job->pending_error, error)
-                              : TUTTI_OK;
-    if (status == TUTTI_OK && job->allocates && job->pending_error.status != TUTTI_OK) {
-        *error = job->pending_error; /* all ranks fail alike, and the communicator stays usable */
-        return error->status;
+    tutti_status status = TUTTI_OK;
+    if (job->allocates) {
+        status = tutti_mesh_vote(task->comm->domain.mesh, TUTTI_TOPIC_WINDOW, &job->pending_error,
+                                 error);
+        if (status == TUTTI_OK && job->pending_error.status != TUTTI_OK) {
+            /* All ranks fail alike, and the communicator stays usable. */
+            *error = job->pending_error;
+            return error->status;
+        }
     }
     if (status == TUTTI_OK) {
         status = set_up(job, error);

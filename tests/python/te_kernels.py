@@ -7,7 +7,6 @@ import torch.distributed as dist
 import torch.nn.functional as F
 
 tex = None  # te_on_cpu sets it
-gemm_rows = []  # of B, in each product so far
 
 _DTYPES = {
     "kFloat32": torch.float32,
@@ -168,7 +167,6 @@ def generic_gemm(
     a, transa, b, transb, out, quantizer, dtype, bias, _, gelu, gelu_in, grad, *rest = arguments
     assert comm_overlap is None and scales["alpha"] == 1
     left, right = _values(b, transb), _values(a, not transa).flatten(0, -2)
-    gemm_rows.append(left[..., 0].numel())
     product = (left.flatten(0, -2).t() if transb else left) @ (right.t() if transa else right)
     bias_grad = before_gelu = None
     if bias is not None and grad:

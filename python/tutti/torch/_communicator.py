@@ -108,7 +108,7 @@ class Communicator:
 
     def _run(self, name: str, source: Tensor, target: Tensor, count: int, *op: int) -> Tensor:
         buffers = self._address_of(source), self._address_of(target)
-        call(name, self._handle, *buffers, count, type_of(source), *op, stream_of(source))
+        call(name, self._handle, *buffers, count, type_of(source), *op, stream_of(self.device))
         return target
 
     def empty(self, shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
@@ -136,9 +136,7 @@ class Communicator:
 
     def barrier(self) -> None:
         """The current stream goes on once every rank's has got here. The host does not wait."""
-        is_gpu = self.device.type == "cuda"
-        stream = torch.cuda.current_stream(self.device).cuda_stream if is_gpu else None
-        call("barrier", self._handle, stream)
+        call("barrier", self._handle, stream_of(self.device))
 
     def share_of(self, rows: int) -> int:
         if rows % self.size != 0:

@@ -118,7 +118,7 @@ class _Overlap:
     def begin(self, name: str, rows: Tensor, ranks: int, source: Tensor, target: object) -> None:
         if ranks * rows.nbytes > self.capacity:
             self._grow(ranks * rows.nbytes, rows)
-        kind = (*rows.shape, type_of(rows), stream_of(rows))
+        kind = (*rows.shape, type_of(rows), stream_of(rows.device))
         call(name, self.comm, self.handle, source.data_ptr(), target, *kind)
         self.is_open = True
 

@@ -23,8 +23,8 @@ def type_of(tensor: torch.Tensor) -> int:
     return _TYPES[tensor.dtype]
 
 
-def stream_of(tensor: torch.Tensor) -> int | None:
-    return torch.cuda.current_stream(tensor.device).cuda_stream if tensor.is_cuda else None
+def stream_of(device: torch.device) -> int | None:
+    return torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else None
 
 
 def as_rows(tensor: torch.Tensor) -> torch.Tensor:
