@@ -171,6 +171,38 @@ static void unreachable_body(struct rank *rank)
     buffer_free(rank, buffer);
 }
 
+static void *cut_soon(void *unused)
+{
+    tutti_sleep(0.5);
+    network_plug(1, false);
+    return unused;
+}
+
+/* Rank 1 connects while rank 0 is stopped, and the link is cut before rank 0 goes on. Rank 0 then
+ * has a connection from its peer, on which its own answer is never acknowledged. */
+static void half_connected_body(struct rank *rank)
+{
+    int32_t *buffer = ramp_allocate(rank, 1, 0, 1);
+    rank_barrier(rank);
+    if (rank->number == 0) {
+        rank_stop(2);
+        CHECK_STATUS(outcome_of(rank, rank->comm,
+                                tutti_receive(rank->comm, buffer, 1, TUTTI_INT32, 1, rank->stream)),
+                     TUTTI_ERROR_REMOTE, "rank 1 (pid");
+    } else {
+        pthread_t thread;
+        tutti_sleep(0.5);
+        CHECK(pthread_create(&thread, NULL, cut_soon, NULL) == 0);
+        CHECK_STATUS(outcome_of(rank, rank->comm,
+                                tutti_send(rank->comm, buffer, 1, TUTTI_INT32, 0, rank->stream)),
+                     TUTTI_ERROR_REMOTE, "rank 0 (pid");
+        pthread_join(thread, NULL);
+    }
+    rank_barrier(rank);
+    rank_give_up(rank);
+    buffer_free(rank, buffer);
+}
+
 static void kill_in_every_kind_of_call(const char *nodes)
 {
     for (enum call_kind call_kind = 0; call_kind < CALL_KINDS; call_kind++) {
@@ -242,9 +274,20 @@ TEST(an_unreachable_node_is_named_in_time_and_the_others_go_on)
     network_plug(1, true);
 }
 
+TEST(a_node_that_is_cut_off_in_the_middle_of_a_handshake_is_named)
+{
+    SKIP_UNLESS(network_exists(), "cutting a link needs network namespaces");
+    job_run((struct job){.body = half_connected_body,
+                         .nodes = "ab",
+                         .settings = {"TUTTI_SILENCE_TIMEOUT=3"},
+                         .warning = "cannot be reached"});
+    network_plug(1, true);
+}
+
 TEST_MAIN(cmocka_unit_test(a_killed_neighbour_is_named_and_the_others_go_on),
           cmocka_unit_test(a_killed_rank_is_named_on_every_node),
           cmocka_unit_test(a_death_is_no_error_for_those_who_do_not_need_the_rank),
           cmocka_unit_test(a_rank_that_dies_before_a_split_or_a_shrink_is_named),
           cmocka_unit_test(a_rank_that_dies_in_init_is_named_though_it_hosts_the_rendezvous),
+          cmocka_unit_test(a_node_that_is_cut_off_in_the_middle_of_a_handshake_is_named),
           cmocka_unit_test(an_unreachable_node_is_named_in_time_and_the_others_go_on))

@@ -279,7 +279,9 @@ static tutti_status poll_peer(struct tutti_connection *conn, struct tutti_error 
     }
     int cause = 0;
     getsockopt(conn->sockets[0], SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){sizeof cause});
-    if (tutti_means_unreachable(cause) || tutti_socket_is_unreachable(conn->sockets[1])) {
+    /* Keep-alives do not watch a socket with unacknowledged bytes, such as a welcome. */
+    if (tutti_means_unreachable(cause) || tutti_socket_is_unreachable(conn->sockets[0]) ||
+        tutti_socket_is_unreachable(conn->sockets[1])) {
         return tutti_connection_fail(conn, NULL, error);
     }
     conn->peer_has_left = conn->close_reason.status != TUTTI_OK;
