@@ -64,8 +64,9 @@ struct tutti_export {
 
     bool is_admitted;            /* by the budget, if it needs to be */
     enum tutti_outcome obstacle; /* why it is withdrawn; 0 if it is not */
-    bool is_unused; /* since it was withdrawn, all kernels that offered it have ended */
-    uint64_t drain; /* or else the drain that will show that; 0 if none will */
+    bool is_unused;          /* since it was withdrawn, all kernels that offered it have ended */
+    uint64_t drain;          /* or else the drain that will show that; 0 if none will */
+    bool is_being_described; /* the thread is making driver calls on the memory */
     bool is_freed;
     bool is_awaited; /* it counts among the frees that are held up */
     bool must_free;  /* the cache has taken the program's cuMemFree over */

@@ -174,10 +174,13 @@ static void send_map(struct tutti_cache *cache, struct tutti_export *entry, uint
     uint64_t buffer_id = 0;
     int descriptor = -1;
     entry->holders |= peers;
+    entry->is_being_described = true;
     pthread_mutex_unlock(&tutti_caches.lock);
     tutti_status status =
         describe(cache->device->ordinal, &entry->memory, &buffer_id, &message, &descriptor, &error);
     pthread_mutex_lock(&tutti_caches.lock);
+    entry->is_being_described = false;
+    pthread_cond_broadcast(&tutti_caches.changed);
     entry->buffer_id = entry->buffer_id != 0 ? entry->buffer_id : buffer_id;
     if (status != TUTTI_OK || entry->obstacle != 0) {
         entry->holders &= ~peers;

@@ -11,6 +11,8 @@
 #define QUERY_SECONDS 1.0
 #define ALLOCATION_SECONDS 5.0
 
+#define EXPORT_SECONDS 5.0 /* that a free waits for its own cache's thread */
+
 enum {
     STAND_IN_BYTES = 2 << 20
 };
@@ -74,6 +76,28 @@ static void finish_free(struct tutti_cache *cache, uint64_t serial)
     }
 }
 
+static bool is_being_described(uint64_t serial)
+{
+    const struct tutti_cache *cache;
+    LIST_FOREACH(cache, &tutti_caches.all, link) {
+        const struct tutti_export *entry = tutti_exports_find(cache, serial);
+        if (entry != NULL && entry->is_being_described) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The driver can crash if one thread unmaps memory while another exports it. An export takes about
+ * a millisecond. */
+static void await_export(uint64_t serial)
+{
+    double deadline = tutti_seconds() + EXPORT_SECONDS;
+    while (is_being_described(serial) && tutti_seconds() < deadline) {
+        tutti_wait_until(&tutti_caches.changed, &tutti_caches.lock, deadline);
+    }
+}
+
 /* A program unmaps memory only after its calls on it have ended, and then no peer uses it either.
  * cuMemFree itself waits for those calls. After cuMemFreeAsync the cache's thread waits for them.
  */
@@ -85,6 +109,7 @@ static bool on_free(const struct tutti_seen *memory, enum tutti_free_kind kind)
     struct tutti_cache *taker = NULL;
     struct tutti_cache *cache;
     TUTTI_GUARD(&tutti_caches.lock);
+    await_export(memory->serial);
     LIST_FOREACH(cache, &tutti_caches.all, link) {
         struct tutti_export *entry = tutti_exports_find(cache, memory->serial);
         cache->memory_has_changed = true;

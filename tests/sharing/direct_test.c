@@ -28,12 +28,14 @@ static void later_calls_body(struct rank *rank)
     }
 }
 
+/* On one GPU, packets would take the 1 MiB at which calls become large. */
 TEST(later_calls_go_direct_with_either_allocator)
 {
+    const char *no_packets = "TUTTI_PACKET_BYTES=512K";
     NEEDS_A_GPU();
-    job_run((struct job){2, .body = later_calls_body});
-    job_run((struct job){8, .body = later_calls_body});
-    job_run((struct job){3, later_calls_body, .threads = true});
+    job_run((struct job){2, later_calls_body, .settings = {no_packets}});
+    job_run((struct job){8, later_calls_body, .settings = {no_packets}});
+    job_run((struct job){3, later_calls_body, .threads = true, .settings = {no_packets}});
 }
 
 /* A rank that is stopped cannot map anything, but its kernels run. */

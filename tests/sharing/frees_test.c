@@ -323,6 +323,25 @@ TEST(a_free_does_not_deadlock_with_a_peers_replay)
     job_run((struct job){2, replay_body, .settings = {SMALL_GPUS}});
 }
 
+static void export_body(struct rank *rank)
+{
+    struct sim_control *sim = driver_symbol("sim_control");
+    struct block block = block_allocate(rank, BY_PIECES, PIECE_BYTES);
+    sim->delays_next_export = true;
+    CHECK_OK(tutti_all_reduce(rank->comm, block.memory, block.memory, block.bytes / 4, TUTTI_INT32,
+                              TUTTI_SUM, rank->stream));
+    rank_synchronize(rank);
+    CHECK_EVENTUALLY(!sim->delays_next_export);
+    block_free(&block);
+    rank_barrier(rank);
+}
+
+TEST(memory_is_not_unmapped_while_it_is_being_exported)
+{
+    SKIP_UNLESS(test_backend() == ON_SIMULATOR, "only the simulated driver can delay an export");
+    job_run((struct job){2, export_body, .settings = {SMALL_GPUS}});
+}
+
 static struct rank exiting_rank;
 static struct block exiting_block;
 
@@ -419,6 +438,7 @@ TEST_MAIN(cmocka_unit_test(an_address_that_is_used_again_is_mapped_again),
           cmocka_unit_test(a_free_waits_for_the_calls_that_use_the_memory),
           cmocka_unit_test(a_free_does_not_spoil_a_peers_capture),
           cmocka_unit_test(a_free_does_not_deadlock_with_a_peers_replay),
+          cmocka_unit_test(memory_is_not_unmapped_while_it_is_being_exported),
           cmocka_unit_test(a_free_in_an_exit_handler_is_seen_too),
           cmocka_unit_test(a_peer_that_dies_keeps_no_memory_and_causes_no_fault),
           cmocka_unit_test(nothing_stays_mapped_after_the_last_communicator))

@@ -1,8 +1,12 @@
 /* Virtual memory management: handles, reservations, mappings and access rights. */
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "tests/sim/driver.h"
+
+/* The real driver crashes if one thread unmaps memory while another is exporting it. */
+static const struct sim_memory *_Atomic being_exported;
 
 static CUresult hand_out(struct sim_memory *memory, CUmemGenericAllocationHandle *handle)
 {
@@ -85,8 +89,13 @@ CUresult cuMemExportToShareableHandle(void *shareableHandle, CUmemGenericAllocat
                                       CUmemAllocationHandleType handleType,
                                       unsigned long long flags)
 {
-    SIM_CALL(SIM_ANY_THREAD);
     const struct sim_memory *memory = (struct sim_memory *)handle;
+    if (atomic_exchange(&sim_control.delays_next_export, false)) {
+        being_exported = memory;
+        usleep(300000);
+        being_exported = NULL;
+    }
+    SIM_CALL(SIM_ANY_THREAD);
     if (!memory->header->shareable || handleType != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ||
         flags != 0) {
         return CUDA_ERROR_INVALID_VALUE;
@@ -177,6 +186,7 @@ CUresult cuMemUnmap(CUdeviceptr ptr, size_t size)
         SIM_REQUIRE(region != NULL && region->kind == SIM_MAPPED && region->start == ptr &&
                         region->bytes <= end - ptr,
                     "%#llx is not the start of a whole mapping", ptr);
+        SIM_REQUIRE(region->memory != being_exported, "%#llx is being exported", ptr);
         ptr += region->bytes;
         sim_region_remove(region);
     }
