@@ -52,6 +52,27 @@ static void idle_body(struct rank *rank)
     buffer_free(rank, buffer);
 }
 
+/* A loaded host may make a reader give up, so this has several tries. */
+static void readers_body(struct rank *rank)
+{
+    check_sum(rank, rank->comm, COUNT);
+    rank_barrier(rank);
+    for (int tries = 0; rank->number == 1; tries++) {
+        CHECK(tries < 10);
+        CHECK(command_run("for reader in 1 2 3 4; do %s/bin/tutti status --json %d & done; wait",
+                          bundle(), getpid()) == 0);
+        if (command_count("\"finished\": 1, \"finished_is_current\": true") == 4 * 2) {
+            break;
+        }
+    }
+    rank_barrier(rank);
+}
+
+TEST(readers_at_the_same_time_all_get_current_counts)
+{
+    job_run((struct job){2, .body = readers_body});
+}
+
 /* This program has no hooks. */
 static void staged_body(struct rank *rank)
 {
@@ -172,6 +193,7 @@ TEST(a_process_with_no_job_is_named)
 }
 
 TEST_MAIN(cmocka_unit_test(another_user_sees_nothing), cmocka_unit_test(a_job_that_is_not_held_up),
+          cmocka_unit_test(readers_at_the_same_time_all_get_current_counts),
           cmocka_unit_test(it_says_why_large_calls_were_staged),
           cmocka_unit_test(a_stopped_rank_is_blamed),
           cmocka_unit_test(communicators_in_opposite_orders_are_named),

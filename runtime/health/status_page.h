@@ -41,8 +41,8 @@ struct tutti_status_page {
     uint64_t elsewhere; /* another communicator that the process waits in, or 0 */
     struct tutti_error failure;
 
-    /* On a GPU the next two are fetched only on request. A reader changes `asked`, and waits until
-     * `answered` has the same value. */
+    /* On a GPU the next two are fetched only on request. A reader raises `asked`, and waits until
+     * `answered` has caught up. */
     struct tutti_traffic traffic;
     uint64_t finished;
     uint64_t answered;

@@ -112,15 +112,20 @@ static void keep_job(struct snapshot *snapshot, int process)
     snapshot->count = kept;
 }
 
-/* Reads a member's page again. Returns true once the rank has answered, or if it cannot answer. */
-static bool refresh(struct member *member, uint64_t request)
+/* Reads a member's page again. Returns true once the rank has answered, or if it cannot answer.
+ * Other readers may ask at the same time. An answer to a later request will do, and a request that
+ * an earlier one has overwritten is made again. */
+static bool refresh(struct member *member)
 {
     struct tutti_status_page fresh;
     if (!tutti_status_page_read(member->descriptor, &fresh)) {
         return true;
     }
     member->page = fresh;
-    member->is_current = fresh.answered == request;
+    member->is_current = fresh.answered >= member->request;
+    if (fresh.asked < member->request) {
+        tutti_status_page_ask(member->descriptor, member->request);
+    }
     return member->is_current || tutti_status_page_is_stopped(&fresh);
 }
 
@@ -129,15 +134,17 @@ static bool refresh(struct member *member, uint64_t request)
 static void ask_for_counts(struct snapshot *snapshot)
 {
     double deadline = tutti_seconds() + ANSWER_SECONDS;
-    uint64_t request = tutti_process_identity();
     for (size_t index = 0; index < snapshot->count; index++) {
-        tutti_status_page_ask(snapshot->members[index].descriptor, request);
+        struct member *member = &snapshot->members[index];
+        const struct tutti_status_page *page = &member->page;
+        member->request = 1 + (page->asked > page->answered ? page->asked : page->answered);
+        tutti_status_page_ask(member->descriptor, member->request);
     }
     for (bool is_complete = false; !is_complete && tutti_seconds() < deadline;) {
         tutti_sleep(0.02);
         is_complete = true;
         for (size_t index = 0; index < snapshot->count; index++) {
-            is_complete &= refresh(&snapshot->members[index], request);
+            is_complete &= refresh(&snapshot->members[index]);
         }
     }
 }

@@ -9,7 +9,8 @@ struct member {
     int process; /* its pid in our namespace; inside a container it may have another */
     int descriptor;
     bool is_in_job;
-    bool is_current; /* `finished` has just been counted */
+    uint64_t request; /* what this reader has set `asked` to */
+    bool is_current;  /* `finished` has just been counted */
 };
 
 /* The members are sorted by communicator, and then by rank. */
