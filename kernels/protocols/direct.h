@@ -91,16 +91,17 @@ TUTTI_INLINE void tutti_direct_push(const struct tutti_call *call, struct tutti_
     tutti_target_outputs(call, tile, owners, to, (uintptr_t)work->output + to == (uintptr_t)source);
 }
 
-/* Long tiles need fewer address computations, but each warp needs many tiles for all to end
- * together. `fan` is the most sources, or targets, of a tile. */
-TUTTI_INLINE uint32_t tutti_direct_tile_bytes(uint64_t bytes, uint32_t warps, uint32_t fan)
+/* That many warps share a piece. A warp waits for each tile's loads before it begins the next, so
+ * tiles are as long as they may be, while all warps still get the same number of them. `fan` is the
+ * most sources, or targets, of a tile. */
+TUTTI_INLINE uint32_t tutti_direct_tile_bytes(uint64_t piece_bytes, uint32_t warps, uint32_t fan)
 {
-    const uint32_t fewest_tiles = 16;
+    const uint32_t unit = TUTTI_WARP_THREADS * TUTTI_VECTOR_BYTES;
     const uint32_t most_warp_tiles = 8;
-    uint32_t warp_tile_bytes = tutti_warp_tile_bytes(fan);
-    uint64_t warp_tiles = bytes >> tutti_log2_ceiling(fewest_tiles * warps * warp_tile_bytes);
-    return warp_tile_bytes *
-           (warp_tiles < 1 ? 1 : (uint32_t)tutti_min(warp_tiles, most_warp_tiles));
+    uint32_t units = 1 + (uint32_t)tutti_min((piece_bytes - 1) / unit, 1 << 30);
+    uint32_t in_turn = warps * (most_warp_tiles * tutti_warp_tile_bytes(fan) / unit);
+    uint32_t tiles = warps * ((units + in_turn - 1) / in_turn);
+    return unit * ((units + tiles - 1) / tiles);
 }
 
 TUTTI_INLINE void tutti_direct_move(const struct tutti_call *call, bool multicast)
@@ -116,8 +117,9 @@ TUTTI_INLINE void tutti_direct_move(const struct tutti_call *call, bool multicas
     uint32_t columns = combines || route->input_stride == 0 ? 1 : route->owners.count;
     uint32_t blocks = tutti_direct_blocks(work, multicast);
     uint32_t warps = tutti_warps() * blocks;
-    uint32_t capacity = tutti_direct_tile_bytes(route->piece_bytes * columns, warps,
-                                                multicast || columns > 1 ? 1 : comm->ranks);
+    uint32_t capacity =
+        tutti_direct_tile_bytes(route->piece_bytes, warps > columns ? warps / columns : 1,
+                                multicast || columns > 1 ? 1 : comm->ranks);
     for (uint32_t index = tutti_warp() * blocks + call->block;; index += warps) {
         uint32_t column = index % columns;
         uint64_t offset = (uint64_t)(index / columns) * capacity;
@@ -165,6 +167,7 @@ TUTTI_INLINE void tutti_direct_run(struct tutti_call *call, bool multicast)
     }
     tutti_tally(call, multicast ? TUTTI_DIRECT_MULTICAST : TUTTI_DIRECT);
     tutti_direct_move(call, multicast);
+    call->ok = true; /* it still is, but a constant needs no register during the move */
     tutti_peer_barrier(call, 1, multicast);
     if (tutti_is_sync_warp()) {
         tutti_fail_if_peer_quit(call);

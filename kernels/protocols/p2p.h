@@ -164,11 +164,12 @@ TUTTI_INLINE bool tutti_p2p_chunk(struct tutti_call *call, const struct tutti_p2
                               .targets = 1,
                               .user_sources = 1, /* to discard a slot's lines would take a fence */
                               .user_targets = local || !sends || is_placed};
+    /* The move hides the claim's latency. */
+    uint64_t next = tutti_lane() == 0 ? tutti_claim_chunk(comm, cursor) : 0;
     call->addresses->sources[0] = source;
     call->addresses->targets[0] = target;
     tutti_move_listed(call, tile);
     if (tutti_lane() == 0) {
-        uint64_t next = tutti_claim_chunk(comm, cursor); /* its latency overlaps the handing over */
         if (!local) {
             tutti_p2p_hand_over(comm, p2p, cursor, remote);
         }

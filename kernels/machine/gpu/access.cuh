@@ -275,3 +275,11 @@ TUTTI_INLINE uint32_t tutti_rematerialize(uint32_t value)
     asm volatile("" : "+r"(value));
     return value;
 }
+
+/* Adds the offset once. Otherwise the compiler adds it again for each predicated access nearby. */
+template <typename Byte> TUTTI_INLINE Byte *tutti_address(Byte *data, int32_t offset)
+{
+    data += offset;
+    asm("" : "+l"(data));
+    return data;
+}

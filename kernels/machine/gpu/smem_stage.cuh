@@ -1,6 +1,6 @@
 /*
- * A warp's stage is its own part of the block's dynamic shared memory. Warp tiles of any length
- * pass through it, from and to any address, with a row for each source.
+ * How warp tiles of any length pass through a warp's stage (async_copy.cuh), from and to any
+ * address, with a row for each source.
  *
  * Narrow accesses are slow, and no byte outside a tile may be touched. So a tile moves as aligned
  * vectors, but for its edges: the vectors in which it starts and ends, which go byte by byte. In
@@ -8,17 +8,7 @@
  */
 #pragma once
 
-#include <algorithm>
-
 #include "kernels/machine/gpu/stream.cuh"
-
-/* A spare vector lies on each side of a row. */
-TUTTI_INLINE uint4 *tutti_first_row()
-{
-    extern __shared__ uint4 tutti_smem_stages[];
-    return tutti_smem_stages + 1 +
-           threadIdx.x / TUTTI_LANES * (TUTTI_WARP_SMEM_BYTES / TUTTI_VECTOR_BYTES);
-}
 
 /* There are spare vectors for 16 full rows. More rows are half as long. */
 TUTTI_INLINE uint32_t tutti_row_bytes(uint32_t sources)
@@ -54,40 +44,6 @@ TUTTI_INLINE uint32_t tutti_edge_byte(const char *data, uint32_t bytes, uint32_t
 {
     constexpr uint32_t size = TUTTI_VECTOR_BYTES;
     return (index < size ? 0 : (tutti_skew(data) + bytes) / size * size) + index % size;
-}
-
-/* Adds the offset once. Otherwise the compiler adds it again for each predicated access nearby. */
-template <typename Byte> TUTTI_INLINE Byte *tutti_address(Byte *data, int32_t offset)
-{
-    data += offset;
-    asm("" : "+l"(data));
-    return data;
-}
-
-/*
- * The evict-first hint on an asynchronous copy gains about 5%. But ptxas before 13.4 can turn it
- * into an illegal instruction, so of the older toolkits only the build that has run on a GPU uses
- * it. Even that build does without if sm_90 is its newest architecture, since a driver's own ptxas
- * may then compile its PTX.
- */
-constexpr int tutti_toolkit = __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__;
-constexpr bool tutti_has_evict_first =
-    tutti_toolkit >= 1304 ||
-    (tutti_toolkit == 1300 && __CUDA_ARCH__ == 900 && std::max({__CUDA_ARCH_LIST__}) > 900);
-
-/* The vector passes through the first-level cache, so that a sector which it shares with a
- * neighbour or an edge is fetched only once. */
-TUTTI_INLINE void tutti_smem_load_vector(uint4 *to, const char *from)
-{
-    uint32_t shared = static_cast<uint32_t>(__cvta_generic_to_shared(to));
-    if constexpr (tutti_has_evict_first) {
-        uint64_t once;
-        asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(once));
-        asm volatile("cp.async.ca.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(shared),
-                     "l"(from), "l"(once));
-    } else {
-        asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(shared), "l"(from));
-    }
 }
 
 /* A warp loads in quarters, each as wide as a cache line. The quarters work on different rows, or
@@ -141,12 +97,6 @@ TUTTI_INLINE void tutti_smem_load_edges(const tutti_tile_addresses *addresses, u
         reinterpret_cast<uint32_t *>(tutti_first_row() +
                                      row * tutti_row_stride(sources))[edge / 4] = word;
     }
-}
-
-TUTTI_INLINE void tutti_smem_await()
-{
-    asm volatile("cp.async.wait_all;" ::: "memory");
-    __syncwarp();
 }
 
 /* The vector that starts `shift` bytes into the first of two. */

@@ -2,6 +2,7 @@
  * sums of training traffic on up to 8 ranks, and multicast. move.cuh serves the rest. */
 #pragma once
 
+#include "kernels/machine/gpu/async_copy.cuh"
 #include "kernels/machine/gpu/multimem.cuh"
 
 constexpr uint32_t tutti_lane_vectors = TUTTI_WARP_TILE_BYTES / TUTTI_VECTOR_BYTES / TUTTI_LANES;
@@ -112,8 +113,31 @@ TUTTI_INLINE void tutti_sum_packets(tutti_pair *packets, uint32_t columns, uint3
     });
 }
 
+/* Whether a lane's vector with that index, counted from the one at `start`, lies in the tile. */
+TUTTI_INLINE bool tutti_is_in_tile(tutti_tile tile, uint32_t start, uint32_t index)
+{
+    return start + index * tutti_warp_bytes < tile.bytes;
+}
+
+/* Calls `body` with the row and the index of each of a lane's vectors of a warp tile. */
+template <uint32_t depth, typename Body>
+TUTTI_INLINE void tutti_for_vectors(tutti_tile tile, uint32_t start, Body body)
+{
+    constexpr uint32_t rows = tutti_lane_vectors / depth;
+    TUTTI_FOR_UNROLLED(row, rows) {
+        TUTTI_FOR_UNROLLED(index, depth) {
+            if ((row <= rows / 2 || row < tile.sources) && tutti_is_in_tile(tile, start, index)) {
+                body(row, index);
+            }
+        }
+    }
+}
+
 /*
- * A lane takes `depth` vectors from each source, so that it always has up to 8 loads in flight.
+ * A lane takes `depth` vectors from each source, which makes up to 8 loads. Warp tiles go in pairs:
+ * while the first is loaded into registers, the second is copied into the warp's stage. That
+ * doubles the bytes in flight, which are what limits a multiprocessor's reads.
+ *
  * `Stored` is void for a copy. With `multicast` the switch makes any sum, and may get the result.
  * Returns false, having stored nothing, if tutti_sum_rows does.
  */
@@ -122,25 +146,47 @@ TUTTI_INLINE bool tutti_stream_warp_tile(const tutti_tile_addresses *addresses, 
                                          tutti_reduction reduction, uint32_t start)
 {
     constexpr uint32_t rows = tutti_lane_vectors / depth;
+    constexpr uint32_t source_bytes = depth * tutti_warp_bytes;
     uint4 vectors[rows][depth] = {};
-    auto is_in_tile = [&](uint32_t index) { return start + index * tutti_warp_bytes < tile.bytes; };
-    TUTTI_FOR_UNROLLED(row, rows) {
-        const char *source = addresses->sources[row] + start;
-        TUTTI_FOR_UNROLLED(index, depth) {
-            const char *from = source + index * tutti_warp_bytes;
-            if (row < tile.sources && is_in_tile(index)) {
-                if constexpr (multicast && !std::is_void_v<Stored>) {
-                    vectors[row][index] = tutti_switch_sum<Stored>(from);
-                } else {
-                    vectors[row][index] = __ldcs(reinterpret_cast<const uint4 *>(from));
-                }
+    uint4 *stage = tutti_first_row() + threadIdx.x % TUTTI_LANES;
+    if (!multicast && start / source_bytes % 2 == 1) {
+        tutti_smem_await();
+        tutti_for_vectors<depth>(tile, start, [&](uint32_t row, uint32_t index) {
+            vectors[row][index] = stage[(row * depth + index) * TUTTI_LANES];
+        });
+    } else {
+        const char *sources[rows];
+        TUTTI_FOR_UNROLLED(row, rows) {
+            sources[row] = tutti_address(addresses->sources[row], start);
+        }
+        auto copy_second = [&] {
+            tutti_for_vectors<depth>(tile, start + source_bytes, [&](uint32_t row, uint32_t index) {
+                tutti_smem_load_vector(stage + (row * depth + index) * TUTTI_LANES,
+                                       sources[row] + source_bytes + index * tutti_warp_bytes);
+            });
+        };
+        /* The first is needed sooner, but the registers cannot hold it beside 8 addresses. */
+        bool has_second = !multicast && start + source_bytes < tile.bytes;
+        if (has_second && depth == 1) {
+            copy_second();
+        }
+        tutti_for_vectors<depth>(tile, start, [&](uint32_t row, uint32_t index) {
+            const char *from = sources[row] + index * tutti_warp_bytes;
+            if constexpr (multicast && !std::is_void_v<Stored>) {
+                vectors[row][index] = tutti_switch_sum<Stored>(from);
+            } else {
+                vectors[row][index] = __ldcs(reinterpret_cast<const uint4 *>(from));
             }
+        });
+        if (has_second && depth > 1) {
+            copy_second();
         }
     }
     if constexpr (!std::is_void_v<Stored>) {
         __syncwarp(); /* or the assembler would save registers by putting off the last loads */
         if ((!multicast || reduction.op == TUTTI_AVERAGE) &&
             !tutti_sum_rows<Stored>(vectors, tile.sources, reduction)) {
+            tutti_smem_await(); /* the general loop is about to use the stage */
             return false;
         }
     }
@@ -148,16 +194,16 @@ TUTTI_INLINE bool tutti_stream_warp_tile(const tutti_tile_addresses *addresses, 
     if (replicates) {
         char *target = addresses->targets[0] + start;
         TUTTI_FOR_UNROLLED(index, depth) {
-            if (is_in_tile(index)) {
+            if (tutti_is_in_tile(tile, start, index)) {
                 tutti_switch_store(target + index * tutti_warp_bytes, vectors[0][index]);
             }
         }
     }
     _Pragma("unroll 2") for (uint32_t number = replicates; number < tile.targets; number++)
     {
-        char *target = addresses->targets[number] + start;
+        char *target = tutti_address(addresses->targets[number], start);
         TUTTI_FOR_UNROLLED(index, depth) {
-            if (is_in_tile(index)) {
+            if (tutti_is_in_tile(tile, start, index)) {
                 tutti_store_vector(target + index * tutti_warp_bytes, vectors[0][index],
                                    tile.user_targets >> number & 1);
             }
