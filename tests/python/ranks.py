@@ -31,8 +31,11 @@ def run_ranks(ranks, body, *arguments, settings=None, nodes=1, joins=True):
     """Fails if a rank does, or if one is still running after four minutes."""
     context = multiprocessing.get_context("forkserver" if HAS_GPU else "fork")
     context.set_forkserver_preload(PRELOADED)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    # While this is bound, Linux gives the port to no other program, but rank 0 may listen on it.
+    reserved = socket.socket()
+    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reserved.bind(("127.0.0.1", 0))
+    port = reserved.getsockname()[1]
     common = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": ranks}
     common |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", **(settings or {})}
     # A fork server keeps the outputs that it started with, and pytest changes them for each test.
@@ -54,6 +57,7 @@ def run_ranks(ranks, body, *arguments, settings=None, nodes=1, joins=True):
     codes = [each.exitcode for each in processes]
     for process in processes:
         process.kill()
+    reserved.close()
     assert codes == [0] * ranks
 
 

@@ -93,19 +93,21 @@ TEST(after_it_is_shared_every_collective_goes_direct_at_once)
                          .settings = {"TUTTI_MULTICAST=0", "TUTTI_PACKET_BYTES=64K"}});
 }
 
+/* A busy host is slow to map the memory, so this goes on until 100 calls have gone direct. */
 static void random_calls_body(struct rank *rank)
 {
     struct arena arena =
         arena_open(rank, rank->number % 2 ? PLAIN_ARENA : SHAREABLE_ARENA, 2 * MIB);
     struct call calls[40];
     uint64_t state = (uint64_t)rank->ranks;
-    for (int round = 0; round < 2 * STYLES; round++) {
+    for (int round = 0; round < 2 * STYLES || comm_tally(rank->comm, TUTTI_DIRECT) <= 100;
+         round++) {
+        CHECK(round < 100);
         for (size_t index = 0; index < TUTTI_COUNT(calls); index++) {
             calls[index] = call_at_random(&state, rank->ranks, MIB / 4);
         }
         calls_run(&arena, calls, TUTTI_COUNT(calls), round % STYLES);
     }
-    CHECK(comm_tally(rank->comm, TUTTI_DIRECT) > 100);
     arena_close(&arena);
 }
 

@@ -377,6 +377,7 @@ static void death_body(struct rank *rank)
     CUgraphExec graph = capture_sum(rank, block.memory, MIB);
     REPEAT_UNTIL(rank, replay_goes_direct(rank, graph, block.memory, MIB));
     sum_until_direct(rank, block.memory, block.bytes);
+    ramp_write(rank, block.memory, MIB / sizeof(int32_t), rank->number + 1, 1);
     if (rank->number == 1) {
         CHECK_CUDA(cuGraphLaunch, graph, rank->stream);
         tutti_sleep(0.2);
@@ -388,6 +389,12 @@ static void death_body(struct rank *rank)
     tutti_sleep(1);
     CHECK_CUDA(cuGraphLaunch, graph, rank->stream);
     rank_synchronize(rank);
+    if (test_backend() != ON_SIMULATOR && tutti_comm_status(rank->comm) == TUTTI_OK) {
+        /* The dead rank's child keeps its GPU context alive, so its kernel has done its part. */
+        CHECK(ramp_matches(rank, block.memory, MIB / sizeof(int32_t), 3, 2));
+        CHECK_CUDA(cuGraphLaunch, graph, rank->stream);
+        rank_synchronize(rank);
+    }
     CHECK_STATUS(tutti_comm_status(rank->comm), TUTTI_ERROR_REMOTE, "exited or was killed");
     size_t before = gpu_free_bytes();
     block_free(&block);
