@@ -6,6 +6,7 @@ tutti_library(
     hdrs = [
         "discover.h",
         "machine.h",
+        "nics.h",
     ],
     linkopts = ["-Wl,--wrap=arc4random_buf"],
     visibility = [

@@ -4,7 +4,17 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "topology/nics.h"
 #include "topology/sources.h"
+
+/* Works out what follows from all the sources together. */
+static void conclude(struct tutti_machine *machine)
+{
+    tutti_machine_assign_nics(machine);
+    for (int gpu = 0; gpu < machine->gpu_count && machine->switch_count == 0; gpu++) {
+        machine->switch_count = machine->gpus[gpu].on_switch;
+    }
+}
 
 tutti_status tutti_machine_read(struct tutti_machine *machine, const char *file,
                                 struct tutti_error *error)
@@ -12,7 +22,7 @@ tutti_status tutti_machine_read(struct tutti_machine *machine, const char *file,
     bool is_partial;
     memset(machine, 0, sizeof *machine);
     TUTTI_TRY(tutti_source_file(machine, file, &is_partial, error));
-    tutti_machine_conclude(machine);
+    conclude(machine);
     return TUTTI_OK;
 }
 
@@ -47,7 +57,7 @@ tutti_status tutti_machine_discover(struct tutti_machine *machine, const char *f
     if (tutti_source_nvml(machine, error) != TUTTI_OK) {
         tutti_log(TUTTI_LOG_INFO, "NVLinks are unknown: %s", error->text);
     }
-    tutti_machine_conclude(machine);
+    conclude(machine);
     return TUTTI_OK;
 }
 
@@ -55,6 +65,6 @@ tutti_status tutti_machine_read_hwloc(struct tutti_machine *machine, struct tutt
 {
     memset(machine, 0, sizeof *machine);
     TUTTI_TRY(tutti_source_hwloc(machine, NULL, error));
-    tutti_machine_conclude(machine);
+    conclude(machine);
     return TUTTI_OK;
 }

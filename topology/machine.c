@@ -1,4 +1,4 @@
-/* The model of a machine: adding devices to it, and the paths and nearest NICs that follow. */
+/* The model of a machine: adding devices to it, and the paths that follow. */
 #include "topology/machine.h"
 
 #include <stdio.h>
@@ -80,52 +80,13 @@ tutti_status tutti_machine_add_numa(struct tutti_machine *machine, struct tutti_
     return TUTTI_OK;
 }
 
-static int shared_bridges(const struct tutti_pci *a, const struct tutti_pci *b)
+int tutti_shared_bridges(const struct tutti_pci *a, const struct tutti_pci *b)
 {
     int shared = 0;
     while (shared < a->depth && shared < b->depth && a->bridges[shared] == b->bridges[shared]) {
         shared++;
     }
     return shared;
-}
-
-/* RDMA comes first, however far away, since the alternative is TCP. */
-static int nearness(const struct tutti_gpu *gpu, const struct tutti_nic *nic)
-{
-    return (nic->rdma ? 4 * TUTTI_BRIDGE_LIMIT : 0) + 2 * shared_bridges(&gpu->pci, &nic->pci) +
-           (gpu->pci.numa == nic->pci.numa);
-}
-
-/* Among NICs that are equally near, a GPU gets the one that has most bandwidth left for it. NICs of
- * unknown speed count as equally fast. */
-static void assign_nics(struct tutti_machine *machine)
-{
-    int users[TUTTI_NIC_LIMIT] = {0};
-    for (struct tutti_gpu *gpu = machine->gpus; gpu < machine->gpus + machine->gpu_count; gpu++) {
-        int best_nearness = -1;
-        double best_share = 0;
-        gpu->nic = TUTTI_NONE;
-        for (int nic = 0; nic < machine->nic_count; nic++) {
-            int near = nearness(gpu, &machine->nics[nic]);
-            double share = (machine->nics[nic].megabits + 1.0) / (users[nic] + 1);
-            if (near > best_nearness || (near == best_nearness && share > best_share)) {
-                best_nearness = near;
-                best_share = share;
-                gpu->nic = nic;
-            }
-        }
-        if (gpu->nic != TUTTI_NONE) {
-            users[gpu->nic]++;
-        }
-    }
-}
-
-void tutti_machine_conclude(struct tutti_machine *machine)
-{
-    assign_nics(machine);
-    for (int gpu = 0; gpu < machine->gpu_count && machine->switch_count == 0; gpu++) {
-        machine->switch_count = machine->gpus[gpu].on_switch;
-    }
 }
 
 enum tutti_path tutti_machine_path(const struct tutti_machine *machine, int from, int to)
@@ -146,7 +107,7 @@ enum tutti_path tutti_machine_path(const struct tutti_machine *machine, int from
     if (a->nvlinks >> to & 1) {
         return TUTTI_PATH_NVLINK;
     }
-    if (shared_bridges(&a->pci, &b->pci) > 0) {
+    if (tutti_shared_bridges(&a->pci, &b->pci) > 0) {
         return TUTTI_PATH_PCIE;
     }
     return a->pci.numa == b->pci.numa ? TUTTI_PATH_CPU : TUTTI_PATH_NUMA;
@@ -174,20 +135,6 @@ int tutti_machine_find_gpu(const struct tutti_machine *machine, const char *uuid
         }
     }
     return TUTTI_NONE;
-}
-
-const char *tutti_machine_nic_near(const struct tutti_machine *machine, int gpu)
-{
-    if (machine->gpus[gpu].nic == TUTTI_NONE) {
-        return NULL;
-    }
-    const struct tutti_pci *nic = &machine->nics[machine->gpus[gpu].nic].pci;
-    int sharers = 0;
-    for (int index = 0; index < machine->nic_count; index++) {
-        sharers += strcmp(machine->nics[index].pci.bus_id, nic->bus_id) == 0;
-    }
-    return nic->name[0] != '\0' && (sharers > 1 || nic->bus_id[0] == '\0') ? nic->name
-                                                                           : nic->bus_id;
 }
 
 bool tutti_machine_cpus_near(const struct tutti_machine *machine, int gpu, const cpu_set_t *allowed,

@@ -77,9 +77,8 @@ const char *tutti_path_name(enum tutti_path path);
 /* The index of the GPU with that 16-byte UUID, or TUTTI_NONE. */
 int tutti_machine_find_gpu(const struct tutti_machine *machine, const char *uuid);
 
-/* The bus id of the GPU's nearest NIC, or its name if the bus id does not tell it from the others.
- * NULL if there is no NIC. */
-const char *tutti_machine_nic_near(const struct tutti_machine *machine, int gpu);
+/* How many PCI bridges lie above both devices. */
+int tutti_shared_bridges(const struct tutti_pci *a, const struct tutti_pci *b);
 
 /* The allowed CPUs of the GPU's NUMA node. Returns false if there are none. */
 bool tutti_machine_cpus_near(const struct tutti_machine *machine, int gpu, const cpu_set_t *allowed,
@@ -119,6 +118,3 @@ void tutti_machine_classify(struct tutti_machine *machine, struct tutti_pci *pci
 TUTTI_MUST_CHECK tutti_status tutti_machine_add_numa(struct tutti_machine *machine,
                                                      struct tutti_numa numa,
                                                      struct tutti_error *error);
-
-/* Works out what follows from all the sources together, such as each GPU's NIC. */
-void tutti_machine_conclude(struct tutti_machine *machine);

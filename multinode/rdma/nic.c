@@ -117,6 +117,17 @@ static void add_candidate(struct tutti_nic_list *list, struct tutti_nic_candidat
     }
 }
 
+/* `link` is in the device's folder in sysfs, and leads to a folder that is named by a bus id. */
+static void read_bus_id(const struct ibv_device *device, const char *link,
+                        char bus_id[static TUTTI_BUS_ID_BYTES])
+{
+    char from[PATH_MAX];
+    char to[PATH_MAX];
+    snprintf(from, sizeof from, "%s/%s", device->ibdev_path, link);
+    snprintf(bus_id, TUTTI_BUS_ID_BYTES, "%s",
+             realpath(from, to) != NULL ? strrchr(to, '/') + 1 : "");
+}
+
 int tutti_nic_list_add(struct tutti_nic_list *list, struct ibv_device *device)
 {
     const char *allowed = tutti_setting_text(TUTTI_SET_RDMA_DEVICES);
@@ -134,8 +145,13 @@ int tutti_nic_list_add(struct tutti_nic_list *list, struct ibv_device *device)
             continue;
         }
         if (query_port(context, (uint8_t)port, &attributes)) {
-            bool infiniband = attributes.link_layer != IBV_LINK_LAYER_ETHERNET;
-            add_candidate(list, (struct tutti_nic_candidate){device, (uint8_t)port, infiniband});
+            struct tutti_nic_candidate candidate = {.device = device,
+                                                    .port = (uint8_t)port,
+                                                    .infiniband = attributes.link_layer !=
+                                                                  IBV_LINK_LAYER_ETHERNET};
+            read_bus_id(device, "device", candidate.bus_id);
+            read_bus_id(device, "device/physfn", candidate.physical_bus_id);
+            add_candidate(list, candidate);
         } else {
             tutti_append(list->inactive, sizeof list->inactive, "%s%s:%d",
                          list->inactive[0] != '\0' ? ", " : "", device->name, port);
@@ -145,25 +161,13 @@ int tutti_nic_list_add(struct tutti_nic_list *list, struct ibv_device *device)
     return 0;
 }
 
-/* `wanted` is a name or a PCI address. */
-static bool is_device(const struct ibv_device *device, const char *wanted)
+static int compare_candidates(const void *left, const void *right)
 {
-    char link[PATH_MAX];
-    char path[PATH_MAX];
-    snprintf(link, sizeof link, "%s/device", device->ibdev_path);
-    return strcmp(device->name, wanted) == 0 ||
-           (realpath(link, path) != NULL && strcmp(strrchr(path, '/') + 1, wanted) == 0);
-}
-
-static struct tutti_nic_candidate pick(const struct tutti_nic_list *list, const char *nearest,
-                                       int turn)
-{
-    for (int index = 0; nearest != NULL && index < list->count; index++) {
-        if (is_device(list->ports[(turn + index) % list->count].device, nearest)) {
-            return list->ports[(turn + index) % list->count];
-        }
-    }
-    return list->ports[turn % list->count];
+    const struct tutti_nic_candidate *a = left;
+    const struct tutti_nic_candidate *b = right;
+    int order = strcmp(a->bus_id, b->bus_id);
+    order = order != 0 ? order : strverscmp(a->device->name, b->device->name);
+    return order != 0 ? order : a->port - b->port;
 }
 
 /* The top bit of a key tells a full member from a limited one, and is not part of its name. */
@@ -236,8 +240,8 @@ tutti_status tutti_nic_open_candidate(struct tutti_nic_port *port,
     return TUTTI_OK;
 }
 
-tutti_status tutti_nic_open(struct tutti_nic_port *port, const char *nearest, int turn,
-                            uint8_t traffic_class, struct tutti_error *error)
+tutti_status tutti_nic_open(struct tutti_nic_port *port, tutti_nic_chooser *choose,
+                            const void *context, uint8_t traffic_class, struct tutti_error *error)
 {
     struct tutti_nic_list list = {0};
     const char *allowed = tutti_setting_text(TUTTI_SET_RDMA_DEVICES);
@@ -246,11 +250,12 @@ tutti_status tutti_nic_open(struct tutti_nic_port *port, const char *nearest, in
     for (int index = 0; devices != NULL && devices[index] != NULL; index++) {
         tutti_nic_list_add(&list, devices[index]);
     }
+    qsort(list.ports, (size_t)list.count, sizeof *list.ports, compare_candidates);
     tutti_status status =
-        list.count > 0
-            ? tutti_nic_open_candidate(port, pick(&list, nearest, turn), traffic_class, error)
-            : TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "it has no active RDMA port%s",
-                         allowed != NULL ? " that NCCL_IB_HCA chooses" : "");
+        list.count > 0 ? tutti_nic_open_candidate(port, list.ports[choose(context, &list)],
+                                                  traffic_class, error)
+                       : TUTTI_FAIL(error, TUTTI_ERROR_SYSTEM, "it has no active RDMA port%s",
+                                    allowed != NULL ? " that NCCL_IB_HCA chooses" : "");
     if (devices != NULL) {
         tutti_verbs.ibv_free_device_list(devices);
     }

@@ -27,6 +27,11 @@ static inline uint16_t tutti_gid_flid(const union ibv_gid *gid)
     return (uint16_t)(gid->raw[4] << 8 | gid->raw[5]);
 }
 
+enum {
+    TUTTI_PORT_LIMIT = 256,
+    TUTTI_BUS_ID_BYTES = 20
+};
+
 /* The active InfiniBand and RoCE ports that NCCL_IB_HCA allows. It starts zeroed, and borrows the
  * devices. */
 struct tutti_nic_list {
@@ -35,7 +40,9 @@ struct tutti_nic_list {
         struct ibv_device *device;
         uint8_t port;
         bool infiniband;
-    } ports[256];
+        char bus_id[TUTTI_BUS_ID_BYTES];          /* empty if it is no PCI device */
+        char physical_bus_id[TUTTI_BUS_ID_BYTES]; /* empty unless it is a virtual function */
+    } ports[TUTTI_PORT_LIMIT];
     char inactive[400]; /* the allowed ports that are down, as text */
 };
 
@@ -50,10 +57,12 @@ TUTTI_MUST_CHECK tutti_status tutti_nic_open_candidate(struct tutti_nic_port *po
                                                        uint8_t traffic_class,
                                                        struct tutti_error *error);
 
-/* Lists the machine's ports, and opens one of the device whose PCI address or name is `nearest`,
- * which may be NULL. With no such device it opens port number `turn`, modulo their count. */
-TUTTI_MUST_CHECK tutti_status tutti_nic_open(struct tutti_nic_port *port, const char *nearest,
-                                             int turn, uint8_t traffic_class,
+/* Returns the index of a port. The list is not empty, and is in the order of the bus ids. */
+typedef int tutti_nic_chooser(const void *context, const struct tutti_nic_list *list);
+
+/* Lists the machine's ports, and opens the one that `choose` picks. */
+TUTTI_MUST_CHECK tutti_status tutti_nic_open(struct tutti_nic_port *port, tutti_nic_chooser *choose,
+                                             const void *context, uint8_t traffic_class,
                                              struct tutti_error *error);
 void tutti_nic_close(struct tutti_nic_port *port);
 

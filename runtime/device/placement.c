@@ -42,10 +42,14 @@ bool tutti_cpus_near(const struct tutti_device *device, cpu_set_t *near)
            tutti_machine_cpus_near(&machine, gpu, &allowed, near);
 }
 
-const char *tutti_nearest_nic(const struct tutti_device *device)
+int tutti_choose_port(const struct tutti_device *device, const struct tutti_usable_port *ports,
+                      int count, int turn)
 {
     int gpu = find_device(device);
-    return gpu != TUTTI_NONE ? tutti_machine_nic_near(&machine, gpu) : NULL;
+    if (gpu != TUTTI_NONE) {
+        return tutti_machine_choose_port(&machine, gpu, ports, count);
+    }
+    return (tutti_device_is_gpu(device) ? device->ordinal : turn) % count;
 }
 
 tutti_status tutti_place_thread(const struct tutti_device *device, struct tutti_error *error)

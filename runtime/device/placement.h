@@ -4,7 +4,7 @@
 
 #include "base/settings.h"
 #include "runtime/device/device.h"
-#include "topology/machine.h"
+#include "topology/nics.h"
 
 /* Keeps the control thread near the GPU, within the CPUs that the calling thread may use. The
  * caller's own threads are never moved. It fails only on a topology file that cannot be used. */
@@ -14,8 +14,10 @@ TUTTI_MUST_CHECK tutti_status tutti_place_thread(const struct tutti_device *devi
 /* The CPUs near the GPU that the calling thread may use. Returns false if it knows none. */
 bool tutti_cpus_near(const struct tutti_device *device, cpu_set_t *near);
 
-/* The PCI address or the name of the NIC that is closest to the GPU, or NULL. */
-const char *tutti_nearest_nic(const struct tutti_device *device);
+/* The index of the port that the device uses, as tutti_machine_choose_port gives it. A GPU that the
+ * topology lacks goes by its ordinal, and the host back end by `turn`. */
+int tutti_choose_port(const struct tutti_device *device, const struct tutti_usable_port *ports,
+                      int count, int turn);
 
 /* Asks for host memory that has not been touched yet to be put near the GPU. */
 void tutti_place_memory(const struct tutti_device *device, void *memory, size_t bytes);

@@ -10,6 +10,19 @@ enum {
     TCP_COURIERS = 6 /* one thread cannot fill a fast link with TCP */
 };
 
+static int choose_port(const void *context, const struct tutti_nic_list *list)
+{
+    const struct tutti_net *net = context;
+    struct tutti_usable_port ports[TUTTI_PORT_LIMIT];
+    for (int index = 0; index < list->count; index++) {
+        const struct tutti_nic_candidate *port = &list->ports[index];
+        ports[index] =
+            (struct tutti_usable_port){port->device->name, port->bus_id, port->physical_bus_id};
+    }
+    return tutti_choose_port(net->device, ports, list->count,
+                             tutti_own_location(net->members).index);
+}
+
 /* A port counts only once the depot has been registered with it. */
 static tutti_status try_rdma(struct tutti_net *net, struct tutti_error *error)
 {
@@ -20,9 +33,7 @@ static tutti_status try_rdma(struct tutti_net *net, struct tutti_error *error)
     if (members->settings.of[TUTTI_SET_NETWORK] == TUTTI_NETWORK_TCP) {
         return TUTTI_FAIL(error, TUTTI_ERROR_USAGE, "NCCL_NET or its config asks for sockets");
     }
-    TUTTI_TRY(tutti_nic_open(&net->nic, tutti_nearest_nic(net->device),
-                             tutti_own_location(members).index, members->config.traffic_class,
-                             error));
+    TUTTI_TRY(tutti_nic_open(&net->nic, choose_port, net, members->config.traffic_class, error));
     return tutti_depot_register(&net->depot, &net->nic, error);
 }
 

@@ -64,3 +64,10 @@ tutti_test(
         "//multinode/rdma",
     ],
 )
+
+tutti_test(
+    name = "nics_test",
+    data = HGX["data"] + [":libverbs.so"],
+    env = HGX["env"] | {"TEST_LOOPBACK": "1"},
+    deps = ["//tests/support"],
+)

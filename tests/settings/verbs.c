@@ -1,25 +1,28 @@
-/* A verbs library with the ports "ib" and "roce". It prints how each queue pair is connected, and
- * refuses all traffic. */
+/* A verbs library with the ports "ib" and "roce". If TEST_SYSFS names a folder, it has "nic0" to
+ * "nic7" in their place, with their links to PCI devices there. It prints how each queue pair is
+ * connected, and refuses all traffic. */
 #include <arpa/inet.h>
 #include <errno.h>
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #undef ibv_query_port
 #undef ibv_reg_mr
 
 enum {
-    GIDS = 8
+    GIDS = 8,
+    NICS = 8
 };
 
-static struct ibv_device devices[] = {{.transport_type = IBV_TRANSPORT_IB, .name = "ib"},
-                                      {.transport_type = IBV_TRANSPORT_IB, .name = "roce"}};
+static struct ibv_device devices[NICS] = {{.transport_type = IBV_TRANSPORT_IB, .name = "ib"},
+                                          {.transport_type = IBV_TRANSPORT_IB, .name = "roce"}};
 
 static bool is_roce(const struct ibv_context *context)
 {
-    return context->device == &devices[1];
+    return strcmp(context->device->name, "roce") == 0;
 }
 
 static int refuse_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
@@ -31,13 +34,20 @@ static int refuse_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_sen
 
 struct ibv_device **ibv_get_device_list(int *num_devices __attribute__((unused)))
 {
-    static struct ibv_device *list[] = {&devices[0], &devices[1], NULL};
+    static struct ibv_device *list[NICS + 1] = {&devices[0], &devices[1]};
+    const char *sysfs = getenv("TEST_SYSFS");
+    for (int index = 0; sysfs != NULL && index < NICS; index++) {
+        struct ibv_device *device = list[index] = &devices[index];
+        device->transport_type = IBV_TRANSPORT_IB;
+        snprintf(device->name, sizeof device->name, "nic%d", index);
+        snprintf(device->ibdev_path, sizeof device->ibdev_path, "%s/nic%d", sysfs, index);
+    }
     return list;
 }
 
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
-    static struct ibv_context contexts[2];
+    static struct ibv_context contexts[NICS];
     contexts[device - devices].device = device;
     contexts[device - devices].ops.post_send = refuse_send;
     return &contexts[device - devices];

@@ -5,6 +5,7 @@
 #include "tests/support/command.h"
 #include "tests/support/faults.h"
 #include "topology/discover.h"
+#include "topology/nics.h"
 
 static struct tutti_machine machine;
 
@@ -73,6 +74,33 @@ TEST(ndv5_has_a_nic_for_each_gpu)
     READ("nccl-azure-ndv5-topo", 8, 8, 0);
     for (int gpu = 0; gpu < 8; gpu++) {
         assert_int_equal(machine.gpus[gpu].nic, gpu);
+    }
+}
+
+/* The first NIC is down, and the fourth, which is on the same NUMA node, has two ports. */
+TEST(a_gpu_whose_nic_is_unusable_takes_a_spare_port)
+{
+    const int nics[8] = {1, 2, 3, 3, 4, 5, 6, 7};
+    const int expected[8] = {3, 0, 1, 2, 4, 5, 6, 7};
+    struct tutti_usable_port ports[8];
+    READ("nccl-azure-ndv5-topo", 8, 8, 0);
+    for (int index = 0; index < 8; index++) {
+        ports[index] = (struct tutti_usable_port){"", machine.nics[nics[index]].pci.bus_id, ""};
+    }
+    for (int gpu = 0; gpu < 8; gpu++) {
+        assert_int_equal(tutti_machine_choose_port(&machine, gpu, ports, 8), expected[gpu]);
+    }
+}
+
+TEST(two_gpus_take_the_two_ports_of_their_nic)
+{
+    struct tutti_usable_port ports[8];
+    READ("nccl-aws-p4d-24xl-topo", 8, 4, 0);
+    for (int index = 0; index < 8; index++) {
+        ports[index] = (struct tutti_usable_port){"", machine.nics[index / 2].pci.bus_id, ""};
+    }
+    for (int gpu = 0; gpu < 8; gpu++) {
+        assert_int_equal(tutti_machine_choose_port(&machine, gpu, ports, 8), gpu);
     }
 }
 
@@ -367,6 +395,8 @@ TEST_MAIN(cmocka_unit_test(dgx2_is_one_fabric), cmocka_unit_test(power8_has_two_
           cmocka_unit_test(g4dn_has_its_nics_on_one_node),
           cmocka_unit_test(p4d_has_a_nic_for_each_pair),
           cmocka_unit_test(ndv5_has_a_nic_for_each_gpu),
+          cmocka_unit_test(a_gpu_whose_nic_is_unusable_takes_a_spare_port),
+          cmocka_unit_test(two_gpus_take_the_two_ports_of_their_nic),
           cmocka_unit_test(b200_has_hidden_switches_and_thirteen_rdma_devices),
           cmocka_unit_test(g5_places_nine_devices),
           cmocka_unit_test(elements_tell_what_a_class_does_not),

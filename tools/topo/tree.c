@@ -1,5 +1,6 @@
 /* Prints a machine as a tree of NUMA nodes and devices, with a table of the paths between GPUs. */
 #include "tools/topo/topo.h"
+#include "topology/nics.h"
 
 static const char legend[] =
     "\nnvswitch, nvlink: over NVLink     pcie: under one PCIe host bridge\n"

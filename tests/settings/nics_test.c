@@ -1,0 +1,94 @@
+/* Which port each GPU uses, on two simulated nodes with 8 NICs, in groups such as Megatron's. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tests/sim/model.h"
+#include "tests/support/command.h"
+#include "tests/support/faults.h"
+
+/* Each data-parallel group has the same GPU of both nodes, so each rank is first on its node. */
+static void groups_body(struct rank *rank)
+{
+    tutti_comm *group;
+    fprintf(stderr, "process %d has GPU %d\n", getpid(), rank->device);
+    CHECK_OK(tutti_comm_split(rank->comm, rank->device, 0, NULL, &group));
+    CHECK_OK(tutti_comm_destroy(group));
+}
+
+/* The devices are virtual functions. "nicN" has the bus id 0060:0N, and is part of 0070:0N. */
+static void make_sysfs(void)
+{
+    assert_int_equal(
+        command_run("mkdir -p $TEST_TMPDIR/sys && cd $TEST_TMPDIR/sys && for n in $(seq 0 7); do "
+                    "mkdir -p nic$n 0060:0$n:00.1 0070:0$n:00.0 && "
+                    "ln -sfn ../0060:0$n:00.1 nic$n/device && "
+                    "ln -sfn ../0070:0$n:00.0 0060:0$n:00.1/physfn; done"),
+        0);
+}
+
+/* GPU N shares a PCIe switch with NIC 7 - N, of which the file knows only the physical function. */
+static void write_topology(const char *path)
+{
+    FILE *file = fopen(path, "w");
+    assert_non_null(file);
+    fputs("<system version=\"1\"><cpu numaid=\"0\">\n", file);
+    for (int gpu = 0; gpu < SIM_GPUS; gpu++) {
+        fprintf(file,
+                "<pci busid=\"0080:0%d:00.0\" class=\"0x060400\">"
+                "<pci busid=\"0051:%d0:00.0\" class=\"0x030200\" vendor=\"0x10de\"/>"
+                "<pci busid=\"0070:0%d:00.0\" class=\"0x020700\"/></pci>\n",
+                gpu, gpu + 1, SIM_GPUS - 1 - gpu);
+    }
+    fputs("</cpu></system>\n", file);
+    assert_int_equal(fclose(file), 0);
+}
+
+/* `ports` has a digit for each GPU. Both of a rank's communicators must open that port. */
+static void check_ports(const char *setting, const char *ports)
+{
+    char sysfs[4096];
+    char expected[64];
+    int ranks = 0;
+    make_sysfs();
+    snprintf(sysfs, sizeof sysfs, "TEST_SYSFS=%s/sys", getenv("TEST_TMPDIR"));
+    job_run((struct job){.nodes = "aaaaaaaabbbbbbbb",
+                         .body = groups_body,
+                         .settings = {"NCCL_IBVERBS_LIB=tests/settings/libverbs.so",
+                                      "NCCL_IB_DISABLE=0", "NCCL_DEBUG=INFO", "TUTTI_HEAP_BYTES=2M",
+                                      "TUTTI_DEPOT_BYTES=256K", sysfs, setting},
+                         .warning = "using TCP"});
+    for (const char *line = job_log(); (line = strstr(line, "\nprocess ")) != NULL; ranks++) {
+        char *end;
+        long process = strtol(line + strlen("\nprocess "), &end, 10);
+        long gpu = strtol(end + strlen(" has GPU "), &end, 10);
+        snprintf(expected, sizeof expected, ":%ld Tutti INFO RDMA port nic%c:", process,
+                 ports[gpu]);
+        assert_int_equal(job_log_count(expected), 2);
+        line = end;
+    }
+    assert_int_equal(ranks, 2 * SIM_GPUS);
+}
+
+TEST(each_gpu_uses_the_nic_beside_it)
+{
+    char setting[4096];
+    snprintf(setting, sizeof setting, "NCCL_TOPO_FILE=%s/machine.xml", getenv("TEST_TMPDIR"));
+    write_topology(strchr(setting, '=') + 1);
+    check_ports(setting, "76543210");
+}
+
+TEST(with_no_topology_each_gpu_still_has_a_nic_of_its_own)
+{
+    check_ports(NULL, "01234567");
+}
+
+TEST(neighbours_share_a_nic_if_there_are_too_few)
+{
+    check_ports("NCCL_IB_HCA=^nic0,nic2,nic4,nic6", "11335577");
+}
+
+TEST_MAIN(cmocka_unit_test(each_gpu_uses_the_nic_beside_it),
+          cmocka_unit_test(with_no_topology_each_gpu_still_has_a_nic_of_its_own),
+          cmocka_unit_test(neighbours_share_a_nic_if_there_are_too_few))
