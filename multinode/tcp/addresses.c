@@ -85,7 +85,9 @@ tutti_status tutti_addresses_find(struct tutti_addresses *addresses, int turn,
     int count = list != NULL ? choose_in_order(entries, list, family, chosen) : 0;
     for (size_t index = 0; list == NULL && count == 0 && index < TUTTI_COUNT(default_lists);
          index++) {
-        count = choose(entries, default_lists[index], family, chosen, 0);
+        /* As for NCCL, IP over InfiniBand comes first. The others serve where it leads nowhere. */
+        count = choose(entries, "ib", family, chosen, 0);
+        count = choose(entries, default_lists[index], family, chosen, count);
     }
     freeifaddrs(entries);
     if (count == 0) {

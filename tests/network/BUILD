@@ -15,6 +15,7 @@ backend_test(
 backend_test(
     name = "ports_test",
     quick_machines = 0,
+    deps = ["//multinode/tcp"],
 )
 
 # It takes the place of connect(2) and send(2), as a sanitizer does too.

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "multinode/tcp/addresses.h"
 #include "tests/support/faults.h"
 #include "tests/support/network.h"
 
@@ -118,6 +119,30 @@ static void interfaces_body(struct rank *rank)
     CHECK(network_configure("link delete chosen"));
 }
 
+/* Each host has ib0, which was made after eth0 and leads nowhere. */
+static void infiniband_body(struct rank *rank)
+{
+    struct tutti_addresses addresses;
+    struct tutti_error error;
+    CHECK(network_configure("link add ib0 type veth peer name other; address add 10.8.%d.1/24 "
+                            "dev ib0; link set ib0 up",
+                            rank->number));
+    CHECK(tutti_addresses_find(&addresses, rank->number, &error) == TUTTI_OK);
+    CHECK(addresses.count == 2);
+    CHECK(addresses.hosts[0].s6_addr[13] == 8 && addresses.hosts[1].s6_addr[13] == 0);
+    tutti_id id = rank_share_id(rank);
+    CHECK_OK(tutti_comm_create(&rank->comm, &id, rank->number, 2, NULL));
+    check_sum(rank, rank->comm, 10);
+    CHECK(network_configure("link delete ib0"));
+}
+
+TEST(ip_over_infiniband_is_offered_first)
+{
+    SKIP_WITHOUT_NETWORK();
+    job_run((struct job){
+        .body = infiniband_body, .nodes = "ab", .settings = {"NCCL_SOCKET_IFNAME="}, .bare = true});
+}
+
 TEST(idle_connections_fail_neither_init_nor_a_first_call)
 {
     job_run((struct job){.body = idle_connections_body,
@@ -143,6 +168,7 @@ TEST(ports_are_open_only_on_the_chosen_interfaces)
                          .bare = true});
 }
 
-TEST_MAIN(cmocka_unit_test(idle_connections_fail_neither_init_nor_a_first_call),
+TEST_MAIN(cmocka_unit_test(ip_over_infiniband_is_offered_first),
+          cmocka_unit_test(idle_connections_fail_neither_init_nor_a_first_call),
           cmocka_unit_test(a_port_outlasts_idle_connections_at_the_descriptor_limit),
           cmocka_unit_test(ports_are_open_only_on_the_chosen_interfaces))
