@@ -19,7 +19,6 @@ struct tutti_nvml_pci {
     char bus_id[32];
 };
 
-/* For nvmlDeviceGetGpuFabricInfoV, which the library itself has no need to load. */
 struct tutti_nvml_fabric {
     unsigned version;
     unsigned char cluster[16];
@@ -43,19 +42,20 @@ enum {
     TUTTI_NVML_P2P_UNKNOWN = 6,
 };
 
-#define TUTTI_NVML_FUNCTIONS(X)                                                            \
-    X(nvmlInit_v2, (void))                                                                 \
-    X(nvmlShutdown, (void))                                                                \
-    X(nvmlDeviceGetCount_v2, (unsigned *count))                                            \
-    X(nvmlDeviceGetHandleByIndex_v2, (unsigned index, tutti_nvml_gpu *gpu))                \
-    X(nvmlDeviceGetUUID, (tutti_nvml_gpu gpu, char *text, unsigned capacity))              \
-    X(nvmlDeviceGetName, (tutti_nvml_gpu gpu, char *text, unsigned capacity))              \
-    X(nvmlDeviceGetPciInfo_v3, (tutti_nvml_gpu gpu, struct tutti_nvml_pci * pci))          \
-    X(nvmlDeviceGetNvLinkState, (tutti_nvml_gpu gpu, unsigned link, int *active))          \
-    X(nvmlDeviceGetNvLinkRemoteDeviceType, (tutti_nvml_gpu gpu, unsigned link, int *type)) \
-    X(nvmlDeviceGetNvLinkRemotePciInfo_v2,                                                 \
-      (tutti_nvml_gpu gpu, unsigned link, struct tutti_nvml_pci *pci))                     \
-    X(nvmlDeviceGetP2PStatus,                                                              \
+#define TUTTI_NVML_FUNCTIONS(X)                                                             \
+    X(nvmlInit_v2, (void))                                                                  \
+    X(nvmlShutdown, (void))                                                                 \
+    X(nvmlDeviceGetCount_v2, (unsigned *count))                                             \
+    X(nvmlDeviceGetHandleByIndex_v2, (unsigned index, tutti_nvml_gpu *gpu))                 \
+    X(nvmlDeviceGetUUID, (tutti_nvml_gpu gpu, char *text, unsigned capacity))               \
+    X(nvmlDeviceGetName, (tutti_nvml_gpu gpu, char *text, unsigned capacity))               \
+    X(nvmlDeviceGetPciInfo_v3, (tutti_nvml_gpu gpu, struct tutti_nvml_pci * pci))           \
+    X(nvmlDeviceGetNvLinkState, (tutti_nvml_gpu gpu, unsigned link, int *active))           \
+    X(nvmlDeviceGetNvLinkRemoteDeviceType, (tutti_nvml_gpu gpu, unsigned link, int *type))  \
+    X(nvmlDeviceGetNvLinkRemotePciInfo_v2,                                                  \
+      (tutti_nvml_gpu gpu, unsigned link, struct tutti_nvml_pci *pci))                      \
+    X(nvmlDeviceGetGpuFabricInfoV, (tutti_nvml_gpu gpu, struct tutti_nvml_fabric * fabric)) \
+    X(nvmlDeviceGetP2PStatus,                                                               \
       (tutti_nvml_gpu gpu, tutti_nvml_gpu peer, int capability, int *status))
 
 struct tutti_nvml {
@@ -66,3 +66,6 @@ struct tutti_nvml {
 };
 
 TUTTI_MUST_CHECK tutti_status tutti_nvml_load(struct tutti_nvml *nvml, struct tutti_error *error);
+
+/* Whether the GPU's NVLinks reach other machines. The switches of a single one give no cluster. */
+bool tutti_nvml_joins_nodes(const struct tutti_nvml_fabric *fabric);

@@ -31,12 +31,11 @@
     X(ibv_query_pkey)            \
     X(ibv_query_port)            \
     X(ibv_reg_dmabuf_mr)         \
-    X(ibv_reg_mr)                \
+    X(ibv_reg_mr_iova2)          \
     X(ibv_wc_status_str)
 
-/* The header has macros of these names, which call the functions by name. */
+/* The header has a macro of this name, which calls the function by name. */
 #undef ibv_query_port
-#undef ibv_reg_mr
 
 struct tutti_verbs {
     TUTTI_VERBS_FUNCTIONS(TUTTI_FUNCTION_POINTER)

@@ -36,6 +36,9 @@ static tutti_status add_gpu(const struct tutti_nvml *nvml, struct tutti_machine 
     struct tutti_gpu *gpu = &machine->gpus[position];
     nvml->nvmlDeviceGetUUID(handle, gpu->uuid, sizeof gpu->uuid);
     nvml->nvmlDeviceGetName(handle, gpu->pci.name, sizeof gpu->pci.name);
+    struct tutti_nvml_fabric fabric = {.version = TUTTI_NVML_FABRIC_VERSION};
+    machine->has_multinode_nvlink |=
+        nvml->nvmlDeviceGetGpuFabricInfoV(handle, &fabric) == 0 && tutti_nvml_joins_nodes(&fabric);
     handles[position] = handle;
     return TUTTI_OK;
 }

@@ -52,6 +52,7 @@ struct tutti_machine {
     int numa_count;
     int switch_count; /* hidden switches count as one */
     int unclassified_count;
+    bool has_multinode_nvlink;
     bool links_known; /* if not, the lack of an NVLink in this description means nothing */
     struct tutti_gpu gpus[TUTTI_GPU_LIMIT];
     struct tutti_nic nics[TUTTI_NIC_LIMIT];

@@ -73,14 +73,14 @@ static tutti_status start(struct tutti_connections *connections, struct tutti_er
     courier->events =
         (struct tutti_operation){.action = TUTTI_AWAIT_INPUT, .descriptor = courier->channel->fd};
     if (connections->config->flushes) {
-        TUTTI_TRY(tutti_nic_register(nic, &courier->scratch, sizeof courier->scratch, -1,
+        TUTTI_TRY(tutti_nic_register(nic, &courier->scratch, sizeof courier->scratch,
                                      &courier->scratch_region, error));
         TUTTI_TRY(tutti_queue_pair_create(&courier->loopback, nic, NULL, 1, error));
         TUTTI_TRY(tutti_queue_pair_connect(&courier->loopback, nic, courier->loopback.address,
                                            TUTTI_RETRY_AS_SET, error));
     }
     return tutti_nic_register(nic, connections->header_buffers,
-                              connections->request_count * sizeof *connections->header_buffers, -1,
+                              connections->request_count * sizeof *connections->header_buffers,
                               &courier->header_buffers, error);
 }
 
@@ -101,8 +101,8 @@ static tutti_status open_connection(struct tutti_connection *conn, struct tutti_
     if (link == NULL) {
         return TUTTI_FAIL_MEMORY(error);
     }
-    TUTTI_TRY(tutti_nic_register(nic, link, offsetof(struct rdma_link, region), -1, &link->region,
-                                 error));
+    TUTTI_TRY(
+        tutti_nic_register(nic, link, offsetof(struct rdma_link, region), &link->region, error));
     TUTTI_TRY(tutti_queue_pair_create(&link->pair, nic, courier->channel, DEPTH, error));
     for (int work_request = 0; work_request < DEPTH; work_request++) {
         TUTTI_TRY(expect_write(link, error));

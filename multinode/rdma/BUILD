@@ -20,3 +20,11 @@ tutti_test(
         "//tests/support",
     ],
 )
+
+tutti_test(
+    name = "other_fabrics_test",
+    deps = [
+        ":rdma",
+        "//tests/support",
+    ],
+)

@@ -273,12 +273,14 @@ void tutti_nic_close(struct tutti_nic_port *port)
     *port = (struct tutti_nic_port){0};
 }
 
-tutti_status tutti_nic_register(const struct tutti_nic_port *port, void *memory, size_t bytes,
-                                int dma_buffer, struct ibv_mr **region, struct tutti_error *error)
+static tutti_status register_with(const struct tutti_nic_port *port, void *memory, size_t bytes,
+                                  int dma_buffer, int access, struct ibv_mr **region,
+                                  struct tutti_error *error)
 {
-    int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+    access |= IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
     *region = dma_buffer < 0
-                  ? tutti_verbs.ibv_reg_mr(port->domain, memory, bytes, access)
+                  ? tutti_verbs.ibv_reg_mr_iova2(port->domain, memory, bytes, (uintptr_t)memory,
+                                                 (unsigned)access)
                   : tutti_verbs.ibv_reg_dmabuf_mr(port->domain, 0, bytes, (uintptr_t)memory,
                                                   dma_buffer, access | IBV_ACCESS_REMOTE_READ);
     if (*region == NULL && dma_buffer >= 0) {
@@ -290,6 +292,23 @@ tutti_status tutti_nic_register(const struct tutti_nic_port *port, void *memory,
         return TUTTI_ERROR_SYSTEM;
     }
     return TUTTI_OK;
+}
+
+tutti_status tutti_nic_register(const struct tutti_nic_port *port, void *memory, size_t bytes,
+                                struct ibv_mr **region, struct tutti_error *error)
+{
+    return register_with(port, memory, bytes, -1, 0, region, error);
+}
+
+/* A courier learns of data from a completion, which PCIe keeps behind it, and never by polling the
+ * depot. A NIC or a kernel without relaxed ordering ignores the flag. */
+tutti_status tutti_nic_register_depot(const struct tutti_nic_port *port, void *memory, size_t bytes,
+                                      int dma_buffer, struct ibv_mr **region,
+                                      struct tutti_error *error)
+{
+    bool relaxes = tutti_setting_value(TUTTI_SET_RDMA_RELAXED_ORDERING) != 0;
+    return register_with(port, memory, bytes, dma_buffer, relaxes ? IBV_ACCESS_RELAXED_ORDERING : 0,
+                         region, error);
 }
 
 void tutti_nic_deregister(struct ibv_mr *region)

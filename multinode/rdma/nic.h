@@ -72,10 +72,16 @@ const char *tutti_nic_kind(const struct tutti_nic_port *port);
 /* Whether a RoCE GID is a link-local address, which does not cross a router. */
 bool tutti_gid_is_link_local(const union ibv_gid *gid);
 
-/* Lets peers write to the memory. `dma_buffer` is its descriptor if it is on a GPU, and else -1. */
+/* Lets peers write to the host memory. */
 TUTTI_MUST_CHECK tutti_status tutti_nic_register(const struct tutti_nic_port *port, void *memory,
-                                                 size_t bytes, int dma_buffer,
-                                                 struct ibv_mr **region, struct tutti_error *error);
+                                                 size_t bytes, struct ibv_mr **region,
+                                                 struct tutti_error *error);
+
+/* The same for a depot. `dma_buffer` is its descriptor if it is on a GPU, and else -1. */
+TUTTI_MUST_CHECK tutti_status tutti_nic_register_depot(const struct tutti_nic_port *port,
+                                                       void *memory, size_t bytes, int dma_buffer,
+                                                       struct ibv_mr **region,
+                                                       struct tutti_error *error);
 
 /* `region` may be NULL. */
 void tutti_nic_deregister(struct ibv_mr *region);

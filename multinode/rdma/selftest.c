@@ -41,8 +41,8 @@ static tutti_status prepare(struct test *test, struct tutti_error *error)
         return TUTTI_FAIL_MEMORY(error);
     }
     test->words[1][WORDS - 1] = word_from(test->rank);
-    TUTTI_TRY(tutti_nic_register(test->port, test->words, 2 * sizeof *test->words, -1,
-                                 &test->region, error));
+    TUTTI_TRY(
+        tutti_nic_register(test->port, test->words, 2 * sizeof *test->words, &test->region, error));
     test->mine.address = (uintptr_t)test->words;
     test->mine.key = test->region->rkey;
     for (int side = 0; side < 2; side++) {

@@ -52,6 +52,11 @@ int tutti_choose_port(const struct tutti_device *device, const struct tutti_usab
     return (tutti_device_is_gpu(device) ? device->ordinal : turn) % count;
 }
 
+bool tutti_has_multinode_nvlink(const struct tutti_device *device)
+{
+    return find_device(device) != TUTTI_NONE && machine.has_multinode_nvlink;
+}
+
 tutti_status tutti_place_thread(const struct tutti_device *device, struct tutti_error *error)
 {
     cpu_set_t near;

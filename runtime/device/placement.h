@@ -19,6 +19,9 @@ bool tutti_cpus_near(const struct tutti_device *device, cpu_set_t *near);
 int tutti_choose_port(const struct tutti_device *device, const struct tutti_usable_port *ports,
                       int count, int turn);
 
+/* Whether the device is a GPU whose NVLinks reach other machines. */
+bool tutti_has_multinode_nvlink(const struct tutti_device *device);
+
 /* Asks for host memory that has not been touched yet to be put near the GPU. */
 void tutti_place_memory(const struct tutti_device *device, void *memory, size_t bytes);
 

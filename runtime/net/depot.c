@@ -13,8 +13,8 @@ tutti_status tutti_depot_register(struct tutti_depot *depot, const struct tutti_
                        (CUdeviceptr)block->memory, block->bytes,
                        CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
     }
-    tutti_status status =
-        tutti_nic_register(nic, block->memory, block->bytes, descriptor, &depot->region, error);
+    tutti_status status = tutti_nic_register_depot(nic, block->memory, block->bytes, descriptor,
+                                                   &depot->region, error);
     tutti_close(&descriptor);
     return status;
 }

@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "base/phrases.h"
+#include "multinode/rdma/other_fabrics.h"
 #include "multinode/rdma/selftest.h"
 #include "runtime/device/placement.h"
 
@@ -141,6 +142,24 @@ static void warn_of_separation(const struct tutti_members *members,
     }
 }
 
+/* The job still runs, but perhaps at a twentieth of the speed that it has on NCCL. */
+static void warn_of_faster_fabric(const struct tutti_net *net)
+{
+    const struct tutti_settings *settings = &net->members->settings;
+    bool uses_rdma = tutti_net_uses_rdma(net);
+    const char *fabric = NULL;
+    if (settings->of[TUTTI_SET_MULTINODE_NVLINK] != 0 && tutti_has_multinode_nvlink(net->device)) {
+        fabric = "NVLink between nodes";
+    } else if (!uses_rdma && settings->of[TUTTI_SET_NETWORK] != TUTTI_NETWORK_TCP) {
+        fabric = tutti_other_fabric("/sys");
+    }
+    if (fabric != NULL) {
+        tutti_log(tutti_warn_once(TUTTI_NO_FABRIC, fabric),
+                  TUTTI_NO_FABRIC ": nodes talk by %s, since Tutti cannot use %s",
+                  uses_rdma ? "RDMA" : "TCP", fabric);
+    }
+}
+
 /* A second init with the same id needs a rank that can open the root again. If there is none,
  * the id is marked as spent, so that such an init fails at once. */
 static void record_use_of_id(const struct tutti_members *members, const struct tutti_peer_info *all)
@@ -166,6 +185,9 @@ tutti_status tutti_net_choose_transport(struct tutti_net *net, const struct tutt
     TUTTI_TRY(agree_on_rdma(net, all, rendezvous, error));
     count_couriers(net, all);
     warn_of_separation(members, all);
+    if (members->rank == 0) {
+        warn_of_faster_fabric(net);
+    }
     if (members->settings.of[TUTTI_SET_GPUDIRECT] &&
         tutti_depot_move_to_gpu(&net->depot, net->device, &net->nic, error) != TUTTI_OK) {
         tutti_log(tutti_warn_once(TUTTI_NO_GPUDIRECT, error->text),

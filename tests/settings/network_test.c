@@ -116,6 +116,14 @@ TEST(sockets_can_be_asked_for)
     run_on_two_nodes(config, ROCE, "NCCL_NET=IB", "pkey");
 }
 
+TEST(only_the_depot_has_relaxed_ordering_and_a_setting_turns_it_off)
+{
+    run_on_two_nodes(default_comm_config(), IB, NULL, "relaxed ordering for 16777216 bytes;");
+    assert_int_equal(log_count("relaxed ordering"), 2);
+    run_on_two_nodes(default_comm_config(), IB, "NCCL_IB_PCI_RELAXED_ORDERING=0", "pkey");
+    assert_int_equal(log_count("relaxed ordering"), 0);
+}
+
 TEST(a_partition_that_the_port_lacks_is_named)
 {
     run_on_two_nodes(default_comm_config(), IB, "NCCL_IB_PKEY=3",
@@ -127,4 +135,5 @@ TEST(a_partition_that_the_port_lacks_is_named)
 TEST_MAIN(cmocka_unit_test(the_settings_reach_the_queue_pair),
           cmocka_unit_test(the_configs_traffic_class_applies_unless_a_setting_does),
           cmocka_unit_test(sockets_can_be_asked_for),
+          cmocka_unit_test(only_the_depot_has_relaxed_ordering_and_a_setting_turns_it_off),
           cmocka_unit_test(a_partition_that_the_port_lacks_is_named))

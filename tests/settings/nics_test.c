@@ -1,4 +1,5 @@
-/* Which port each GPU uses, on two simulated nodes with 8 NICs, in groups such as Megatron's. */
+/* Which port each GPU uses, on two simulated nodes with 8 NICs, in groups such as Megatron's. And
+ * the warning of a fabric that none uses. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -89,6 +90,34 @@ TEST(neighbours_share_a_nic_if_there_are_too_few)
     check_ports("NCCL_IB_HCA=^nic0,nic2,nic4,nic6", "11335577");
 }
 
-TEST_MAIN(cmocka_unit_test(each_gpu_uses_the_nic_beside_it),
+static void split_body(struct rank *rank)
+{
+    tutti_comm *copy;
+    CHECK_OK(tutti_comm_split(rank->comm, 0, 0, NULL, &copy));
+    CHECK_OK(tutti_comm_destroy(copy));
+}
+
+static void check_warning(const char *nodes, const char *first, const char *second,
+                          const char *warning)
+{
+    job_run((struct job){.nodes = nodes,
+                         .body = split_body,
+                         .settings = {"NCCL_IB_DISABLE=1", first, second},
+                         .warning = warning});
+    assert_int_equal(job_log_count("not using a faster fabric"), warning != NULL);
+}
+
+TEST(a_job_on_several_nodes_warns_once_of_a_faster_fabric)
+{
+    check_warning("aabb", "SIM_NVLINK_CLUSTER=1", NULL, "cannot use NVLink between nodes");
+    check_warning("aabb", "NCCL_NET_PLUGIN=other", NULL,
+                  "by TCP, since Tutti cannot use the plugin");
+    check_warning("aabb", "SIM_NVLINK_CLUSTER=1", "NCCL_MNNVL_ENABLE=0", NULL);
+    check_warning("aabb", "NCCL_NET_PLUGIN=other", "NCCL_NET=Socket", NULL);
+    check_warning("aa", "SIM_NVLINK_CLUSTER=1", "NCCL_NET_PLUGIN=other", NULL);
+}
+
+TEST_MAIN(cmocka_unit_test(a_job_on_several_nodes_warns_once_of_a_faster_fabric),
+          cmocka_unit_test(each_gpu_uses_the_nic_beside_it),
           cmocka_unit_test(with_no_topology_each_gpu_still_has_a_nic_of_its_own),
           cmocka_unit_test(neighbours_share_a_nic_if_there_are_too_few))

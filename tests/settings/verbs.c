@@ -10,7 +10,6 @@
 #include <string.h>
 
 #undef ibv_query_port
-#undef ibv_reg_mr
 
 enum {
     GIDS = 8,
@@ -102,10 +101,14 @@ struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
     return &domain;
 }
 
-struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+                                unsigned access)
 {
     static struct ibv_mr region;
-    (void)access;
+    (void)iova;
+    if (access & IBV_ACCESS_RELAXED_ORDERING) {
+        fprintf(stderr, "relaxed ordering for %zu bytes;\n", length);
+    }
     region = (struct ibv_mr){.pd = pd, .addr = addr, .length = length};
     return &region;
 }

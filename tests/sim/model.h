@@ -6,6 +6,7 @@
  *   pcie     no peer access
  *
  * A GPU has 10 multiprocessors, or 26 times SIM_LARGE_GPUS. SIM_GPU_BYTES limits its memory.
+ * With SIM_NVLINK_CLUSTER set, NVML says that the switches reach other machines.
  *
  * SIM_FAULT gives one a defect, for programs that a test cannot reach into:
  *   fails:CALL, stalls:CALL, crashes:CALL   every time that the driver's function is called

@@ -131,5 +131,6 @@ int nvmlDeviceGetGpuFabricInfoV(tutti_nvml_gpu gpu, struct tutti_nvml_fabric *fa
     fabric->state = sim_fault_is("fabric", "down") ? TUTTI_NVML_FABRIC_IN_PROGRESS
                                                    : TUTTI_NVML_FABRIC_COMPLETED;
     fabric->status = number_of(gpu) == 3 && sim_fault_is("fabric", "refuses") ? TIMEOUT : 0;
+    fabric->cluster[0] = getenv("SIM_NVLINK_CLUSTER") != NULL;
     return 0;
 }

@@ -159,6 +159,19 @@ TEST(a_failing_fabric_manager_is_named)
     assert_finding("problem", "fabric manager", "0 (waiting), 1 (waiting)", "nvidia-fabricmanager");
 }
 
+TEST(a_faster_fabric_that_tutti_cannot_use_is_a_problem)
+{
+    TRY_EXAMPLES(
+        {"SIM_NVLINK_CLUSTER=1", "problem", "fabric manager", "NVLink reaches other nodes",
+         "NCCL_MNNVL_ENABLE=0"},
+        {"SIM_NVLINK_CLUSTER=1 NCCL_MNNVL_ENABLE=0", "ok", "fabric manager", "registered 8 GPUs",
+         NULL},
+        {"NCCL_NET_PLUGIN=other", "problem", "RDMA", "cannot use the plugin", "NCCL_NET=Socket"},
+        {"NCCL_NET_PLUGIN=other NCCL_IB_DISABLE=1", "problem", "RDMA", "cannot use the plugin",
+         "NCCL_NET=Socket"},
+        {SMALL_DEPOT "NCCL_NET_PLUGIN=other TEST_NICS=i", "ok", "RDMA", "pinned", NULL});
+}
+
 TEST(hangs_share_one_deadline_and_spare_the_other_findings)
 {
     double start = tutti_seconds();
@@ -359,6 +372,7 @@ TEST_MAIN(cmocka_unit_test(a_healthy_machine_passes),
           cmocka_unit_test(lost_writes_are_found_for_one_direction_of_one_pair),
           cmocka_unit_test(each_step_of_multicast_is_tried),
           cmocka_unit_test(a_failing_fabric_manager_is_named),
+          cmocka_unit_test(a_faster_fabric_that_tutti_cannot_use_is_a_problem),
           cmocka_unit_test(hangs_share_one_deadline_and_spare_the_other_findings),
           cmocka_unit_test(a_crash_is_a_finding),
           cmocka_unit_test(the_hard_limit_on_descriptors_counts),

@@ -14,7 +14,6 @@
 #include <unistd.h>
 
 #undef ibv_query_port
-#undef ibv_reg_mr
 
 enum {
     DEVICE_LIMIT = 8
@@ -103,10 +102,12 @@ struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
     return &domain;
 }
 
-struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+                                unsigned access)
 {
     static struct ibv_mr region;
     struct rlimit limit = {0};
+    (void)iova;
     (void)access;
     region = (struct ibv_mr){.pd = pd, .addr = addr, .length = length};
     getrlimit(RLIMIT_MEMLOCK, &limit);

@@ -1,7 +1,7 @@
 /* Whether the fabric manager has registered each GPU, as NVML tells it. This needs no CUDA, which
  * does not start on a machine whose fabric is down. */
-#include "base/library.h"
 #include "base/nvml.h"
+#include "base/settings.h"
 #include "base/system.h"
 #include "tools/doctor/checks.h"
 
@@ -14,6 +14,7 @@ static const char manager_remedy[] =
 
 struct registrations {
     int registered;
+    bool joins_nodes;
     char unregistered[400];
 };
 
@@ -21,6 +22,7 @@ static void count_gpu(struct registrations *registrations, unsigned index,
                       const struct tutti_nvml_fabric *fabric)
 {
     char *list = registrations->unregistered;
+    registrations->joins_nodes |= tutti_nvml_joins_nodes(fabric);
     if (fabric->state == TUTTI_NVML_FABRIC_COMPLETED && fabric->status == 0) {
         registrations->registered++;
     } else if (fabric->state == TUTTI_NVML_FABRIC_COMPLETED) {
@@ -36,18 +38,15 @@ static tutti_status list_registrations(struct registrations *registrations,
                                        struct tutti_error *error)
 {
     struct tutti_nvml nvml;
-    int (*get_fabric)(tutti_nvml_gpu gpu, struct tutti_nvml_fabric *fabric) = NULL;
-    const struct tutti_symbol symbol = {"nvmlDeviceGetGpuFabricInfoV", (void *)&get_fabric};
     unsigned count = 0;
     TUTTI_TRY(tutti_nvml_load(&nvml, error));
-    TUTTI_TRY(tutti_library_load("libnvidia-ml.so.1", &symbol, 1, error));
     int result = nvml.nvmlInit_v2();
     result = result != 0 ? result : nvml.nvmlDeviceGetCount_v2(&count);
     for (unsigned index = 0; index < count && result == 0; index++) {
         struct tutti_nvml_fabric fabric = {.version = TUTTI_NVML_FABRIC_VERSION};
         tutti_nvml_gpu gpu;
         if (nvml.nvmlDeviceGetHandleByIndex_v2(index, &gpu) == 0) {
-            result = get_fabric(gpu, &fabric);
+            result = nvml.nvmlDeviceGetGpuFabricInfoV(gpu, &fabric);
             result = result == TUTTI_NVML_NOT_SUPPORTED ? 0 : result;
             count_gpu(registrations, index, &fabric);
         }
@@ -72,5 +71,11 @@ void check_fabric(struct findings *findings)
                     plural(registrations.registered));
     } else {
         findings_ok(findings, "no GPU has a fabric to register with");
+    }
+    if (registrations.joins_nodes && tutti_setting_value(TUTTI_SET_MULTINODE_NVLINK) != 0) {
+        findings_problem(findings,
+                         "Run jobs that span nodes on NCCL, or set NCCL_MNNVL_ENABLE=0 to accept "
+                         "the network's speed.",
+                         "NVLink reaches other nodes, and Tutti uses it only inside one");
     }
 }

@@ -9,6 +9,7 @@
 
 #include "base/system.h"
 #include "multinode/rdma/nic.h"
+#include "multinode/rdma/other_fabrics.h"
 #include "tools/doctor/checks.h"
 
 static const char absent_remedy[] =
@@ -45,8 +46,9 @@ static tutti_status pin_depot(const struct tutti_nic_port *port, struct tutti_er
     size_t bytes = (size_t)tutti_setting_value(TUTTI_SET_DEPOT_BYTES);
     struct ibv_mr *region = NULL;
     void *depot = tutti_allocate_pages(bytes);
-    tutti_status status = depot != NULL ? tutti_nic_register(port, depot, bytes, -1, &region, error)
-                                        : TUTTI_FAIL_MEMORY(error);
+    tutti_status status = depot != NULL
+                              ? tutti_nic_register_depot(port, depot, bytes, -1, &region, error)
+                              : TUTTI_FAIL_MEMORY(error);
     tutti_nic_deregister(region);
     free(depot);
     return status;
@@ -91,6 +93,18 @@ static void check_port(struct findings *findings, struct tutti_nic_candidate can
     }
 }
 
+/* For when nodes would talk by TCP. */
+static void report_other_fabric(struct findings *findings)
+{
+    const char *fabric = tutti_other_fabric("/sys");
+    if (fabric != NULL) {
+        findings_problem(findings,
+                         "Run jobs that span nodes on NCCL, or set NCCL_NET=Socket to accept "
+                         "TCP's speed.",
+                         "nodes would talk by TCP, since Tutti cannot use %s", fabric);
+    }
+}
+
 static void report_none(struct findings *findings, const char *cause)
 {
     const char *list = tutti_setting_text(TUTTI_SET_RDMA_DEVICES);
@@ -100,6 +114,7 @@ static void report_none(struct findings *findings, const char *cause)
     } else {
         findings_note(findings, absent_remedy, "nodes talk by TCP: %s", cause);
     }
+    report_other_fabric(findings);
 }
 
 static void check_ports(struct findings *findings)
@@ -128,6 +143,7 @@ void check_rdma(struct findings *findings)
         findings_note(findings, "To use InfiniBand or RoCE, unset it.",
                       "%s is set, so nodes talk by TCP",
                       tutti_setting_name(TUTTI_SET_RDMA_DISABLE));
+        report_other_fabric(findings);
     } else if (tutti_setting_value(TUTTI_SET_NETWORK) == TUTTI_NETWORK_TCP) {
         findings_note(findings, "To use InfiniBand or RoCE, unset it.",
                       "NCCL_NET is Socket, so nodes talk by TCP");
