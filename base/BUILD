@@ -40,3 +40,11 @@ tutti_test(
         "//tests/support",
     ],
 )
+
+tutti_test(
+    name = "cpus_test",
+    deps = [
+        ":base",
+        "//tests/support",
+    ],
+)

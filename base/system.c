@@ -85,12 +85,6 @@ tutti_status tutti_thread_start(pthread_t *thread, const char *name, void *(*bod
     return TUTTI_OK;
 }
 
-int tutti_allowed_cpus(void)
-{
-    cpu_set_t cpus;
-    return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
-}
-
 tutti_status tutti_random(void *bytes, size_t count, struct tutti_error *error)
 {
     return getentropy(bytes, count) == 0 ? TUTTI_OK : TUTTI_FAIL_ERRNO(error, "getentropy");

@@ -40,9 +40,6 @@ TUTTI_MUST_CHECK tutti_status tutti_thread_start(pthread_t *thread, const char *
                                                  void *(*body)(void *), void *argument,
                                                  struct tutti_error *error);
 
-/* How many CPUs the calling thread may run on; 1 if that is unknown. */
-int tutti_allowed_cpus(void);
-
 TUTTI_MUST_CHECK tutti_status tutti_random(void *bytes, size_t count, struct tutti_error *error);
 
 /* Zeroed, and sharing no page with anything else: a forked child may lack the pages that a NIC has

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/cpus.h"
 #include "base/environment.h"
 #include "base/log.h"
 #include "base/phrases.h"

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/cpus.h"
 #include "base/system.h"
 
 enum {
@@ -40,7 +41,8 @@ struct tutti_peer_info tutti_peer_info_of(const struct tutti_members *members,
         .has_multicast = device->has_multicast,
         .max_blocks = members->config.max_blocks,
         .own_cpus = tutti_allowed_cpus(),
-        .machine_cpus = (int32_t)sysconf(_SC_NPROCESSORS_ONLN),
+        .own_cpus_hash = tutti_allowed_cpus_hash(),
+        .machine_cpus = tutti_usable_cpus(""),
         .latest_age = latest_age,
     };
 }

@@ -11,6 +11,7 @@ struct tutti_peer_info {
     uint64_t machine; /* from tutti_machine_number */
     uint64_t node;    /* from tutti_node_number */
     uint64_t process; /* from tutti_process_identity */
+    uint64_t own_cpus_hash;
     struct tutti_contact contact;
     CUuuid gpu;
     int32_t on_gpu;
@@ -21,9 +22,9 @@ struct tutti_peer_info {
     int32_t sees_frees; /* init fills this in */
     int32_t max_blocks; /* from the rank's config */
     int32_t own_cpus;
-    int32_t machine_cpus;
-    int32_t link_layer;  /* of its RDMA port; IBV_LINK_LAYER_UNSPECIFIED if it has none */
-    uint32_t latest_age; /* of the communicators that its process has made so far */
+    int32_t machine_cpus; /* within its cgroup's quota */
+    int32_t link_layer;   /* of its RDMA port; IBV_LINK_LAYER_UNSPECIFIED if it has none */
+    uint32_t latest_age;  /* of the communicators that its process has made so far */
 };
 
 /* What the ranks of one node can do together. */

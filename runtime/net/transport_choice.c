@@ -58,21 +58,21 @@ int32_t tutti_net_offer_rdma(struct tutti_net *net)
     return IBV_LINK_LAYER_UNSPECIFIED;
 }
 
-/* The ranks on that rank's machine, which share its CPUs. */
-static int count_sharers(const struct tutti_peer_info *all, int ranks, int rank)
+/* The cores that a rank has besides the one that its own thread needs. It shares the machine's with
+ * all ranks there, and those of its affinity mask with the ranks that have the same mask. */
+static int spare_cores(const struct tutti_peer_info *all, int ranks, int rank)
 {
-    int sharers = 1;
-    for (int other = 0; other < ranks; other++) {
-        sharers += other != rank && all[other].machine == all[rank].machine;
+    const struct tutti_peer_info *own = &all[rank];
+    int on_machine = 1;
+    int on_mask = 1;
+    for (const struct tutti_peer_info *other = all; other < all + ranks; other++) {
+        bool is_neighbour = other != own && other->machine == own->machine;
+        on_machine += is_neighbour;
+        on_mask += is_neighbour && other->own_cpus_hash == own->own_cpus_hash;
     }
-    return sharers;
-}
-
-/* The cores that a rank has besides the one that its own thread needs. */
-static int spare_cores(const struct tutti_peer_info *rank, int sharers)
-{
-    int share = rank->machine_cpus / sharers;
-    return (share < rank->own_cpus ? share : rank->own_cpus) - 1;
+    int of_machine = own->machine_cpus / on_machine;
+    int of_mask = own->own_cpus / on_mask;
+    return (of_machine < of_mask ? of_machine : of_mask) - 1;
 }
 
 /* All ranks need the same number, so the rank with the fewest spare cores sets it. */
@@ -81,17 +81,12 @@ static void count_couriers(struct tutti_net *net, const struct tutti_peer_info *
     const struct tutti_members *members = net->members;
     int64_t setting = members->settings.of[TUTTI_SET_COURIERS];
     int couriers = tutti_net_uses_rdma(net) ? 1 : TCP_COURIERS;
-    for (int rank = 0, sharers = 1; rank < members->ranks && couriers > 1; rank++) {
-        if (rank == 0 || all[rank].machine != all[rank - 1].machine) {
-            sharers = count_sharers(all, members->ranks, rank);
-        }
-        int spare = spare_cores(&all[rank], sharers);
+    for (int rank = 0; rank < members->ranks && couriers > 1; rank++) {
+        int spare = spare_cores(all, members->ranks, rank);
         couriers = spare < 1 ? 1 : spare < couriers ? spare : couriers;
     }
     net->couriers = (int)(setting != TUTTI_UNSET ? setting : couriers);
-    net->has_spare_cores =
-        spare_cores(&all[members->rank], count_sharers(all, members->ranks, members->rank)) >=
-        net->couriers;
+    net->has_spare_cores = spare_cores(all, members->ranks, members->rank) >= net->couriers;
 }
 
 /* The first rank of each node warns of a fallback to TCP, and so does each rank that caused it. */
