@@ -10,6 +10,7 @@
 
 #define TUTTI_VERBS_FUNCTIONS(X) \
     X(_ibv_query_gid_ex)         \
+    X(ibv_ack_async_event)       \
     X(ibv_ack_cq_events)         \
     X(ibv_alloc_pd)              \
     X(ibv_close_device)          \
@@ -21,8 +22,10 @@
     X(ibv_destroy_comp_channel)  \
     X(ibv_destroy_cq)            \
     X(ibv_destroy_qp)            \
+    X(ibv_event_type_str)        \
     X(ibv_fork_init)             \
     X(ibv_free_device_list)      \
+    X(ibv_get_async_event)       \
     X(ibv_get_cq_event)          \
     X(ibv_get_device_list)       \
     X(ibv_modify_qp)             \

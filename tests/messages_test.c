@@ -289,7 +289,6 @@ TEST(each_end_groups_small_messages_or_not)
 
 TEST(sends_that_fit_the_ring_need_no_receive_and_keep_their_order)
 {
-    SKIP_UNLESS(getenv("TEST_RDMA") == NULL, "on RDMA a send waits for its receive");
     job_run((struct job){2, .body = early_send_body});
 }
 

@@ -325,7 +325,6 @@ TEST(a_low_memlock_limit_is_named_and_done_without)
 
 TEST(a_sender_that_has_finished_and_left_is_no_error)
 {
-    SKIP_UNLESS(getenv("TEST_RDMA") == NULL, "on RDMA a send waits for its receive");
     job_run((struct job){.body = departed_body, .nodes = "ab"});
 }
 

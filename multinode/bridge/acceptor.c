@@ -64,6 +64,7 @@ static void admit(struct tutti_handler *handler, int connection, const struct tu
         inbound->socket = connection;
         inbound->next = acceptor->inbounds;
         acceptor->inbounds = inbound;
+        acceptor->admitted++;
         inbound = NULL;
         connection = -1;
     }
@@ -102,6 +103,22 @@ tutti_status tutti_acceptor_find(struct tutti_acceptor *acceptor, struct tutti_h
         return TUTTI_OK;
     }
     return error->status;
+}
+
+/* The list has the latest first. */
+bool tutti_acceptor_get(struct tutti_acceptor *acceptor, uint32_t number,
+                        struct tutti_handshake *handshake)
+{
+    if (number >= acceptor->admitted) {
+        return false;
+    }
+    TUTTI_GUARD(&acceptor->lock);
+    const struct tutti_inbound *inbound = acceptor->inbounds;
+    for (uint32_t later = acceptor->admitted - 1 - number; later > 0; later--) {
+        inbound = inbound->next;
+    }
+    *handshake = inbound->handshake;
+    return true;
 }
 
 bool tutti_acceptor_leave(struct tutti_acceptor *acceptor, const struct tutti_error *close_reason)

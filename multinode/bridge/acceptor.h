@@ -7,6 +7,8 @@
  */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "multinode/tcp/listener.h"
 
 /* The hello of a connection for data. */
@@ -29,6 +31,7 @@ struct tutti_acceptor {
     int status_file; /* holds the status page, which a client with an empty hello gets */
     pthread_mutex_t lock;
     struct tutti_inbound *inbounds;
+    atomic_uint admitted; /* their number */
     struct tutti_error close_reason;
     struct tutti_error pending_error; /* why the listener could not accept a peer */
 };
@@ -41,6 +44,10 @@ void tutti_acceptor_open(struct tutti_acceptor *acceptor, struct tutti_listener 
 TUTTI_MUST_CHECK tutti_status tutti_acceptor_find(struct tutti_acceptor *acceptor,
                                                   struct tutti_handshake *handshake, int *socket,
                                                   struct tutti_error *error);
+
+/* Gives the handshake of the connection that came after `number` others, if it has come. */
+bool tutti_acceptor_get(struct tutti_acceptor *acceptor, uint32_t number,
+                        struct tutti_handshake *handshake);
 
 /* Sends the close reason on every inbound connection, and to peers that connect later. Returns
  * false if that has been done before. */

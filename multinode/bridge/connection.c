@@ -9,6 +9,7 @@
 #include <sys/eventfd.h>
 
 #include "base/descriptors.h"
+#include "multinode/rdma/events.h"
 #include "multinode/tcp/connect.h"
 #include "multinode/tcp/keepalive.h"
 
@@ -162,27 +163,37 @@ static tutti_status connect_to_peer(struct tutti_connection *conn, struct tutti_
     return TUTTI_OK;
 }
 
-tutti_status tutti_connections_post(struct tutti_connections *connections,
-                                    const struct tutti_net_transfer *transfer,
-                                    enum tutti_channel channel,
-                                    const struct tutti_net_request *request,
-                                    struct tutti_error *error)
+/* Gives the connection to that peer, and makes it if there is none. */
+static tutti_status get_connection(struct tutti_connections *connections, int peer,
+                                   enum tutti_channel channel, struct tutti_connection **conn,
+                                   struct tutti_error *error)
 {
-    struct tutti_connection **entry =
-        &connections->table[transfer->peer * TUTTI_CHANNELS + channel];
+    struct tutti_connection **entry = &connections->table[peer * TUTTI_CHANNELS + channel];
     if (*entry == NULL) {
         *entry = malloc(sizeof **entry);
         if (*entry == NULL) {
             return TUTTI_FAIL_MEMORY(error);
         }
         **entry = (struct tutti_connection){.connections = connections,
-                                            .peer = (int)transfer->peer,
+                                            .peer = peer,
                                             .channel = channel,
                                             .sockets = {-1, -1},
                                             .next = connections->all};
         connections->all = *entry;
         TUTTI_TRY(connect_to_peer(*entry, error));
     }
+    *conn = *entry;
+    return TUTTI_OK;
+}
+
+tutti_status tutti_connections_post(struct tutti_connections *connections,
+                                    const struct tutti_net_transfer *transfer,
+                                    enum tutti_channel channel,
+                                    const struct tutti_net_request *request,
+                                    struct tutti_error *error)
+{
+    struct tutti_connection *conn;
+    TUTTI_TRY(get_connection(connections, (int)transfer->peer, channel, &conn, error));
     if (connections->spare == NULL && connections->unused == connections->request_count) {
         return TUTTI_FAIL(error, TUTTI_ERROR_INTERNAL, "the bridge has run out of requests");
     }
@@ -194,7 +205,7 @@ tutti_status tutti_connections_post(struct tutti_connections *connections,
     copy->header_buffer = &connections->header_buffers[copy - connections->requests];
     *copy->header_buffer =
         transfer->is_send ? request->header : (struct tutti_net_header){.bytes = UINT64_MAX};
-    tutti_request_queue_add(&(*entry)->queues[transfer->is_send], copy);
+    tutti_request_queue_add(&conn->queues[transfer->is_send], copy);
     connections->has_moved = true;
     return TUTTI_OK;
 }
@@ -266,6 +277,26 @@ static tutti_status pump(struct tutti_connection *conn, bool will_sleep, struct 
     return connections->transport->pump(conn, will_sleep, error);
 }
 
+/* A queue pair takes a peer's early writes only once this end is connected too. So on RDMA a
+ * connection for messages is made as soon as the peer has made its half. */
+static tutti_status answer_senders(struct tutti_connections *connections, struct tutti_error *error)
+{
+    struct tutti_handshake theirs;
+    struct tutti_connection *conn;
+    while (connections->config->nic != NULL &&
+           tutti_acceptor_get(connections->acceptor, connections->inbounds_seen, &theirs)) {
+        connections->inbounds_seen++;
+        if (theirs.courier == connections->courier && theirs.channel == TUTTI_FOR_MESSAGES &&
+            theirs.rank < (uint32_t)connections->config->ranks) {
+            TUTTI_TRY(
+                get_connection(connections, (int)theirs.rank, TUTTI_FOR_MESSAGES, &conn, error));
+            TUTTI_TRY(conn->sockets[1] >= 0 ? pump(conn, false, error) : TUTTI_OK);
+            connections->has_moved = true;
+        }
+    }
+    return TUTTI_OK;
+}
+
 /* Fails if a peer that the courier waits for has left or is unreachable. TCP data that the peer
  * sent before it left may still be on its way, and then the end of that socket reports the failure.
  * Anything else that it did has arrived by the next poll. */
@@ -318,6 +349,7 @@ static bool has_work(const struct tutti_connection *conn)
 tutti_status tutti_connections_run(struct tutti_connections *connections, double seconds,
                                    struct tutti_error *error)
 {
+    TUTTI_TRY(answer_senders(connections, error));
     for (struct tutti_connection *conn = connections->all; conn != NULL; conn = conn->next) {
         TUTTI_TRY(has_work(conn) ? pump(conn, seconds > 0, error) : TUTTI_OK);
     }
@@ -329,6 +361,9 @@ tutti_status tutti_connections_run(struct tutti_connections *connections, double
         return TUTTI_OK;
     }
     connections->next_check = tutti_seconds() + POLL_SECONDS;
+    if (connections->config->nic != NULL && connections->courier == 0) {
+        TUTTI_TRY(tutti_nic_take_events(connections->config->nic, error));
+    }
     for (struct tutti_connection *conn = connections->all; conn != NULL; conn = conn->next) {
         receive_close_reason(conn);
         /* A mismatch fails this rank even if it has nothing left to exchange with that peer. */

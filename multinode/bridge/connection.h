@@ -42,6 +42,7 @@ struct tutti_net_config {
     size_t depot_bytes;
     const struct tutti_nic_port *nic; /* NULL for TCP */
     const struct ibv_mr *depot_region;
+    bool depot_is_on_gpu;
     bool flushes; /* the depot is on a GPU that may see a completion before the data */
     bool zero_copy;
     int socket_bytes; /* or TUTTI_UNSET */
@@ -116,6 +117,7 @@ struct tutti_connections {
     bool has_moved; /* there has been progress since the courier cleared this */
     bool is_stuck;  /* `awaited` is not empty */
     bool wakeup_is_armed;
+    uint32_t inbounds_seen;
     double next_check;
     struct tutti_mismatch mismatch;
     atomic_llong opened;                     /* connections */

@@ -39,6 +39,9 @@ tutti_status tutti_queue_pair_create(struct tutti_queue_pair *pair,
                                                       .pair = pair->queues->qp_num,
                                                       .lid = port->attributes.lid,
                                                       .mtu = port->attributes.active_mtu};
+    /* A NIC may give out a number again while a peer still repeats packets to its last owner. */
+    TUTTI_TRY(tutti_random(&pair->address.first_packet, sizeof pair->address.first_packet, error));
+    pair->address.first_packet %= 1 << 24;
     struct ibv_qp_attr attributes = {
         .qp_state = IBV_QPS_INIT,
         .pkey_index = port->pkey_index,
@@ -76,12 +79,14 @@ tutti_status tutti_queue_pair_connect(const struct tutti_queue_pair *pair,
         .qp_state = IBV_QPS_RTR,
         .path_mtu = peer.mtu < pair->address.mtu ? peer.mtu : pair->address.mtu,
         .dest_qp_num = peer.pair,
+        .rq_psn = peer.first_packet,
         .ah_attr = path_to(port, peer),
         .max_dest_rd_atomic = 1,
         .min_rnr_timer = 12, /* 0.64 ms */
     };
     struct ibv_qp_attr sending = {
         .qp_state = IBV_QPS_RTS,
+        .sq_psn = pair->address.first_packet,
         /* 4.096 us times 2 to this power */
         .timeout = policy == TUTTI_RETRY_AS_SET ? port->timeout : 16,
         .retry_cnt = policy == TUTTI_RETRY_AS_SET ? port->retries : 7,

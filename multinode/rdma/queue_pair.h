@@ -12,6 +12,7 @@ struct tutti_queue_pair_address {
     uint32_t pair;
     uint16_t lid;
     uint16_t mtu;
+    uint32_t first_packet; /* the sequence number with which it begins to send */
 };
 
 /* A queue pair, with room for `depth` requests each way, and a completion queue of its own. It

@@ -54,6 +54,7 @@ static struct tutti_net_config config_of(const struct tutti_net *net)
         .depot_bytes = net->builder.depot_bytes,
         .nic = tutti_net_uses_rdma(net) ? &net->nic : NULL,
         .depot_region = net->depot.region,
+        .depot_is_on_gpu = net->depot.is_on_gpu,
         .flushes = net->depot.needs_flush,
         .zero_copy = members->settings.of[TUTTI_SET_ZERO_COPY],
         .socket_bytes = (int)members->settings.of[TUTTI_SET_SOCKET_BUFFER_BYTES],

@@ -165,9 +165,12 @@ DEFINE(ibv_fork_init, 0)
 DEFINE(ibv_free_device_list, 0)
 
 /* The loader insists on these, but only traffic needs them. */
+DEFINE(ibv_ack_async_event, (abort(), 0))
 DEFINE(ibv_ack_cq_events, (abort(), 0))
 DEFINE(ibv_create_comp_channel, (abort(), 0))
 DEFINE(ibv_destroy_comp_channel, (abort(), 0))
+DEFINE(ibv_event_type_str, (abort(), 0))
+DEFINE(ibv_get_async_event, (abort(), 0))
 DEFINE(ibv_get_cq_event, (abort(), 0))
 DEFINE(ibv_reg_dmabuf_mr, (abort(), 0))
 DEFINE(ibv_wc_status_str, (abort(), 0))

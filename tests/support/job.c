@@ -200,13 +200,15 @@ static bool has_own_network(const struct job *job)
     return job->nodes != NULL && job->nodes[strspn(job->nodes, "abcd")] == '\0' && network_exists();
 }
 
-/* With TEST_RDMA set, the counters must show that RDMA has carried all the data. */
+/* With TEST_RDMA set, the counters must show that RDMA has carried all the data. A rank that has
+ * ended its communicator may have been the only sender, and can no longer be asked. */
 static void check_transport(const struct rank *rank)
 {
+    tutti_comm *comm = rank->comm;
     if (getenv("TEST_RDMA") != NULL && rank->nodes != NULL &&
-        comm_property(rank->comm, TUTTI_RANKS) == rank->ranks) {
-        CHECK(comm_property(rank->comm, TUTTI_TCP_BYTES) == 0);
-        CHECK(rank_highest(rank, comm_property(rank->comm, TUTTI_RDMA_BYTES)) > 0);
+        (comm == NULL || comm_property(comm, TUTTI_RANKS) == rank->ranks)) {
+        CHECK(comm == NULL || comm_property(comm, TUTTI_TCP_BYTES) == 0);
+        CHECK(rank_highest(rank, comm == NULL || comm_property(comm, TUTTI_RDMA_BYTES) > 0));
     }
 }
 
@@ -231,7 +233,7 @@ static void *run_rank(void *argument)
         rank->comm = rank_create_comm(rank, NULL);
     }
     job->body(rank);
-    if (!job->bare && !expects_warnings(job) && rank->comm != NULL) {
+    if (!job->bare && !expects_warnings(job)) {
         check_transport(rank);
     }
     if (rank->comm != NULL) {

@@ -128,6 +128,7 @@ int ibv_dereg_mr(struct ibv_mr *mr)
         abort();                                        \
     }
 
+FORBIDDEN(ibv_ack_async_event)
 FORBIDDEN(ibv_ack_cq_events)
 FORBIDDEN(ibv_create_comp_channel)
 FORBIDDEN(ibv_create_cq)
@@ -136,7 +137,9 @@ FORBIDDEN(ibv_dealloc_pd)
 FORBIDDEN(ibv_destroy_comp_channel)
 FORBIDDEN(ibv_destroy_cq)
 FORBIDDEN(ibv_destroy_qp)
+FORBIDDEN(ibv_event_type_str)
 FORBIDDEN(ibv_free_device_list)
+FORBIDDEN(ibv_get_async_event)
 FORBIDDEN(ibv_get_cq_event)
 FORBIDDEN(ibv_modify_qp)
 FORBIDDEN(ibv_query_pkey)
