@@ -30,20 +30,18 @@ static void make_sysfs(void)
 }
 
 /* GPU N shares a PCIe switch with NIC 7 - N, of which the file knows only the physical function. */
-static void write_topology(const char *path)
+static const char *write_topology(void)
 {
-    FILE *file = fopen(path, "w");
-    assert_non_null(file);
-    fputs("<system version=\"1\"><cpu numaid=\"0\">\n", file);
+    char text[2048] = "<system version=\"1\"><cpu numaid=\"0\">\n";
     for (int gpu = 0; gpu < SIM_GPUS; gpu++) {
-        fprintf(file,
-                "<pci busid=\"0080:0%d:00.0\" class=\"0x060400\">"
-                "<pci busid=\"0051:%d0:00.0\" class=\"0x030200\" vendor=\"0x10de\"/>"
-                "<pci busid=\"0070:0%d:00.0\" class=\"0x020700\"/></pci>\n",
-                gpu, gpu + 1, SIM_GPUS - 1 - gpu);
+        tutti_append(text, sizeof text,
+                     "<pci busid=\"0080:0%d:00.0\" class=\"0x060400\">"
+                     "<pci busid=\"0051:%d0:00.0\" class=\"0x030200\" vendor=\"0x10de\"/>"
+                     "<pci busid=\"0070:0%d:00.0\" class=\"0x020700\"/></pci>\n",
+                     gpu, gpu + 1, SIM_GPUS - 1 - gpu);
     }
-    fputs("</cpu></system>\n", file);
-    assert_int_equal(fclose(file), 0);
+    tutti_append(text, sizeof text, "</cpu></system>\n");
+    return scratch_file("machine.xml", text);
 }
 
 /* `ports` has a digit for each GPU. Both of a rank's communicators must open that port. */
@@ -75,8 +73,7 @@ static void check_ports(const char *setting, const char *ports)
 TEST(each_gpu_uses_the_nic_beside_it)
 {
     char setting[4096];
-    snprintf(setting, sizeof setting, "NCCL_TOPO_FILE=%s/machine.xml", getenv("TEST_TMPDIR"));
-    write_topology(strchr(setting, '=') + 1);
+    snprintf(setting, sizeof setting, "NCCL_TOPO_FILE=%s", write_topology());
     check_ports(setting, "76543210");
 }
 
