@@ -212,19 +212,29 @@ static bool is_small(const struct tutti_connection *conn, const struct tutti_net
     return link->peer.takes_early_data && bytes <= (uint64_t)CELLS / 4 * link->cell_bytes;
 }
 
+/* Drops the credits whose bytes have all been sent, and returns the oldest one left, or NULL. */
+static const struct credit *drop_spent_credits(struct sender *sender)
+{
+    for (; sender->spent != sender->receipts; sender->spent++) {
+        const struct credit *credit = &sender->credits[sender->spent % CREDITS];
+        if (sender->position < credit->position + credit->bytes) {
+            return credit;
+        }
+    }
+    return NULL;
+}
+
 static struct target next_target(const struct tutti_connection *conn)
 {
     struct rdma_link *link = conn->state;
     struct sender *sender = &link->sender;
     struct tutti_position position = conn->queues[1].offered;
     bool is_header = tutti_position_is_in_header(position);
-    for (; !is_header && sender->spent != sender->receipts; sender->spent++) {
-        const struct credit *credit = &sender->credits[sender->spent % CREDITS];
+    const struct credit *credit = is_header ? NULL : drop_spent_credits(sender);
+    if (credit != NULL) {
         uint64_t used = sender->position - credit->position;
-        if (sender->position < credit->position + credit->bytes) {
-            return (struct target){credit->address + used, credit->key,
-                                   used < credit->bytes ? credit->bytes - (uint32_t)used : 0, 0};
-        }
+        return (struct target){credit->address + used, credit->key,
+                               used < credit->bytes ? credit->bytes - (uint32_t)used : 0, 0};
     }
     uint32_t cell = sender->cells % CELLS;
     uint32_t room =
@@ -266,13 +276,7 @@ static tutti_status write_spans(struct tutti_connection *conn, struct tutti_erro
 static void take_credit(struct sender *sender, struct credit credit)
 {
     sender->freed_cells = credit.freed_cells;
-    while (sender->spent != sender->receipts) {
-        const struct credit *oldest = &sender->credits[sender->spent % CREDITS];
-        if (oldest->position + oldest->bytes > sender->position) {
-            break;
-        }
-        sender->spent++;
-    }
+    drop_spent_credits(sender);
     if (credit.bytes > 0) {
         sender->credits[sender->receipts++ % CREDITS] = credit;
     }

@@ -3,15 +3,14 @@
 
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/cpus.h"
 #include "base/system.h"
 
 enum {
     DEFAULT_BLOCKS = 32,
-    /* A block has 64 KiB in flight, which at a round trip of 2 microseconds is 32 GB/s. So this
-     * many fill the 450 GB/s of a link up to Hopper. Later links are twice as fast. */
+    /* A block has at least 64 KiB in flight, which at a round trip of 2 microseconds is 32 GB/s.
+     * So this many fill the 450 GB/s of a link up to Hopper. Later links are twice as fast. */
     HOPPER_LINK_BLOCKS = 16,
 };
 
