@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
+#include "tests/support/faults.h"
 #include "tests/support/memory.h"
 
 struct comm_config {
@@ -89,14 +90,4 @@ static inline tutti_comm *create_with_config(const struct rank *rank,
     tutti_comm *comm;
     CHECK_OK(ncclCommInitRankConfig(&comm, rank->ranks, rank_share_id(rank), rank->number, config));
     return comm;
-}
-
-/* How often the ranks of the last job wrote a text. */
-static inline int log_count(const char *text)
-{
-    int count = 0;
-    for (const char *at = job_log(); (at = strstr(at, text)) != NULL; at++) {
-        count++;
-    }
-    return count;
 }

@@ -105,19 +105,19 @@ TEST(sockets_can_be_asked_for)
 {
     struct comm_config config = default_comm_config();
     run_on_two_nodes(config, ROCE, "NCCL_NET=Socket", NULL);
-    assert_int_equal(log_count("pkey"), 0);
+    assert_int_equal(job_log_count("pkey"), 0);
     config.netName = "socket";
     run_on_two_nodes(config, ROCE, NULL, NULL);
-    assert_int_equal(log_count("pkey"), 0);
+    assert_int_equal(job_log_count("pkey"), 0);
     run_on_two_nodes(config, ROCE, "NCCL_NET=IB", "pkey");
 }
 
 TEST(only_the_depot_has_relaxed_ordering_and_a_setting_turns_it_off)
 {
     run_on_two_nodes(default_comm_config(), IB, NULL, "relaxed ordering for 16777216 bytes;");
-    assert_int_equal(log_count("relaxed ordering"), 2);
+    assert_int_equal(job_log_count("relaxed ordering"), 2);
     run_on_two_nodes(default_comm_config(), IB, "NCCL_IB_PCI_RELAXED_ORDERING=0", "pkey");
-    assert_int_equal(log_count("relaxed ordering"), 0);
+    assert_int_equal(job_log_count("relaxed ordering"), 0);
 }
 
 TEST(a_partition_that_the_port_lacks_is_named)

@@ -25,7 +25,7 @@ TEST(what_nccl_tolerates_starts_the_job_with_one_warning)
                              .settings = {settings[index], "TUTTI_HEAP_BYTES=2M"},
                              .threads = true,
                              .warning = strchr(settings[index], '=') + 1});
-        assert_int_equal(log_count("Tutti WARN"), 1);
+        assert_int_equal(job_log_count("Tutti WARN"), 1);
     }
 }
 
@@ -85,9 +85,9 @@ TEST(config_fields_that_nccl_tolerates_get_one_warning_each)
                          .threads = true,
                          .warning = "netName",
                          .may_warn = {"maxCTAs of a call is 0", "algSelection is \"Rong\""}});
-    assert_int_equal(log_count("maxCTAs of a call is 0"), 1);
-    assert_int_equal(log_count("algSelection is \"Rong\""), 1);
-    assert_int_equal(log_count("Tutti WARN"), 3);
+    assert_int_equal(job_log_count("maxCTAs of a call is 0"), 1);
+    assert_int_equal(job_log_count("algSelection is \"Rong\""), 1);
+    assert_int_equal(job_log_count("Tutti WARN"), 3);
 }
 
 /* Only one rank has the setting. */

@@ -34,11 +34,7 @@ const char *command_output(void)
 
 int command_count(const char *text)
 {
-    int count = 0;
-    for (const char *at = output; (at = strstr(at, text)) != NULL; at++) {
-        count++;
-    }
-    return count;
+    return count_in(output, text);
 }
 
 const char *scratch_file(const char *name, const char *contents)

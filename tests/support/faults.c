@@ -82,15 +82,6 @@ void rank_stop(double seconds)
     waitpid(child, NULL, 0);
 }
 
-static int count_in(const char *log, const char *text)
-{
-    int count = 0;
-    for (const char *at = log; (at = strstr(at, text)) != NULL; at++) {
-        count++;
-    }
-    return count;
-}
-
 /* The ranks share one file as their standard error. */
 void rank_await_log(const char *text, int count)
 {

@@ -423,6 +423,15 @@ void job_run(struct job job)
     }
 }
 
+int count_in(const char *log, const char *text)
+{
+    int count = 0;
+    for (const char *at = log; (at = strstr(at, text)) != NULL; at++) {
+        count++;
+    }
+    return count;
+}
+
 const char *job_log(void)
 {
     return log_text;

@@ -63,6 +63,9 @@ void job_run(struct job job);
 /* What the ranks of the last job wrote to standard error. */
 const char *job_log(void);
 
+/* How often a text occurs in a log. */
+int count_in(const char *log, const char *text);
+
 enum backend {
     ON_HOST,
     ON_GPU,
