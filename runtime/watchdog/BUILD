@@ -1,4 +1,4 @@
-load("//tools/bazel:c.bzl", "tutti_package")
+load("//tools/bazel:c.bzl", "tutti_package", "tutti_test")
 
 tutti_package(
     visibility = [
@@ -10,5 +10,14 @@ tutti_package(
         "//runtime/health",
         "//runtime/overlap",
         "//runtime/plan",
+    ],
+)
+
+tutti_test(
+    name = "hang_report_test",
+    size = "small",
+    deps = [
+        ":watchdog",
+        "//tests/support",
     ],
 )

@@ -105,6 +105,14 @@ static void name_culprits(const struct tutti_members *members, struct tutti_rank
     tutti_append(text, TEXT_BYTES, "%s", culprits == 0 ? first : "");
 }
 
+/* What holds up a rank that waits for no other. */
+static const char *own_cause(const struct tutti_members *members)
+{
+    return tutti_spans_nodes(members)
+               ? "its own couriers, or blocks of its own that the GPU has no room for"
+               : "blocks of its own that the GPU has no room for";
+}
+
 static void conclude(const struct tutti_hang_report *report, bool may_ask)
 {
     const struct tutti_members *members = report->health->members;
@@ -117,8 +125,7 @@ static void conclude(const struct tutti_hang_report *report, bool may_ask)
     tutti_ranks_describe(&wait->awaited, awaited, sizeof awaited);
     snprintf(text, sizeof text, "rank %d has waited %.0f s%s in %s, for %s%s", members->rank,
              wait->seconds, report->fails ? " (TUTTI_TIMEOUT)" : "", call,
-             awaited[0] != '\0' ? "rank " : "blocks of its own that the GPU has no room for",
-             awaited);
+             awaited[0] != '\0' ? "rank " : own_cause(members), awaited);
     if (may_ask) {
         name_culprits(members, wait->awaited, text);
     }
