@@ -195,9 +195,20 @@ TUTTI_INLINE void tutti_add(uint64_t *at, uint64_t amount)
     asm volatile("red.relaxed.gpu.global.add.u64 [%0], %1;" ::"l"(at), "l"(amount) : "memory");
 }
 
+/* Returns the value, but hides it from the compiler. What depends on it is then computed again,
+ * instead of being kept in registers. */
+TUTTI_INLINE uint32_t tutti_rematerialize(uint32_t value)
+{
+    asm volatile("" : "+r"(value));
+    return value;
+}
+
+/* If all lanes have one address, ptxas joins their additions, and the warp waits at once for the
+ * answer. Adding a zero that seems to depend on the thread keeps it from that. */
 TUTTI_INLINE uint64_t tutti_fetch_add(uint64_t *at, uint64_t amount)
 {
     uint64_t before;
+    at += tutti_rematerialize(threadIdx.x) - threadIdx.x;
     asm volatile("atom.relaxed.gpu.global.add.u64 %0, [%1], %2;"
                  : "=l"(before)
                  : "l"(at), "l"(amount)
@@ -266,14 +277,6 @@ TUTTI_INLINE void tutti_store_u32(char *at, uint32_t value, bool is_aligned)
     } else {
         memcpy(at, &value, sizeof value);
     }
-}
-
-/* Returns the value, but hides it from the compiler. What depends on it is then computed again,
- * instead of being kept in registers. */
-TUTTI_INLINE uint32_t tutti_rematerialize(uint32_t value)
-{
-    asm volatile("" : "+r"(value));
-    return value;
 }
 
 /* Adds the offset once. Otherwise the compiler adds it again for each predicated access nearby. */
