@@ -56,9 +56,12 @@ TEST(a_switch_that_sums_wrongly_is_found_and_its_setting_named)
         0);
 }
 
+/* Jobs pass over a missing NCCL_TOPO_FILE, so the report's map must do that too. */
 TEST(the_simulated_hgx_passes_though_the_other_library_is_broken)
 {
-    assert_int_equal(command_run(ON_HGX FULL " --against tests/tools/libidle.so"), 0);
+    assert_int_equal(
+        command_run(ON_HGX " NCCL_TOPO_FILE=absent.xml" FULL " --against tests/tools/libidle.so"),
+        0);
     assert_output_has("verdict: 16 paths passed. That is all");
     read_report("html");
     assert_output_has("It did not run beside");

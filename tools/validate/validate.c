@@ -95,8 +95,8 @@ static void describe_machine(const void *context, int rank)
     struct validation *validation = ((const struct run *)context)->validation;
     struct tutti_error error;
     (void)rank;
-    if (tutti_machine_discover(&validation->machine, tutti_setting_text(TUTTI_SET_TOPOLOGY_FILE),
-                               &error) != TUTTI_OK) {
+    const char *file = tutti_setting_topology_file(&error);
+    if (tutti_machine_discover(&validation->machine, file, &error) != TUTTI_OK) {
         memset(&validation->machine, 0, sizeof validation->machine);
     }
 }
