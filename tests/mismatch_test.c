@@ -136,9 +136,10 @@ static void sizes_body(struct rank *rank)
     const size_t *counts = rank->argument;
     int32_t *buffer = ramp_allocate(rank, 8 * LARGE, 0, 1);
     tutti_status issued = TUTTI_OK;
+    double start = 0;
     rank_barrier(rank);
-    double start = tutti_seconds();
     for (int message = 1; message <= 3 && issued == TUTTI_OK; message++) {
+        start = tutti_seconds(); /* the promise runs from the last call, whose sizes differ */
         size_t count = message < 3 ? SMALL : counts[rank->number];
         issued = rank->number == 0
                      ? tutti_send(rank->comm, buffer, count, TUTTI_INT32, 1, rank->stream)
